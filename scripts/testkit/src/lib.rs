@@ -1,0 +1,9 @@
+//! What nvfio's tests share: the guest, fio and the programs that `scripts/build` makes.
+
+mod fio;
+mod guest;
+mod process;
+
+pub use fio::{Fio, FioRun};
+pub use guest::{in_guest, on_host, run_in_guest};
+pub use process::{Finished, engine, nvfio, repository, run, shell};

@@ -1,0 +1,99 @@
+//! Finding the built programs, and running them to their end.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+/// The top of the checkout.
+pub fn repository() -> &'static Path {
+    let crate_folder = Path::new(env!("CARGO_MANIFEST_DIR"));
+    crate_folder.ancestors().nth(2).expect("the crate lies two folders down")
+}
+
+fn built(name: &str) -> PathBuf {
+    let path = repository().join("target/release").join(name);
+    assert!(path.exists(), "{} is missing: run scripts/build", path.display());
+    path
+}
+
+/// The fio plugin.
+pub fn engine() -> PathBuf {
+    built("libnvfio.so")
+}
+
+/// The `nvfio` command, ready for arguments.
+pub fn nvfio() -> Command {
+    let mut command = Command::new(built("nvfio"));
+    command.env_remove("RUST_BACKTRACE");
+    command
+}
+
+/// A program that has ended.
+#[derive(Debug)]
+pub struct Finished {
+    /// How it ended.
+    pub status: ExitStatus,
+    /// What it printed.
+    pub stdout: String,
+    /// What it complained of.
+    pub stderr: String,
+    /// How long it ran.
+    pub elapsed: Duration,
+    command: String,
+}
+
+impl Finished {
+    /// Asserts a zero exit status.
+    #[track_caller]
+    pub fn succeeded(&self) -> &Self {
+        assert!(self.status.success(), "failed: {self}");
+        self
+    }
+
+    /// Asserts a non-zero exit status, not a crash, and each of `words` in the output.
+    #[track_caller]
+    pub fn failed_with(&self, words: &[&str]) -> &Self {
+        assert!(self.status.code().is_some_and(|code| code != 0), "did not fail cleanly: {self}");
+        self.said(words)
+    }
+
+    /// Asserts each of `words` on standard output or standard error.
+    #[track_caller]
+    pub fn said(&self, words: &[&str]) -> &Self {
+        for word in words {
+            let found = self.stdout.contains(word) || self.stderr.contains(word);
+            assert!(found, "{word:?} is missing: {self}");
+        }
+        self
+    }
+}
+
+impl std::fmt::Display for Finished {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { command, status, stdout, stderr, .. } = self;
+        write!(f, "{command}\n{status}\n--- stdout\n{stdout}\n--- stderr\n{stderr}")
+    }
+}
+
+/// Runs `command` to its end.
+#[track_caller]
+pub fn run(command: &mut Command) -> Finished {
+    let start = Instant::now();
+    let output = match command.stdin(Stdio::null()).output() {
+        Ok(output) => output,
+        Err(error) => panic!("cannot run {command:?}: {error}"),
+    };
+    Finished {
+        status: output.status,
+        stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+        stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+        elapsed: start.elapsed(),
+        command: format!("{command:?}"),
+    }
+}
+
+/// Runs a script under `sh -e`, which must succeed, and returns its trimmed output.
+#[track_caller]
+pub fn shell(script: &str) -> String {
+    run(Command::new("sh").args(["-ec", script])).succeeded().stdout.trim().to_owned()
+}
