@@ -1,0 +1,131 @@
+//! The part of fio's JSON that we use.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+/// The latency percentiles that every run records.
+pub(super) const PERCENTILES: [f64; 5] = [50.0, 90.0, 99.0, 99.9, 99.99];
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Direction {
+    Read,
+    Write,
+    Trim,
+}
+
+impl Direction {
+    /// In the order of fio's numbers for them.
+    pub(super) const ALL: [Self; 3] = [Self::Read, Self::Write, Self::Trim];
+}
+
+impl fmt::Display for Direction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// fio's output for one run.
+#[derive(Debug, Default, Deserialize)]
+pub(crate) struct Report {
+    pub(super) jobs: Vec<JobFigures>,
+    #[serde(skip)]
+    pub(super) text: String,
+}
+
+impl Report {
+    /// Takes the JSON from among fio's messages. It must have an entry for each of `jobs`.
+    pub(super) fn parse(output: &str, jobs: usize) -> Result<Self> {
+        let start = if output.starts_with('{') { Some(0) } else { output.find("\n{") };
+        let json = output[start.context("there is no JSON from fio")?..].trim_start();
+        let mut values = serde_json::Deserializer::from_str(json).into_iter::<Self>();
+        let report = values.next().context("there is no JSON from fio")?;
+        let report = report.context("fio's JSON is damaged")?;
+        let found = report.jobs.len();
+        ensure!(found == jobs, "fio reported {found} jobs where {jobs} ran");
+        Ok(Self { text: format!("{}\n", &json[..values.byte_offset()]), ..report })
+    }
+
+    /// Reads, writes and trims of all jobs.
+    pub(crate) fn ios(&self) -> u64 {
+        self.jobs.iter().map(JobFigures::ios).fold(0, u64::saturating_add)
+    }
+
+    /// The same per second, for jobs that ran side by side.
+    pub(crate) fn iops(&self) -> f64 {
+        self.jobs.iter().flat_map(|job| Direction::ALL.map(|way| job.of(way).iops)).sum()
+    }
+}
+
+/// One reporting group.
+#[derive(Debug, Deserialize)]
+pub(super) struct JobFigures {
+    pub(super) jobname: String,
+    pub(super) error: i32,
+    /// Errors that `continue_on_error` let pass.
+    #[serde(default)]
+    pub(super) total_err: u64,
+    read: Figures,
+    write: Figures,
+    trim: Figures,
+    /// Milliseconds, summed over threads.
+    job_runtime: f64,
+    /// Percent of `job_runtime`.
+    usr_cpu: f64,
+    sys_cpu: f64,
+}
+
+impl JobFigures {
+    pub(super) fn of(&self, direction: Direction) -> &Figures {
+        match direction {
+            Direction::Read => &self.read,
+            Direction::Write => &self.write,
+            Direction::Trim => &self.trim,
+        }
+    }
+
+    pub(super) fn ios(&self) -> u64 {
+        Direction::ALL.iter().map(|way| self.of(*way).total_ios).fold(0, u64::saturating_add)
+    }
+
+    /// The CPU time of the job's threads, in the kernel too.
+    pub(super) fn cpu_ns(&self) -> f64 {
+        (self.usr_cpu + self.sys_cpu) / 100.0 * self.job_runtime * 1e6
+    }
+}
+
+/// One direction of a job.
+#[derive(Debug, Deserialize)]
+pub(super) struct Figures {
+    pub(super) total_ios: u64,
+    pub(super) iops: f64,
+    pub(super) bw_bytes: f64,
+    lat_ns: Latency,
+}
+
+#[derive(Debug, Deserialize)]
+struct Latency {
+    mean: f64,
+    #[serde(rename = "N")]
+    samples: u64,
+    #[serde(default)]
+    percentile: BTreeMap<String, f64>,
+}
+
+impl Figures {
+    /// `None` where the job turned timing off.
+    pub(super) fn mean_latency_ns(&self) -> Option<f64> {
+        (self.lat_ns.samples > 0).then_some(self.lat_ns.mean)
+    }
+
+    /// `None` also where there were too few I/Os for one to lie beyond `percent`: fio would give
+    /// the slowest, and pass it off as the tail.
+    pub(super) fn latency_ns(&self, percent: f64) -> Option<f64> {
+        let needed = (100.0 / (100.0 - percent)).round();
+        let value = self.lat_ns.percentile.get(&format!("{percent:.6}"))?;
+        (self.lat_ns.samples as f64 >= needed).then_some(*value)
+    }
+}
