@@ -58,6 +58,15 @@ impl Report {
     pub(crate) fn iops(&self) -> f64 {
         self.jobs.iter().flat_map(|job| Direction::ALL.map(|way| job.of(way).iops)).sum()
     }
+
+    /// Each job's median latency, in the direction that did most I/O.
+    pub(crate) fn medians_ns(&self) -> Vec<Option<f64>> {
+        let median = |job: &JobFigures| {
+            let directions = Direction::ALL.map(|way| job.of(way));
+            directions.into_iter().max_by_key(|figures| figures.total_ios)?.latency_ns(50.0)
+        };
+        self.jobs.iter().map(median).collect()
+    }
 }
 
 /// One reporting group.
@@ -103,6 +112,8 @@ pub(super) struct Figures {
     pub(super) total_ios: u64,
     pub(super) iops: f64,
     pub(super) bw_bytes: f64,
+    /// Milliseconds.
+    pub(super) runtime: f64,
     lat_ns: Latency,
 }
 

@@ -210,6 +210,8 @@ pub(crate) struct Job {
     pub(crate) numjobs: u32,
     /// Bytes in digits, or the job file's own text where sizes are mixed.
     pub(crate) bs: String,
+    /// It starts once the jobs before it have ended.
+    pub(crate) stonewall: bool,
 }
 
 /// Why a cell or a probe has no figures.
