@@ -1,0 +1,42 @@
+# shellcheck shell=bash
+# What every script starts with: strict mode, the checkout as `root`, the `cache`, and messages.
+set -euo pipefail
+shopt -s inherit_errexit
+
+root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/nvfio
+# The scripts and the tests look for what was built in one place.
+export CARGO_TARGET_DIR=$root/target
+export PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin:$cache/bin:/usr/sbin:/sbin
+
+say() {
+    echo "nvfio: $*" >&2
+}
+
+fail() {
+    say "$@"
+    exit 1
+}
+
+have() {
+    command -v "$1" >/dev/null
+}
+
+# Prints the calling script's opening comment, and exits with the given status.
+usage() {
+    sed -n '1d; /^#/!q; /shellcheck/d; s/^# \?//p' "$0" >&$(($1 ? 2 : 1))
+    exit "$1"
+}
+
+no_arguments() {
+    case ${1-} in
+    '') ;;
+    -h | --help) usage 0 ;;
+    *) usage 2 ;;
+    esac
+}
+
+# A field of the workspace's manifest, such as `version`.
+workspace_field() {
+    sed -n "s/^$1 = \"\(.*\)\"/\1/p" "$root/Cargo.toml"
+}

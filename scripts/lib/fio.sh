@@ -1,0 +1,81 @@
+# shellcheck shell=bash disable=SC2154 # cache comes from common.sh
+# fio's source, which no package of headers replaces. It is fetched without root, and cached.
+# Needs packages.sh.
+
+# The release of $FIO, or of the fio on PATH, such as 3.33.
+fio_release() {
+    local fio=${FIO:-fio} version
+    version=$("$fio" --version) || fail "cannot run $fio. Set FIO to a fio binary."
+    [[ $version =~ ^fio-([0-9]+(\.[0-9]+)+)$ ]] ||
+        fail "$fio is \"$version\", which is no fio release." \
+            "Set FIO_SRC to the tree that it was built from."
+    echo "${BASH_REMATCH[1]}"
+}
+
+# Leaves the release's archive in the current folder. Private lists keep the system's apt as it is.
+fetch_fio_from_distribution() {
+    local release=$1 list version
+    have apt-get || return
+    mkdir -p apt/sources apt/lists/partial
+    for list in /etc/apt/sources.list /etc/apt/sources.list.d/*.{list,sources}; do
+        [[ -f $list ]] || continue
+        sed -E '/^deb-src/d; s/^deb\s/deb-src /; s/^Types:.*/Types: deb-src/' "$list" \
+            >"apt/sources/${list##*/}"
+    done
+    local options=(
+        -qq -o Dir::Etc::SourceList=/dev/null -o Dir::Etc::SourceParts="$PWD/apt/sources"
+        -o Dir::State::Lists="$PWD/apt/lists" -o Dir::Cache="$PWD/apt"
+        -o APT::Sandbox::User="$(id -un)"
+    )
+    apt-get "${options[@]}" update || true # not every repository has sources
+    version=$(apt-cache "${options[@]}" showsrc fio |
+        sed -n "s/^Version: \(${release//./\\.}-.*\)/\1/p" | tail -n 1)
+    [[ -n $version ]] && apt-get "${options[@]}" source --tar-only "fio=$version" &&
+        rm -f ./*.asc ./*.debian.tar.* && mv fio_*.orig.tar.* archive
+}
+
+fetch_fio_from_upstream() {
+    need_packages curl
+    curl --fail --silent --show-error --location --connect-timeout 20 --output archive \
+        "https://github.com/axboe/fio/archive/refs/tags/fio-$1.tar.gz"
+}
+
+configure_fio() {
+    local output
+    output=$(cd "$1" && { [[ -f config-host.h ]] || ./configure; } 2>&1 &&
+        make FIO-VERSION-FILE 2>&1) || fail "cannot configure fio's source in $1:"$'\n'"$output"
+}
+
+fetch_fio() (
+    local release=$1 tree=$2 work=$2.fetch
+    exec 9>"$tree.lock"
+    flock 9
+    [[ ! -d $tree ]] || return 0
+    rm -rf "$work"
+    mkdir -p "$work/tree"
+    trap 'rm -rf "$work"' EXIT
+    cd "$work" || exit
+
+    say "fetching the source of fio $release, once"
+    fetch_fio_from_distribution "$release" &>apt.log || fetch_fio_from_upstream "$release" ||
+        fail "neither the distribution nor fio's repository gave the source of fio $release." \
+            "Unpack it yourself, and set FIO_SRC to that folder."
+    tar -xf archive -C tree --strip-components=1 --no-same-owner
+    configure_fio tree
+    mv tree "$tree"
+)
+
+# Prints the folder of a configured source tree: $FIO_SRC, or the source of fio_release.
+fio_source() {
+    local release
+    if [[ -n ${FIO_SRC-} ]]; then
+        [[ -f $FIO_SRC/fio.h ]] || fail "FIO_SRC=$FIO_SRC is not fio's source: it has no fio.h."
+        [[ -f $FIO_SRC/config-host.h && -f $FIO_SRC/FIO-VERSION-FILE ]] || configure_fio "$FIO_SRC"
+        realpath "$FIO_SRC"
+    else
+        release=$(fio_release)
+        mkdir -p "$cache"
+        fetch_fio "$release" "$cache/fio-$release"
+        echo "$cache/fio-$release"
+    fi
+}
