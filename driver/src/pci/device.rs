@@ -1,0 +1,76 @@
+use std::path::{Path, PathBuf};
+
+use super::{Error, IommuGroup, PciAddress, link_name, names_in, read_attribute};
+
+const DEVICES: &str = "/sys/bus/pci/devices";
+const NVME_CLASS: &str = "0x010802";
+/// Red Hat's IDs, which QEMU gives its emulated devices as vendor or subsystem vendor.
+const QEMU_VENDORS: [&str; 2] = ["0x1b36", "0x1af4"];
+
+/// An NVMe controller in sysfs. Every fact is read when asked for.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PciDevice {
+    address: PciAddress,
+    path: PathBuf,
+}
+
+impl PciDevice {
+    /// The NVMe controller at `address`.
+    pub fn find(address: PciAddress) -> Result<Self, Error> {
+        let device = Self { address, path: Path::new(DEVICES).join(address.to_string()) };
+        match device.attribute("class") {
+            None => Err(Error::Absent(address)),
+            Some(class) if class != NVME_CLASS => Err(Error::NotNvme { address, class }),
+            Some(_) => Ok(device),
+        }
+    }
+
+    /// Every NVMe controller, by address.
+    pub fn all() -> Vec<Self> {
+        let names = names_in(Path::new(DEVICES));
+        names.iter().filter_map(|name| Self::find(name.parse().ok()?).ok()).collect()
+    }
+
+    /// Where it sits.
+    pub fn address(&self) -> PciAddress {
+        self.address
+    }
+
+    /// Its folder in sysfs.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// One of its sysfs attributes, trimmed.
+    pub fn attribute(&self, name: &str) -> Option<String> {
+        read_attribute(&self.path.join(name))
+    }
+
+    /// The kernel driver bound to it.
+    pub fn driver(&self) -> Option<String> {
+        link_name(&self.path.join("driver"))
+    }
+
+    /// The NUMA node it hangs on, where the platform says.
+    pub fn numa_node(&self) -> Option<u32> {
+        self.attribute("numa_node")?.parse().ok()
+    }
+
+    /// Its IOMMU group; `None` without an IOMMU.
+    pub fn iommu_group(&self) -> Option<IommuGroup> {
+        Some(IommuGroup::new(link_name(&self.path.join("iommu_group"))?.parse().ok()?))
+    }
+
+    /// Its VFIO character device, which exists under `vfio-pci` on kernels with IOMMUFD.
+    pub fn vfio_node(&self) -> Option<PathBuf> {
+        let folder = self.path.join("vfio-dev");
+        let name = names_in(&folder).pop()?;
+        folder.join(&name).join("dev").exists().then(|| Path::new("/dev/vfio/devices").join(name))
+    }
+
+    /// Whether QEMU emulates it. A real drive passed through to a guest keeps its own IDs.
+    pub fn is_emulated(&self) -> bool {
+        let is_qemu = |name| self.attribute(name).is_some_and(|id| QEMU_VENDORS.contains(&&*id));
+        is_qemu("vendor") || is_qemu("subsystem_vendor")
+    }
+}
