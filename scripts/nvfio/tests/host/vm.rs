@@ -1,0 +1,182 @@
+//! `nvfio vm`.
+
+use std::fs;
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use nvfio_testkit::{nvfio, on_host, run, run_in_guest, shell};
+use tempfile::TempDir;
+
+#[test]
+fn a_command_runs_as_it_would_outside_but_only_shared_writes_stay() {
+    let private = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o700)).tempdir();
+    let private = private.unwrap();
+    let folder = private.path();
+    fs::create_dir(folder.join("kept, 'here'")).unwrap();
+    fs::write(folder.join("input"), "from the host\n").unwrap();
+    let script = r#"
+        setpriv --reuid 1000 cat "$PWD/input"
+        printf '%s|' "$GREETING" "$@"
+        echo changed >input
+        echo kept >"kept, 'here'/output"
+        head -c 3000000 /dev/zero >/dev/stderr
+        sleep 1000 &
+        exit 42"#;
+
+    let guest = run(nvfio()
+        .current_dir(folder)
+        .env("GREETING", "it's\n$HOME")
+        .args(["vm", "--share", "kept, 'here'", "--", "sh", "-ec", script])
+        .args(["sh", "a b", "", "`id`"]));
+
+    assert_eq!(guest.status.code(), Some(42), "{guest}");
+    assert_eq!(guest.stdout, "from the host\nit's\n$HOME|a b||`id`|");
+    assert_eq!(guest.stderr.len(), 3_000_000);
+    assert_eq!(fs::read_to_string(folder.join("input")).unwrap(), "from the host\n");
+    assert_eq!(fs::read_to_string(folder.join("kept, 'here'/output")).unwrap(), "kept\n");
+    assert_eq!(fs::metadata(folder).unwrap().permissions().mode() & 0o777, 0o700);
+}
+
+#[test]
+fn the_machine_and_its_drives_are_as_specified() {
+    if on_host() {
+        let folder = TempDir::new().unwrap();
+        let (image, trace) = (folder.path().join("image"), folder.path().join("trace"));
+        fs::File::create(&image).unwrap().set_len(8 << 20).unwrap();
+        let options = format!(
+            "--cpus 1 --iommu lazy --address-width 39 --memory 1g --hugepages-1g 0 \
+             --hugepages-2m 7 --append marker=1 --trace pci_nvme_mmio_doorbell_* --trace-file {} \
+             --drive null,size=4g,block-size=4k --drive file={},serial=mine \
+             --drive namespaces=2,multipath,mdts=2 --drive metadata=8 --drive zoned \
+             --drive iops=1000,fail-read=1000,fail-write=2000",
+            trace.display(),
+            image.display()
+        );
+        run_in_guest(&options.split(' ').collect::<Vec<_>>());
+        assert!(fs::read(image).unwrap().starts_with(b"written"));
+        assert!(fs::read_to_string(trace).unwrap().contains("pci_nvme_mmio_doorbell_sq"));
+        return;
+    }
+    for (file, expected) in [
+        ("class/nvme/nvme0/address", "0000:01:00.0"),
+        ("class/nvme/nvme5/address", "0000:06:00.0"),
+        ("class/nvme/nvme1/serial", "mine"),
+        ("block/nvme0n1/size", "8388608"),
+        ("block/nvme0n1/queue/logical_block_size", "4096"),
+        ("block/nvme0n1/queue/io_poll", "1"),
+        ("block/nvme2c2n2/queue/max_hw_sectors_kb", "16"),
+        ("block/nvme3n1/metadata_bytes", "8"),
+        ("block/nvme4n1/queue/zoned", "host-managed"),
+        ("bus/pci/devices/0000:01:00.0/iommu_group/type", "DMA-FQ"),
+        ("devices/system/cpu/online", "0"),
+        ("kernel/mm/hugepages/hugepages-2048kB/free_hugepages", "7"),
+        ("kernel/mm/transparent_hugepage/enabled", "[always] madvise never"),
+    ] {
+        assert_eq!(fs::read_to_string(Path::new("/sys").join(file)).unwrap().trim(), expected);
+    }
+    let capabilities = fs::read_to_string("/sys/class/iommu/dmar0/intel-iommu/cap").unwrap();
+    let address_width = (u64::from_str_radix(capabilities.trim(), 16).unwrap() >> 16 & 0x3f) + 1;
+    assert_eq!(address_width, 39);
+    shell("grep -w marker=1 /proc/cmdline; echo written >/dev/nvme1n1");
+    let outcomes = shell(
+        "for sector in 1000 2000; do
+             dd if=/dev/nvme5n1 of=/dev/null skip=$sector count=1 iflag=direct && echo read $sector
+             dd if=/dev/zero of=/dev/nvme5n1 seek=$sector count=1 oflag=direct && echo wrote $sector
+         done; true",
+    );
+    assert_eq!(outcomes, "wrote 1000\nread 2000");
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    TcpStream::connect(server.local_addr().unwrap()).unwrap();
+}
+
+#[test]
+fn a_user_without_root_boots_a_kernel_of_their_own() {
+    let folder = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir();
+    let folder = folder.unwrap();
+    let program = folder.path().join("nvfio");
+    let guest_files = nvfio_testkit::repository().join("scripts/guest");
+    let copy = r#"cp "$1" . && cache=${XDG_CACHE_HOME:-$HOME/.cache}/nvfio &&
+                  cp "$("$2/build-kernel" "$2/kernel.config" "$cache")" kernel"#;
+    let mut sh = Command::new("sh");
+    sh.args(["-c", copy, "sh"]).arg(nvfio().get_program()).arg(guest_files);
+    run(sh.current_dir(&folder)).succeeded();
+
+    let mut guest = Command::new(program);
+    if nix::unistd::geteuid().is_root() {
+        guest.uid(65534).gid(65534).env("TMPDIR", "/tmp");
+    }
+    guest.args(["vm", "--no-kvm", "--kernel", "kernel", "--", "id", "-u"]);
+    assert_eq!(run(guest.current_dir(&folder)).succeeded().stdout, "0\n");
+}
+
+#[test]
+fn a_guest_that_does_not_finish_is_reported() {
+    run(nvfio().args(["vm", "--timeout", "1s", "--", "sleep", "1000"]))
+        .failed_with(&["time limit of 1s", "--timeout"]);
+    run(nvfio().args(["vm", "--qemu-arg=-nonsense", "--", "true"]))
+        .failed_with(&["ended before its command", "-nonsense: invalid option"]);
+}
+
+#[track_caller]
+fn eventually<T>(mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "it never happened");
+        sleep(Duration::from_millis(20));
+    }
+}
+
+#[test]
+fn sigkill_leaves_no_process_and_no_file() {
+    let scratch = TempDir::new().unwrap();
+    let mut command = nvfio();
+    command.args(["vm", "--no-kvm", "--", "sleep", "100"]).env("TMPDIR", scratch.path());
+    let mut vm = command.stdin(Stdio::null()).spawn().unwrap();
+    // A zombie has no program.
+    let is_qemu = |pid: &str| {
+        fs::read_link(format!("/proc/{pid}/exe"))
+            .is_ok_and(|program| program.to_string_lossy().contains("qemu"))
+    };
+    let qemu = eventually(|| {
+        let children = run(Command::new("sh")
+            .arg("-c")
+            .arg(format!("grep -l '^PPid:.{}$' /proc/[0-9]*/status | cut -d/ -f3", vm.id())));
+        children.stdout.lines().find(|pid| is_qemu(pid)).map(str::to_owned)
+    });
+
+    vm.kill().unwrap();
+    vm.wait().unwrap();
+
+    eventually(|| (!is_qemu(&qemu)).then_some(()));
+    assert_eq!(fs::read_dir(&scratch).unwrap().count(), 0);
+}
+
+#[test]
+fn bad_options_are_refused_with_the_reason() {
+    for (options, reason) in [
+        ("--drive colour=red", "colour=red: no such setting. A drive takes size="),
+        ("--drive zoned=0", "zoned=0: no such setting"),
+        ("--drive size=1000", "multiple of the block size, 512"),
+        ("--drive block-size=520", "power of two"),
+        ("--drive file=/dev/null", "/dev/null is not a regular file"),
+        ("--drive null,file=x", "one of null and file="),
+        ("--drive file=x,size=1g", "drop size="),
+        ("--drive iops=0", "at least 1"),
+        ("--memory 3g", "cannot hold 256 2 MiB and 1 1 GiB pages"),
+        ("--share /absent", "--share /absent: No such file"),
+        ("--share /", "below the root"),
+        ("--kernel /absent", "--kernel /absent: no such file"),
+        ("--count --cpus 2", "cannot be used with"),
+        ("--trace vtd_*", "--trace-file"),
+    ] {
+        run(nvfio().arg("vm").args(options.split(' ')).args(["--", "true"])).failed_with(&[reason]);
+    }
+}
