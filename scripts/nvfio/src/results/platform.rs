@@ -14,6 +14,15 @@ impl Origin {
 }
 
 impl Platform {
+    /// `8 × Samsung PM9A3`.
+    pub(super) fn drives_in_words(&self) -> String {
+        let alike = self.drives.chunk_by(|a, b| a.model == b.model).map(|drives| match drives {
+            [drive] => drive.model.clone(),
+            _ => format!("{} × {}", drives.len(), drives[0].model),
+        });
+        alike.collect::<Vec<_>>().join(", ")
+    }
+
     /// A name and a value for all that is known.
     pub(super) fn facts(&self) -> Vec<(String, String)> {
         let machine = [

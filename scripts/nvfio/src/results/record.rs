@@ -215,7 +215,7 @@ pub(crate) struct Job {
 }
 
 /// Why a cell or a probe has no figures.
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "snake_case", tag = "kind")]
 pub(crate) enum Problem {
     /// It cannot run on this machine.

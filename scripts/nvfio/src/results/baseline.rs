@@ -1,0 +1,142 @@
+//! Holding each row against the one that it is meant to be compared with.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use super::labels::{Condition, Variant};
+use super::record::Mode;
+use super::rows::Row;
+use super::statistics::{Ratio, Sample};
+use super::text;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Baseline {
+    /// Physical addresses, with the same page size where there are any.
+    Phys,
+    /// The same mode on 2 MiB pages.
+    HugePages,
+    /// The same mode and page size with everything mapped up front.
+    Static,
+    /// One of the kernel's engines, in an identity domain where there is one.
+    Kernel(Mode),
+}
+
+impl Baseline {
+    const ALL: [Self; 6] = [
+        Self::Phys,
+        Self::HugePages,
+        Self::Static,
+        Self::Kernel(Mode::IoUring),
+        Self::Kernel(Mode::IoUringPoll),
+        Self::Kernel(Mode::IoUringCmd),
+    ];
+
+    fn find<'a>(self, row: &Row, rows: &'a [Row]) -> Option<&'a Row> {
+        let own = &row.variant;
+        let on_huge_pages = Variant { page_size: Some(2 << 20), ..own.clone() };
+        let mapped_up_front = Variant { policy: None, sidecore: false, ..own.clone() };
+        let suits = |base: &Variant| match self {
+            Self::Phys => base.mode == Mode::Phys && matches!(own.mode, Mode::Vfio | Mode::Iommufd),
+            Self::HugePages => *base == on_huge_pages,
+            Self::Static => *base == mapped_up_front,
+            Self::Kernel(mode) => base.mode == mode && (!own.mode.is_kernel() || own.mode == mode),
+        };
+        let candidates =
+            rows.iter().filter(|b| suits(&b.variant) && b.condition.covers(&row.condition));
+        let base = candidates.min_by_key(|base| {
+            let Row { variant, condition, .. } = base;
+            (*condition != row.condition, variant.page_size != own.page_size, variant)
+        })?;
+        (base.variant != *own).then_some(base)
+    }
+
+    pub(super) fn in_words(self) -> String {
+        match self {
+            Self::Phys => "physical addresses".into(),
+            Self::HugePages => "2 MiB pages in the same mode".into(),
+            Self::Static => "static mapping".into(),
+            Self::Kernel(Mode::IoUringPoll) => "polled io_uring".into(),
+            Self::Kernel(mode) => mode.to_string(),
+        }
+    }
+
+    /// Overheads read best as a percentage, and leads as a factor.
+    pub(super) fn format(self) -> fn(f64) -> String {
+        match self {
+            Self::Phys | Self::HugePages | Self::Static => text::change,
+            Self::Kernel(_) => text::factor,
+        }
+    }
+}
+
+impl fmt::Display for Baseline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Phys => f.write_str("phys"),
+            Self::HugePages => f.write_str("2m"),
+            Self::Static => f.write_str("static"),
+            Self::Kernel(mode) => mode.fmt(f),
+        }
+    }
+}
+
+/// A row's IOPS over its baseline's.
+pub(super) struct Pair<'a> {
+    pub(super) row: &'a Row,
+    pub(super) base: &'a Row,
+    pub(super) ratio: Ratio,
+}
+
+/// How one variant stands to a baseline.
+pub(super) struct Standing<'a> {
+    pub(super) variant: &'a Variant,
+    pub(super) pairs: Vec<Pair<'a>>,
+    /// The geometric mean of all pairs.
+    pub(super) overall: Ratio,
+}
+
+impl Standing<'_> {
+    pub(super) fn under(&self, condition: &Condition) -> Option<Ratio> {
+        let found = self.pairs.binary_search_by_key(&condition, |pair| &pair.row.condition);
+        Some(self.pairs[found.ok()?].ratio)
+    }
+}
+
+/// All that can be held against one baseline.
+pub(super) struct Comparison<'a> {
+    pub(super) baseline: Baseline,
+    pub(super) standings: Vec<Standing<'a>>,
+}
+
+impl<'a> Comparison<'a> {
+    /// One for each baseline that the sorted `rows` have.
+    pub(super) fn all(rows: &'a [Row]) -> Vec<Self> {
+        let all = Baseline::ALL.into_iter().map(|baseline| Self::new(baseline, rows));
+        all.filter(|comparison| !comparison.standings.is_empty()).collect()
+    }
+
+    fn new(baseline: Baseline, rows: &'a [Row]) -> Self {
+        let mut by_variant = BTreeMap::<_, Vec<_>>::new();
+        for peers in rows.chunk_by(|a, b| a.condition.has_job_of(&b.condition)) {
+            for row in peers {
+                if let Some(base) = baseline.find(row, peers)
+                    && let Some(ratio) = row.iops.ratio_to(&base.iops)
+                {
+                    by_variant.entry(&row.variant).or_default().push(Pair { row, base, ratio });
+                }
+            }
+        }
+        let standing = |(variant, pairs): (_, Vec<Pair<'a>>)| {
+            let (own, base): (Vec<_>, Vec<_>) =
+                pairs.iter().map(|p| (&p.row.iops, &p.base.iops)).unzip();
+            let overall = Sample::pooled(&own).ratio_to(&Sample::pooled(&base))?;
+            Some(Standing { variant, pairs, overall })
+        };
+        Self { baseline, standings: by_variant.into_iter().filter_map(standing).collect() }
+    }
+
+    pub(super) fn ratio(&self, row: &Row) -> Option<Ratio> {
+        let standing = self.standings.iter().find(|standing| *standing.variant == row.variant)?;
+        standing.under(&row.condition)
+    }
+}

@@ -1,0 +1,212 @@
+//! The two halves of what a figure is about: the work that was asked for, and the way it was done.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use super::fio::Direction;
+use super::record::{Mode, Settings};
+use super::text;
+
+/// The way the work was done. Reports compare variants under one [`Condition`].
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) struct Variant {
+    pub(super) mode: Mode,
+    pub(super) page_size: Option<u64>,
+    /// `None` for `static`, and in the kernel.
+    pub(super) policy: Option<String>,
+    pub(super) sidecore: bool,
+    /// `None` for `identity`, and outside the kernel.
+    pub(super) domain: Option<String>,
+}
+
+impl Variant {
+    pub(super) fn of(settings: &Settings) -> Self {
+        Self {
+            mode: settings.mode,
+            page_size: settings.page_size,
+            policy: settings.policy.clone().filter(|policy| policy != "static"),
+            sidecore: settings.sidecore,
+            domain: settings.domain.clone().filter(|domain| domain != "identity"),
+        }
+    }
+
+    /// The policy in a word or two.
+    pub(super) fn protection(&self) -> String {
+        let sidecore = if self.sidecore { " + sidecore" } else { "" };
+        format!("{}{sidecore}", self.policy.as_deref().unwrap_or("static"))
+    }
+}
+
+impl fmt::Display for Variant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let words = [
+            Some(self.mode.to_string()),
+            self.page_size.map(text::size),
+            (self.policy.is_some() || self.sidecore).then(|| self.protection()),
+            self.domain.as_ref().map(|domain| format!("({domain} domain)")),
+        ];
+        f.write_str(&words.into_iter().flatten().collect::<Vec<_>>().join(" "))
+    }
+}
+
+/// The work that was asked for. A chart clears the part that runs along its axis.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) struct Condition {
+    pub(super) workload: String,
+    pub(super) job: String,
+    pub(super) direction: Direction,
+    pub(super) bs: Option<BlockSize>,
+    pub(super) numjobs: Option<u32>,
+    pub(super) iodepth: Option<u32>,
+    pub(super) span: Option<u64>,
+    pub(super) options: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) enum BlockSize {
+    Bytes(u64),
+    Mixed(String),
+}
+
+impl BlockSize {
+    pub(super) fn of(text: &str) -> Self {
+        text.parse().map_or_else(|_| Self::Mixed(text.into()), Self::Bytes)
+    }
+}
+
+impl Condition {
+    /// Whether the two are alike but for span and options. Such conditions sort side by side.
+    pub(super) fn has_job_of(&self, other: &Self) -> bool {
+        (&self.workload, &self.job, &self.bs) == (&other.workload, &other.job, &other.bs)
+            && (self.direction, self.numjobs) == (other.direction, other.numjobs)
+            && self.iodepth == other.iodepth
+    }
+
+    /// Whether `other` is this work with at most a span and options added. The kernel's engines
+    /// have no span and not all options, so one of their cells stands beside several of ours.
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        self.has_job_of(other)
+            && (self.span.is_none() || self.span == other.span)
+            && self.options.iter().all(|(name, value)| other.options.get(name) == Some(value))
+    }
+
+    /// The I/O that the job does, in words.
+    pub(super) fn shape(&self) -> String {
+        let parts = [Part::Direction, Part::BlockSize, Part::Jobs, Part::Depth];
+        parts.iter().filter_map(|part| part.phrase(self)).collect::<Vec<_>>().join(", ")
+    }
+
+    fn part(&self, part: &Part) -> Option<String> {
+        match part {
+            Part::Workload => Some(self.workload.clone()),
+            Part::Job => Some(self.job.clone()),
+            Part::Direction => Some(self.direction.to_string()),
+            Part::BlockSize => self.bs.as_ref().map(|bs| match bs {
+                BlockSize::Bytes(bytes) => text::size(*bytes),
+                BlockSize::Mixed(sizes) => sizes.clone(),
+            }),
+            Part::Jobs => self.numjobs.map(|jobs| jobs.to_string()),
+            Part::Depth => self.iodepth.map(|depth| depth.to_string()),
+            Part::Span => self.span.map(text::size),
+            Part::Option(name) => self.options.get(name).cloned(),
+        }
+    }
+}
+
+#[derive(Clone, Eq, Ord, PartialEq, PartialOrd)]
+enum Part {
+    Workload,
+    Job,
+    Direction,
+    BlockSize,
+    Jobs,
+    Depth,
+    Span,
+    Option(String),
+}
+
+impl Part {
+    fn name(&self) -> &str {
+        match self {
+            Self::Workload => "job file",
+            Self::Job => "job",
+            Self::Direction => "direction",
+            Self::BlockSize => "bs",
+            Self::Jobs => "jobs",
+            Self::Depth => "depth",
+            Self::Span => "span",
+            Self::Option(name) => name,
+        }
+    }
+
+    fn phrase(&self, condition: &Condition) -> Option<String> {
+        let value = condition.part(self)?;
+        Some(match self {
+            Self::Workload | Self::Job | Self::Direction => value,
+            Self::Jobs => text::plural(condition.numjobs? as usize, "job"),
+            Self::Option(name) => format!("{name}={value}"),
+            _ => format!("{} {value}", self.name()),
+        })
+    }
+}
+
+/// Names conditions by the parts in which they differ, and says the rest once.
+pub(super) struct Namer {
+    varying: Vec<Part>,
+    /// What all conditions share.
+    pub(super) common: String,
+}
+
+impl Namer {
+    pub(super) fn new<'a>(conditions: impl Iterator<Item = &'a Condition> + Clone) -> Self {
+        use Part::{BlockSize, Depth, Direction, Job, Jobs, Span, Workload};
+        let options = conditions.clone().flat_map(|condition| condition.options.keys().cloned());
+        let fixed = [Workload, Job, Direction, BlockSize, Jobs, Depth, Span];
+        let parts = fixed.into_iter().chain(options.map(Part::Option)).collect::<BTreeSet<_>>();
+        let distinct = |parts: &[Part]| {
+            let values =
+                |c: &Condition| parts.iter().map(|part| c.part(part)).collect::<Option<Vec<_>>>();
+            conditions.clone().filter_map(values).collect::<BTreeSet<_>>().len()
+        };
+        let (mut varying, mut same): (Vec<_>, Vec<_>) =
+            parts.into_iter().partition(|part| distinct(std::slice::from_ref(part)) > 1);
+        // A job file's name says nothing more where its jobs' names tell them apart.
+        if distinct(&[Workload, Job]) == distinct(&[Job]) {
+            varying.retain(|part| *part != Workload);
+            same.retain(|part| *part != Workload);
+        }
+        let phrase = |part: &Part| {
+            let phrase = conditions.clone().find_map(|condition| part.phrase(condition))?;
+            Some(if *part == Job { format!("job {phrase}") } else { phrase })
+        };
+        Self { common: same.iter().filter_map(phrase).collect::<Vec<_>>().join(", "), varying }
+    }
+
+    /// Column headings for [`Self::value`].
+    pub(super) fn headings(&self) -> impl Iterator<Item = &str> {
+        self.varying.iter().map(Part::name)
+    }
+
+    pub(super) fn value(&self, column: usize, condition: &Condition) -> String {
+        condition.part(&self.varying[column]).unwrap_or_default()
+    }
+
+    /// Empty where nothing varies.
+    pub(super) fn name(&self, condition: &Condition) -> String {
+        self.varying.iter().filter_map(|part| part.phrase(condition)).collect::<Vec<_>>().join(", ")
+    }
+}
+
+/// A cell in words, whether or not it ran.
+pub(super) fn describe_cell(settings: &Settings, with_workload: bool) -> String {
+    let axes = [
+        Some(Variant::of(settings).to_string()),
+        with_workload.then(|| settings.workload.clone()),
+        settings.bs.map(|bs| format!("bs {}", text::size(bs))),
+        settings.numjobs.map(|jobs| text::plural(jobs as usize, "job")),
+        settings.iodepth.map(|depth| format!("depth {depth}")),
+        settings.span.map(|span| format!("span {}", text::size(span))),
+    ];
+    let options = settings.options.iter().map(|(name, value)| format!("{name}={value}"));
+    axes.into_iter().flatten().chain(options).collect::<Vec<_>>().join(", ")
+}
