@@ -1,0 +1,57 @@
+//! `nvfio doctor`: what can run here, and the remedy for what cannot.
+
+mod check;
+mod drive;
+mod machine;
+mod report;
+
+use nvfio_driver::Mode;
+use nvfio_driver::pci::PciDevice;
+
+use super::lease::Setup;
+use super::obstacle::Obstacle;
+use super::programs::Fio;
+use check::Check;
+
+pub(crate) use machine::iommu_kind;
+pub(super) use report::Doctor;
+
+/// What keeps this user's sweep from running these drives so. Hugepages are for
+/// [`Reservation`](super::hugepages::Reservation) to judge, and use for a
+/// [`Lease`](super::lease::Lease).
+pub(crate) fn obstacle(devices: &[PciDevice], setup: Setup) -> Option<Obstacle> {
+    let of_drives = devices.iter().flat_map(|device| drive_checks(device, setup, devices, false));
+    machine_checks(setup).into_iter().chain(of_drives).find_map(Check::obstacle)
+}
+
+/// What else keeps `io_uring-poll` from running.
+pub(crate) fn polling_obstacle(devices: &[PciDevice]) -> Option<Obstacle> {
+    devices.iter().map(drive::poll_queues).find_map(Check::obstacle)
+}
+
+/// What else keeps `io_uring_cmd` from running.
+pub(crate) fn passthrough_obstacle(fio: &Fio) -> Option<Obstacle> {
+    machine::io_uring_cmd(Some(fio)).obstacle()
+}
+
+fn machine_checks(setup: Setup) -> Vec<Check> {
+    match setup {
+        Setup::Engine(Mode::Phys) => vec![machine::physical()],
+        Setup::Engine(Mode::Vfio) => vec![machine::iommu(), machine::vfio_pci(), machine::vfio()],
+        Setup::Engine(Mode::Iommufd) => {
+            vec![machine::iommu(), machine::vfio_pci(), machine::iommufd()]
+        }
+        Setup::Kernel(_) => vec![machine::io_uring()],
+    }
+}
+
+fn drive_checks(
+    device: &PciDevice,
+    setup: Setup,
+    together: &[PciDevice],
+    passthrough: bool,
+) -> Vec<Check> {
+    let mut checks = vec![drive::group(device, setup, together), drive::binding(device, setup)];
+    checks.extend(drive::permissions(device, setup, passthrough));
+    checks
+}

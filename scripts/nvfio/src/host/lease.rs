@@ -1,0 +1,322 @@
+//! Moving a drive between drivers, in such a way that it can always be put back.
+
+use std::fmt;
+use std::fs::{File, TryLockError};
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use nvfio_driver::pci::{Binding, Claim, Owner, PciDevice};
+use nvfio_driver::{Mode, Nsid};
+
+use super::drive::{Controller, Namespace};
+use super::grant::{self, Grant};
+use super::record::{Description, Record};
+use super::system::{is_root, system_tool, wait_until};
+use super::usage;
+
+const KERNEL_DRIVER: &str = "nvme";
+/// For the kernel to reset a drive and find its namespaces.
+const PROBE_LIMIT: Duration = Duration::from_secs(60);
+/// The kernel does not say when it has found the last namespace of a drive that we do not know.
+const SCAN_ALLOWANCE: Duration = Duration::from_millis(500);
+
+/// The IOMMU domain in which the kernel's driver runs.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Domain {
+    Identity,
+    Strict,
+    Lazy,
+}
+
+impl Domain {
+    /// The domain that the drive's group has now. Without an IOMMU, all is identity.
+    pub(crate) fn of(device: &PciDevice) -> Option<Self> {
+        let Some(group) = device.iommu_group() else { return Some(Self::Identity) };
+        let current = group.domain_type()?;
+        [Self::Identity, Self::Strict, Self::Lazy].into_iter().find(|d| d.sysfs_name() == current)
+    }
+
+    fn sysfs_name(self) -> &'static str {
+        match self {
+            Self::Identity => "identity",
+            Self::Strict => "DMA",
+            Self::Lazy => "DMA-FQ",
+        }
+    }
+}
+
+impl fmt::Display for Domain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Identity => "identity",
+            Self::Strict => "strict",
+            Self::Lazy => "lazy",
+        })
+    }
+}
+
+/// Who is to drive a drive.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Setup {
+    Engine(Mode),
+    Kernel(Domain),
+}
+
+impl Setup {
+    pub(super) fn holds_for(self, device: &PciDevice) -> bool {
+        let (owner, domain) = match self {
+            Self::Engine(Mode::Vfio | Mode::Iommufd) => return device.owner() == Owner::Vfio,
+            Self::Engine(Mode::Phys) => (Owner::Physical, Domain::Identity),
+            Self::Kernel(domain) => (Owner::Kernel, domain),
+        };
+        device.owner() == owner && Domain::of(device) == Some(domain)
+    }
+
+    fn binding(self) -> Binding {
+        match self {
+            Self::Engine(Mode::Phys) => Binding::physical(),
+            Self::Engine(Mode::Vfio | Mode::Iommufd) => Binding::vfio(),
+            Self::Kernel(domain) => kernel_binding(domain.sysfs_name()),
+        }
+    }
+}
+
+fn kernel_binding(domain_type: &str) -> Binding {
+    Binding {
+        driver: Some(KERNEL_DRIVER.to_owned()),
+        driver_override: None,
+        domain_type: Some(domain_type.to_owned()),
+    }
+}
+
+/// The use of a drive. Dropping it puts the drive back as it was found; after a kill,
+/// `nvfio release` does. Without root, the drive can be used only as it is.
+pub(crate) struct Lease {
+    device: PciDevice,
+    /// Keeps other nvfio commands away. fio takes the driver's `Claim`, so that cannot.
+    _lock: Option<File>,
+    record: Record,
+    /// What to go back to, if not the original: the binding that `nvfio bind` made.
+    bound_as: Option<Binding>,
+    must_restore: bool,
+}
+
+impl Lease {
+    /// Refuses a drive that is in use, by the kernel or by another process. Changes nothing.
+    pub(crate) fn take(device: PciDevice) -> Result<Self> {
+        let mut lease = Self::open(device)?;
+        // What a killed command left is put back too, but only by a lease that was granted.
+        let was_abandoned = std::mem::take(&mut lease.must_restore);
+        Claim::take(lease.device.clone())?;
+        usage::exclude_others(&lease.device)?;
+        lease.must_restore = was_abandoned;
+        Ok(lease)
+    }
+
+    fn open(device: PciDevice) -> Result<Self> {
+        let address = device.address();
+        let lock = is_root().then(|| Record::slot(address).lock_file()).transpose()?;
+        if let Some(Err(TryLockError::WouldBlock)) = lock.as_ref().map(File::try_lock) {
+            bail!("{address}: another nvfio command is using it. Wait for that to end, or stop it");
+        }
+        let saved = Record::of(address)?;
+        let must_restore = is_root() && saved.as_ref().is_some_and(|record| !record.bound);
+        let mut record = saved.unwrap_or_else(|| Record {
+            original: device.binding(),
+            bound: false,
+            grant: None,
+            description: None,
+            signatures: Vec::new(),
+        });
+        record.description = Description::current(&device).or(record.description);
+        let bound_as = record.bound.then(|| device.binding());
+        Ok(Self { device, _lock: lock, record, bound_as, must_restore })
+    }
+
+    pub(crate) fn device(&self) -> &PciDevice {
+        &self.device
+    }
+
+    /// Rebinds the drive, unless it is set up so already.
+    pub(crate) fn switch(&mut self, setup: Setup) -> Result<()> {
+        let address = self.device.address();
+        if setup.holds_for(&self.device) {
+            return Ok(());
+        }
+        ensure!(is_root(), "{address}: rebinding a drive needs root. Run this with sudo");
+        ensure!(
+            self.device.iommu_group().is_some()
+                || matches!(setup, Setup::Engine(Mode::Phys) | Setup::Kernel(Domain::Identity)),
+            "{address} is behind no IOMMU. `nvfio doctor` says how to turn it on"
+        );
+        self.move_to(&setup.binding())?;
+        ensure!(setup.holds_for(&self.device), "{address}: the kernel undid the rebind. See dmesg");
+        Ok(())
+    }
+
+    /// The namespace, or the first, with the nodes that it has now. Ask after every switch to the
+    /// kernel's driver, which may have renumbered them.
+    pub(crate) fn namespace(&self, nsid: Option<Nsid>) -> Result<Namespace> {
+        let address = self.device.address();
+        let now = Description::current(&self.device).with_context(|| {
+            format!("{address}: the kernel's driver does not have it. See dmesg")
+        })?;
+        if let Some(before) = &self.record.description {
+            let (was, is) = (&before.identity.serial, &now.identity.serial);
+            ensure!(was == is, "{address} had the serial {was} and now has {is}: another drive");
+        }
+        let namespace = now.namespace(nsid).map_err(|reason| anyhow!("{address}: {reason}"))?;
+        ensure!(
+            namespace.has_nodes(),
+            "{address}: {} is missing, or leads to another device. Is /dev a devtmpfs?",
+            namespace.block.display()
+        );
+        Ok(namespace.clone())
+    }
+
+    /// The partition tables and filesystems on a namespace, as of when the kernel last had the
+    /// drive. `None` if another tool took it from the kernel, so that we never saw.
+    pub(crate) fn signatures(&self, nsid: Option<Nsid>) -> Result<Option<Vec<String>>> {
+        if Controller::of(&self.device).is_some() {
+            return usage::signatures(&self.namespace(nsid)?).map(Some);
+        }
+        let mut saved = self.record.signatures.iter();
+        let found = saved.find(|(number, _)| nsid.is_none_or(|nsid| nsid.get() == *number));
+        Ok(found.map(|(_, signatures)| signatures.clone()))
+    }
+
+    /// Puts the drive back, as dropping does, but with the error.
+    pub(crate) fn end(mut self) -> Result<()> {
+        self.restore()
+    }
+
+    /// Keeps the present binding until `nvfio release`, for `user` too.
+    pub(super) fn keep(&mut self, user: Option<&nix::unistd::User>) -> Result<()> {
+        self.revoke()?;
+        self.record.grant = user.map(Grant::to);
+        self.save_and_grant()?;
+        self.record.bound = true;
+        self.save()?;
+        self.must_restore = false;
+        Ok(())
+    }
+
+    /// Undoes all that nvfio did to the drive. One that it has no record of goes to the kernel's
+    /// driver, in the default domain.
+    pub(super) fn release(device: PciDevice) -> Result<()> {
+        let is_recorded = Record::of(device.address())?.is_some();
+        if !is_recorded && device.owner() == Owner::Kernel {
+            return Ok(());
+        }
+        let mut lease = Self::open(device)?;
+        if !is_recorded {
+            lease.record.original = kernel_binding("auto");
+        }
+        lease.bound_as = None;
+        lease.must_restore = true;
+        lease.restore()
+    }
+
+    fn restore(&mut self) -> Result<()> {
+        if !self.must_restore {
+            return Ok(());
+        }
+        let target = self.bound_as.clone().unwrap_or_else(|| self.record.original.clone());
+        let outcome = self.move_to(&target).and_then(|()| match self.bound_as {
+            Some(_) => self.save_and_grant(),
+            None => self.forget(),
+        });
+        self.must_restore = false;
+        outcome
+    }
+
+    fn forget(&mut self) -> Result<()> {
+        self.revoke()?;
+        Record::slot(self.device.address()).clear()?;
+        grant::update_shared()
+    }
+
+    fn revoke(&mut self) -> Result<()> {
+        self.record.grant.take().map_or(Ok(()), |grant| grant.revoke(&self.device))
+    }
+
+    fn save_and_grant(&mut self) -> Result<()> {
+        if let Some(grant) = &mut self.record.grant {
+            grant.note_owners(&self.device);
+        }
+        self.save()?;
+        self.record.grant.iter().try_for_each(|grant| grant.apply(&self.device))?;
+        grant::update_shared()
+    }
+
+    fn save(&self) -> Result<()> {
+        Record::slot(self.device.address()).store(&self.record)
+    }
+
+    fn move_to(&mut self, target: &Binding) -> Result<()> {
+        let claim = Claim::take(self.device.clone())?;
+        // nvfio_driver::reclaim(&claim)?;
+        let before = self.device.binding();
+        let stays = before.driver == target.driver
+            && (target.domain_type.is_none() || before.domain_type == target.domain_type);
+        if stays {
+            return Ok(claim.rebind(target)?);
+        }
+
+        let exclusion = usage::exclude_others(&self.device)?;
+        if let Some(description) = Description::current(&self.device) {
+            // A drive that cannot be read can still be bound; what it holds is then unknown.
+            let look = |ns: &Namespace| Some((ns.nsid, usage::signatures(ns).ok()?));
+            if self.record.signatures.is_empty() {
+                self.record.signatures = description.namespaces.iter().filter_map(look).collect();
+            }
+            self.record.description.get_or_insert(description);
+        }
+        self.save()?;
+        self.must_restore = true;
+        // In two steps: while the old nodes are open, the kernel would number the new ones anew.
+        claim.rebind(&Binding { driver: None, ..before })?;
+        drop(exclusion);
+        claim.rebind(target)?;
+
+        if target.driver.as_deref() == Some(KERNEL_DRIVER) {
+            self.wait_for_namespaces();
+        }
+        settle_udev();
+        Ok(())
+    }
+
+    fn wait_for_namespaces(&self) {
+        let expected = self.record.description.as_ref().map(|known| known.namespaces.len());
+        wait_until(PROBE_LIMIT, || {
+            // The kernel drops a controller that fails its probe.
+            Controller::of(&self.device).is_none_or(|controller| {
+                let namespaces = controller.namespaces();
+                controller.is_live()
+                    && namespaces.len() >= expected.unwrap_or(0)
+                    && namespaces.iter().all(Namespace::has_nodes)
+            })
+        });
+        if expected.is_none() {
+            std::thread::sleep(SCAN_ALLOWANCE);
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if let Err(error) = self.restore() {
+            let address = self.device.address();
+            eprintln!("nvfio: {error:#}\nnvfio: put it back with: sudo nvfio release {address}");
+        }
+    }
+}
+
+/// udev opens new nodes and sets their owners, so it has to finish before we do either.
+fn settle_udev() {
+    if let Some(udevadm) = system_tool("udevadm").filter(|_| Path::new("/run/udev").exists()) {
+        let _ = Command::new(udevadm).args(["settle", "--timeout=10"]).status();
+    }
+}
