@@ -59,11 +59,12 @@ impl Report {
         self.jobs.iter().flat_map(|job| Direction::ALL.map(|way| job.of(way).iops)).sum()
     }
 
-    /// Each job's median latency, in the direction that did most I/O.
+    /// Each job's median latency, in the direction that did most I/O. It takes the histograms of
+    /// `--output-format=json+`.
     pub(crate) fn medians_ns(&self) -> Vec<Option<f64>> {
         let median = |job: &JobFigures| {
             let directions = Direction::ALL.map(|way| job.of(way));
-            directions.into_iter().max_by_key(|figures| figures.total_ios)?.latency_ns(50.0)
+            directions.into_iter().max_by_key(|figures| figures.total_ios)?.lat_ns.median()
         };
         self.jobs.iter().map(median).collect()
     }
@@ -112,8 +113,7 @@ pub(super) struct Figures {
     pub(super) total_ios: u64,
     pub(super) iops: f64,
     pub(super) bw_bytes: f64,
-    /// Milliseconds.
-    pub(super) runtime: f64,
+
     lat_ns: Latency,
 }
 
@@ -124,6 +124,26 @@ struct Latency {
     samples: u64,
     #[serde(default)]
     percentile: BTreeMap<String, f64>,
+    /// The middle of each bucket, and its I/Os.
+    #[serde(default)]
+    bins: BTreeMap<u64, u64>,
+}
+
+impl Latency {
+    /// fio's own median is the middle of a bucket, and those are up to 1.6% wide: more than an
+    /// IOTLB miss adds on a real drive. This one is interpolated within the bucket.
+    fn median(&self) -> Option<f64> {
+        const BUCKETS_PER_DOUBLING: u64 = 64;
+        let mut rank = self.bins.values().map(|count| *count as f64).sum::<f64>() / 2.0;
+        for (&middle, &count) in &self.bins {
+            if rank < count as f64 {
+                let width = (1 << middle.checked_ilog2().unwrap_or(0)) / BUCKETS_PER_DOUBLING;
+                return Some(middle as f64 + width as f64 * (rank / count as f64 - 0.5));
+            }
+            rank -= count as f64;
+        }
+        None
+    }
 }
 
 impl Figures {
@@ -138,5 +158,21 @@ impl Figures {
         let needed = (100.0 / (100.0 - percent)).round();
         let value = self.lat_ns.percentile.get(&format!("{percent:.6}"))?;
         (self.lat_ns.samples as f64 >= needed).then_some(*value)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_median_moves_by_less_than_a_bucket() {
+        let median = |counts: [u64; 3]| {
+            let bins = [9920, 10048, 10176].into_iter().zip(counts).collect();
+            Latency { mean: 0.0, samples: 100, percentile: BTreeMap::new(), bins }.median()
+        };
+        assert_eq!(median([30, 40, 30]), Some(10048.0));
+        assert_eq!(median([20, 40, 40]), Some(10080.0));
+        assert_eq!(median([0, 0, 0]), None);
     }
 }

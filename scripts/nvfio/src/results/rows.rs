@@ -21,7 +21,6 @@ pub(super) struct Row {
     latency_ns: [Option<Sample>; PERCENTILES.len()],
     /// Over all of the job's directions.
     pub(super) cpu_ns_per_io: f64,
-    pub(super) runtime_ns: f64,
     /// I/O errors that the job file let pass, in all repeats.
     pub(super) errors: u64,
     /// The share of its ceiling that the busiest link carried, with the jobs beside this one.
@@ -154,7 +153,6 @@ impl Source<'_> {
             mean_latency_ns: self.highest(direction, Figures::mean_latency_ns).map(|s| s.mean()),
             latency_ns: PERCENTILES.map(|p| self.highest(direction, |job| job.latency_ns(p))),
             cpu_ns_per_io: cpu.mean(),
-            runtime_ns: self.highest(direction, |job| Some(job.runtime * 1e6))?.mean(),
             errors: all_figures().map(|job| job.total_err).fold(0, u64::saturating_add),
             link_load: self.link_load(direction),
             counts: self.counts(),

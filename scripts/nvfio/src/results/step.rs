@@ -10,8 +10,8 @@ use super::statistics::{Estimate, Uncertain};
 const LEVEL_POINTS: usize = 2;
 /// The chance of finding a step in noise alone, over all the places that are tried.
 const FALSE_ALARMS: f64 = 0.01;
-/// fio's percentiles lie in buckets about 1.5% wide, so a step must be higher than two of those.
-const LEAST_RISE: f64 = 0.03;
+/// A miss costs at least a read from memory. Less than this is the work of the CPU's own caches.
+const LEAST_RISE_NS: f64 = 30.0;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Step {
@@ -49,7 +49,7 @@ impl Probe {
     }
 
     /// Fits two levels by least squares. They are a step if they fit better than a steady climb,
-    /// and the second lies higher than noise or fio's rounding would put it.
+    /// and the second lies higher than noise would put it.
     pub(super) fn step(&self) -> Option<Step> {
         let (pages, latency) = self.curve();
         let splits = LEVEL_POINTS..(latency.len() + 1).saturating_sub(LEVEL_POINTS);
@@ -62,7 +62,7 @@ impl Probe {
         let standard_error = (misfit(split) / freedom * weight).sqrt();
         let rise = Uncertain { value: slow.mean() - fast.mean(), standard_error, freedom };
 
-        let found = rise.value > LEAST_RISE * fast.mean()
+        let found = rise.value > LEAST_RISE_NS
             && rise.p_value()? * (splits.len() as f64) < FALSE_ALARMS
             && misfit(split) < misfit_of_climb(&pages, &latency);
         found.then(|| Step {

@@ -1,0 +1,7 @@
+//! `nvfio report` and `nvfio compare`, on folders of known figures and on real ones.
+
+mod browser;
+mod compare;
+mod damage;
+mod report;
+mod synthetic;
