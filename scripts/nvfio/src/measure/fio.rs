@@ -1,0 +1,102 @@
+//! Running fio, and being interrupted while it runs.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use super::job::Section;
+use super::script::Script;
+use crate::host::process::signal_when_orphaned;
+use crate::results::FIO_OUTPUT;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// Longer than the engine's and the kernel's time limits for a command.
+const TIME_TO_DRAIN: Duration = Duration::from_secs(40);
+const MAX_MESSAGES: usize = 8;
+
+/// Turns the signals that would end the command into a flag, so that it can put things back.
+pub(super) struct Interrupt(Arc<AtomicBool>);
+
+impl Interrupt {
+    pub(super) fn catch() -> Result<Self> {
+        let flag = Arc::default();
+        for signal in [SIGINT, SIGTERM, SIGHUP] {
+            signal_hook::flag::register(signal, Arc::clone(&flag))?;
+        }
+        Ok(Self(flag))
+    }
+
+    pub(super) fn happened(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// All but the job file.
+pub(super) fn arguments(script: &Script, scratch: &Path) -> Vec<OsString> {
+    let mut output = OsString::from("--output=");
+    output.push(scratch.join(FIO_OUTPUT));
+    let mut arguments = vec!["--eta=never".into(), "--output-format=json".into(), output];
+    if !script.any(Section::may_write) {
+        arguments.push("--readonly".into());
+    }
+    arguments
+}
+
+/// Runs `text`, which is `script`'s, to its end and returns fio's warnings.
+pub(super) fn run(
+    fio: &Path,
+    (script, text): (&Script, &str),
+    scratch: &Path,
+    interrupt: &Interrupt,
+) -> Result<Vec<String>> {
+    let (job, log) = (scratch.join("job.fio"), scratch.join("messages"));
+    fs::write(&job, text).with_context(|| format!("cannot write {}", job.display()))?;
+    let messages = File::create(&log)?;
+    let mut command = Command::new(fio);
+    command.args(arguments(script, scratch)).arg(job);
+    command.stdin(Stdio::null()).stdout(messages.try_clone()?).stderr(messages);
+    let status = wait(&mut command, interrupt).with_context(|| format!("{}", fio.display()))?;
+    ensure!(!interrupt.happened(), "interrupted");
+
+    // fio puts some of its messages in front of the JSON.
+    let output = fs::read(scratch.join(FIO_OUTPUT)).unwrap_or_default();
+    let said = String::from_utf8_lossy(&[fs::read(log)?, output].concat()).into_owned();
+    let mut messages = Vec::new();
+    for line in said.lines().take_while(|&line| line != "{").map(str::trim) {
+        if !line.is_empty() && messages.len() < MAX_MESSAGES && !messages.contains(&line.into()) {
+            messages.push(line.to_owned());
+        }
+    }
+    ensure!(status.success(), "fio failed ({status}): {}", messages.join(" "));
+    // fio ends early, but well, on a signal that was sent to it alone.
+    ensure!(!said.contains("fio: terminating on signal"), "fio was stopped by a signal");
+    Ok(messages)
+}
+
+fn wait(command: &mut Command, interrupt: &Interrupt) -> Result<ExitStatus> {
+    signal_when_orphaned(command, Signal::SIGINT);
+    let mut child = command.spawn()?;
+    let mut stopping: Option<Instant> = None;
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+        if stopping.is_some_and(|since| since.elapsed() > TIME_TO_DRAIN) {
+            child.kill()?;
+        } else if stopping.is_none() && interrupt.happened() {
+            kill(Pid::from_raw(child.id().try_into()?), Signal::SIGINT)?;
+            stopping = Some(Instant::now());
+        }
+        sleep(POLL_INTERVAL);
+    }
+}

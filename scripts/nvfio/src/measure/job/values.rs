@@ -1,0 +1,61 @@
+//! The numbers in a section, as far as a sweep needs them and can be sure of them.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::unistd::{SysconfVar, sysconf};
+use nvfio_driver::units::{parse_duration, parse_size};
+
+use super::Section;
+
+const DEFAULT_BLOCK_SIZE: u64 = 4096;
+/// In order of precedence.
+pub(in crate::measure) const BLOCK_SIZE_OPTIONS: [&str; 3] = ["bssplit", "bsrange", "bs"];
+
+impl Section {
+    /// `numjobs` or `iodepth`.
+    pub(in crate::measure) fn count(&self, name: &str) -> Result<u32> {
+        let text = self.get(name).unwrap_or("1");
+        let count = match text {
+            "$ncpus" => sysconf(SysconfVar::_NPROCESSORS_ONLN)?.and_then(|n| n.try_into().ok()),
+            _ => text.parse().ok(),
+        };
+        count.filter(|&count| count > 0).with_context(|| {
+            format!("[{}] {name}={text}: a sweep needs a plain number above 0 here", self.name)
+        })
+    }
+
+    /// The bytes of one of fio's own options, unless they take arithmetic or a decimal unit.
+    pub(in crate::measure) fn size(&self, name: &str) -> Option<u64> {
+        let text = self.get(name)?;
+        let in_binary_units = !text.contains(['i', 'I']) && self.get("kb_base") != Some("1000");
+        self.engine_size(name).filter(|_| in_binary_units)
+    }
+
+    /// The bytes of one of the engine's options.
+    pub(in crate::measure) fn engine_size(&self, name: &str) -> Option<u64> {
+        parse_size(self.get(name)?).ok()
+    }
+
+    /// Bytes in digits, or the section's own words where that is not one number.
+    pub(in crate::measure) fn block_size(&self) -> String {
+        let chosen = BLOCK_SIZE_OPTIONS.iter().find_map(|name| Some((name, self.get(name)?)));
+        chosen.map_or(DEFAULT_BLOCK_SIZE.to_string(), |(name, text)| {
+            self.size(name).map_or(text.to_owned(), |bytes| bytes.to_string())
+        })
+    }
+
+    pub(in crate::measure) fn largest_block(&self) -> u64 {
+        let values = BLOCK_SIZE_OPTIONS.iter().filter_map(|name| self.get(name));
+        let sizes = values.flat_map(|value| value.split([',', ':', '-', '/']));
+        sizes.filter_map(|size| parse_size(size).ok()).fold(DEFAULT_BLOCK_SIZE, u64::max)
+    }
+
+    /// How long the section runs at most, where it has a limit.
+    pub(in crate::measure) fn duration(&self) -> Option<Duration> {
+        let time = |name| parse_duration(self.get(name)?).ok();
+        let waits = ["startdelay", "ramp_time"].into_iter().filter_map(time);
+        let runtime = time("runtime").filter(|runtime| !runtime.is_zero())?;
+        Some(waits.fold(runtime, Duration::saturating_add))
+    }
+}
