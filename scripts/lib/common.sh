@@ -22,6 +22,10 @@ have() {
     command -v "$1" >/dev/null
 }
 
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
 # Prints the calling script's opening comment, and exits with the given status.
 usage() {
     sed -n '1d; /^#/!q; /shellcheck/d; s/^# \?//p' "$0" >&$(($1 ? 2 : 1))

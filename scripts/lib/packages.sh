@@ -3,6 +3,8 @@
 
 # The newest release that Debian 12's Go can build.
 readonly actionlint=github.com/rhysd/actionlint/cmd/actionlint@v1.7.4
+# To run the guest, and beside a C compiler to build its kernel.
+readonly guest_packages=(qemu-system-x86 busybox-static flex bison bc xz-utils libelf-dev)
 
 have_header() {
     have gcc && gcc -E -include "$1" -x c /dev/null &>/dev/null
@@ -35,10 +37,6 @@ provided() {
     xz-utils) have xz ;;
     *) have "$1" ;;
     esac
-}
-
-as_root() {
-    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }
 
 need_packages() {
@@ -76,7 +74,7 @@ need_tools_for() {
     for purpose; do
         case $purpose in
         build) packages+=(gcc libc6-dev make ca-certificates rustc-web cargo-web fio) ;;
-        guest) packages+=(qemu-system-x86 busybox-static flex bison bc xz-utils libelf-dev) ;;
+        guest) packages+=("${guest_packages[@]}") ;;
         test)
             packages+=(rustfmt-web rust-web-clippy shellcheck golang-go chromium valgrind)
             packages+=(git e2fsprogs dmsetup dpkg-dev)

@@ -7,6 +7,7 @@ mod grant;
 pub(crate) mod hugepages;
 pub(crate) mod lease;
 mod list;
+mod manuals;
 pub(crate) mod obstacle;
 pub(crate) mod process;
 pub(crate) mod programs;
@@ -18,9 +19,11 @@ pub(crate) mod vm;
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::CommandFactory;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -49,6 +52,9 @@ pub(crate) enum Command {
     },
     /// Print the plugin's path, for fio's --ioengine
     EnginePath,
+    /// Write man pages and completions, for scripts/install and scripts/package
+    #[command(hide = true)]
+    WriteManuals { share: PathBuf },
 }
 
 impl Command {
@@ -64,6 +70,7 @@ impl Command {
             Self::Release(release) => release.run()?,
             Self::Vm { guest, command } => return guest.run(&command).map(ExitCode::from),
             Self::EnginePath => print(programs::engine(None)?.display())?,
+            Self::WriteManuals { share } => manuals::write(crate::Command::command(), &share)?,
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -1,3 +1,9 @@
 //! The guest, binding, diagnosis, installation and the scripts, each driven as a user would.
 
+mod bind;
+mod docs;
+mod doctor;
+mod install;
+mod scripts;
+mod support;
 mod vm;

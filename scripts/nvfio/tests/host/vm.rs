@@ -6,16 +6,15 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::thread::sleep;
-use std::time::{Duration, Instant};
 
 use nvfio_testkit::{nvfio, on_host, run, run_in_guest, shell};
 use tempfile::TempDir;
 
+use crate::support::{NOBODY, eventually, folder_with_mode, options};
+
 #[test]
 fn a_command_runs_as_it_would_outside_but_only_shared_writes_stay() {
-    let private = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o700)).tempdir();
-    let private = private.unwrap();
+    let private = folder_with_mode(0o700);
     let folder = private.path();
     fs::create_dir(folder.join("kept, 'here'")).unwrap();
     fs::write(folder.join("input"), "from the host\n").unwrap();
@@ -48,7 +47,7 @@ fn the_machine_and_its_drives_are_as_specified() {
         let folder = TempDir::new().unwrap();
         let (image, trace) = (folder.path().join("image"), folder.path().join("trace"));
         fs::File::create(&image).unwrap().set_len(8 << 20).unwrap();
-        let options = format!(
+        let machine = format!(
             "--cpus 1 --iommu lazy --address-width 39 --memory 1g --hugepages-1g 0 \
              --hugepages-2m 7 --append marker=1 --trace pci_nvme_mmio_doorbell_* --trace-file {} \
              --drive null,size=4g,block-size=4k --drive file={},serial=mine \
@@ -57,7 +56,7 @@ fn the_machine_and_its_drives_are_as_specified() {
             trace.display(),
             image.display()
         );
-        run_in_guest(&options.split(' ').collect::<Vec<_>>());
+        run_in_guest(&options(&machine));
         assert!(fs::read(image).unwrap().starts_with(b"written"));
         assert!(fs::read_to_string(trace).unwrap().contains("pci_nvme_mmio_doorbell_sq"));
         return;
@@ -96,8 +95,7 @@ fn the_machine_and_its_drives_are_as_specified() {
 
 #[test]
 fn a_user_without_root_boots_a_kernel_of_their_own() {
-    let folder = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir();
-    let folder = folder.unwrap();
+    let folder = folder_with_mode(0o755);
     let program = folder.path().join("nvfio");
     let guest_files = nvfio_testkit::repository().join("scripts/guest");
     let copy = r#"cp "$1" . && cache=${XDG_CACHE_HOME:-$HOME/.cache}/nvfio &&
@@ -108,7 +106,7 @@ fn a_user_without_root_boots_a_kernel_of_their_own() {
 
     let mut guest = Command::new(program);
     if nix::unistd::geteuid().is_root() {
-        guest.uid(65534).gid(65534).env("TMPDIR", "/tmp");
+        guest.uid(NOBODY).gid(NOBODY).env("TMPDIR", "/tmp");
     }
     guest.args(["vm", "--no-kvm", "--kernel", "kernel", "--", "id", "-u"]);
     assert_eq!(run(guest.current_dir(&folder)).succeeded().stdout, "0\n");
@@ -120,18 +118,6 @@ fn a_guest_that_does_not_finish_is_reported() {
         .failed_with(&["time limit of 1s", "--timeout"]);
     run(nvfio().args(["vm", "--qemu-arg=-nonsense", "--", "true"]))
         .failed_with(&["ended before its command", "-nonsense: invalid option"]);
-}
-
-#[track_caller]
-fn eventually<T>(mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    loop {
-        if let Some(found) = probe() {
-            return found;
-        }
-        assert!(Instant::now() < deadline, "it never happened");
-        sleep(Duration::from_millis(20));
-    }
 }
 
 #[test]
@@ -161,7 +147,7 @@ fn sigkill_leaves_no_process_and_no_file() {
 
 #[test]
 fn bad_options_are_refused_with_the_reason() {
-    for (options, reason) in [
+    for (given, reason) in [
         ("--drive colour=red", "colour=red: no such setting. A drive takes size="),
         ("--drive zoned=0", "zoned=0: no such setting"),
         ("--drive size=1000", "multiple of the block size, 512"),
@@ -177,6 +163,6 @@ fn bad_options_are_refused_with_the_reason() {
         ("--count --cpus 2", "cannot be used with"),
         ("--trace vtd_*", "--trace-file"),
     ] {
-        run(nvfio().arg("vm").args(options.split(' ')).args(["--", "true"])).failed_with(&[reason]);
+        run(nvfio().arg("vm").args(options(given)).args(["--", "true"])).failed_with(&[reason]);
     }
 }
