@@ -20,6 +20,12 @@ fn binding(address: &str) -> [String; 3] {
     [driver, read(device.join("driver_override")), read(device.join("iommu_group/type"))]
 }
 
+/// The block device of the nth drive, which a rebind can rename.
+fn node(drive: usize) -> String {
+    let listed = json(&command("list --json"));
+    listed["drives"][drive]["namespaces"][0]["node"].as_str().unwrap().to_owned()
+}
+
 /// Gives `disk` an MBR with one partition, of 16 MiB.
 fn partition(disk: &str) {
     let file = File::options().write(true).open(disk).unwrap();
@@ -141,7 +147,7 @@ fn release_puts_back_what_bind_changed() {
         drop(another_program);
         command("release").succeeded();
         assert_eq!(binding(FIRST), first);
-        assert_eq!(shell("head -c 4 /dev/nvme0n1"), "data");
+        assert_eq!(shell(&format!("head -c 4 {}", node(0))), "data");
 
         // Taken by another tool.
         shell(&format!(
@@ -150,14 +156,15 @@ fn release_puts_back_what_bind_changed() {
              echo vfio-pci >devices/{SECOND}/driver_override; echo {SECOND} >drivers_probe"
         ));
         command("release").succeeded().said(&["0000:02:00.0 stays"]);
-        command(&format!("release {SECOND}")).succeeded().said(&["is on nvme: /dev/nvme1n1"]);
+        command(&format!("release {SECOND}")).succeeded().said(&[&format!("nvme: {}", node(1))]);
         assert_eq!(binding(SECOND), second);
 
         // Killed as soon as it has begun.
+        let disk = node(1);
         let mut bind = nvfio();
         let mut bind = bind.args(["bind", SECOND, "--mode", "phys"]).stdout(Stdio::null()).spawn();
         let bind = bind.as_mut().unwrap();
-        while fs::exists("/dev/nvme1n1").unwrap() && bind.try_wait().unwrap().is_none() {}
+        while fs::exists(&disk).unwrap() && bind.try_wait().unwrap().is_none() {}
         bind.kill().unwrap();
         bind.wait().unwrap();
         assert_ne!(binding(SECOND), second);

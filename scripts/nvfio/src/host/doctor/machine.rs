@@ -171,14 +171,17 @@ pub(super) fn io_uring() -> Check {
 
 pub(super) fn io_uring_cmd(fio: Option<&Fio>) -> Check {
     let check = Named("io_uring_cmd");
-    let engines = fio.and_then(|fio| Command::new(&fio.path).arg("--enghelp").output().ok());
     let release = attribute::<String>("/proc/sys/kernel/osrelease").unwrap_or_default();
-    let version: Vec<u32> = release.split('.').map_while(|part| part.parse().ok()).collect();
-    if !engines.is_some_and(|list| String::from_utf8_lossy(&list.stdout).contains("io_uring_cmd")) {
+    if fio.is_none_or(|fio| numbers(&fio.version) < vec![3, 31]) {
         check.blocked("this fio has no io_uring_cmd engine", "Use fio 3.31 or later")
-    } else if version < vec![5, 19] {
+    } else if numbers(&release) < vec![5, 19] {
         check.blocked("this kernel has no NVMe passthrough in io_uring", "Use Linux 5.19 or later")
     } else {
         check.ready("fio and the kernel have NVMe passthrough")
     }
+}
+
+/// `[6, 1, 0, 9, 64]` for "6.1.0-9-amd64": enough to compare versions by.
+fn numbers(version: &str) -> Vec<u32> {
+    version.split(|c: char| !c.is_ascii_digit()).filter_map(|part| part.parse().ok()).collect()
 }
