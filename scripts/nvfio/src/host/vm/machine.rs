@@ -16,6 +16,14 @@ const MAX_SHARES: usize = 8;
 const WORKING_MEMORY: u64 = 256 << 20;
 
 impl Guest {
+    /// The memory in which its hugepages fit.
+    pub(crate) fn least_memory(&self) -> u64 {
+        let (small, large) = (u64::from(self.hugepages_2m), u64::from(self.hugepages_1g));
+        // The kernel, the firmware and early allocations each spoil one aligned gigabyte.
+        let spoilt = if large > 0 { 3 << 30 } else { 0 };
+        (large << 30) + ((small << 21) + WORKING_MEMORY).max(spoilt)
+    }
+
     /// Refuses what would otherwise fail obscurely, or be changed in silence, during the boot.
     pub(super) fn check(&self) -> Result<()> {
         ensure!(self.drives.len() <= MAX_DRIVES, "the guest takes at most {MAX_DRIVES} drives");
@@ -23,10 +31,7 @@ impl Guest {
         if let Some(kernel) = &self.kernel {
             ensure!(kernel.is_file(), "--kernel {}: no such file", kernel.display());
         }
-        let (small, large) = (u64::from(self.hugepages_2m), u64::from(self.hugepages_1g));
-        // The kernel, the firmware and early allocations each spoil one aligned gigabyte.
-        let spoilt = if large > 0 { 3 << 30 } else { 0 };
-        let needed = (large << 30) + ((small << 21) + WORKING_MEMORY).max(spoilt);
+        let (small, large, needed) = (self.hugepages_2m, self.hugepages_1g, self.least_memory());
         ensure!(
             self.memory >= needed,
             "--memory {} cannot hold {small} 2 MiB and {large} 1 GiB pages, which take a guest of \
