@@ -6,7 +6,7 @@ use super::record::Probe;
 use super::rows::Row;
 use super::statistics::{RISK, Ratio};
 use super::summary::Summary;
-use super::text;
+use super::text::{self, Format};
 
 /// More variants than this are given as a range.
 const MOST_NAMED: usize = 3;
@@ -57,7 +57,7 @@ impl Summary<'_> {
         let apart_text = match &apart[..] {
             [] => None,
             [least, .., most] if apart.len() > MOST_NAMED => {
-                Some(format!("IOPS are from {} to {}", figure(least), figure(most)))
+                Some(format!("IOPS range from {} to {}", figure(least), figure(most)))
             }
             few => Some(format!("IOPS are {}", listed(few.iter().map(figure)))),
         };
@@ -70,7 +70,7 @@ impl Summary<'_> {
                     (count, false) => format!("the other {count} set-ups"),
                 };
                 let (low, high) = (format(low), format(high));
-                format!("the difference is inside the noise for {who}: it could be {low} to {high}")
+                format!("the difference is inside the noise ({low} to {high}) for {who}")
             });
         let clauses =
             apart_text.into_iter().chain(noise_text).reduce(|a, b| format!("{a}; {b}"))?;
@@ -80,14 +80,21 @@ impl Summary<'_> {
 
     /// A loss in one cell that the means over all cells would hide. Among many cells some look bad
     /// by chance, so the bar rises with their number.
-    fn worst_case(&self, standings: &[&Standing], format: fn(f64) -> String) -> Option<String> {
-        let pairs = standings.iter().filter(|s| s.pairs.len() > 1).flat_map(|s| &s.pairs);
-        let bar = RISK / pairs.clone().count() as f64;
-        let losses =
-            pairs.filter(|p| p.ratio.value() < 1.0 && p.ratio.p_value().is_some_and(|p| p < bar));
+    fn worst_case(&self, standings: &[&Standing], format: Format) -> Option<String> {
+        let bar =
+            RISK / standings.iter().map(|standing| standing.pairs.len()).sum::<usize>() as f64;
+        let losses = standings.iter().flat_map(|standing| {
+            let overall = standing.overall.estimate().interval;
+            let least = overall.map_or(0.0, |(low, _)| low.min(1.0));
+            let is_clear = move |ratio: Ratio| ratio.p_value().is_some_and(|p| p < bar);
+            standing
+                .pairs
+                .iter()
+                .filter(move |pair| pair.ratio.value() < least && is_clear(pair.ratio))
+        });
         let worst = losses.min_by(|a, b| a.ratio.value().total_cmp(&b.ratio.value()))?;
         let (ratio, name) = (with_interval(worst.ratio, format), self.name(worst.row));
-        Some(format!(" The worst clear case is {ratio} for {name}."))
+        Some(format!(" The worst single case is {ratio} for {name}."))
     }
 
     /// A sentence or two for each IOTLB probe.
@@ -129,7 +136,7 @@ fn finding(probe: &Probe, all: &[Probe]) -> Option<String> {
     Some(format!("{}: {timed}.{counted}", probe.variant()))
 }
 
-fn with_interval(ratio: Ratio, format: fn(f64) -> String) -> String {
+fn with_interval(ratio: Ratio, format: Format) -> String {
     let range = text::interval(ratio.estimate(), format).unwrap_or("one repeat".into());
     format!("{} ({range})", format(ratio.value()))
 }

@@ -7,7 +7,7 @@ use super::labels::{Condition, Variant};
 use super::record::Mode;
 use super::rows::Row;
 use super::statistics::{Ratio, Sample};
-use super::text;
+use super::text::{self, Format};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Baseline {
@@ -61,7 +61,7 @@ impl Baseline {
     }
 
     /// Overheads read best as a percentage, and leads as a factor.
-    pub(super) fn format(self) -> fn(f64) -> String {
+    pub(super) fn format(self) -> Format {
         match self {
             Self::Phys | Self::HugePages | Self::Static => text::change,
             Self::Kernel(_) => text::factor,

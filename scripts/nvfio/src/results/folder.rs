@@ -105,7 +105,7 @@ impl Folder {
 }
 
 /// Whether `path` is a result folder.
-pub(crate) fn holds_run(path: &Path) -> bool {
+fn holds_run(path: &Path) -> bool {
     path.join(RUN_FILE).symlink_metadata().is_ok()
 }
 

@@ -170,10 +170,13 @@ impl Namer {
         };
         let (mut varying, mut same): (Vec<_>, Vec<_>) =
             parts.into_iter().partition(|part| distinct(std::slice::from_ref(part)) > 1);
-        // A job file's name says nothing more where its jobs' names tell them apart.
-        if distinct(&[Workload, Job]) == distinct(&[Job]) {
-            varying.retain(|part| *part != Workload);
-            same.retain(|part| *part != Workload);
+        // A part says nothing more where another one settles it.
+        for (implied, by) in [(Workload, Job), (Direction, Part::Option("rw".into()))] {
+            let alone = distinct(std::slice::from_ref(&by));
+            if alone > 0 && distinct(&[implied.clone(), by]) == alone {
+                varying.retain(|part| *part != implied);
+                same.retain(|part| *part != implied);
+            }
         }
         let phrase = |part: &Part| {
             let phrase = conditions.clone().find_map(|condition| part.phrase(condition))?;

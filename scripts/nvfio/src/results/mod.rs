@@ -31,8 +31,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use self::files::write_whole;
+pub(crate) use self::folder::Folder;
 use self::folder::Results;
-pub(crate) use self::folder::{Folder, holds_run};
 pub(crate) use self::record::{
     Cell, Drive, Job, Link, Mode, Origin, Platform, Probe, ProbePoint, Problem, Run, Settings,
     Workload,

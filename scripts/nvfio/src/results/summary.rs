@@ -9,7 +9,7 @@ use super::record::{Problem, Run};
 use super::rows::{Mapping, Row};
 use super::statistics::{Estimate, Ratio};
 use super::table::{Builder, Entry, Table};
-use super::text;
+use super::text::{self, Format};
 
 pub(super) struct Summary<'a> {
     pub(super) run: &'a Run,
@@ -124,11 +124,12 @@ impl<'a> Summary<'a> {
         let entry = |ratio| ratio_entry(ratio, comparison.baseline.format());
         let pairs = comparison.standings.iter().flat_map(|standing| &standing.pairs);
         let conditions = pairs.map(|pair| &pair.row.condition).collect::<BTreeSet<_>>();
+        let namer = Namer::new(conditions.iter().copied());
         let mut table = Table::of(&comparison.standings)
             .label("mode", |standing| standing.variant.to_string())
             .figure("overall", |standing| Some(entry(standing.overall)));
         for condition in conditions.iter().filter(|_| conditions.len() > 1) {
-            table = table.figure(&self.namer.name(condition), |s| s.under(condition).map(entry));
+            table = table.figure(&namer.name(condition), |s| s.under(condition).map(entry));
         }
         table.build()
     }
@@ -234,7 +235,7 @@ fn link_entry(row: &Row) -> Option<String> {
     Some(format!("{mark}{}", text::share(row.link_load?)))
 }
 
-fn ratio_entry(ratio: Ratio, format: fn(f64) -> String) -> Entry {
+fn ratio_entry(ratio: Ratio, format: Format) -> Entry {
     let faint = ratio.is_beyond_noise() == Some(false);
     let interval = text::interval(ratio.estimate(), format);
     let detail = interval.map(|range| if faint { format!("noise: {range}") } else { range });

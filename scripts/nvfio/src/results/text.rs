@@ -4,6 +4,9 @@ use nvfio_driver::units::Size;
 
 use super::statistics::Estimate;
 
+/// A way to write a number.
+pub(super) type Format = fn(f64) -> String;
+
 /// Three significant digits, or all before the point.
 pub(super) fn digits(value: f64) -> String {
     let decimals = [99.95, 9.995].iter().take_while(|limit| value.abs() < **limit).count();
@@ -56,14 +59,14 @@ pub(super) fn share(fraction: f64) -> String {
 pub(super) fn change(ratio: f64) -> String {
     let percent = (ratio - 1.0) * 100.0;
     let decimals = usize::from(percent.abs() < 99.95);
-    format!("{percent:+.decimals$}%")
+    if ratio == 1.0 { "0%".into() } else { format!("{percent:+.decimals$}%") }
 }
 
 pub(super) fn factor(ratio: f64) -> String {
     format!("{}×", digits(ratio))
 }
 
-pub(super) fn interval(estimate: Estimate, format: fn(f64) -> String) -> Option<String> {
+pub(super) fn interval(estimate: Estimate, format: Format) -> Option<String> {
     estimate.interval.map(|(low, high)| format!("{} to {}", format(low), format(high)))
 }
 

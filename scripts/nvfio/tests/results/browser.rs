@@ -48,10 +48,14 @@ pub(crate) struct Series {
 }
 
 impl Page {
-    /// Loads the folder's report. `CHROMIUM` in the environment names another browser.
+    /// Loads the folder's report, in the browser that `CHROMIUM` names or one on the `PATH`.
     pub(crate) fn load(folder: &Folder) -> Self {
         folder.write("inspector.html", INSPECTOR);
-        let mut chromium = Command::new(std::env::var_os("CHROMIUM").unwrap_or("chromium".into()));
+        let named = std::env::var_os("CHROMIUM").into_iter();
+        let mut names =
+            named.chain(["chromium", "chromium-browser", "google-chrome"].map(Into::into));
+        let program = names.find_map(|name| which::which(name).ok());
+        let mut chromium = Command::new(program.expect("Chromium is missing: run scripts/test"));
         chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run"]);
         chromium.args(["--disable-background-networking", "--disable-component-update"]);
         chromium.args(["--disable-sync", "--allow-file-access-from-files", "--dump-dom"]);

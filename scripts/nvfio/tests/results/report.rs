@@ -66,7 +66,7 @@ fn a_browser_shows_the_answer_the_charts_and_the_figures() {
         &page.answer,
         &[
             "Against physical addresses, IOPS are -10.0% (-12.0% to -7.9%) for vfio 4k",
-            "inside the noise for vfio 2m",
+            "inside the noise (-2.4% to +2.1%) for vfio 2m",
             "2.00× (1.96× to 2.05×) for phys 2m",
             "In 3 rows the PCIe link carried over 85% of its ceiling",
         ],

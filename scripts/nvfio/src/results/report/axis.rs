@@ -5,10 +5,10 @@ use std::ops::Range;
 use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, ValueFormatter};
 use plotters::coord::types::RangedCoordf64;
 
-use crate::results::text;
+use crate::results::text::{self, Format};
 
-/// Labels of more ticks than this would run into each other.
-const MOST_TICKS: usize = 9;
+/// The room for all labels along an axis.
+const LETTERS_ACROSS: usize = 64;
 
 #[derive(Clone)]
 pub(super) struct Axis {
@@ -27,18 +27,18 @@ impl Axis {
         ticks: Vec<f64>,
         format: impl Fn(f64) -> String,
     ) -> Self {
-        let step = ticks.len().div_ceil(MOST_TICKS).max(1);
-        let ticks = ticks.into_iter().step_by(step).map(|tick| (tick, format(tick))).collect();
-        Self { title: title.into(), logarithmic, ends, ticks }
+        let ticks = ticks.into_iter().map(|tick| (tick, format(tick))).collect();
+        Self { title: title.into(), logarithmic, ends, ticks }.thinned(LETTERS_ACROSS)
+    }
+
+    /// With as many ticks as have room for their labels.
+    fn thinned(self, letters: usize) -> Self {
+        let step = (self.ticks.len() * (self.longest_label() + 1)).div_ceil(letters).max(1);
+        Self { ticks: self.ticks.into_iter().step_by(step).collect(), ..self }
     }
 
     /// Even steps, over `values` and `origin`.
-    pub(super) fn linear(
-        title: &str,
-        origin: f64,
-        values: &[f64],
-        format: fn(f64) -> String,
-    ) -> Self {
+    pub(super) fn linear(title: &str, origin: f64, values: &[f64], format: Format) -> Self {
         let (low, high) = extent(values.iter().copied().chain([origin]));
         let room = if high > low { (high - low) * 0.06 } else { 1.0 };
         let ends = if low == 0.0 { low } else { low - room }..high + room;
@@ -48,8 +48,8 @@ impl Axis {
     }
 
     /// Ticks at 1, 2 and 5 in each decade where there is room.
-    pub(super) fn logarithmic(title: &str, values: &[f64], format: fn(f64) -> String) -> Self {
-        let (low, high) = extent(values.iter().map(|value| value.max(1.0)));
+    pub(super) fn logarithmic(title: &str, values: &[f64], format: Format) -> Self {
+        let (low, high) = positive_extent(values);
         let ends = low / 1.5..high * 1.5;
         let within = |steps: &[f64]| {
             let all =
@@ -57,13 +57,13 @@ impl Axis {
             all.filter(|tick| ends.contains(tick)).collect::<Vec<_>>()
         };
         let fine = within(&[1.0, 2.0, 5.0]);
-        let ticks = if fine.len() <= MOST_TICKS { fine } else { within(&[1.0]) };
+        let ticks = if fine.len() <= 9 { fine } else { within(&[1.0]) };
         Self::new(title, true, ends, ticks, |tick| text::trimmed(&format(tick)))
     }
 
     /// Logarithmic, with ticks at the powers of two that cover `values`.
-    pub(super) fn doubling(title: &str, values: &[f64], format: fn(f64) -> String) -> Self {
-        let (low, high) = extent(values.iter().map(|value| value.max(1.0)));
+    pub(super) fn doubling(title: &str, values: &[f64], format: Format) -> Self {
+        let (low, high) = positive_extent(values);
         let powers = || (0..64).map(|power| 2f64.powi(power));
         let first = powers().take_while(|power| *power <= low).last().unwrap_or(low);
         let last = powers().find(|power| *power >= high).unwrap_or(high);
@@ -80,20 +80,22 @@ impl Axis {
     }
 
     /// Gives a place beyond either end of a logarithmic scale to what has no number on it.
-    pub(super) fn with_ends(mut self, low: &str, high: &str) -> (Self, Range<f64>) {
-        let gap = (self.ends.end / self.ends.start).powf(0.2);
+    pub(super) fn with_ends(self, low: &str, high: &str) -> (Self, Range<f64>) {
+        let gap = (self.ends.end / self.ends.start).powf(0.25);
         let places = self.ends.start / gap..self.ends.end * gap;
-        let step = self.ticks.len().div_ceil(MOST_TICKS / 2).max(1);
-        let numbers = self.ticks.into_iter().step_by(step);
-        self.ticks =
-            numbers.chain([(places.start, low.into()), (places.end, high.into())]).collect();
-        self.ends = places.start / gap.sqrt()..places.end * gap.sqrt();
-        (self, places)
+        let mut axis = self.thinned(LETTERS_ACROSS / 2);
+        axis.ticks.extend([(places.start, low.into()), (places.end, high.into())]);
+        axis.ends = places.start / gap.sqrt()..places.end * gap.sqrt();
+        (axis, places)
     }
 
     pub(super) fn longest_label(&self) -> usize {
         self.ticks.iter().map(|(_, label)| label.chars().count()).max().unwrap_or(0)
     }
+}
+
+fn positive_extent(values: &[f64]) -> (f64, f64) {
+    extent(values.iter().copied().filter(|value| *value >= 1.0))
 }
 
 fn extent(values: impl Iterator<Item = f64>) -> (f64, f64) {

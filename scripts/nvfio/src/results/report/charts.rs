@@ -13,7 +13,7 @@ use crate::results::repeat::Counts;
 use crate::results::rows::Row;
 use crate::results::statistics::Estimate;
 use crate::results::summary::{Summary, is_near_ceiling};
-use crate::results::text;
+use crate::results::text::{self, Format};
 
 /// A chart with more lines than this is split by mode.
 const MOST_SERIES: usize = 11;
@@ -33,7 +33,7 @@ pub(super) struct Charts<'a> {
 struct Dimension {
     title: &'static str,
     take: fn(&mut Condition) -> Option<f64>,
-    format: fn(f64) -> String,
+    format: Format,
 }
 
 fn whole(value: f64) -> String {
@@ -176,7 +176,7 @@ impl<'a> Charts<'a> {
     fn bars(
         &self,
         title: &str,
-        format: fn(f64) -> String,
+        format: Format,
         value: impl Fn(&Row) -> Option<Estimate>,
     ) -> Vec<Chart> {
         let chart = |(caption, rows): (String, Vec<&Row>)| {
@@ -190,7 +190,7 @@ impl<'a> Charts<'a> {
         &self,
         title: &str,
         origin: f64,
-        format: fn(f64) -> String,
+        format: Format,
         mut values: Vec<(&Variant, Estimate)>,
     ) -> Option<Plot> {
         values.first()?;
@@ -322,14 +322,16 @@ impl<'a> Charts<'a> {
                     .filter_map(|p| Some(exact(p.pages as f64, p.misses_per_io?)));
                 self.series(&probe.variant(), points.collect())
             });
-            let figures: [(_, fn(f64) -> String, Vec<_>); 2] = [
+            let figures: [(_, Format, Vec<_>); 2] = [
                 ("Median latency", text::time, latency.collect()),
                 ("IOTLB misses per I/O", text::digits, misses.collect()),
             ];
             for (title, format, mut series) in figures {
                 series.retain(|series| !series.points.is_empty());
                 let x = Axis::doubling("Pages used in turn", &xs(&series), whole);
-                let y = Axis::linear(title, 0.0, &ys(&series), format);
+                // Not from zero: on a real drive the step is a hundredth of the latency.
+                let lowest = ys(&series).into_iter().reduce(f64::min).unwrap_or(0.0);
+                let y = Axis::linear(title, lowest, &ys(&series), format);
                 let caption = format!("{} pages", text::memory(page_size as f64));
                 let plot = (!series.is_empty()).then_some(Plot { kind: Kind::Lines, x, y, series });
                 charts.extend(plot.map(|plot| Chart { caption, plot }));

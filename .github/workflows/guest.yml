@@ -1,0 +1,74 @@
+name: Guest
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: guest-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  guest:
+    runs-on: ubuntu-latest
+    # The guest's kernel is built from a Debian source package.
+    container: debian:12
+    timeout-minutes: 90
+    env:
+      SWEEP: >-
+        fio-jobs/latency.fio --vm --count --require-all
+        --modes phys,vfio,iommufd --page-sizes 2m --iodepths 32
+    steps:
+      - name: Install what the actions need
+        run: apt-get update && apt-get install -y --no-install-recommends ca-certificates git zstd
+
+      - uses: actions/checkout@v4
+        with:
+          path: new
+          persist-credentials: false
+
+      - name: Keep the guest's kernel and fio's source
+        uses: actions/cache@v4
+        with:
+          path: ~/.cache/nvfio
+          key: nvfio-${{ hashFiles('new/scripts/guest/*', 'new/scripts/lib/*') }}
+
+      - name: Lint and test
+        run: new/.ci/run
+
+      - name: Count instructions, doorbells and IOTLB misses
+        shell: bash
+        run: |
+          cd new
+          xargs target/release/nvfio sweep --out ../results/new <<< "$SWEEP"
+          cat ../results/new/summary.md >> "$GITHUB_STEP_SUMMARY"
+
+      - if: github.event_name == 'pull_request'
+        uses: actions/checkout@v4
+        with:
+          path: base
+          ref: ${{ github.event.pull_request.base.sha }}
+          persist-credentials: false
+
+      # Both sides run this commit's command and job file, so that only the engine differs.
+      - name: Hold the counts against the base's
+        if: github.event_name == 'pull_request'
+        shell: bash
+        run: |
+          base/scripts/build
+          cd new
+          xargs target/release/nvfio sweep --out ../results/base \
+            --engine ../base/target/release/libnvfio.so <<< "$SWEEP"
+          target/release/nvfio compare --markdown ../results/base ../results/new |
+            tee --append "$GITHUB_STEP_SUMMARY"
+
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: results
+          path: results
+          if-no-files-found: ignore

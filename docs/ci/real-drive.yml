@@ -1,0 +1,68 @@
+# Copy this to .github/workflows/. It needs a runner with the label `nvme`, a spare drive, an
+# installed nvfio, and sudo for `nvfio`.
+name: Real drive
+
+# Not on pull requests: their code would run as root beside the drive.
+on:
+  schedule:
+    - cron: "17 3 * * *"
+  workflow_dispatch:
+    inputs:
+      accept:
+        description: Make this run the baseline
+        type: boolean
+        default: false
+
+permissions:
+  contents: read
+
+# One sweep at a time, and none cut short.
+concurrency:
+  group: nvme-drive
+  cancel-in-progress: false
+
+defaults:
+  run:
+    shell: bash
+
+jobs:
+  sweep:
+    runs-on: [self-hosted, linux, nvme]
+    timeout-minutes: 120
+    env:
+      DRIVE: "0000:01:00.0"
+      JOB: fio-jobs/latency.fio
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+
+      - name: Sweep
+        run: |
+          # Made by the runner's user, who can then remove what root writes there.
+          mkdir -p "$RUNNER_TEMP/new/runs"
+          sudo nvfio sweep "$JOB" --device "$DRIVE" --out "$RUNNER_TEMP/new" --require-all \
+            --modes vfio,io_uring --page-sizes 4k,2m --iodepths 1,32 --runtime 20s --repeat 5
+          cat "$RUNNER_TEMP/new/summary.md" >> "$GITHUB_STEP_SUMMARY"
+
+      - name: Give the drive back, even after a kill
+        if: always()
+        run: sudo nvfio release "$DRIVE"
+
+      - name: Compare with the baseline
+        if: ${{ !inputs.accept }}
+        run: |
+          nvfio compare --markdown "$HOME/nvfio-baseline" "$RUNNER_TEMP/new" |
+            tee --append "$GITHUB_STEP_SUMMARY"
+
+      - name: Keep as the baseline
+        if: ${{ inputs.accept }}
+        run: |
+          rm -rf "$HOME/nvfio-baseline"
+          cp -r "$RUNNER_TEMP/new" "$HOME/nvfio-baseline"
+
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: results
+          path: ${{ runner.temp }}/new
