@@ -15,6 +15,7 @@ use nix::unistd::Pid;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::job::Section;
+use super::plan::Detail;
 use super::script::Script;
 use crate::host::process::signal_when_orphaned;
 use crate::results::FIO_OUTPUT;
@@ -45,7 +46,9 @@ impl Interrupt {
 pub(super) fn arguments(script: &Script, scratch: &Path) -> Vec<OsString> {
     let mut output = OsString::from("--output=");
     output.push(scratch.join(FIO_OUTPUT));
-    let mut arguments = vec!["--eta=never".into(), "--output-format=json".into(), output];
+    let format = if script.detail == Detail::LatencyHistogram { "json+" } else { "json" };
+    let mut arguments =
+        vec!["--eta=never".into(), format!("--output-format={format}").into(), output];
     if !script.any(Section::may_write) {
         arguments.push("--readonly".into());
     }

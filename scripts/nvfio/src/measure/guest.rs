@@ -21,8 +21,8 @@ use super::script::{Script, Target};
 use super::trace;
 use crate::host::vm::{self, Guest, Iommu};
 
-/// For the kernel, fio and the gigabytes that 1 GiB pages cannot lie in.
-const SPARE_MEMORY: u64 = 2 << 30;
+/// For fio and the files that it reads.
+const SPARE_MEMORY: u64 = 1 << 30;
 /// For each run, beyond ten times what is expected. A counted run takes many times its runtime.
 const PATIENCE: Duration = Duration::from_secs(10 * 60);
 const UNLIMITED_RUN: Duration = Duration::from_secs(3600);
@@ -132,21 +132,22 @@ impl GuestFlags {
             needs.filter_map(|pages| pages.get(&(None, size)).copied()).max().unwrap_or(0)
         };
         let bytes = [PAGE_4K, PAGE_2M, PAGE_1G].map(|size| pages(size).saturating_mul(size));
-        let memory = bytes.into_iter().fold(SPARE_MEMORY, u64::saturating_add);
-        let (needed, here) = (memory >> 30, nix::sys::sysinfo::sysinfo()?.ram_total() >> 30);
+        let needed = bytes.into_iter().fold(0, u64::saturating_add);
+        let here = nix::sys::sysinfo::sysinfo()?.ram_total();
         ensure!(
-            needed.saturating_sub(SPARE_MEMORY >> 30) < here,
-            "the guest would need {needed} GiB of memory, and this machine has {here}. \
-             Lower --spans or --numjobs, or pass --quick"
+            needed < here,
+            "the guest's buffers would take {} GiB, and this machine has {}. \
+             Lower --spans or --numjobs, or pass --quick",
+            needed >> 30,
+            here >> 30
         );
         let own = [fitting_drive(scripts)];
         let drives = if self.drives.is_empty() { &own[..] } else { &self.drives };
         let parse = |spec: &String| spec.parse().with_context(|| format!("--drive {spec}"));
         let limit = |script| expected(script).unwrap_or(UNLIMITED_RUN) * 10 + PATIENCE;
-        Ok(Guest {
+        let guest = Guest {
             drives: drives.iter().map(parse).collect::<Result<_>>()?,
             cpus: self.cpus.unwrap_or(default.cpus),
-            memory,
             iommu: self.iommu.unwrap_or(default.iommu),
             hugepages_2m: pages(PAGE_2M).try_into()?,
             hugepages_1g: pages(PAGE_1G).try_into()?,
@@ -155,7 +156,8 @@ impl GuestFlags {
             no_kvm: self.no_kvm,
             count: plan.counted,
             ..default
-        })
+        };
+        Ok(Guest { memory: guest.least_memory() + bytes[0] + SPARE_MEMORY, ..guest })
     }
 }
 

@@ -12,7 +12,7 @@ use super::axes::{Axes, Override, parse_page_size};
 use super::bench::Ledger;
 use super::grid::skipped;
 use super::job::Source;
-use super::plan::{Length, Plan};
+use super::plan::{Detail, Length, Plan};
 use super::session::Session;
 use super::suite::Suite;
 use super::trace::Tally;
@@ -100,6 +100,8 @@ impl Iotlb {
         };
         let axes = axes.over(Axes { modes, ..Axes::default() });
         let mut plan = Plan::new(Suite::of("iotlb".into(), source), axes, Length::default(), &[])?;
+        // A miss costs less than the width of one of fio's percentile buckets.
+        plan.detail = Detail::LatencyHistogram;
         let ios = if simulated || self.session.vm { IOS_OTHERWISE } else { IOS_ON_HARDWARE };
         for cell in &mut plan.cells {
             let ios = ios.max(FEWEST_ROUNDS * pages(cell));

@@ -32,6 +32,14 @@ pub(super) enum Contents {
     Deallocated,
 }
 
+/// What fio records beyond its usual figures.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Detail {
+    None,
+    IopsOverTime,
+    LatencyHistogram,
+}
+
 pub(super) struct Plan {
     pub(super) workload: Workload,
     pub(super) cells: Vec<Settings>,
@@ -40,6 +48,7 @@ pub(super) struct Plan {
     pub(super) write_limit: Option<u64>,
     pub(super) preconditions: bool,
     pub(super) counted: bool,
+    pub(super) detail: Detail,
     job: Job,
     one_buffer_a_page: bool,
 }
@@ -80,6 +89,7 @@ impl Plan {
             write_limit: axes.write_limit,
             preconditions: axes.precondition.unwrap_or(false),
             counted: length.counted,
+            detail: if length.counted { Detail::None } else { Detail::IopsOverTime },
             job,
             one_buffer_a_page: !axes.pages.is_empty(),
         })

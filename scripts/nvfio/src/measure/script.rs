@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use super::axes::{Layout, PAGE_1G, PAGE_2M, PAGE_4K, STATIC};
 use super::cpus::{self, CpuList, Occupancy};
 use super::job::{FIXED, Job, Section, Setting};
-use super::plan::{Contents, Plan};
+use super::plan::{Contents, Detail, Plan};
 use crate::results::{self, ENGINE_OUTPUT, Mode, Settings, reporting_options};
 
 /// fio's own limit.
@@ -46,13 +46,13 @@ pub(super) struct Script {
     pub(super) parts: Vec<Part>,
     /// Some threads share a CPU.
     pub(super) crowded: bool,
-    counted: bool,
+    pub(super) detail: Detail,
 }
 
 impl Script {
     pub(super) fn new(plan: &Plan, cell: &Settings, targets: &[Target]) -> Result<Self> {
         let mut script = Self::lay_out(&plan.job_in(cell), cell, plan.layout, targets)?;
-        script.counted = plan.counted;
+        script.detail = plan.detail;
         if let Some(limit) = plan.write_limit {
             script.limit_writes(limit);
         }
@@ -103,7 +103,7 @@ impl Script {
         }
         let threads: u64 = parts.iter().map(|part| u64::from(part.record.numjobs)).sum();
         ensure!(threads <= MAX_THREADS, "{threads} threads are over fio's limit of {MAX_THREADS}");
-        let mut script = Self { cell: cell.clone(), parts, crowded: false, counted: false };
+        let mut script = Self { cell: cell.clone(), parts, crowded: false, detail: Detail::None };
         script.place(targets);
         Ok(script)
     }
@@ -205,7 +205,7 @@ impl Script {
                 mode if mode.is_kernel() => part.kernel_options(mode),
                 _ => part.engine_options(&self.cell, engine, scratch),
             });
-            let interval = (!self.counted).then(|| part.log_interval());
+            let interval = (self.detail == Detail::IopsOverTime).then(|| part.log_interval());
             options.extend(reporting_options(scratch, index, interval));
             let mut section = part.section.clone();
             for (name, value) in options {

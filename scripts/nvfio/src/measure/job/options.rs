@@ -101,7 +101,12 @@ const DROPPED: &[(&str, &str)] = &[
          cmdprio_hint cmdprio_percentage cmdprio_bssplit readfua writefua write_mode verify_mode \
          md_per_io_size pi_act pi_chk apptag apptag_mask deac gpu_dev_id",
     ),
-    ("fio ignores it", "percentage_sequential verifysort verifysort_nr rwmixcycle flow_watermark"),
+    (
+        "fio ignores it, being obsolete or a profile's",
+        "percentage_sequential verifysort verifysort_nr rwmixcycle flow_watermark threads block \
+         numruns dir device-names load test-duration threads-per-queue read-req-num-512-blocks \
+         large-block-op-kbytes prep",
+    ),
 ];
 
 pub(super) const OF_ANOTHER_ENGINE: &str = "belongs to the file's own engine";
