@@ -100,7 +100,7 @@ impl Bench {
 
     /// What can be told before any binding changes.
     fn obstacle(&mut self, script: &Script) -> Result<Option<Problem>> {
-        if let Some(problem) = impossible(&script.cell) {
+        if let Some(problem) = impossible(&script.cell).or(fio::obstacle(&self.fio, script)) {
             Ok(Some(problem))
         } else if script.cell.sidecore && script.crowded {
             let remedy = "lower --numjobs, or give more CPUs with --pin or the guest's --cpus";

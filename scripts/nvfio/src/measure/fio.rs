@@ -14,11 +14,13 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+use super::grid::skipped;
 use super::job::Section;
 use super::plan::Detail;
 use super::script::Script;
 use crate::host::process::signal_when_orphaned;
-use crate::results::FIO_OUTPUT;
+use crate::host::programs::Fio;
+use crate::results::{FIO_OUTPUT, Mode, Problem};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// Longer than the engine's and the kernel's time limits for a command.
@@ -39,6 +41,23 @@ impl Interrupt {
 
     pub(super) fn happened(&self) -> bool {
         self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// Why fio would not do the script's work. In these cases it says nothing, and reports success.
+pub(super) fn obstacle(fio: &Fio, script: &Script) -> Option<Problem> {
+    let mut numbers = fio.version.split(['-', '.']).filter_map(|part| part.parse::<u32>().ok());
+    let is_old = (numbers.next(), numbers.next()) < (Some(3), Some(39));
+    let flushes = script.any(Section::flushes);
+    match script.cell.mode {
+        Mode::IoUringPoll if flushes => {
+            Some(skipped("a polled io_uring cannot flush", "compare with the mode io_uring"))
+        }
+        Mode::IoUringCmd if is_old && (flushes || script.any(Section::may_trim)) => {
+            let reason = format!("{} may drop flushes and trims under io_uring_cmd", fio.version);
+            Some(skipped(reason, "use fio 3.39 or later"))
+        }
+        _ => None,
     }
 }
 

@@ -124,6 +124,15 @@ impl Section {
         self.pattern().contains("trim") || self.is_on("trim_percentage")
     }
 
+    pub(super) fn only_trims(&self) -> bool {
+        matches!(self.pattern(), "trim" | "randtrim")
+    }
+
+    pub(super) fn flushes(&self) -> bool {
+        let options = ["fsync", "fdatasync", "end_fsync", "fsync_on_close"];
+        self.may_write() && options.iter().any(|name| self.is_on(name))
+    }
+
     pub(super) fn verifies(&self) -> bool {
         self.is_on("verify") || self.get("verify_pattern").is_some()
     }

@@ -13,8 +13,8 @@ const MAX_BYTES: usize = 1 << 20;
 const MAX_INCLUDE_DEPTH: usize = 16;
 const MAX_SECTIONS: usize = 256;
 const MAX_OPTIONS: usize = 8192;
-/// fio's own limit is 255, and a sweep may add a drive's address.
-const MAX_NAME: usize = 200;
+/// fio reports 127 bytes of a name, and a sweep may add a drive's address.
+const MAX_NAME: usize = 100;
 
 /// An option as the user wrote it, with its variables expanded.
 #[derive(Debug)]
