@@ -42,9 +42,10 @@ impl Summary<'_> {
     fn against(&self, comparison: &Comparison) -> Option<String> {
         let Comparison { baseline, standings } = comparison;
         let format = baseline.format();
-        // Policies are judged against static mapping, so that they do not pass for the IOMMU's cost.
-        let is_subject = |variant: &Variant| {
-            !variant.mode.is_kernel() && (variant.policy.is_none() || *baseline == Baseline::Static)
+        let is_subject = |variant: &Variant| match baseline {
+            Baseline::Static | Baseline::Identity => true,
+            // The cost of a policy must not pass for that of the IOMMU.
+            _ => !variant.mode.is_kernel() && variant.policy.is_none(),
         };
         let mut standings: Vec<_> = standings.iter().filter(|s| is_subject(s.variant)).collect();
         standings.sort_by(|a, b| a.overall.value().total_cmp(&b.overall.value()));
@@ -69,13 +70,15 @@ impl Summary<'_> {
                     (count, true) => format!("all {count} set-ups"),
                     (count, false) => format!("the other {count} set-ups"),
                 };
-                let (low, high) = (format(low), format(high));
-                format!("the difference is inside the noise ({low} to {high}) for {who}")
+                let mut measured = vec![format(noise[0].overall.value()), format(noise[noise.len() - 1].overall.value())];
+            measured.dedup();
+            let (measured, low, high) = (measured.join(" to "), format(low), format(high));
+            format!("the difference is inside the noise for {who} ({measured}, but could be {low} to {high})")
             });
         let clauses =
             apart_text.into_iter().chain(noise_text).reduce(|a, b| format!("{a}; {b}"))?;
         let worst = self.worst_case(&standings, format).unwrap_or_default();
-        Some(format!("Against {}, {clauses}.{worst}", baseline.in_words()))
+        Some(format!("Against {}, {clauses}.{worst}", comparison.in_words()))
     }
 
     /// A loss in one cell that the means over all cells would hide. Among many cells some look bad

@@ -17,29 +17,37 @@ pub(super) enum Baseline {
     HugePages,
     /// The same mode and page size with everything mapped up front.
     Static,
+    /// The same kernel engine in an identity domain.
+    Identity,
     /// One of the kernel's engines, in an identity domain where there is one.
     Kernel(Mode),
 }
 
 impl Baseline {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
         Self::Phys,
         Self::HugePages,
         Self::Static,
         Self::Kernel(Mode::IoUring),
         Self::Kernel(Mode::IoUringPoll),
         Self::Kernel(Mode::IoUringCmd),
+        Self::Identity,
     ];
 
     fn find<'a>(self, row: &Row, rows: &'a [Row]) -> Option<&'a Row> {
         let own = &row.variant;
         let on_huge_pages = Variant { page_size: Some(2 << 20), ..own.clone() };
         let mapped_up_front = Variant { policy: None, sidecore: false, ..own.clone() };
+        let untranslated = Variant { domain: None, ..own.clone() };
         let suits = |base: &Variant| match self {
             Self::Phys => base.mode == Mode::Phys && matches!(own.mode, Mode::Vfio | Mode::Iommufd),
             Self::HugePages => *base == on_huge_pages,
             Self::Static => *base == mapped_up_front,
-            Self::Kernel(mode) => base.mode == mode && (!own.mode.is_kernel() || own.mode == mode),
+            Self::Identity => *base == untranslated,
+            // The kernel's other engines are held against io_uring alone.
+            Self::Kernel(mode) => {
+                base.mode == mode && (!own.mode.is_kernel() || mode == Mode::IoUring)
+            }
         };
         let candidates =
             rows.iter().filter(|b| suits(&b.variant) && b.condition.covers(&row.condition));
@@ -50,20 +58,10 @@ impl Baseline {
         (base.variant != *own).then_some(base)
     }
 
-    pub(super) fn in_words(self) -> String {
-        match self {
-            Self::Phys => "physical addresses".into(),
-            Self::HugePages => "2 MiB pages in the same mode".into(),
-            Self::Static => "static mapping".into(),
-            Self::Kernel(Mode::IoUringPoll) => "polled io_uring".into(),
-            Self::Kernel(mode) => mode.to_string(),
-        }
-    }
-
     /// Overheads read best as a percentage, and leads as a factor.
     pub(super) fn format(self) -> Format {
         match self {
-            Self::Phys | Self::HugePages | Self::Static => text::change,
+            Self::Phys | Self::HugePages | Self::Static | Self::Identity => text::change,
             Self::Kernel(_) => text::factor,
         }
     }
@@ -75,6 +73,7 @@ impl fmt::Display for Baseline {
             Self::Phys => f.write_str("phys"),
             Self::HugePages => f.write_str("2m"),
             Self::Static => f.write_str("static"),
+            Self::Identity => f.write_str("identity"),
             Self::Kernel(mode) => mode.fmt(f),
         }
     }
@@ -133,6 +132,23 @@ impl<'a> Comparison<'a> {
             Some(Standing { variant, pairs, overall })
         };
         Self { baseline, standings: by_variant.into_iter().filter_map(standing).collect() }
+    }
+
+    /// The baseline. A kernel engine that did not have its best case is named with its domain.
+    pub(super) fn in_words(&self) -> String {
+        let name = match self.baseline {
+            Baseline::Phys => "physical addresses".into(),
+            Baseline::HugePages => "2 MiB pages in the same mode".into(),
+            Baseline::Static => "static mapping".into(),
+            Baseline::Identity => "the same kernel engine in an identity domain".into(),
+            Baseline::Kernel(Mode::IoUringPoll) => "polled io_uring".into(),
+            Baseline::Kernel(mode) => mode.to_string(),
+        };
+        let mut pairs = self.standings.iter().flat_map(|standing| &standing.pairs);
+        match pairs.find_map(|pair| pair.base.variant.domain.as_ref()) {
+            Some(domain) => format!("{name} in a {domain} domain"),
+            None => name,
+        }
     }
 
     pub(super) fn ratio(&self, row: &Row) -> Option<Ratio> {

@@ -43,7 +43,7 @@ impl fmt::Display for Variant {
             Some(self.mode.to_string()),
             self.page_size.map(text::size),
             (self.policy.is_some() || self.sidecore).then(|| self.protection()),
-            self.domain.as_ref().map(|domain| format!("({domain} domain)")),
+            self.domain.as_ref().map(|domain| format!("{domain} domain")),
         ];
         f.write_str(&words.into_iter().flatten().collect::<Vec<_>>().join(" "))
     }

@@ -61,11 +61,13 @@ impl FromIterator<f64> for Sample {
 }
 
 impl Sample {
-    /// The geometric mean of the samples in each round of repeats. Whatever they have in common
-    /// within a round, such as a busy neighbour, so stays in the spread.
+    /// A sample around the geometric mean of the samples' means. It is put together round by round,
+    /// so that what a round's runs have in common, such as a busy neighbour, stays in its spread.
     pub(super) fn pooled(samples: &[&Self]) -> Self {
         let rounds = samples.iter().map(|sample| sample.len()).min().unwrap_or(0);
-        let round = |n: usize| samples.iter().map(|sample| sample.0[n]).geometric_mean();
+        let level = samples.iter().map(|sample| sample.mean()).geometric_mean();
+        let round =
+            |n: usize| level * samples.iter().map(|sample| sample.0[n] / sample.mean()).mean();
         (0..rounds).map(round).collect()
     }
 
@@ -145,6 +147,13 @@ pub(super) mod tests {
         // t(4) is 2.776, and the standard error √0.5.
         let (low, high) = sample(&[8.0, 9.0, 10.0, 11.0, 12.0]).estimate().interval.unwrap();
         assert!((low - 8.037).abs() < 0.001 && (high - 11.963).abs() < 0.001, "{low} {high}");
+    }
+
+    #[test]
+    fn pooling_averages_out_only_the_noise_that_is_not_shared() {
+        let rising = sample(&[1.0, 3.0]);
+        assert_eq!(Sample::pooled(&[&rising, &sample(&[12.0, 4.0])]).0, [4.0, 4.0]);
+        assert_eq!(Sample::pooled(&[&rising, &sample(&[4.0, 12.0])]).0, [2.0, 6.0]);
     }
 
     #[test]

@@ -11,6 +11,9 @@ use super::statistics::{Estimate, Ratio};
 use super::table::{Builder, Entry, Table};
 use super::text::{self, Format};
 
+/// The effects that are sought are about a tenth, so a wider margin than this hides them.
+const NOISY: f64 = 0.2;
+
 pub(super) struct Summary<'a> {
     pub(super) run: &'a Run,
     pub(super) rows: &'a [Row],
@@ -54,10 +57,9 @@ impl<'a> Summary<'a> {
                 .figure("doorbells per I/O", |row| row.counts?.doorbells.map(per_io))
                 .figure("IOTLB misses per I/O", |row| row.counts?.iotlb_misses.map(per_io));
         }
-        table.figure("IOPS", |row| Some(text::count(row.iops.mean()))).figure("±", |row| {
-            let Estimate { value, interval } = row.iops.estimate();
-            interval.map(|(_, high)| format!("{:.1}%", (high / value - 1.0) * 100.0))
-        })
+        table
+            .figure("IOPS", |row| Some(text::count(row.iops.mean())))
+            .figure("±", |row| Some(format!("{:.1}%", margin(row)? * 100.0)))
     }
 
     fn latencies(&self, table: Builder<'a, Row>, percentiles: &[f64]) -> Builder<'a, Row> {
@@ -165,7 +167,15 @@ impl<'a> Summary<'a> {
         let rows = |test: fn(&Row) -> bool| self.rows.iter().filter(|row| test(row)).count();
         let near = rows(is_near_ceiling);
         let with_errors = rows(|row| row.errors > 0);
+        let noisy = rows(|row| margin(row).is_some_and(|margin| margin > NOISY));
         let caveats = [
+            (noisy * 2 > self.rows.len() && !run.counted).then(|| {
+                format!(
+                    "Most rates are uncertain by over {}, so only large differences can show: \
+                    use more repeats, longer runs or a quieter machine.",
+                    text::share(NOISY)
+                )
+            }),
             (unfinished > 0).then(|| {
                 let cells = text::plural(run.cells.len(), "cell");
                 format!("The sweep is unfinished in {unfinished} of {cells}: run it again with --resume.")
@@ -220,6 +230,12 @@ impl<'a> Summary<'a> {
     fn never_ran(&self, variant: &Variant) -> bool {
         self.rows.iter().all(|row| row.variant != *variant)
     }
+}
+
+/// How far the confidence interval of the IOPS reaches, as a share of them.
+fn margin(row: &Row) -> Option<f64> {
+    let Estimate { value, interval } = row.iops.estimate();
+    interval.map(|(_, high)| high / value - 1.0)
 }
 
 pub(super) fn is_near_ceiling(row: &Row) -> bool {

@@ -66,7 +66,7 @@ fn a_browser_shows_the_answer_the_charts_and_the_figures() {
         &page.answer,
         &[
             "Against physical addresses, IOPS are -10.0% (-12.0% to -7.9%) for vfio 4k",
-            "inside the noise (-2.4% to +2.1%) for vfio 2m",
+            "inside the noise for vfio 2m (-0.2%, but could be -2.4% to +2.1%)",
             "2.00× (1.96× to 2.05×) for phys 2m",
             "In 3 rows the PCIe link carried over 85% of its ceiling",
         ],
@@ -227,5 +227,33 @@ fn what_is_missing_or_unsure_is_said() {
     assert_eq!(
         [&rows[1]["iops_low"], &rows[1]["lat_p99_ns"], &rows[1]["lat_p999_ns"]],
         ["", "15000000", ""]
+    );
+}
+
+#[test]
+fn the_answer_hides_neither_one_bad_cell_nor_a_handicapped_baseline() {
+    let at_depth = |depth| {
+        let in_domain = |mode, domain, iops| {
+            Cell::steady(mode, None, depth, iops).with_setting("domain", json!(domain))
+        };
+        [
+            Cell::steady("phys", Some(HUGE), depth, 1e5),
+            Cell::steady("vfio", Some(HUGE), depth, if depth == 4 { 9e4 } else { 1e5 }),
+            in_domain("io_uring", "strict", 4e4),
+            in_domain("io_uring-poll", "strict", 6e4),
+            in_domain("io_uring-poll", "identity", 8e4),
+        ]
+    };
+    let folder = Folder::new((1..=8).flat_map(at_depth));
+    folder.report().succeeded();
+    assert_contains(
+        &folder.read("summary.md"),
+        &[
+            "inside the noise for vfio 2m (-1.3%, ",
+            "The worst single case is -10.0% (-12.0% to -7.9%) for vfio 2m (depth 4).",
+            "Against io_uring in a strict domain, IOPS are 2.47×",
+            "Against polled io_uring, IOPS are 1.23×",
+            "in an identity domain, IOPS are -25.0% (-26.7% to -23.3%) for io_uring-poll strict domain",
+        ],
     );
 }

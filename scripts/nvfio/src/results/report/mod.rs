@@ -172,7 +172,8 @@ fn heading(comparison: &Comparison) -> String {
         Baseline::Phys => "Overhead against physical addresses".into(),
         Baseline::HugePages => "Page size".into(),
         Baseline::Static => "Cost of the mapping policies".into(),
-        kernel @ Baseline::Kernel(_) => format!("Ratio to {}", kernel.in_words()),
+        Baseline::Identity => "Cost of the IOMMU to the kernel's engines".into(),
+        Baseline::Kernel(_) => format!("Ratio to {}", comparison.in_words()),
     }
 }
 
@@ -184,10 +185,10 @@ fn explanation(comparison: &Comparison) -> &'static str {
         }
         Baseline::HugePages => "The change in IOPS from 2 MiB pages in the same mode.",
         Baseline::Static => "The change in IOPS from mapping all buffers up front.",
-        Baseline::Kernel(_) => {
-            "IOPS as a multiple of this kernel engine's. It ran in an identity domain, its best \
-            case, unless the tables below name another."
+        Baseline::Identity => {
+            "The change in IOPS from an identity domain, which translates nothing."
         }
+        Baseline::Kernel(_) => "Where no domain is named, the kernel had its best case: identity.",
     }
 }
 

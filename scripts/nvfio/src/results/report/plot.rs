@@ -85,8 +85,13 @@ impl Plot {
                 let line = [place(origin, f64::MIN), place(origin, f64::MAX)];
                 canvas.draw(&PathElement::new(line, INK))?;
             }
-            for series in &self.series {
-                layers += &self.series_layer(series, size, &place)?;
+            // Lines are set a little apart, so that one's whiskers do not hide another's.
+            let whiskers =
+                self.series.iter().flat_map(|s| &s.points).any(|p| p.y.interval.is_some());
+            let apart = if self.kind == Kind::Lines && whiskers { 3 } else { 0 };
+            for (rank, series) in (-i32::try_from(self.series.len() / 2)?..).zip(&self.series) {
+                let shifted = |x, y| (place(x, y).0 + rank * apart, place(x, y).1);
+                layers += &self.series_layer(series, size, &shifted)?;
             }
             self.draw_labels(canvas, &place)
         })?;
