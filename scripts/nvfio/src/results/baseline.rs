@@ -50,10 +50,13 @@ impl Baseline {
             }
         };
         let candidates =
-            rows.iter().filter(|b| suits(&b.variant) && b.condition.covers(&row.condition));
-        let base = candidates.min_by_key(|base| {
+            rows.iter().filter(|b| suits(&b.variant) && b.condition.agrees_with(&row.condition));
+        // Of equals, such as the kernel with and without an option of its own, the fastest counts.
+        let mut candidates: Vec<_> = candidates.collect();
+        candidates.sort_by(|a, b| b.iops.mean().total_cmp(&a.iops.mean()));
+        let base = candidates.into_iter().min_by_key(|base| {
             let Row { variant, condition, .. } = base;
-            (*condition != row.condition, variant.page_size != own.page_size, variant)
+            (variant.page_size != own.page_size, variant, *condition != row.condition)
         })?;
         (base.variant != *own).then_some(base)
     }

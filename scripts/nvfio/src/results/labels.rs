@@ -85,9 +85,17 @@ impl Condition {
     /// Whether `other` is this work with at most a span and options added. The kernel's engines
     /// have no span and not all options, so one of their cells stands beside several of ours.
     pub(super) fn covers(&self, other: &Self) -> bool {
+        self.agrees_with(other)
+            && self.span.is_some() <= other.span.is_some()
+            && self.options.keys().all(|name| other.options.contains_key(name))
+    }
+
+    /// Whether the two differ only in what one of them has no setting for.
+    pub(super) fn agrees_with(&self, other: &Self) -> bool {
+        let agree = |(name, value)| other.options.get(name).is_none_or(|theirs| theirs == value);
         self.has_job_of(other)
-            && (self.span.is_none() || self.span == other.span)
-            && self.options.iter().all(|(name, value)| other.options.get(name) == Some(value))
+            && self.span.zip(other.span).is_none_or(|(ours, theirs)| ours == theirs)
+            && self.options.iter().all(agree)
     }
 
     /// The I/O that the job does, in words.

@@ -241,7 +241,10 @@ fn the_answer_hides_neither_one_bad_cell_nor_a_handicapped_baseline() {
             Cell::steady("vfio", Some(HUGE), depth, if depth == 4 { 9e4 } else { 1e5 }),
             in_domain("io_uring", "strict", 4e4),
             in_domain("io_uring-poll", "strict", 6e4),
-            in_domain("io_uring-poll", "identity", 8e4),
+            in_domain("io_uring-poll", "identity", 8e4)
+                .with_setting("options", json!({"fixedbufs": "1"})),
+            in_domain("io_uring-poll", "identity", 7e4)
+                .with_setting("options", json!({"fixedbufs": "0"})),
         ]
     };
     let folder = Folder::new((1..=8).flat_map(at_depth));
