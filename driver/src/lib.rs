@@ -1,17 +1,44 @@
-//! A polled userspace NVMe driver.
-#![allow(dead_code)]
+//! A polled userspace NVMe driver over physical addresses, VFIO or IOMMUFD.
+//!
+//! Take a [`pci::Claim`] on a drive, [attach](Controller::attach) its controller, pick a
+//! [`Namespace`], and open an [`IoQueue`] on each thread. The [`sim::Simulator`] stands in for a
+//! drive:
+//!
+//! ```
+//! use nvfio_driver::sim::{Simulator, SimulatorOptions};
+//! use nvfio_driver::{Io, IoQueue, Operation, QueueOptions};
+//!
+//! let controller = Simulator::default().attach(&SimulatorOptions::default())?;
+//! let mut queue = IoQueue::open(&[controller.namespace(None)?], &QueueOptions::new(1, 4096))?;
+//! let read = Io { operation: Operation::Read, namespace: 0, offset: 0, len: 4096, buffer_offset: 0 };
+//! queue.submit(0, read)?;
+//! queue.commit();
+//! while queue.reap(1, |_tag, outcome| assert!(outcome.is_ok())) == 0 {}
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! `examples/read_block.rs` does the same on a real drive.
 
 mod deadline;
 pub mod dma;
+mod hardware;
+mod lock;
 mod name;
+mod nvme;
+mod parallel;
 pub mod pci;
+pub mod sim;
 mod spec;
 mod sys;
 pub mod units;
 
-pub use dma::{Mode, PageSize};
+pub use dma::{Mode, PageSize, Policy};
 pub use name::{DeviceName, Drive};
-pub use spec::Nsid;
+pub use nvme::{
+    Controller, ControllerOptions, Error, Failure, Io, IoError, IoQueue, Namespace,
+    NamespaceStatistics, Operation, QueueOptions, QueueSize, Statistics, reclaim,
+};
+pub use spec::{Nsid, Status};
 
 /// Property tests draw the same cases on every run; `PROPTEST_RNG_SEED` draws others.
 #[cfg(test)]

@@ -4,6 +4,7 @@ mod address;
 mod binding;
 mod claim;
 mod device;
+mod function;
 mod group;
 
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ pub use address::PciAddress;
 pub use binding::{Binding, Owner};
 pub use claim::Claim;
 pub use device::PciDevice;
+pub(crate) use function::Function;
 pub use group::IommuGroup;
 
 /// Why a drive cannot be found, claimed or rebound.
@@ -47,7 +49,7 @@ fn at(path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |cause| Error::Sysfs { path: path.to_owned(), cause }
 }
 
-fn read_attribute(path: &Path) -> Option<String> {
+pub(crate) fn read_attribute(path: &Path) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned())
 }
 
@@ -61,7 +63,7 @@ fn link_name(path: &Path) -> Option<String> {
 }
 
 /// The names in a folder, sorted; none if it is missing.
-fn names_in(folder: &Path) -> Vec<String> {
+pub(crate) fn names_in(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut names: Vec<_> = entries.filter_map(|e| e.file_name().into_string().ok()).collect();
     names.sort();

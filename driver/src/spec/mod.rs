@@ -2,7 +2,24 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(target_endian = "big")]
+compile_error!("the wire formats are laid out for little-endian hosts");
+
+pub(crate) mod command;
+pub(crate) mod identify;
+pub(crate) mod registers;
+mod status;
+
 use std::fmt;
+
+pub use status::Status;
+
+/// The memory page size that we configure (CC.MPS = 0), which is what PRP entries count in.
+pub(crate) const PAGE: usize = 4096;
+
+/// A logical block's address.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Lba(pub(crate) u64);
 
 /// A namespace's identifier.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

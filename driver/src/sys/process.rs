@@ -1,6 +1,8 @@
 //! This process's privileges, limits and CPUs.
 
+use std::os::unix::thread::JoinHandleExt;
 use std::process::{Command, Stdio};
+use std::thread::JoinHandle;
 use std::{fs, io, mem};
 
 use super::check;
@@ -72,13 +74,15 @@ pub(crate) fn process_cpus() -> io::Result<Vec<usize>> {
     cpus_of(std::process::id().cast_signed())
 }
 
-/// Keeps the calling thread on `cpus`.
-pub(crate) fn run_on(cpus: &[usize]) -> io::Result<()> {
-    // SAFETY: a CPU set is plain bits, only numbers within it are set, and the kernel is told its
-    // true size.
-    unsafe {
+/// Keeps `thread`, or else the calling one, on `cpus`.
+pub(crate) fn pin_thread(thread: Option<&JoinHandle<()>>, cpus: &[usize]) -> io::Result<()> {
+    // SAFETY: a CPU set is plain bits, only numbers within it are set, and its true size is given.
+    // A thread that has a handle has not been joined, so its ID is valid.
+    let error = unsafe {
+        let thread = thread.map_or_else(|| libc::pthread_self(), JoinHandleExt::as_pthread_t);
         let mut set: libc::cpu_set_t = mem::zeroed();
         cpus.iter().filter(|&&cpu| cpu < MOST_CPUS).for_each(|&cpu| libc::CPU_SET(cpu, &mut set));
-        check(libc::sched_setaffinity(0, size_of_val(&set), &raw const set)).map(drop)
-    }
+        libc::pthread_setaffinity_np(thread, size_of_val(&set), &raw const set)
+    };
+    if error == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(error)) }
 }

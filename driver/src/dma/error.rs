@@ -1,0 +1,123 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::{Mode, PageSize, Policy};
+use crate::pci::PciAddress;
+use crate::units::Size;
+
+/// Why memory cannot be made reachable in the way that was asked for.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Error {
+    #[error(
+        "{address}: is bound to {driver}, which dma_mode={mode} cannot use.\n\
+         Bind it: sudo nvfio bind {address} --mode {mode}"
+    )]
+    WrongDriver { address: PciAddress, driver: String, mode: Mode },
+    #[error(
+        "{0}: has no IOMMU, which vfio and iommufd need.\n\
+         Turn VT-d or AMD-Vi on in the firmware and boot with intel_iommu=on, or use dma_mode=phys"
+    )]
+    NoIommu(PciAddress),
+    #[error(
+        "{0}: this kernel has no IOMMUFD for it.\n\
+         Use dma_mode=vfio, or Linux 6.6 or later with CONFIG_IOMMUFD and CONFIG_VFIO_DEVICE_CDEV"
+    )]
+    NoIommufd(PciAddress),
+    #[error(
+        "{address}: shares IOMMU group {group} with {member}, which is bound to {driver}.\n\
+         Unbind that device, or move the drive to a slot with a group of its own"
+    )]
+    SharedGroup { address: PciAddress, group: u32, member: String, driver: String },
+    #[error(
+        "{address}: no permission to open {}.\n\
+         Run as root, or grant it: sudo nvfio bind {address} --mode {mode} --user $USER",
+        node.display()
+    )]
+    NoPermission { address: PciAddress, node: PathBuf, mode: Mode },
+    #[error(
+        "{0}: dma_mode=phys needs root, since it reads physical addresses.\n\
+         Run as root, or use dma_mode=vfio or iommufd"
+    )]
+    NotRoot(PciAddress),
+    #[error(
+        "{address}: its IOMMU domain ({domain}) translates, so physical addresses would not reach \
+         memory.\nGive it an identity domain: sudo nvfio bind {address} --mode phys"
+    )]
+    Translating { address: PciAddress, domain: String },
+    #[error(
+        "{0}: kernel lockdown (Secure Boot) forbids dma_mode=phys.\n\
+         Boot without lockdown, or use dma_mode=vfio or iommufd"
+    )]
+    Lockdown(PciAddress),
+    #[error(
+        "dma_mode=phys cannot use dma_page_size=4k: the kernel may move such pages under the \
+         drive.\nUse 2m or 1g"
+    )]
+    SmallPhysicalPages,
+    #[error("this kernel's pages are {0} bytes.\nBoot a kernel with 4 KiB pages")]
+    BasePageSize(i64),
+    #[error(
+        "needs {needed} free {page_size} pages, and {place} has {free}.\n\
+         Reserve them: echo {total} | sudo tee {}",
+        control.display()
+    )]
+    Hugepages {
+        page_size: PageSize,
+        needed: u64,
+        free: u64,
+        place: String,
+        total: u64,
+        control: PathBuf,
+    },
+    #[error("this machine has no {0} pages.\nUse another dma_page_size")]
+    NoSuchPages(PageSize),
+    #[error(
+        "needs {} KiB of pinned memory, and the memlock limit is {} KiB.\n\
+         Raise it to {suggested_kib} KiB (ulimit -l {suggested_kib}; memlock in \
+         /etc/security/limits.conf), or run as root",
+        needed.div_ceil(1024), limit / 1024
+    )]
+    Memlock { needed: u64, limit: u64, suggested_kib: u64 },
+    #[error(
+        "the kernel allows no more IOMMU mappings.\n\
+         Use larger pages or a lower depth, or raise vfio_iommu_type1.dma_entry_limit"
+    )]
+    MappingLimit,
+    #[error("the IOMMU has no {} of free addresses in one piece.\nUse less memory", Size(*.0))]
+    NoAddresses(u64),
+    #[error("dma_policy={policy} cannot be used with {with}: {reason}")]
+    Senseless { policy: Policy, with: &'static str, reason: &'static str },
+    #[error(
+        "dma_quota={} is below the {} that the I/Os in flight need.\n\
+         Raise it, or lower the depth or block size",
+        Size(*quota), Size(*needed)
+    )]
+    Quota { quota: u64, needed: u64 },
+    #[error("dma_sidecore={cpu}: {reason}.\nName a CPU that is online and runs no job")]
+    Sidecore { cpu: usize, reason: &'static str },
+    #[error("cannot {action}: {cause}")]
+    System { action: String, cause: io::Error },
+}
+
+impl Error {
+    /// For `map_err` on a system call.
+    pub(crate) fn doing(action: impl std::fmt::Display) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::System { action: action.to_string(), cause }
+    }
+
+    /// For `map_err` on opening one of the nodes that `mode` needs.
+    pub(super) fn opening(
+        node: &Path,
+        address: PciAddress,
+        mode: Mode,
+    ) -> impl FnOnce(io::Error) -> Self {
+        move |cause| match cause.kind() {
+            io::ErrorKind::PermissionDenied => {
+                Self::NoPermission { address, node: node.to_owned(), mode }
+            }
+            _ => Self::doing(format!("open {} for {address}", node.display()))(cause),
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! Buffers behind a policy: what every policy needs done around it.
+
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+use std::{io, thread};
+
+use super::asynchronous::Asynchronous;
+use super::deferred::Deferred;
+use super::optimistic::Optimistic;
+use super::shared::Shared;
+use super::strict::Strict;
+use super::tracked::Tracked;
+use super::worker::Worker;
+use super::{
+    Failure, Load, Mapper, MappingStatistics, Outcome, Placement, Policy, Protection, Request,
+    Strategy, sidecore,
+};
+use crate::deadline::wait_for;
+use crate::dma::iommu::{Iommu, Window, explain_map_failure};
+use crate::dma::{Access, AddressSpace, Error, Iova};
+use crate::lock::lock;
+use crate::sys::process::process_cpus;
+
+/// Keeps a tiny age limit from turning the background thread into a poller.
+const SHORTEST_REST: Duration = Duration::from_micros(100);
+/// How long an I/O waits for other jobs to leave it a mapping.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// What the I/O thread, the background thread and the neighbours share.
+struct Tenant {
+    strategy: Box<dyn Strategy>,
+    mapper: Mapper,
+    /// What went wrong where there was nobody to tell.
+    trouble: Mutex<Option<io::Error>>,
+}
+
+/// The policies in one address space. They share the kernel's limits, so one that meets a limit
+/// may evict the others' idle mappings.
+#[derive(Default)]
+pub(crate) struct Tenants(Mutex<Vec<Weak<Tenant>>>);
+
+/// Buffer memory that the devices can reach only between `open` and `close`, give or take what
+/// the policy allows.
+pub(crate) struct Gate {
+    worker: Option<Worker>,
+    tenant: Arc<Tenant>,
+    iommu: Arc<Iommu>,
+    load: Load,
+    /// By tag: what each I/O in flight holds, and where.
+    held: Box<[Option<(Request, usize)>]>,
+    ios: u64,
+    reuses: u64,
+}
+
+/// `None` for `static`.
+pub(super) fn strategy(load: &Load, limits: &Protection) -> Option<Box<dyn Strategy>> {
+    Some(match limits.policy {
+        Policy::Static => return None,
+        Policy::Strict => Box::new(Strict(*load)),
+        Policy::Shared => Box::new(Shared::new(load)),
+        Policy::Deferred => Box::new(Deferred::new(load, limits)),
+        Policy::Async => Box::new(Asynchronous::new(load, limits)),
+        Policy::Optimistic => Box::new(Optimistic::new(load, limits)),
+        Policy::Tracked => Box::new(Tracked::new(load, limits)),
+    })
+}
+
+impl Tenant {
+    fn note<T: Default>(&self, outcome: Outcome<T>) -> T {
+        outcome.unwrap_or_else(|(Failure::Full(cause) | Failure::Broken(cause))| {
+            lock(&self.trouble).get_or_insert(cause);
+            T::default()
+        })
+    }
+
+    fn evict(&self) -> bool {
+        self.note(self.strategy.evict(&self.mapper))
+    }
+
+    fn tend_and_rest(&self) {
+        match self.note(self.strategy.tend(&self.mapper)) {
+            Some(rest) => thread::park_timeout(rest.max(SHORTEST_REST)),
+            None => thread::park(),
+        }
+    }
+}
+
+impl Gate {
+    /// `None` for `static`, which needs none.
+    pub(crate) fn new(
+        space: &AddressSpace,
+        load: Load,
+        protection: &Protection,
+    ) -> Result<Option<Self>, Error> {
+        protection.check(space.mode(), &load)?;
+        let Some((strategy, iommu)) = strategy(&load, protection).zip(space.iommu()) else {
+            return Ok(None);
+        };
+        let len = load.pages << load.page_size.shift();
+        // The others would only add page faults to their first I/Os.
+        let memory = match protection.policy {
+            Policy::Tracked => space.allocate(len, load.page_size),
+            _ => space.populated(len, load.page_size),
+        }?;
+        let calls = match protection.sidecore {
+            Some(cpu) => sidecore::on_cpu(cpu, iommu.calls())?,
+            None => iommu.calls(),
+        };
+        let window = Window::new(Arc::clone(&iommu), calls, strategy.window(), load.page_size)?;
+        let mapper = Mapper::new(window, memory, protection.quota);
+        let tenant = Arc::new(Tenant { strategy, mapper, trouble: Mutex::default() });
+
+        let tended = Arc::clone(&tenant);
+        let worker = Worker::spawn("nvfio-policy", move || tended.tend_and_rest())
+            .and_then(|worker| worker.run_on(&process_cpus()?).map(|()| Some(worker)))
+            .map_err(Error::doing("start the policy's thread"))?;
+        lock(&iommu.tenants.0).push(Arc::downgrade(&tenant));
+        let held = vec![None; load.depth].into();
+        Ok(Some(Self { worker, tenant, iommu, load, held, ios: 0, reuses: 0 }))
+    }
+
+    pub(crate) fn start(&self) -> NonNull<u8> {
+        self.tenant.mapper.memory().start()
+    }
+
+    /// Lets the devices reach `bytes` of the buffer, and returns where they find the first. `tag`
+    /// must hold nothing, and the I/O must be within the [`Load`].
+    pub(crate) fn open(
+        &mut self,
+        tag: usize,
+        bytes: Range<usize>,
+        access: Access,
+    ) -> Result<Iova, Error> {
+        let page = self.load.page_size.bytes();
+        let request = Request { tag, pages: bytes.start / page..bytes.end.div_ceil(page), access };
+        let placement = self.acquire(&request).map_err(|failure| match failure {
+            Failure::Full(cause) | Failure::Broken(cause) => {
+                explain_map_failure(cause, bytes.len() as u64)
+            }
+        })?;
+        self.ios += 1;
+        self.reuses += u64::from(placement.reused);
+        self.held[tag] = Some((request, placement.at));
+        Ok(self.tenant.mapper.iova(placement.at) + bytes.start % page)
+    }
+
+    fn acquire(&self, request: &Request) -> Outcome<Placement> {
+        let attempt = || self.tenant.strategy.acquire(&self.tenant.mapper, request);
+        let make_room = || loop {
+            match attempt() {
+                Err(Failure::Full(_)) if self.tenant.evict() => {}
+                // Only the kernel's limits are shared.
+                Err(Failure::Full(cause))
+                    if cause.raw_os_error().is_some() && self.evict_elsewhere() => {}
+                Err(Failure::Full(_)) => return None,
+                outcome => return Some(outcome),
+            }
+        };
+        make_room().or_else(|| wait_for(PATIENCE, make_room)).unwrap_or_else(attempt)
+    }
+
+    fn evict_elsewhere(&self) -> bool {
+        // With the list locked, so that no neighbour ends while we hold it.
+        lock(&self.iommu.tenants.0).iter().filter_map(Weak::upgrade).any(|tenant| tenant.evict())
+    }
+
+    /// Tells the policy that the devices are done with what `tag` holds.
+    pub(crate) fn close(&mut self, tag: usize) -> Result<(), Error> {
+        let Some((request, at)) = self.held[tag].take() else { return Ok(()) };
+        let Tenant { strategy, mapper, .. } = &*self.tenant;
+        self.tenant.note(strategy.release(mapper, &request, at));
+        if let Some(worker) = self.worker.as_ref().filter(|_| strategy.is_eager()) {
+            worker.wake();
+        }
+        self.trouble()
+    }
+
+    fn trouble(&self) -> Result<(), Error> {
+        let trouble = lock(&self.tenant.trouble).take();
+        trouble.map_or(Ok(()), |cause| Err(Error::doing("keep to the mapping policy")(cause)))
+    }
+
+    /// Unmaps what the policy still holds, and says what it all came to.
+    pub(crate) fn finish(mut self) -> Result<MappingStatistics, Error> {
+        self.worker = None;
+        while self.tenant.evict() {}
+        self.trouble()?;
+        Ok(self.tenant.mapper.statistics(self.reuses as f64 / self.ios.max(1) as f64))
+    }
+}
+
+impl Drop for Gate {
+    fn drop(&mut self) {
+        lock(&self.iommu.tenants.0).retain(|other| other.as_ptr() != Arc::as_ptr(&self.tenant));
+    }
+}

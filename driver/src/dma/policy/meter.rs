@@ -1,0 +1,120 @@
+//! What a policy cost, and what it left open.
+
+use std::time::{Duration, Instant};
+
+const TIMELINE_POINTS: usize = 256;
+
+/// What mapping the buffers took, as it really happened.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct MappingStatistics {
+    /// Calls that mapped.
+    pub maps: u64,
+    /// Calls that unmapped.
+    pub unmaps: u64,
+    /// The time in the former. With a sidecore, the wait for it.
+    pub map_time: Duration,
+    /// The time in the latter.
+    pub unmap_time: Duration,
+    /// The share of I/Os whose buffer was mapped already.
+    pub reuse_rate: f64,
+    /// The longest that a finished buffer stayed open to the device, until it was unmapped or used
+    /// again. `None` where buffers are never unmapped.
+    pub longest_exposure: Option<Duration>,
+    /// The mean of those times.
+    pub mean_exposure: Option<Duration>,
+    /// The most bytes of buffer that were pinned at once.
+    pub peak_pinned_bytes: u64,
+    /// From each time on, the most bytes that were pinned until the next.
+    pub pinned_timeline: Vec<(Duration, u64)>,
+}
+
+pub(super) struct Meter {
+    totals: MappingStatistics,
+    start: Instant,
+    pinned: u64,
+    /// The least time between two points of the timeline. It doubles when that is full.
+    resolution: Duration,
+    exposures: u64,
+    total_exposure: Duration,
+    longest_exposure: Duration,
+}
+
+impl Meter {
+    pub(super) fn new() -> Self {
+        Self {
+            totals: MappingStatistics {
+                pinned_timeline: vec![(Duration::ZERO, 0)],
+                ..Default::default()
+            },
+            start: Instant::now(),
+            pinned: 0,
+            resolution: Duration::from_millis(1),
+            exposures: 0,
+            total_exposure: Duration::ZERO,
+            longest_exposure: Duration::ZERO,
+        }
+    }
+
+    pub(super) fn mapped(&mut self, calls: u64, bytes: u64, began: Instant, ended: Instant) {
+        self.totals.maps += calls;
+        self.totals.map_time += ended - began;
+        self.set_pinned(self.pinned + bytes, ended);
+    }
+
+    pub(super) fn unmapped(&mut self, bytes: u64, began: Instant, ended: Instant) {
+        self.totals.unmaps += 1;
+        self.totals.unmap_time += ended - began;
+        self.set_pinned(self.pinned - bytes, ended);
+    }
+
+    pub(super) fn exposed(&mut self, time: Duration) {
+        self.exposures += 1;
+        self.total_exposure += time;
+        self.longest_exposure = self.longest_exposure.max(time);
+    }
+
+    fn set_pinned(&mut self, bytes: u64, now: Instant) {
+        self.pinned = bytes;
+        self.totals.peak_pinned_bytes = self.totals.peak_pinned_bytes.max(bytes);
+        let elapsed = now - self.start;
+        let timeline = &mut self.totals.pinned_timeline;
+        match timeline.last_mut() {
+            Some((since, most)) if elapsed < *since + self.resolution => *most = bytes.max(*most),
+            _ => timeline.push((elapsed, bytes)),
+        }
+        if timeline.len() == TIMELINE_POINTS {
+            *timeline = timeline.chunks(2).map(|two| (two[0].0, two[0].1.max(two[1].1))).collect();
+            self.resolution *= 2;
+        }
+    }
+
+    pub(super) fn statistics(&self, reuse_rate: f64) -> MappingStatistics {
+        MappingStatistics {
+            reuse_rate,
+            longest_exposure: Some(self.longest_exposure),
+            mean_exposure: Some(self.total_exposure.div_f64(self.exposures.max(1) as f64)),
+            ..self.totals.clone()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_timeline_stays_short_and_keeps_its_peak() {
+        let mut meter = Meter::new();
+        for step in 0..100_000 {
+            let now = meter.start + Duration::from_millis(step);
+            let bytes = if step == 777 { 1 << 20 } else { 4096 };
+            meter.mapped(1, bytes, now, now);
+            meter.unmapped(bytes, now, now);
+        }
+        let timeline = meter.statistics(0.0).pinned_timeline;
+        assert!((TIMELINE_POINTS / 2..TIMELINE_POINTS).contains(&timeline.len()));
+        assert_eq!(timeline.iter().map(|point| point.1).max(), Some(1 << 20));
+        assert!(timeline.last().unwrap().0 > Duration::from_secs(95));
+    }
+}

@@ -1,0 +1,131 @@
+//! `optimistic`: a released mapping waits in a bounded queue, in case its pages are used again.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use super::extents::Extents;
+use super::{Load, Mapper, Outcome, Placement, Protection, Request, Strategy};
+use crate::lock::lock;
+
+pub(super) struct Optimistic {
+    state: Mutex<State>,
+    pages: usize,
+    count: usize,
+    age: Duration,
+}
+
+struct State {
+    extents: Extents<Use>,
+    /// Oldest first. Reuse leaves an entry here as `None`, which keeps it cheap.
+    queue: VecDeque<Option<Idle>>,
+    /// The ticket of the queue's first entry.
+    first_ticket: usize,
+    idle: usize,
+}
+
+#[derive(Default)]
+struct Use {
+    users: usize,
+    /// Its place in the queue, while it has no users.
+    ticket: Option<usize>,
+}
+
+struct Idle {
+    pages: Range<usize>,
+    since: Instant,
+}
+
+impl Optimistic {
+    pub(super) fn new(load: &Load, limits: &Protection) -> Self {
+        let state =
+            State { extents: Extents::new(load), queue: VecDeque::new(), first_ticket: 0, idle: 0 };
+        Self { state: Mutex::new(state), pages: load.pages, count: limits.count, age: limits.age }
+    }
+
+    /// Unmaps what is beyond the count or the age, and returns how old the rest is.
+    fn expire(&self, state: &mut State, mapper: &Mapper, now: Instant) -> Outcome<Duration> {
+        while let Some(since) = state.oldest() {
+            if state.idle <= self.count && now - since < self.age {
+                return Ok(now - since);
+            }
+            state.unmap_oldest(mapper)?;
+        }
+        Ok(Duration::ZERO)
+    }
+}
+
+impl State {
+    fn oldest(&mut self) -> Option<Instant> {
+        while self.queue.front()?.is_none() {
+            self.queue.pop_front();
+            self.first_ticket += 1;
+        }
+        Some(self.queue.front()?.as_ref()?.since)
+    }
+
+    fn unmap_oldest(&mut self, mapper: &Mapper) -> Outcome<bool> {
+        let Some(oldest) = self.oldest().and_then(|_| self.queue[0].take()) else {
+            return Ok(false);
+        };
+        self.idle -= 1;
+        mapper.exposed(self.extents.unmap(mapper, oldest.pages)? - oldest.since);
+        Ok(true)
+    }
+
+    /// Closes the gaps that pile up behind a mapping which nobody wants.
+    fn compact(&mut self) {
+        self.queue.retain(Option::is_some);
+        for (place, idle) in self.queue.iter().flatten().enumerate() {
+            let ticket = Some(self.first_ticket + place);
+            self.extents.touching(&idle.pages).for_each(|extent| extent.state.ticket = ticket);
+        }
+    }
+}
+
+impl Strategy for Optimistic {
+    fn window(&self) -> usize {
+        self.pages
+    }
+
+    fn acquire(&self, mapper: &Mapper, request: &Request) -> Outcome<Placement> {
+        let State { extents, queue, first_ticket, idle } = &mut *lock(&self.state);
+        let reused = extents.cover(mapper, &request.pages)?.is_empty();
+        for extent in extents.touching(&request.pages) {
+            extent.state.users += 1;
+            let ticket = extent.state.ticket.take();
+            if let Some(waiting) = ticket.and_then(|ticket| queue[ticket - *first_ticket].take()) {
+                *idle -= 1;
+                mapper.exposed(waiting.since.elapsed());
+            }
+        }
+        Ok(Placement { at: request.pages.start, reused })
+    }
+
+    fn release(&self, mapper: &Mapper, request: &Request, _: usize) -> Outcome {
+        let state = &mut *lock(&self.state);
+        let now = Instant::now();
+        for extent in state.extents.touching(&request.pages) {
+            extent.state.users -= 1;
+            if extent.state.users == 0 {
+                extent.state.ticket = Some(state.first_ticket + state.queue.len());
+                state.queue.push_back(Some(Idle { pages: extent.pages.clone(), since: now }));
+                state.idle += 1;
+            }
+        }
+        if state.queue.len() > 8 * self.count {
+            state.compact();
+        }
+        self.expire(state, mapper, now).map(drop)
+    }
+
+    fn evict(&self, mapper: &Mapper) -> Outcome<bool> {
+        lock(&self.state).unmap_oldest(mapper)
+    }
+
+    fn tend(&self, mapper: &Mapper) -> Outcome<Option<Duration>> {
+        let state = &mut *lock(&self.state);
+        Ok(Some(self.age - self.expire(state, mapper, Instant::now())?))
+    }
+}

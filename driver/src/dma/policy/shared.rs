@@ -1,0 +1,41 @@
+//! `shared`: I/Os in flight on one page share its mapping, which goes with the last of them.
+
+use std::sync::Mutex;
+
+use super::extents::Extents;
+use super::{Load, Mapper, Outcome, Placement, Request, Strategy, runs};
+use crate::lock::lock;
+
+pub(super) struct Shared {
+    /// Each with the number of I/Os that use it.
+    extents: Mutex<Extents<usize>>,
+    pages: usize,
+}
+
+impl Shared {
+    pub(super) fn new(load: &Load) -> Self {
+        Self { extents: Mutex::new(Extents::new(load)), pages: load.pages }
+    }
+}
+
+impl Strategy for Shared {
+    fn window(&self) -> usize {
+        self.pages
+    }
+
+    fn acquire(&self, mapper: &Mapper, request: &Request) -> Outcome<Placement> {
+        let mut extents = lock(&self.extents);
+        let reused = extents.cover(mapper, &request.pages)?.is_empty();
+        extents.touching(&request.pages).for_each(|extent| extent.state += 1);
+        Ok(Placement { at: request.pages.start, reused })
+    }
+
+    fn release(&self, mapper: &Mapper, request: &Request, _: usize) -> Outcome {
+        let mut extents = lock(&self.extents);
+        let unused = extents.touching(&request.pages).filter_map(|extent| {
+            extent.state -= 1;
+            (extent.state == 0).then(|| extent.pages.clone())
+        });
+        runs(unused).into_iter().try_for_each(|run| extents.unmap(mapper, run).map(drop))
+    }
+}

@@ -1,0 +1,207 @@
+//! `tracked`: a page is pinned when first used, and a manager unpins it once it is idle.
+//!
+//! The I/O thread touches only the page table, unless a page is not pinned. The manager counts time
+//! in scans. A buffer that keeps coming back after it was unpinned is left for longer, and if it
+//! keeps a rhythm it is pinned just before it is due.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use super::extents::Extents;
+use super::page_state::{PageState, try_unpin};
+use super::page_table::PageTable;
+use super::{Failure, Load, Mapper, Outcome, Placement, Protection, Request, Strategy, runs};
+use crate::lock::lock;
+
+/// The idle scans that a page is allowed double with each return, up to this many times.
+const MOST_DOUBLINGS: u32 = 5;
+/// The returns after which a buffer is expected again.
+const RETURNS_TO_PREDICT: u32 = 2;
+/// The most extents that the manager handles before it lets the I/O thread have the lock.
+const EXTENTS_PER_TURN: usize = 32;
+const LONGEST_RUN: usize = 32;
+
+pub(super) struct Tracked {
+    table: PageTable,
+    ledger: Mutex<Ledger>,
+    pages: usize,
+    interval: Duration,
+    /// The most pages to pin ahead in one call. An I/O on any of them holds them all.
+    longest_run: usize,
+}
+
+struct Ledger {
+    extents: Extents<Age>,
+    scan: u64,
+    /// Where the search for something to evict goes on.
+    hand: usize,
+    /// What is known of the extents that were unpinned, by first page.
+    habits: HashMap<usize, Habit>,
+    /// The end of each range to pin ahead, by the scan to do it in and its first page.
+    expected: BTreeMap<(u64, usize), usize>,
+}
+
+#[derive(Default)]
+struct Age {
+    idle_scans: u64,
+    habit: Habit,
+}
+
+#[derive(Default, Clone, Copy)]
+struct Habit {
+    returns: u32,
+    last_used: u64,
+    /// The scans between its last two uses that had an unpin between them.
+    period: u64,
+}
+
+impl Tracked {
+    pub(super) fn new(load: &Load, limits: &Protection) -> Self {
+        let spare = limits.quota.map_or(u64::MAX, |quota| quota - load.bytes_in_flight());
+        let spare_per_io = (spare / load.depth as u64) >> load.page_size.shift();
+        let ledger = Ledger {
+            extents: Extents::new(load),
+            scan: 0,
+            hand: 0,
+            habits: HashMap::new(),
+            expected: BTreeMap::new(),
+        };
+        Self {
+            table: PageTable::new(load.pages),
+            ledger: Mutex::new(ledger),
+            pages: load.pages,
+            interval: limits.age,
+            longest_run: LONGEST_RUN.min(usize::try_from(spare_per_io / 2).unwrap_or(usize::MAX)),
+        }
+    }
+
+    /// Pins those of `pages` that are not. True if there were none.
+    fn pin(&self, ledger: &mut Ledger, mapper: &Mapper, pages: &Range<usize>) -> Outcome<bool> {
+        let new = ledger.extents.cover(mapper, pages)?;
+        for pages in &new {
+            let habit =
+                ledger.habits.remove(&pages.start).map_or_else(Habit::default, |habit| Habit {
+                    returns: habit.returns.saturating_add(1),
+                    period: ledger.scan - habit.last_used,
+                    ..habit
+                });
+            ledger.extents.touching(pages).for_each(|extent| extent.state.habit = habit);
+            self.table.states(pages).for_each(PageState::set_pinned);
+        }
+        Ok(new.is_empty())
+    }
+
+    /// Unmaps extents whose *pinned* bits are cleared already.
+    fn unmap(&self, ledger: &mut Ledger, mapper: &Mapper, extents: Vec<Range<usize>>) -> Outcome {
+        for run in runs(extents) {
+            ledger.extents.unmap(mapper, run.clone())?;
+            run.filter_map(|page| self.table.end_exposure(page))
+                .for_each(|time| mapper.exposed(time));
+        }
+        Ok(())
+    }
+
+    /// Ages some extents from page `from` on, and returns where to go on.
+    fn scan_some(&self, mapper: &Mapper, from: usize) -> Outcome<Option<usize>> {
+        let ledger = &mut *lock(&self.ledger);
+        let (mut idle, mut next, rest) = (Vec::new(), None, from..self.pages);
+        for extent in ledger.extents.touching(&rest).take(EXTENTS_PER_TURN) {
+            next = Some(extent.pages.end);
+            let (pages, Age { idle_scans, habit }) = (&extent.pages, &mut extent.state);
+            if self.table.states(pages).filter(|page| page.take_activity()).count() > 0 {
+                (*idle_scans, habit.last_used) = (0, ledger.scan);
+                continue;
+            }
+            *idle_scans += 1;
+            if *idle_scans >> habit.returns.min(MOST_DOUBLINGS) > 0
+                && try_unpin(self.table.states(pages))
+            {
+                // An extent that was pinned ahead in vain is past due, and so not expected again.
+                let due = (habit.last_used + habit.period).saturating_sub(2);
+                if habit.returns >= RETURNS_TO_PREDICT && due > ledger.scan {
+                    ledger.expected.insert((due, pages.start), pages.end);
+                }
+                ledger.habits.insert(pages.start, *habit);
+                idle.push(pages.clone());
+            }
+        }
+        self.unmap(ledger, mapper, idle).map(|()| next)
+    }
+
+    /// Pins one run of neighbours that are due. False if there is none, or no room.
+    fn pin_ahead(&self, mapper: &Mapper) -> Outcome<bool> {
+        let ledger = &mut *lock(&self.ledger);
+        let Some(first) =
+            ledger.expected.first_entry().filter(|first| first.key().0 <= ledger.scan)
+        else {
+            return Ok(false);
+        };
+        let ((due, start), mut end) = first.remove_entry();
+        while let Some(&further) = ledger.expected.get(&(due, end))
+            && further - start <= self.longest_run
+        {
+            ledger.expected.remove(&(due, end));
+            end = further;
+        }
+        match self.pin(ledger, mapper, &(start..end)) {
+            Err(Failure::Full(_)) => {
+                ledger.expected.clear();
+                Ok(false)
+            }
+            result => result.map(|_| true),
+        }
+    }
+}
+
+impl Strategy for Tracked {
+    fn window(&self) -> usize {
+        self.pages
+    }
+
+    fn acquire(&self, mapper: &Mapper, request: &Request) -> Outcome<Placement> {
+        let pages = &request.pages;
+        let unpinned = self.table.states(pages).filter(|page| !page.enter()).count();
+        let reused = unpinned == 0
+            || (self.pin(&mut lock(&self.ledger), mapper, pages))
+                .inspect_err(|_| self.table.states(pages).for_each(PageState::leave))?;
+        if let Some(time) = self.table.end_exposure(pages.start) {
+            mapper.exposed(time);
+        }
+        Ok(Placement { at: pages.start, reused })
+    }
+
+    fn release(&self, _: &Mapper, request: &Request, _: usize) -> Outcome {
+        self.table.start_exposure(request.pages.start);
+        self.table.states(&request.pages).for_each(PageState::leave);
+        Ok(())
+    }
+
+    /// The clock algorithm: a page that was accessed gets a second chance.
+    fn evict(&self, mapper: &Mapper) -> Outcome<bool> {
+        let ledger = &mut *lock(&self.ledger);
+        for lap in [ledger.hand..self.pages, 0..self.pages, 0..self.pages] {
+            let victim =
+                ledger.extents.touching(&lap).map(|extent| extent.pages.clone()).find(|pages| {
+                    self.table.states(pages).filter(|page| page.take_activity()).count() == 0
+                        && try_unpin(self.table.states(pages))
+                });
+            if let Some(pages) = victim {
+                ledger.hand = pages.end;
+                return self.unmap(ledger, mapper, vec![pages]).map(|()| true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn tend(&self, mapper: &Mapper) -> Outcome<Option<Duration>> {
+        lock(&self.ledger).scan += 1;
+        let mut from = 0;
+        while let Some(next) = self.scan_some(mapper, from)? {
+            from = next;
+        }
+        while self.pin_ahead(mapper)? {}
+        Ok(Some(self.interval))
+    }
+}

@@ -1,0 +1,107 @@
+use std::time::Duration;
+
+use crate::spec::{Nsid, Status};
+use crate::{Drive, dma};
+
+/// Why a controller, namespace or queue cannot be had.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Error {
+    #[error(transparent)]
+    Dma(#[from] dma::Error),
+    #[error("{drive}: {failure}")]
+    Controller { drive: Drive, failure: Failure },
+    #[error("{drive}: the controller refused to {action}: {status}")]
+    Refused { drive: Drive, action: &'static str, status: Status },
+    #[error(
+        "{drive}: the controller reports nonsense for {field}.\n\
+         Update its firmware, or see whether the kernel's driver accepts it"
+    )]
+    Nonsense { drive: Drive, field: &'static str },
+    #[error("{drive}: the controller {reason}, which nvfio does not support.\nUse another drive")]
+    Unsupported { drive: Drive, reason: &'static str },
+    #[error("{drive}: has no namespace {nsid}.\nIts active namespaces: {active}")]
+    NoNamespace { drive: Drive, nsid: String, active: String },
+    #[error(
+        "{drive}/{nsid}: is formatted with {bytes} bytes of metadata a block, which nvfio does not \
+         support.\nFormat it without metadata (nvme format), or use another namespace"
+    )]
+    Metadata { drive: Drive, nsid: Nsid, bytes: u16 },
+    #[error(
+        "{drive}/{nsid}: is a {kind} namespace, which nvfio does not support.\nUse an ordinary one"
+    )]
+    CommandSet { drive: Drive, nsid: Nsid, kind: &'static str },
+    #[error(
+        "{drive}: has {available} queue pairs, and {needed} jobs need one each.\n\
+         Use numjobs={available} or fewer"
+    )]
+    QueuePairs { drive: Drive, available: usize, needed: usize },
+    #[error(
+        "{drive}: iodepth={depth} needs a queue of {} entries, and {limit} is {entries}.\n\
+         Use iodepth={} or less, or a larger queue",
+        depth + 1, entries.saturating_sub(1)
+    )]
+    Depth { drive: Drive, depth: usize, entries: usize, limit: &'static str },
+    #[error(
+        "{drive}: nvme_queue_size={entries} is more than its largest queue, {largest}.\n\
+         Use that or less, or max"
+    )]
+    QueueSize { drive: Drive, entries: usize, largest: usize },
+    #[error("cannot open a queue: {0}")]
+    Misuse(&'static str),
+}
+
+/// Why a controller was given up. It has then been stopped, and all its I/O fails.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Failure {
+    #[error(
+        "the drive does not answer: it was removed, or has lost its link.\nCheck the kernel log"
+    )]
+    Removed,
+    #[error("the controller reports a fatal status.\nCheck its error log, or power it off and on")]
+    Fatal,
+    #[error(
+        "the controller is no longer ready: it was reset or removed behind our back.\n\
+         Check the kernel log"
+    )]
+    NoLongerReady,
+    #[error(
+        "the controller did not {action} within {waited:?}.\n\
+         Reset it (echo 1 to `reset` in its sysfs folder), or power it off and on"
+    )]
+    Stuck { action: &'static str, waited: Duration },
+    #[error(
+        "a command did not complete within {0:?} and could not be aborted, so the controller was \
+         reset.\nIf the drive is merely slow, raise nvme_timeout"
+    )]
+    Timeout(Duration),
+    #[error(
+        "the controller completed command {0:#06x}, which is unknown or was completed before, so \
+         it was reset.\nUpdate its firmware"
+    )]
+    UnknownCompletion(u16),
+}
+
+/// Why one I/O failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum IoError {
+    /// It was not sent, since it is not valid.
+    #[error("{0}")]
+    Invalid(&'static str),
+    /// The drive says so.
+    #[error("{0}")]
+    Status(Status),
+    /// It took too long, and the drive gave it up when asked.
+    #[error("it did not complete within nvme_timeout, and was aborted")]
+    Aborted,
+    /// The whole controller failed.
+    #[error(transparent)]
+    Controller(Failure),
+    /// Its buffer could not be mapped or unmapped.
+    #[error(transparent)]
+    Mapping(Box<dma::Error>),
+}

@@ -1,0 +1,29 @@
+//! The NVMe driver proper: controller, namespaces, queue pairs and the I/O path over them.
+
+mod admin;
+mod buffers;
+mod controller;
+mod doorbell;
+mod error;
+#[cfg(test)]
+mod guest_tests;
+mod io_queue;
+mod lifecycle;
+mod namespace;
+mod options;
+mod prp;
+mod queue_pair;
+mod quirks;
+mod reclaim;
+mod ring;
+#[cfg(test)]
+mod tests;
+mod transfer;
+mod watchdog;
+
+pub use controller::{Controller, ControllerOptions};
+pub use error::{Error, Failure, IoError};
+pub use io_queue::{Io, IoQueue, Operation};
+pub use namespace::Namespace;
+pub use options::{NamespaceStatistics, QueueOptions, QueueSize, Statistics};
+pub use reclaim::reclaim;

@@ -1,0 +1,178 @@
+//! What an [`IoQueue`](super::IoQueue) is asked for, and what it reports at the end.
+
+use std::time::Duration;
+
+use super::{Controller, Error, prp};
+use crate::dma::policy::Load;
+use crate::dma::{Access, MappingStatistics, Mode, PageSize, Policy, Protection};
+use crate::spec::PAGE;
+
+/// With this many entries, few completions need a doorbell even at depth 1.
+const SMALLEST_AUTOMATIC_QUEUE: usize = 256;
+/// Commands beyond the depth, for the pieces of I/Os that are split.
+const MOST_SPARE_COMMANDS: usize = 256;
+
+/// How many entries a queue has.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum QueueSize {
+    /// Enough for the depth, with room to ring the completion doorbell seldom.
+    #[default]
+    Automatic,
+    /// As many as the controller allows, up to 32768.
+    Largest,
+    /// This many.
+    Entries(usize),
+}
+
+/// How to open an [`IoQueue`](super::IoQueue).
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QueueOptions {
+    /// The most I/Os in flight. Tags run from 0 to below this.
+    pub depth: usize,
+    /// The most bytes that one read or write moves.
+    pub largest_io: usize,
+    /// The bytes of buffer memory.
+    pub buffer_size: usize,
+    /// Every I/O's buffer offset is a multiple of this. A policy needs less room if it knows.
+    pub buffer_alignment: usize,
+    /// The pages behind the buffer.
+    pub page_size: PageSize,
+    /// The directions in which data will move. Policies that keep mappings open no other.
+    pub access: Access,
+    /// When the buffer is mapped.
+    pub protection: Protection,
+    /// The size of each drive's queue pair.
+    pub queue_size: QueueSize,
+    /// A command's deadline.
+    pub timeout: Duration,
+}
+
+/// The shape of one queue pair.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Shape {
+    pub(super) entries: u16,
+    /// The most commands in flight: the depth, and spares.
+    pub(super) slots: u16,
+    /// The most bytes that one command moves.
+    pub(super) largest_transfer: usize,
+}
+
+impl QueueOptions {
+    /// For `depth` I/Os of up to `largest_io` bytes, each with its own part of the buffer, which is
+    /// on 4 KiB pages and mapped once.
+    pub fn new(depth: usize, largest_io: usize) -> Self {
+        Self {
+            depth,
+            largest_io,
+            buffer_size: depth.saturating_mul(largest_io),
+            buffer_alignment: 4,
+            page_size: PageSize::Small,
+            access: Access::Both,
+            protection: Protection::default(),
+            queue_size: QueueSize::Automatic,
+            timeout: Duration::from_secs(30),
+        }
+    }
+
+    /// Refuses what no drive could do in `mode`, which is `None` for the simulator.
+    pub fn check(&self, mode: Option<Mode>) -> Result<(), Error> {
+        if self.depth == 0 || self.largest_io > self.buffer_size {
+            return Err(Error::Misuse("the depth is 0, or the buffer is smaller than an I/O"));
+        }
+        if mode == Some(Mode::Phys) && self.page_size == PageSize::Small {
+            self.protection.check(mode, &self.load())?;
+            return Err(crate::dma::Error::SmallPhysicalPages.into());
+        }
+        Ok(self.protection.check(mode, &self.load())?)
+    }
+
+    /// Refuses a depth or queue size that `controller` cannot give.
+    pub fn check_against(&self, controller: &Controller) -> Result<(), Error> {
+        self.shape(controller).map(drop)
+    }
+
+    /// The bytes of buffer that must be pinned at once.
+    pub fn pinned_bytes(&self) -> u64 {
+        let load = self.load();
+        let whole = (load.pages as u64).saturating_mul(self.page_size.bytes() as u64);
+        match self.protection.policy {
+            Policy::Static => whole,
+            Policy::Strict | Policy::Deferred | Policy::Async => load.bytes_in_flight(),
+            _ => load.bytes_in_flight().min(whole),
+        }
+    }
+
+    pub(super) fn load(&self) -> Load {
+        let page = self.page_size.bytes();
+        let alignment = 1 << self.buffer_alignment.trailing_zeros().min(self.page_size.shift());
+        // A buffer that is no longer than its alignment stays within it.
+        let furthest_start = if self.largest_io <= alignment { 0 } else { page - alignment };
+        let pages = self.buffer_size.div_ceil(page).max(1);
+        Load {
+            page_size: self.page_size,
+            pages,
+            depth: self.depth,
+            pages_per_io: furthest_start
+                .saturating_add(self.largest_io)
+                .div_ceil(page)
+                .clamp(1, pages),
+            access: self.access,
+        }
+    }
+
+    pub(super) fn shape(&self, controller: &Controller) -> Result<Shape, Error> {
+        let (drive, depth) = (controller.drive(), self.depth);
+        let largest = usize::from(controller.largest_queue());
+        let largest_transfer = (controller.facts.data.largest_transfer)
+            .and_then(|bytes| usize::try_from(bytes).ok())
+            .map_or(prp::LARGEST_TRANSFER, |bytes| bytes.min(prp::LARGEST_TRANSFER));
+        let extra_pieces = self.largest_io.max(PAGE).div_ceil(largest_transfer) - 1;
+        let wanted =
+            depth.saturating_add(depth.saturating_mul(extra_pieces).min(MOST_SPARE_COMMANDS));
+
+        let (entries, limit) = match self.queue_size {
+            QueueSize::Entries(entries) if entries > largest => {
+                return Err(Error::QueueSize { drive, entries, largest });
+            }
+            QueueSize::Entries(entries) => (entries, "nvme_queue_size"),
+            QueueSize::Largest => (largest, "its largest"),
+            QueueSize::Automatic => {
+                (wanted.saturating_mul(2).max(SMALLEST_AUTOMATIC_QUEUE).min(largest), "its largest")
+            }
+        };
+        // A full ring has one entry empty (§4.1.2).
+        match (u16::try_from(entries), u16::try_from(wanted.min(entries.saturating_sub(1)))) {
+            (Ok(entries), Ok(slots)) if usize::from(slots) >= depth => {
+                Ok(Shape { entries, slots, largest_transfer })
+            }
+            _ => Err(Error::Depth { drive, depth, entries, limit }),
+        }
+    }
+}
+
+/// What a queue did.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Statistics {
+    /// For each namespace, in the order given.
+    pub namespaces: Vec<NamespaceStatistics>,
+    /// For the buffer, which they share.
+    pub mapping: MappingStatistics,
+    /// The time it took to allocate the buffer and, under `static`, to pin and map it.
+    pub pin_time: Duration,
+}
+
+/// What a queue did on one namespace.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NamespaceStatistics {
+    /// I/Os submitted.
+    pub ios: u64,
+    /// Commands sent for them: more, where I/Os were split.
+    pub commands: u64,
+    /// Writes to the doorbell registers. Those of a drive are counted on its first namespace.
+    pub doorbells: u64,
+    /// The entries in its drive's queue.
+    pub queue_size: usize,
+}

@@ -1,0 +1,147 @@
+//! I/O that is more than one plain command: it needs a PRP list, is split, or must be mapped.
+
+use super::io_queue::{Io, IoQueue, Operation};
+use super::queue_pair::Role;
+use super::{IoError, prp};
+use crate::dma::{Access, Iova};
+use crate::spec::command::{BlockRange, Command, io};
+use crate::spec::{Lba, Status};
+
+/// An I/O in progress. It completes once, when its last piece does.
+pub(super) struct Transfer {
+    /// What has not been sent yet.
+    rest: Io,
+    /// Where a policy has mapped the rest's first byte.
+    mapped_at: Option<Iova>,
+    pieces_in_flight: usize,
+    /// The first thing that went wrong.
+    error: Option<IoError>,
+}
+
+impl From<Status> for IoError {
+    fn from(status: Status) -> Self {
+        if status == Status::ABORT_REQUESTED { Self::Aborted } else { Self::Status(status) }
+    }
+}
+
+impl IoQueue {
+    /// Sends the first piece from the tag's own slot, and more from whatever spares there are.
+    /// The others follow as these complete, so an I/O never waits for another's.
+    #[inline(never)]
+    pub(super) fn begin_transfer(&mut self, tag: usize, mut io: Io) -> Result<(), IoError> {
+        let access = self.check(tag, &io).map_err(IoError::Invalid)?;
+        let mapped_at = access.zip(self.buffers.gate()).map(|(access, gate)| {
+            gate.open(tag, io.buffer_offset..io.buffer_offset + io.len, access)
+        });
+        let mapped_at = mapped_at.transpose().map_err(|error| IoError::Mapping(error.into()))?;
+        if io.operation == Operation::Flush {
+            io.len = 0;
+        }
+        let mut transfer = Transfer { rest: io, mapped_at, pieces_in_flight: 0, error: None };
+        let target = &mut self.targets[io.namespace];
+        let pair = target.pair;
+        target.ios += 1;
+        self.send_piece(&mut transfer, tag, tag);
+        while transfer.rest.len > 0
+            && let Some(spare) = self.pairs[pair].spares.pop()
+        {
+            self.targets[io.namespace].extra_commands += 1;
+            self.send_piece(&mut transfer, tag, spare);
+        }
+        self.transfers[tag] = Some(transfer);
+        Ok(())
+    }
+
+    /// Returns what the device will do with the buffer, if anything.
+    fn check(&self, tag: usize, io: &Io) -> Result<Option<Access>, &'static str> {
+        let require = |holds: bool, otherwise| if holds { Ok(()) } else { Err(otherwise) };
+        let target = self.targets.get(io.namespace).ok_or("the queue has no such namespace")?;
+        let (pair, options) = (&self.pairs[target.pair], &self.options);
+        let is_free = self.transfers.get(tag).is_some_and(Option::is_none) && pair.is_idle(tag);
+        require(is_free, "its tag is in flight, or not below the depth")?;
+        let is_whole = io.len > 0 && (io.offset | io.len as u64) & target.block_mask == 0;
+        let is_whole = is_whole && io.offset.checked_add(io.len as u64).is_some();
+        require(is_whole || io.operation == Operation::Flush, "it is not made of whole blocks")?;
+        let access = match io.operation {
+            Operation::Read => Access::DeviceWrites,
+            Operation::Write | Operation::DurableWrite => Access::DeviceReads,
+            Operation::Trim if !pair.controller.can_trim() => return Err("the drive cannot trim"),
+            Operation::Trim | Operation::Flush => return Ok(None),
+        };
+        require(options.access.allows(access), "the queue was opened for the other direction")?;
+        require(io.len <= options.largest_io, "it is larger than the queue was opened for")?;
+        require(io.buffer_offset <= self.buffers.len - io.len, "it reaches beyond the buffer")?;
+        let is_aligned =
+            [4, options.buffer_alignment].iter().all(|&n| io.buffer_offset.is_multiple_of(n));
+        require(is_aligned, "its buffer is not aligned")?;
+        Ok(Some(access))
+    }
+
+    fn send_piece(&mut self, transfer: &mut Transfer, tag: usize, slot: usize) {
+        let Transfer { rest, mapped_at, .. } = transfer;
+        let target = &self.targets[rest.namespace];
+        let pair = &mut self.pairs[target.pair];
+        let (first, list) = (Lba(rest.offset >> target.block_shift), slot * pair.list_bytes);
+
+        let (command, len) = match rest.operation {
+            Operation::Flush => (Command::flush(target.nsid), 0),
+            Operation::Trim => {
+                let blocks = u32::try_from(rest.len >> target.block_shift).unwrap_or(u32::MAX);
+                let blocks = blocks.min(pair.controller.facts.largest_deallocation);
+                pair.lists.write(list, BlockRange { attributes: 0, blocks, first: first.0 });
+                let command = Command::deallocate(target.nsid, pair.lists.iova(list).0);
+                (command, (blocks as usize) << target.block_shift)
+            }
+            Operation::Read | Operation::Write | Operation::DurableWrite => {
+                let len = rest.len.min(pair.shape.largest_transfer);
+                let address = |offset| match *mapped_at {
+                    Some(start) => (start + offset).0,
+                    None => self.buffers.addresses.iova(rest.buffer_offset + offset).0,
+                };
+                let store =
+                    |index, entry: u64| pair.lists.write(list + index * size_of::<u64>(), entry);
+                let prp = prp::build(len, address, pair.lists.iova(list).0, store);
+                let opcode = if rest.operation == Operation::Read { io::READ } else { io::WRITE };
+                rest.buffer_offset += len;
+                *mapped_at = mapped_at.map(|start| start + len);
+                let blocks = (len >> target.block_shift) as u64;
+                let command = Command::transfer(opcode, target.nsid, first, blocks, prp);
+                let is_durable = rest.operation == Operation::DurableWrite;
+                (if is_durable { command.with_force_unit_access() } else { command }, len)
+            }
+        };
+        pair.owners[slot] = tag;
+        pair.post(slot, Role::Piece, command);
+        rest.offset += len as u64;
+        rest.len -= len;
+        transfer.pieces_in_flight += 1;
+    }
+
+    /// Handles the end of the piece in `slot`. If it was the last, returns its I/O's tag and fate.
+    #[inline(never)]
+    pub(super) fn end_piece(
+        &mut self,
+        pair: usize,
+        slot: usize,
+        outcome: Result<(), IoError>,
+    ) -> Option<(usize, Result<(), IoError>)> {
+        let tag = self.pairs[pair].owners[slot];
+        let mut transfer = self.transfers[tag].take()?;
+        transfer.pieces_in_flight -= 1;
+        transfer.error = transfer.error.or(outcome.err());
+        if transfer.rest.len > 0 && transfer.error.is_none() {
+            self.targets[transfer.rest.namespace].extra_commands += 1;
+            self.send_piece(&mut transfer, tag, slot);
+            self.pairs[pair].commit();
+        } else if slot != tag {
+            self.pairs[pair].spares.push(slot);
+        }
+        if transfer.pieces_in_flight > 0 {
+            self.transfers[tag] = Some(transfer);
+            return None;
+        }
+        let closed = self.buffers.gate().map_or(Ok(()), |gate| gate.close(tag));
+        let closed = closed.map_err(|error| IoError::Mapping(error.into()));
+        Some((tag, transfer.error.map_or(closed, Err)))
+    }
+}

@@ -1,0 +1,74 @@
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::ptr::NonNull;
+
+use super::PciDevice;
+use crate::hardware::Hardware;
+use crate::sys::mmio::Mmio;
+use crate::sys::{open_node, vfio};
+
+const COMMAND_REGISTER: u64 = 0x04;
+const MEMORY_SPACE: u16 = 1 << 1;
+const BUS_MASTER: u16 = 1 << 2;
+const INTX_DISABLE: u16 = 1 << 10;
+
+/// An open PCI function: its first BAR and its configuration space.
+pub(crate) struct Function {
+    bar: Mmio,
+    config: File,
+    config_offset: u64,
+}
+
+impl Function {
+    pub(crate) fn from_sysfs(device: &PciDevice) -> io::Result<Self> {
+        let bar = open_node(&device.path().join("resource0"))?;
+        let bar = map_bar(&bar, 0, bar.metadata()?.len())?;
+        Self::new(bar, open_node(&device.path().join("config"))?, 0)
+    }
+
+    pub(crate) fn from_vfio(device: File) -> io::Result<Self> {
+        let (offset, len) = vfio::region(&device, vfio::BAR0_REGION)?;
+        let (config_offset, _) = vfio::region(&device, vfio::CONFIG_REGION)?;
+        Self::new(map_bar(&device, offset, len)?, device, config_offset)
+    }
+
+    /// DMA stays off until the controller is reset: it may still hold a dead process's queues.
+    fn new(bar: Mmio, config: File, config_offset: u64) -> io::Result<Self> {
+        let function = Self { bar, config, config_offset };
+        function.allow_dma(false)?;
+        Ok(function)
+    }
+}
+
+fn map_bar(file: &File, offset: u64, len: u64) -> io::Result<Mmio> {
+    Mmio::map(file, offset, len.try_into().map_err(io::Error::other)?)
+}
+
+impl Hardware for Function {
+    fn read(&self, offset: usize) -> u32 {
+        self.bar.read(offset)
+    }
+
+    fn write(&self, offset: usize, value: u32) {
+        self.bar.write(offset, value);
+    }
+
+    fn size(&self) -> usize {
+        self.bar.len()
+    }
+
+    fn address_of(&self, offset: usize) -> Option<NonNull<u32>> {
+        self.bar.register(offset)
+    }
+
+    fn allow_dma(&self, allowed: bool) -> io::Result<()> {
+        let at = self.config_offset + COMMAND_REGISTER;
+        let mut bytes = [0; 2];
+        self.config.read_exact_at(&mut bytes, at)?;
+        // The admin queue cannot be created without interrupts, so they are stopped here.
+        let command = (u16::from_le_bytes(bytes) & !BUS_MASTER) | MEMORY_SPACE | INTX_DISABLE;
+        let command = if allowed { command | BUS_MASTER } else { command };
+        self.config.write_all_at(&command.to_le_bytes(), at)
+    }
+}

@@ -1,0 +1,85 @@
+//! The simulated controller's admin commands.
+
+use super::Fault;
+use super::device::{Queue, State};
+use super::medium::{BLOCK_SHIFTS, NAMESPACE_BYTES};
+use crate::spec::command::{Command, admin};
+use crate::spec::identify::{ONCS_DATASET_MANAGEMENT, Page, offset, structure};
+use crate::spec::{PAGE, Status};
+
+impl State {
+    pub(super) fn run_admin(&mut self, command: &Command) {
+        let outcome = self.admin_outcome(command);
+        self.complete(0, command.id, outcome);
+    }
+
+    fn admin_outcome(&mut self, command: &Command) -> Result<u32, Status> {
+        let [low, high, ..]: [u16; 4] = zerocopy::transmute!(command.operands[0]);
+        let is_io_queue = (1..=self.options.queue_pairs).contains(&low);
+        let done = match command.opcode {
+            admin::IDENTIFY => {
+                let page = self.identify(low.to_le_bytes()[0], command.nsid)?;
+                self.iommu.write(command.prp[0], &page).map(drop)
+            }
+            admin::SET_FEATURES => return Ok(0x1_0001 * u32::from(self.options.queue_pairs - 1)),
+            admin::CREATE_COMPLETION_QUEUE if is_io_queue && high < self.options.queue_entries => {
+                let queue = Queue::new(None, command.prp[0], u32::from(high) + 1);
+                self.queues.insert(low, queue).is_none().then_some(())
+            }
+            admin::CREATE_SUBMISSION_QUEUE => {
+                self.queues.get_mut(&low).map(|queue| queue.submissions = Some(command.prp[0]))
+            }
+            admin::DELETE_SUBMISSION_QUEUE => {
+                self.queues.get_mut(&low).and_then(|queue| queue.submissions.take()).map(drop)
+            }
+            admin::DELETE_COMPLETION_QUEUE => {
+                self.queues.remove(&low).filter(|queue| queue.submissions.is_none()).map(drop)
+            }
+            admin::ABORT if self.stalled.take_if(|stalled| *stalled == (low, high)).is_some() => {
+                self.complete(low, high, Err(Status::ABORT_REQUESTED));
+                self.post_backlog(low)
+            }
+            // "Not aborted."
+            admin::ABORT => return Ok(1),
+            admin::CREATE_COMPLETION_QUEUE => None,
+            _ => return Err(Status::INVALID_OPCODE),
+        };
+        done.map(|()| 0).ok_or(Status::INVALID_FIELD)
+    }
+
+    fn identify(&self, structure: u8, nsid: u32) -> Result<Page, Status> {
+        let mut page = [0; PAGE];
+        let mut put = |at: usize, bytes: &[u8]| page[at..][..bytes.len()].copy_from_slice(bytes);
+        let nsids = (1u32..).take(BLOCK_SHIFTS.len());
+        match structure {
+            structure::CONTROLLER => {
+                put(offset::SN, b"sim");
+                put(offset::MN, b"nvfio simulator");
+                put(offset::FR, b"1");
+                put(offset::MDTS, &[self.options.mdts]);
+                put(offset::SQES, &[0x66, 0x44]);
+                put(offset::NN, &nsids.last().unwrap_or(0).to_le_bytes());
+                put(offset::ONCS, &ONCS_DATASET_MANAGEMENT.to_le_bytes());
+            }
+            structure::ACTIVE_NAMESPACES => {
+                let above = nsids.filter(|&active| active > nsid);
+                above.enumerate().for_each(|(index, active)| put(4 * index, &active.to_le_bytes()));
+            }
+            structure::NAMESPACE => {
+                let shift = block_shift(nsid)?;
+                let is_bad = self.options.fault == Some(Fault::BadIdentify);
+                put(offset::NSZE, &(NAMESPACE_BYTES >> shift).to_le_bytes());
+                put(offset::LBAF + 2, &[if is_bad { 200 } else { shift }]);
+            }
+            structure::NVM_COMMAND_SET_LIMITS => {
+                put(offset::DMRSL, &self.options.largest_deallocation.to_le_bytes());
+            }
+            _ => return Err(Status::INVALID_FIELD),
+        }
+        Ok(page)
+    }
+}
+
+pub(super) fn block_shift(nsid: u32) -> Result<u8, Status> {
+    BLOCK_SHIFTS.get((nsid as usize).wrapping_sub(1)).copied().ok_or(Status::INVALID_NAMESPACE)
+}

@@ -1,0 +1,100 @@
+//! The simulated controller's I/O commands, and the faults that strike them.
+
+use std::ops::Range;
+
+use zerocopy::{FromZeros, IntoBytes};
+
+use super::Fault;
+use super::admin::block_shift;
+use super::device::State;
+use super::medium::NAMESPACE_BYTES;
+use crate::lock::lock;
+use crate::spec::command::{BlockRange, Command, io};
+use crate::spec::registers::ControllerStatus;
+use crate::spec::{PAGE, Status};
+
+impl State {
+    pub(super) fn run_io(&mut self, queue: u16, command: &Command) {
+        self.io_commands += 1;
+        let (id, now) = (command.id, self.io_commands);
+        match self.options.fault {
+            Some(Fault::Hang(at)) if at == now => {}
+            Some(Fault::Stall(at)) if at == now => self.stalled = Some((queue, id)),
+            Some(Fault::Fatal(at)) if at == now => self.status.set_fatal(true),
+            Some(Fault::Removal(at)) if at == now => {
+                self.status = ControllerStatus::from_bits(u32::MAX)
+            }
+            Some(Fault::UnknownId(at)) if at == now => self.complete(queue, !id, Ok(0)),
+            Some(Fault::MediaError(at)) if at == now => {
+                self.complete(queue, id, Err(Status::UNRECOVERED_READ_ERROR));
+            }
+            fault => {
+                let outcome = if self.options.moves_data { self.execute(command) } else { Ok(()) };
+                self.complete(queue, id, outcome.map(|()| 0));
+                if fault == Some(Fault::RepeatedId(now)) {
+                    self.complete(queue, id, Ok(0));
+                }
+            }
+        }
+    }
+
+    fn execute(&mut self, command: &Command) -> Result<(), Status> {
+        let shift = block_shift(command.nsid)?;
+        let bytes = |first: u64, blocks: u64| {
+            let fits = first.checked_add(blocks).is_some_and(|end| end <= NAMESPACE_BYTES >> shift);
+            fits.then(|| (first << shift, blocks << shift)).ok_or(Status::LBA_OUT_OF_RANGE)
+        };
+        match command.opcode {
+            io::FLUSH => Ok(()),
+            io::READ | io::WRITE => {
+                let (offset, len) = bytes(command.operands[0], (command.operands[1] & 0xffff) + 1)?;
+                let len = usize::try_from(len).ok().filter(|&len| len <= PAGE << self.options.mdts);
+                self.staging.resize(len.ok_or(Status::INVALID_FIELD)?, 0);
+                self.move_data(command, offset).ok_or(Status::DATA_TRANSFER_ERROR)
+            }
+            io::DATASET_MANAGEMENT => {
+                let mut range = BlockRange::new_zeroed();
+                self.iommu
+                    .read(command.prp[0], range.as_mut_bytes())
+                    .ok_or(Status::DATA_TRANSFER_ERROR)?;
+                // Like a real one, it ignores what is beyond its limit.
+                let blocks = range.blocks.min(self.options.largest_deallocation);
+                let (offset, len) = bytes(range.first, blocks.into())?;
+                lock(&self.medium).deallocate(command.nsid, offset, len);
+                Ok(())
+            }
+            _ => Err(Status::INVALID_OPCODE),
+        }
+    }
+
+    /// `None` for a bad PRP entry or an IOMMU fault.
+    fn move_data(&mut self, command: &Command, offset: u64) -> Option<()> {
+        let is_read = command.opcode == io::READ;
+        if is_read {
+            lock(&self.medium).read(command.nsid, offset, &mut self.staging);
+        }
+        let mut part = 0..self.staging.len().min(PAGE - (command.prp[0] & 0xfff) as usize);
+        let has_list = self.staging.len() - part.end > PAGE;
+        self.move_part(command.prp[0], part.clone(), is_read)?;
+        let mut entry = command.prp[1];
+        while part.end < self.staging.len() {
+            part = part.end..self.staging.len().min(part.end + PAGE);
+            let mut page = entry;
+            if has_list {
+                self.iommu.read(entry, page.as_mut_bytes())?;
+                entry += 8;
+            }
+            self.move_part(Some(page).filter(|page| page & 0xfff == 0)?, part.clone(), is_read)?;
+        }
+        if !is_read {
+            lock(&self.medium).write(command.nsid, offset, &self.staging);
+        }
+        Some(())
+    }
+
+    fn move_part(&mut self, iova: u64, part: Range<usize>, is_read: bool) -> Option<()> {
+        let data = &mut self.staging[part];
+        let page = if is_read { self.iommu.write(iova, data) } else { self.iommu.read(iova, data) };
+        page.map(|page| self.iotlb.touch(page))
+    }
+}

@@ -1,0 +1,105 @@
+//! A simulated IOMMU, as strict as VFIO's type1. It records what is mapped, so tests can ask.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::{io, ptr};
+
+use crate::dma::PageSize;
+use crate::dma::iommu::{Calls, Iommu, Source};
+use crate::lock::lock;
+use crate::sys::DmaMapping;
+
+pub(crate) struct SimulatedIommu {
+    /// By IOVA.
+    mappings: Mutex<BTreeMap<u64, (DmaMapping, PageSize)>>,
+    most_mappings: usize,
+}
+
+impl Default for SimulatedIommu {
+    fn default() -> Self {
+        Self::with_limit(65535)
+    }
+}
+
+impl SimulatedIommu {
+    pub(crate) fn with_limit(most_mappings: usize) -> Self {
+        Self { mappings: Mutex::default(), most_mappings }
+    }
+
+    /// With a hole for interrupt messages, as on x86.
+    pub(crate) fn as_backend(self: &Arc<Self>) -> Iommu {
+        let usable = [0..=0xfedf_ffff, 0xfef0_0000..=(1 << 48) - 1];
+        Iommu::new(Arc::clone(self) as Arc<dyn Calls>, &usable, Source::Simulated)
+    }
+
+    /// Calls `access` with the host address of `len` bytes at `iova`, and the IOVA of their page,
+    /// if one mapping allows it. Nothing is unmapped meanwhile.
+    pub(crate) fn translate<T>(
+        &self,
+        iova: u64,
+        len: usize,
+        is_write: bool,
+        access: impl FnOnce(*mut u8, u64) -> T,
+    ) -> Option<T> {
+        let mappings = lock(&self.mappings);
+        let (_, (mapping, page_size)) = mappings.range(..=iova).next_back()?;
+        let is_inside = iova - mapping.iova + len as u64 <= mapping.len;
+        let is_allowed = if is_write { mapping.writable } else { mapping.readable };
+        let host = usize::try_from(mapping.host + (iova - mapping.iova)).ok()?;
+        let page = iova >> page_size.shift() << page_size.shift();
+        (is_inside && is_allowed).then(|| access(ptr::with_exposed_provenance_mut(host), page))
+    }
+
+    /// DMA from memory. Returns the page that it touched, or `None` for a fault.
+    pub(super) fn read(&self, iova: u64, data: &mut [u8]) -> Option<u64> {
+        self.translate(iova, data.len(), false, |host, page| {
+            // SAFETY: `Calls::map`'s caller keeps the memory allocated while it is mapped.
+            unsafe { host.copy_to(data.as_mut_ptr(), data.len()) };
+            page
+        })
+    }
+
+    /// DMA to memory.
+    pub(super) fn write(&self, iova: u64, data: &[u8]) -> Option<u64> {
+        self.translate(iova, data.len(), true, |host, page| {
+            // SAFETY: as in `read`, and the caller also promised that it holds no Rust value.
+            unsafe { host.copy_from(data.as_ptr(), data.len()) };
+            page
+        })
+    }
+
+    #[cfg(test)]
+    pub(crate) fn mapped_bytes(&self) -> u64 {
+        lock(&self.mappings).values().map(|(mapping, _)| mapping.len).sum()
+    }
+}
+
+impl Calls for SimulatedIommu {
+    unsafe fn map(&self, new: DmaMapping, page_size: PageSize) -> io::Result<()> {
+        let mut mappings = lock(&self.mappings);
+        let before_end = mappings.range(..new.iova + new.len).next_back();
+        if before_end.is_some_and(|(_, (old, _))| old.iova + old.len > new.iova) {
+            return Err(io::Error::from_raw_os_error(libc::EEXIST));
+        }
+        if mappings.len() >= self.most_mappings {
+            return Err(io::Error::from_raw_os_error(libc::ENOSPC));
+        }
+        mappings.insert(new.iova, (new, page_size));
+        Ok(())
+    }
+
+    fn unmap(&self, iova: u64, len: u64) -> io::Result<u64> {
+        let mut mappings = lock(&self.mappings);
+        let splits_a_mapping = |edge: u64| {
+            mappings
+                .range(..edge)
+                .next_back()
+                .is_some_and(|(_, (old, _))| old.iova + old.len > edge)
+        };
+        if splits_a_mapping(iova) || splits_a_mapping(iova + len) {
+            return Err(io::Error::from_raw_os_error(libc::EINVAL));
+        }
+        let inside: Vec<u64> = mappings.range(iova..iova + len).map(|(&start, _)| start).collect();
+        Ok(inside.iter().filter_map(|start| mappings.remove(start)).map(|(old, _)| old.len).sum())
+    }
+}

@@ -1,0 +1,191 @@
+//! Submission and completion queue entries (§4.2, §4.6), and the commands that we send.
+
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use super::{Lba, Nsid, Status};
+
+pub(crate) mod admin {
+    pub(crate) const DELETE_SUBMISSION_QUEUE: u8 = 0x00;
+    pub(crate) const CREATE_SUBMISSION_QUEUE: u8 = 0x01;
+    pub(crate) const DELETE_COMPLETION_QUEUE: u8 = 0x04;
+    pub(crate) const CREATE_COMPLETION_QUEUE: u8 = 0x05;
+    pub(crate) const IDENTIFY: u8 = 0x06;
+    pub(crate) const ABORT: u8 = 0x08;
+    pub(crate) const SET_FEATURES: u8 = 0x09;
+    pub(crate) const DOORBELL_BUFFER_CONFIG: u8 = 0x7c;
+}
+
+pub(crate) mod io {
+    pub(crate) const FLUSH: u8 = 0x00;
+    pub(crate) const WRITE: u8 = 0x01;
+    pub(crate) const READ: u8 = 0x02;
+    pub(crate) const DATASET_MANAGEMENT: u8 = 0x09;
+}
+
+const NUMBER_OF_QUEUES: u32 = 0x07;
+const PHYSICALLY_CONTIGUOUS: u32 = 1 << 0;
+/// Round robin should ignore it, but some drives take the default of 0 as urgent.
+const MEDIUM_PRIORITY: u32 = 0b10 << 1;
+const DEALLOCATE: u32 = 1 << 2;
+
+/// A submission queue entry.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, FromBytes, IntoBytes, Immutable)]
+pub(crate) struct Command {
+    pub(crate) opcode: u8,
+    flags: u8,
+    pub(crate) id: u16,
+    pub(crate) nsid: u32,
+    unused: [u64; 2],
+    pub(crate) prp: [u64; 2],
+    /// Command dwords 10 to 15, in pairs.
+    pub(crate) operands: [u64; 3],
+}
+
+impl Command {
+    pub(crate) const SHIFT: u8 = 6;
+
+    #[inline]
+    pub(crate) fn with_id(self, id: u16) -> Self {
+        Self { id, ..self }
+    }
+
+    #[inline]
+    fn new(opcode: u8, nsid: u32, prp: [u64; 2], dword10: u32, dword11: u32) -> Self {
+        let operands = [u64::from(dword10) | u64::from(dword11) << 32, 0, 0];
+        Self { opcode, nsid, prp, operands, ..Self::new_zeroed() }
+    }
+
+    /// A read or write of 1 to 65536 blocks (§6.9, §6.15).
+    #[inline]
+    pub(crate) fn transfer(opcode: u8, nsid: Nsid, at: Lba, blocks: u64, prp: [u64; 2]) -> Self {
+        Self { operands: [at.0, blocks - 1, 0], ..Self::new(opcode, nsid.get(), prp, 0, 0) }
+    }
+
+    pub(crate) fn with_force_unit_access(mut self) -> Self {
+        self.operands[1] |= 1 << 30;
+        self
+    }
+
+    /// §6.8.
+    pub(crate) fn flush(nsid: Nsid) -> Self {
+        Self::new(io::FLUSH, nsid.get(), [0, 0], 0, 0)
+    }
+
+    /// Deallocates the one [`BlockRange`] at `range` (§6.7).
+    pub(crate) fn deallocate(nsid: Nsid, range: u64) -> Self {
+        Self::new(io::DATASET_MANAGEMENT, nsid.get(), [range, 0], 0, DEALLOCATE)
+    }
+
+    /// §5.15.
+    pub(crate) fn identify(structure: u8, nsid: u32, page: u64) -> Self {
+        Self::new(admin::IDENTIFY, nsid, [page, 0], structure.into(), 0)
+    }
+
+    /// Asks for as many I/O queues as there are (§5.21.1.7).
+    pub(crate) fn request_all_queues() -> Self {
+        Self::new(admin::SET_FEATURES, 0, [0, 0], NUMBER_OF_QUEUES, halves(0xfffe, 0xfffe))
+    }
+
+    /// A queue that raises no interrupts (§5.3).
+    pub(crate) fn create_completion_queue(queue: u16, entries: u16, ring: u64) -> Self {
+        let size = halves(queue, entries - 1);
+        Self::new(admin::CREATE_COMPLETION_QUEUE, 0, [ring, 0], size, PHYSICALLY_CONTIGUOUS)
+    }
+
+    /// A queue that completes into the completion queue of the same number (§5.4).
+    pub(crate) fn create_submission_queue(queue: u16, entries: u16, ring: u64) -> Self {
+        let (size, pairing) = (halves(queue, entries - 1), halves(0, queue));
+        Self::new(
+            admin::CREATE_SUBMISSION_QUEUE,
+            0,
+            [ring, 0],
+            size,
+            pairing | PHYSICALLY_CONTIGUOUS | MEDIUM_PRIORITY,
+        )
+    }
+
+    /// §5.5.
+    pub(crate) fn delete_completion_queue(queue: u16) -> Self {
+        Self::new(admin::DELETE_COMPLETION_QUEUE, 0, [0, 0], queue.into(), 0)
+    }
+
+    /// §5.6.
+    pub(crate) fn delete_submission_queue(queue: u16) -> Self {
+        Self::new(admin::DELETE_SUBMISSION_QUEUE, 0, [0, 0], queue.into(), 0)
+    }
+
+    /// §5.1.
+    pub(crate) fn abort(queue: u16, id: u16) -> Self {
+        Self::new(admin::ABORT, 0, [0, 0], halves(queue, id), 0)
+    }
+
+    /// §5.7.
+    pub(crate) fn set_shadow_doorbells(doorbells: u64, event_indexes: u64) -> Self {
+        Self::new(admin::DOORBELL_BUFFER_CONFIG, 0, [doorbells, event_indexes], 0, 0)
+    }
+}
+
+fn halves(low: u16, high: u16) -> u32 {
+    u32::from(low) | u32::from(high) << 16
+}
+
+/// A range of the Dataset Management command.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, FromBytes, IntoBytes, Immutable)]
+pub(crate) struct BlockRange {
+    pub(crate) attributes: u32,
+    pub(crate) blocks: u32,
+    pub(crate) first: u64,
+}
+
+/// A completion queue entry.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, FromBytes, IntoBytes, Immutable)]
+pub(crate) struct Completion {
+    pub(crate) result: u32,
+    pub(crate) unused: [u32; 2],
+    pub(crate) verdict: Verdict,
+}
+
+impl Completion {
+    pub(crate) const SHIFT: u8 = 4;
+}
+
+/// A completion's last dword: all that the I/O path needs, in one load.
+#[repr(transparent)]
+#[derive(Debug, Clone, Copy, FromBytes, IntoBytes, Immutable)]
+pub(crate) struct Verdict(u32);
+
+impl Verdict {
+    pub(crate) const PHASE: u32 = 1 << 16;
+    const STATUS_SHIFT: u32 = 17;
+    const STATUS: u32 = 0x7ff << Self::STATUS_SHIFT;
+
+    pub(crate) fn new(id: u16, phase: u32, status: Status) -> Self {
+        Self(u32::from(id) | phase | u32::from(status.0) << Self::STATUS_SHIFT)
+    }
+
+    #[inline]
+    pub(crate) fn id(self) -> u16 {
+        (self.0 & 0xffff) as u16
+    }
+
+    /// `phase` is 0 or [`Self::PHASE`].
+    #[inline]
+    pub(crate) fn has_phase(self, phase: u32) -> bool {
+        (self.0 ^ phase) & Self::PHASE == 0
+    }
+
+    #[inline]
+    pub(crate) fn is_success(self) -> bool {
+        self.0 & Self::STATUS == 0
+    }
+
+    pub(crate) fn status(self) -> Status {
+        Status(((self.0 >> Self::STATUS_SHIFT) & 0x7ff) as u16)
+    }
+}
+
+const _: () = assert!(size_of::<Command>() == 1 << Command::SHIFT);
+const _: () = assert!(size_of::<Completion>() == 1 << Completion::SHIFT);

@@ -1,0 +1,121 @@
+//! Mapped memory, and the hugetlbfs that can back it.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::ptr::{self, NonNull};
+
+use super::check;
+
+const MPOL_BIND: libc::c_long = 2;
+
+/// A range of this process's address space, unmapped on drop. It hands out pointers and never
+/// references, since a device may change it at any time.
+#[derive(Debug)]
+pub(crate) struct Mapping {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: a mapping belongs to the process, not to a thread.
+unsafe impl Send for Mapping {}
+// SAFETY: `&Mapping` gives access to the address only.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// Ordinary pages, which transparent hugepages will leave alone.
+    pub(crate) fn small_pages(len: usize) -> io::Result<Self> {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        let mapping = Self::new(len, flags, -1, 0)?;
+        mapping.advise_if_known(0..len, libc::MADV_NOHUGEPAGE)?;
+        Ok(mapping)
+    }
+
+    /// Pages of `1 << shift` bytes from the kernel's hugepage pool.
+    pub(crate) fn huge_pages(len: usize, shift: u32) -> io::Result<Self> {
+        let size = shift.cast_signed() << libc::MAP_HUGE_SHIFT;
+        Self::new(len, libc::MAP_SHARED | libc::MAP_ANONYMOUS | libc::MAP_HUGETLB | size, -1, 0)
+    }
+
+    /// A part of `file`, shared.
+    pub(crate) fn file(file: &File, offset: u64, len: usize) -> io::Result<Self> {
+        Self::new(len, libc::MAP_SHARED, file.as_raw_fd(), offset.cast_signed())
+    }
+
+    fn new(len: usize, flags: i32, descriptor: i32, offset: i64) -> io::Result<Self> {
+        let protection = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: without MAP_FIXED the kernel picks an unused address.
+        let start =
+            unsafe { libc::mmap(ptr::null_mut(), len, protection, flags, descriptor, offset) };
+        let start = NonNull::new(start).filter(|start| start.as_ptr() != libc::MAP_FAILED);
+        let mapping = Self { start: start.ok_or_else(io::Error::last_os_error)?.cast(), len };
+        // A child would keep the pages alive, or make them copy-on-write under the device.
+        mapping.advise_if_known(0..len, libc::MADV_DONTFORK)?;
+        Ok(mapping)
+    }
+
+    pub(crate) fn start(&self) -> NonNull<u8> {
+        self.start
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Takes all future pages from one NUMA node.
+    pub(crate) fn bind_to_node(&self, node: u32) -> io::Result<()> {
+        let mut mask = vec![0u64; node as usize / 64 + 1];
+        mask[node as usize / 64] = 1 << (node % 64);
+        // The kernel reads one bit fewer than it is told.
+        let bits = mask.len() * 64 + 1;
+        // SAFETY: the range is ours, and `mask` holds all the bits that are read.
+        let result = unsafe {
+            libc::syscall(libc::SYS_mbind, self.start, self.len, MPOL_BIND, mask.as_ptr(), bits, 0)
+        };
+        match check(result) {
+            // A kernel without NUMA has one node.
+            Err(error) if error.raw_os_error() == Some(libc::ENOSYS) => Ok(()),
+            result => result.map(drop),
+        }
+    }
+
+    /// Faults pages in. Unlike touching them, this reports a shortage instead of raising SIGBUS.
+    /// Before Linux 5.14 it does nothing, and pinning faults them in.
+    pub(crate) fn populate(&self, range: Range<usize>) -> io::Result<()> {
+        self.advise_if_known(range, libc::MADV_POPULATE_WRITE)
+    }
+
+    fn advise_if_known(&self, range: Range<usize>, advice: i32) -> io::Result<()> {
+        assert!(range.start <= range.end && range.end <= self.len);
+        // SAFETY: the range is ours, and no advice given here changes its contents.
+        let result = unsafe {
+            libc::madvise(self.start.add(range.start).as_ptr().cast(), range.len(), advice)
+        };
+        match check(result) {
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Ok(()),
+            result => result.map(drop),
+        }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the range is ours, and whoever holds a pointer into it also holds us.
+        unsafe { libc::munmap(self.start.as_ptr().cast(), self.len) };
+    }
+}
+
+/// Mounts a hugetlbfs for root alone on `folder`.
+pub(crate) fn mount_hugetlbfs(folder: &Path, page_bytes: usize) -> io::Result<()> {
+    let target = CString::new(folder.as_os_str().as_bytes())?;
+    let options = CString::new(format!("pagesize={page_bytes},mode=0700"))?;
+    let kind = c"hugetlbfs".as_ptr();
+    let flags = libc::MS_NOSUID | libc::MS_NODEV | libc::MS_NOEXEC;
+    // SAFETY: every pointer is to a C string that outlives the call.
+    check(unsafe { libc::mount(kind, target.as_ptr(), kind, flags, options.as_ptr().cast()) })
+        .map(drop)
+}

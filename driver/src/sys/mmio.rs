@@ -1,0 +1,121 @@
+//! A device's registers, mapped so that losing the device does not kill the process.
+//!
+//! When a device is removed, the kernel revokes its mappings and the next access raises SIGBUS.
+//! The handler puts ordinary memory in their place that reads as all ones, as an absent PCI device
+//! does, and the driver finds out in its usual way.
+
+use std::fs::File;
+use std::ptr::{self, NonNull};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{io, mem};
+
+use super::memory::Mapping;
+
+/// Where a mapping lies. Atomics, since a signal handler may take no lock.
+struct Watched {
+    start: AtomicUsize,
+    len: AtomicUsize,
+}
+
+static WATCHED: [Watched; 256] =
+    [const { Watched { start: AtomicUsize::new(0), len: AtomicUsize::new(0) } }; 256];
+static PREVIOUS_HANDLER: OnceLock<libc::sigaction> = OnceLock::new();
+
+pub(crate) struct Mmio {
+    mapping: Mapping,
+    watched: &'static Watched,
+}
+
+impl Mmio {
+    pub(crate) fn map(file: &File, offset: u64, len: usize) -> io::Result<Self> {
+        let mapping = Mapping::file(file, offset, len)?;
+        PREVIOUS_HANDLER.get_or_init(install_handler);
+        let start = mapping.start().addr().get();
+        let take = |entry: &&Watched| {
+            entry.start.compare_exchange(0, start, Ordering::SeqCst, Ordering::SeqCst).is_ok()
+        };
+        let watched = WATCHED.iter().find(take);
+        let watched = watched.ok_or_else(|| io::Error::other("too many drives in one process"))?;
+        watched.len.store(len, Ordering::SeqCst);
+        Ok(Self { mapping, watched })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.mapping.len()
+    }
+
+    /// The 32-bit register at `offset`, if there is one.
+    pub(crate) fn register(&self, offset: usize) -> Option<NonNull<u32>> {
+        let exists = offset.is_multiple_of(4) && offset < self.mapping.len();
+        // SAFETY: the offset is within the mapping.
+        exists.then(|| unsafe { self.mapping.start().add(offset).cast() })
+    }
+
+    pub(crate) fn read(&self, offset: usize) -> u32 {
+        // SAFETY: the register is mapped and aligned.
+        self.register(offset).map_or(u32::MAX, |at| u32::from_le(unsafe { at.read_volatile() }))
+    }
+
+    pub(crate) fn write(&self, offset: usize, value: u32) {
+        if let Some(register) = self.register(offset) {
+            // SAFETY: the register is mapped and aligned.
+            unsafe { register.write_volatile(value.to_le()) };
+        }
+    }
+}
+
+impl Drop for Mmio {
+    fn drop(&mut self) {
+        self.watched.len.store(0, Ordering::SeqCst);
+        self.watched.start.store(0, Ordering::SeqCst);
+    }
+}
+
+fn install_handler() -> libc::sigaction {
+    // SAFETY: all zeros is a valid `sigaction`, and the handler has SA_SIGINFO's signature.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        let mut previous: libc::sigaction = mem::zeroed();
+        action.sa_sigaction = on_bus_error as *const () as usize;
+        action.sa_flags = libc::SA_SIGINFO;
+        libc::sigaction(libc::SIGBUS, &raw const action, &raw mut previous);
+        previous
+    }
+}
+
+extern "C" fn on_bus_error(signal: i32, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
+    // SAFETY: the kernel passes a valid `siginfo_t`.
+    let address = unsafe { (*info).si_addr() }.addr();
+    let ours = WATCHED
+        .iter()
+        .map(|entry| (entry.start.load(Ordering::SeqCst), entry.len.load(Ordering::SeqCst)))
+        .find(|&(start, len)| address.wrapping_sub(start) < len);
+    if ours.is_some_and(|(start, len)| replace_with_ones(start, len)) {
+        return;
+    }
+    // Not ours: hand it to whoever had the signal before.
+    // SAFETY: both calls are async-signal-safe, and the action came from the kernel.
+    unsafe {
+        match PREVIOUS_HANDLER.get() {
+            Some(previous) => drop(libc::sigaction(signal, previous, ptr::null_mut())),
+            None => drop(libc::signal(signal, libc::SIG_DFL)),
+        }
+        libc::raise(signal);
+    }
+}
+
+fn replace_with_ones(start: usize, len: usize) -> bool {
+    let protection = libc::PROT_READ | libc::PROT_WRITE;
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    // SAFETY: the target is a live `Mmio`, which the faulting thread is using. The new pages are
+    // filled before they are moved there, so no other thread sees zeros.
+    unsafe {
+        let ones = libc::mmap(ptr::null_mut(), len, protection, flags, -1, 0);
+        ones != libc::MAP_FAILED && {
+            ones.write_bytes(0xff, len);
+            let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+            libc::mremap(ones, len, len, flags, start) != libc::MAP_FAILED
+        }
+    }
+}
