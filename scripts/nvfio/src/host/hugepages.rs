@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use nvfio_driver::PageSize;
+use nvfio_driver::dma::free_hugepages;
 use serde::{Deserialize, Serialize};
 
 use super::obstacle::Obstacle;
@@ -25,7 +26,7 @@ pub(super) struct Pool {
 #[derive(Deserialize, Serialize)]
 struct Saved {
     pool: Pool,
-    pages: usize,
+    pages: u64,
 }
 
 /// The NUMA nodes that have memory. A kernel without NUMA has none.
@@ -55,13 +56,13 @@ impl Pool {
     }
 
     /// Its size, less the pages that go back to the kernel once they are free.
-    pub(super) fn pages(&self) -> Option<usize> {
+    pub(super) fn pages(&self) -> Option<u64> {
         let surplus = attribute(self.folder.join("surplus_hugepages"))?;
-        Some(attribute::<usize>(self.control())?.saturating_sub(surplus))
+        Some(attribute::<u64>(self.control())?.saturating_sub(surplus))
     }
 
     /// The command that grows it by `more` pages.
-    pub(super) fn remedy(&self, more: usize) -> String {
+    pub(super) fn remedy(&self, more: u64) -> String {
         let pages = self.pages().unwrap_or(0) + more;
         format!("echo {pages} | sudo tee {}", self.control().display())
     }
@@ -86,7 +87,7 @@ impl Reservation {
     pub(crate) fn ensure_free(
         size: PageSize,
         node: Option<u32>,
-        count: usize,
+        count: u64,
     ) -> Result<Result<Self, Obstacle>> {
         let mut reservation = Self { held: None };
         if size == PageSize::Small || count == 0 {
@@ -165,8 +166,4 @@ fn restore(key: &str) -> Result<Option<String>> {
 /// Returns the hugepages that killed commands had reserved. Says what it did.
 pub(super) fn restore_abandoned() -> Result<Vec<String>> {
     Slot::keys(KIND).iter().filter_map(|key| restore(key).transpose()).collect()
-}
-
-pub(super) fn free_hugepages(size: PageSize, node: Option<u32>) -> usize {
-    attribute(Pool::new(size, node).folder.join("free_hugepages")).unwrap_or(0)
 }

@@ -208,6 +208,7 @@ impl Lease {
     pub(super) fn release(device: PciDevice) -> Result<()> {
         let is_recorded = Record::of(device.address())?.is_some();
         if !is_recorded && device.owner() == Owner::Kernel {
+            nvfio_driver::reclaim(&Claim::take(device)?)?;
             return Ok(());
         }
         let mut lease = Self::open(device)?;
@@ -257,7 +258,7 @@ impl Lease {
 
     fn move_to(&mut self, target: &Binding) -> Result<()> {
         let claim = Claim::take(self.device.clone())?;
-        // nvfio_driver::reclaim(&claim)?;
+        nvfio_driver::reclaim(&claim)?;
         let before = self.device.binding();
         let stays = before.driver == target.driver
             && (target.domain_type.is_none() || before.domain_type == target.domain_type);

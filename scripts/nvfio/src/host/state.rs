@@ -84,13 +84,11 @@ pub(super) fn remove_if_present(path: &Path) -> Result<()> {
 }
 
 fn make_folder() -> Result<()> {
-    match DirBuilder::new().mode(0o755).create(FOLDER) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => check_folder(),
-        made => made
-            // In spite of the umask.
-            .and_then(|()| fs::set_permissions(FOLDER, Permissions::from_mode(0o755)))
-            .with_context(|| format!("cannot create {FOLDER}")),
-    }
+    let failed = || format!("cannot create {FOLDER}");
+    DirBuilder::new().recursive(true).mode(0o755).create(FOLDER).with_context(failed)?;
+    check_folder()?;
+    // In spite of the umask.
+    fs::set_permissions(FOLDER, Permissions::from_mode(0o755)).with_context(failed)
 }
 
 fn check_folder() -> Result<()> {

@@ -6,10 +6,11 @@ use std::process::Command;
 
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nvfio_driver::PageSize;
+use nvfio_driver::dma::free_hugepages;
 use nvfio_driver::units::Size;
 
 use super::check::{Check, Named};
-use crate::host::hugepages::{self, Pool, free_hugepages};
+use crate::host::hugepages::{self, Pool};
 use crate::host::programs::{self, Fio};
 use crate::host::system::{attribute, is_root, names_in, system_tool};
 
@@ -137,7 +138,7 @@ pub(super) fn memlock(size: PageSize) -> Check {
 }
 
 /// Whether a small job finds its pages on `node`, or on any node.
-pub(super) fn hugepages(size: PageSize, node: Option<u32>, needed: usize) -> Check {
+pub(super) fn hugepages(size: PageSize, node: Option<u32>, needed: u64) -> Check {
     let check = Named(if size == PageSize::Huge { "hugepages_2m" } else { "hugepages_1g" });
     let pool = Pool::new(size, node);
     if pool.pages().is_none() {
