@@ -222,14 +222,15 @@ impl Source<'_> {
         })
     }
 
+    /// Medians: now and then one repeat strays by a few percent.
     fn counts(&self) -> Option<Counts> {
-        let mean = |figure: fn(Counts) -> Option<f64>| {
-            Some(self.full_sample(|repeat| figure(repeat.counts?))?.mean())
+        let median = |figure: fn(Counts) -> Option<f64>| {
+            Some(self.full_sample(|repeat| figure(repeat.counts?))?.median())
         };
         Some(Counts {
-            instructions: mean(|counts| Some(counts.instructions))?,
-            doorbells: mean(|counts| counts.doorbells),
-            iotlb_misses: mean(|counts| counts.iotlb_misses),
+            instructions: median(|counts| Some(counts.instructions))?,
+            doorbells: median(|counts| counts.doorbells),
+            iotlb_misses: median(|counts| counts.iotlb_misses),
         })
     }
 

@@ -1,7 +1,7 @@
 //! Means of repeats, their ratios, and how far either can be trusted.
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
-use statrs::statistics::Statistics;
+use statrs::statistics::{Data, Median, Statistics};
 
 /// The chance that a confidence interval misses the truth.
 pub(super) const RISK: f64 = 0.05;
@@ -77,6 +77,10 @@ impl Sample {
 
     pub(super) fn mean(&self) -> f64 {
         self.0.iter().sum::<f64>() / self.len() as f64
+    }
+
+    pub(super) fn median(&self) -> f64 {
+        Data::new(self.0.clone()).median()
     }
 
     fn uncertain_mean(&self) -> Uncertain {

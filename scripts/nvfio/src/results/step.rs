@@ -1,10 +1,10 @@
 //! Finding where latency steps up as I/O touches more pages: the IOTLB's size.
 
-use statrs::statistics::{Data, Median, Statistics};
+use statrs::statistics::Statistics;
 
 use super::labels::Variant;
 use super::record::{Mode, Probe, ProbePoint};
-use super::statistics::{Estimate, Uncertain};
+use super::statistics::{Estimate, Sample, Uncertain};
 
 /// A level needs this many points, so that one stray point makes no step.
 const LEVEL_POINTS: usize = 2;
@@ -25,7 +25,7 @@ pub(super) struct Step {
 impl ProbePoint {
     /// The median of the repeats.
     pub(super) fn typical_ns(&self) -> Option<f64> {
-        (!self.latency_ns.is_empty()).then(|| Data::new(self.latency_ns.clone()).median())
+        (!self.latency_ns.is_empty()).then(|| Sample::from_iter(self.latency_ns.clone()).median())
     }
 }
 

@@ -94,8 +94,16 @@ impl<'a> Summary<'a> {
 
     /// How to read [`Self::short_table`].
     pub(super) fn key(&self) -> String {
+        let fewest = self.rows.iter().map(|row| row.iops.len()).min().unwrap_or(0);
+        let middle = if self.run.counted { "Medians" } else { "Means" };
         let parts = [
-            Some(format!("Means of up to {}.", text::plural(self.run.repeats, "repeat"))),
+            Some(match (fewest, self.run.repeats) {
+                (_, 1) => "One run each.".into(),
+                (fewest, most) if fewest < most => {
+                    format!("{middle} of {fewest} to {most} repeats.")
+                }
+                (_, repeats) => format!("{middle} of {repeats} repeats."),
+            }),
             (self.run.repeats > 1 && !self.run.counted)
                 .then(|| "± is the 95% confidence interval.".into()),
             (self.run.repeats > 1 && self.main_comparisons().next().is_some())

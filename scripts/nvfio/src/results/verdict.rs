@@ -6,9 +6,9 @@ use super::rows::Row;
 use super::statistics::{RISK, Ratio, Sample};
 use super::text;
 
-/// Doorbells and misses may be all but zero, where any share of them is noise. So they must also
-/// rise by this much per I/O.
-const LEAST_EVENTS: f64 = 0.02;
+/// Doorbells and misses must also rise by this much per I/O. They may be all but zero, and with
+/// shadow doorbells their number moves by a few hundredths with the drive's timing.
+const LEAST_EVENTS: f64 = 0.05;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Metric {
@@ -175,6 +175,7 @@ mod tests {
         assert_eq!(verdict(Metric::Instructions, 1750.0, 1700.0), Verdict::Better);
         assert_eq!(verdict(Metric::IotlbMisses, 0.001, 0.004), Verdict::Same);
         assert_eq!(verdict(Metric::IotlbMisses, 0.0, 1.0), Verdict::Regression);
+        assert_eq!(verdict(Metric::Doorbells, 0.931, 0.952), Verdict::Same);
         assert_eq!(verdict(Metric::Doorbells, 1.03, 2.0), Verdict::Regression);
     }
 }

@@ -66,6 +66,16 @@ fn exact_figures_are_judged_from_one_repeat() {
 }
 
 #[test]
+fn one_stray_counted_repeat_is_no_regression() {
+    let mut cell = Cell::steady("vfio", Some(HUGE), 32, 5e5)
+        .with_own("counts", &json!({"instructions": 1700}));
+    let base = Folder::new([cell.clone()]).edited(|run| run["counted"] = json!(true));
+    cell.repeats[0][0]["counts"]["instructions"] = json!(1900);
+    let new = Folder::new([cell]).edited(|run| run["counted"] = json!(true));
+    assert_verdict(base.compare(&new, &[]), 0, &["No regression"]);
+}
+
+#[test]
 fn what_cannot_be_judged_is_an_error() {
     let skipped = || {
         cell(2, 1e5).with_problem(json!({"kind": "skipped", "reason": "no IOMMUFD", "remedy": ""}))

@@ -12,6 +12,7 @@ pub(crate) const SMALL: u64 = 4 << 10;
 pub(crate) const HUGE: u64 = 2 << 20;
 
 /// A cell with one job of 4 KiB reads, to be edited as JSON.
+#[derive(Clone)]
 pub(crate) struct Cell {
     pub(crate) record: Value,
     /// nvfio's and fio's file for each repeat.
