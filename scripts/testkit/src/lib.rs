@@ -6,4 +6,4 @@ mod process;
 
 pub use fio::{Fio, FioRun};
 pub use guest::{in_guest, on_host, run_in_guest};
-pub use process::{Finished, engine, nvfio, repository, run, shell};
+pub use process::{Finished, engine, kernel_headers, nvfio, repository, run, shell};

@@ -97,3 +97,10 @@ pub fn run(command: &mut Command) -> Finished {
 pub fn shell(script: &str) -> String {
     run(Command::new("sh").args(["-ec", script])).succeeded().stdout.trim().to_owned()
 }
+
+/// The user-space headers of the guest's kernel, which is built if need be.
+pub fn kernel_headers() -> PathBuf {
+    let script = "source scripts/lib/common.sh; scripts/guest/build-kernel scripts/guest/kernel.config \"$cache\"";
+    let image = run(Command::new("bash").args(["-c", script]).current_dir(repository()));
+    Path::new(image.succeeded().stdout.trim()).with_extension("headers")
+}

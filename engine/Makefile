@@ -1,0 +1,23 @@
+# Links the Rust library and the shim into the plugin, for the fio whose configured source is in
+# FIO_SRC. scripts/build finds that source, and runs cargo first.
+LIBRARY ?= ../target/release/libnvfio_engine.a
+OUT ?= ../target/release/libnvfio.so
+CFLAGS ?= -O2
+
+FIO_VERSION = $(shell sed -n 's/^FIO_VERSION = //p' '$(FIO_SRC)/FIO-VERSION-FILE')
+# An enum constant, which the preprocessor cannot see. fio 3.28 lacks it.
+FIO_FEATURES = $(shell grep -q SETS_ISSUE_TIME '$(FIO_SRC)/ioengines.h' && echo -DHAVE_SETS_ISSUE_TIME)
+
+# Always relinked, since FIO_SRC may be another tree than last time. Renamed into place, since a
+# running fio may have the old file mapped.
+#   nodelete: fio closes the plugin while threads and exit handlers still run its code.
+#   lazy:     a fio that lacks one of its functions must get as far as our refusal.
+.PHONY: plugin
+plugin:
+	$(if $(FIO_SRC),,$(error FIO_SRC is not set: run scripts/build))
+	$(CC) -std=gnu11 -Wall -Wextra -Werror $(CFLAGS) -fPIC -shared -D_GNU_SOURCE \
+	    -DBUILT_FOR='"$(FIO_VERSION)"' $(FIO_FEATURES) \
+	    -Iinclude -isystem '$(FIO_SRC)' -include config-host.h \
+	    shim/*.c $(LIBRARY) -lpthread -ldl -lm -o '$(OUT).new' \
+	    -Wl,--version-script=shim/exports.map,-Bsymbolic,--gc-sections,--strip-debug,-z,nodelete,-z,lazy
+	mv '$(OUT).new' '$(OUT)'

@@ -1,0 +1,101 @@
+/* Tells the engine what a fio job is going to do. */
+#include "shim.h"
+
+static void describe_lengths(NvfioRun *run, uint32_t job, struct thread_data *td)
+{
+	struct thread_options *o = &td->o;
+	const bool occurs[DDIR_RWDIR_CNT] = {
+		[DDIR_READ] = td_read(td) || (td_write(td) && o->verify != VERIFY_NONE),
+		[DDIR_WRITE] = td_write(td),
+		[DDIR_TRIM] = td_trim(td),
+	};
+
+	for (int ddir = 0; ddir < DDIR_RWDIR_CNT; ddir++) {
+		/* With bs_is_seq_rand the first two are not by direction. */
+		if (!occurs[ddir] && !(o->bs_is_seq_rand && ddir != DDIR_TRIM))
+			continue;
+		for (unsigned int i = 0; i < o->bssplit_nr[ddir]; i++)
+			nvfio_job_add_length(run, job, "bssplit", o->bssplit[ddir][i].bs);
+		nvfio_job_add_length(run, job, fio_option_is_set(o, min_bs) ? "bsrange" : "bs",
+				     o->min_bs[ddir]);
+		nvfio_job_add_length(run, job, "blockalign", o->ba[ddir]);
+	}
+	nvfio_job_add_length(run, job, "the skip in rw", llabs(o->ddir_seq_add));
+	nvfio_job_add_length(run, job, "zonerange", o->zone_range);
+	nvfio_job_add_length(run, job, "zoneskip", o->zone_skip);
+}
+
+/* Names the options in use that reach past the ioengine's hooks. */
+static void describe_special_options(NvfioRun *run, uint32_t job, struct thread_options *o)
+{
+	const struct {
+		const char *name;
+		bool is_used;
+	} options[] = {
+		{ "bs_unaligned", o->bs_unaligned },
+		{ "create_serialize=0", !o->create_serialize },
+		{ "gid", o->gid != -1U },
+		{ "io_submit_mode=offload", o->io_submit_mode == IO_MODE_OFFLOAD },
+		{ "iomem", fio_option_is_set(o, mem_type) },
+		{ "read_iolog_chunked", o->read_iolog_chunked },
+		{ "sync_file_range", o->sync_file_range },
+		{ "uid", o->uid != -1U },
+		{ "zonemode=zbd", o->zone_mode == ZONE_MODE_ZBD },
+	};
+
+	for (size_t i = 0; i < sizeof(options) / sizeof(options[0]); i++)
+		if (options[i].is_used)
+			nvfio_job_uses_fio_option(run, job, options[i].name);
+}
+
+void describe_workload(NvfioRun *run, uint32_t job, struct thread_data *td)
+{
+	const NvfioWorkload workload = {
+		.largest_io = td_read(td) || td_write(td) ? td_max_bs(td) : 0,
+		.buffer_shift = td->o.mem_align,
+		.seed = td->o.rand_seed + td->thread_number,
+		.depth = td->o.iodepth,
+		.reads = td_read(td) || td->o.verify != VERIFY_NONE || td->o.read_iolog_file,
+		.writes = td_write(td) || td->o.read_iolog_file,
+		.trims = td_trim(td) || td->o.trim_percentage,
+		.durable_writes = td->o.sync_io,
+	};
+
+	nvfio_job_set_workload(run, job, &workload);
+}
+
+uint32_t describe_job(NvfioRun *run, struct thread_data *td, uint32_t phase)
+{
+	const struct engine_options *options = td->eo;
+	uint32_t job = nvfio_run_add_job(run, td->o.name, td->thread_number, phase, td);
+
+	for (size_t i = 0; i < MOST_OPTIONS; i++)
+		if (options->values[i])
+			nvfio_job_set_option(run, job, nvfio_option_name(i), options->values[i]);
+	for (unsigned int i = 0; i < td->files_index; i++)
+		nvfio_job_add_file(run, job, td->files[i]->file_name);
+	describe_workload(run, job, td);
+	describe_lengths(run, job, td);
+	describe_special_options(run, job, &td->o);
+	return job;
+}
+
+/* Gives fio the sizes, and the engine the part of each file that fio will then use. */
+int describe_ranges(NvfioRun *run, uint32_t job, struct thread_data *td)
+{
+	struct thread_options *o = &td->o;
+
+	for (unsigned int i = 0; i < td->files_index; i++) {
+		struct fio_file *file = td->files[i];
+		uint64_t start, end;
+
+		file->filetype = FIO_TYPE_BLOCK;
+		file->real_file_size = nvfio_job_file_size(run, job, i);
+		fio_file_set_size_known(file);
+		start = get_start_offset(td, file);
+		end = o->file_size_low ? o->file_size_low : start + o->size / td->files_index;
+		if (nvfio_job_check_range(run, job, i, start, end))
+			return 1;
+	}
+	return 0;
+}

@@ -1,0 +1,73 @@
+/*
+ * The shim between fio and the C ABI. It only translates: decisions are made behind nvfio.h.
+ *
+ * fio's configure script changes the tails of io_u and thread_data, so nothing here may use their
+ * sizes or for_each_td().
+ */
+#ifndef NVFIO_SHIM_H
+#define NVFIO_SHIM_H
+
+#include "fio.h"
+#include "optgroup.h"
+#include "verify.h"
+
+#include "nvfio.h"
+
+/* Weak, so that programs other than fio can load the library for its C ABI. */
+#pragma weak fill_io_buffer
+#pragma weak find_option_c
+#pragma weak fio_debug_jobp
+#pragma weak fio_gettime
+#pragma weak fio_options
+#pragma weak fio_version_string
+#pragma weak get_start_offset
+#pragma weak io_u_mark_submit
+#pragma weak io_u_queued
+#pragma weak is_backend
+#pragma weak log_err
+#pragma weak segments
+#pragma weak thread_number
+#pragma weak __fio_option_is_set
+
+#define MOST_OPTIONS 32
+
+struct engine_options {
+	struct thread_data *td; /* fio puts it here */
+	char *values[MOST_OPTIONS]; /* by nvfio_option_name()'s index */
+};
+
+/* A job's td->io_ops_data. */
+struct job {
+	NvfioQueue *queue; /* NULL unless the job runs */
+	NvfioEvent *events;
+	struct io_u **uncommitted;
+	unsigned int uncommitted_count;
+	bool stamps_issue_time;
+	/* When an io_u gets its next buffer of dma_span, if ever. */
+	bool moves_in_prep;
+	bool moves_on_completion;
+	uint32_t number;
+};
+
+/* describe.c */
+uint32_t describe_job(NvfioRun *run, struct thread_data *td, uint32_t phase);
+void describe_workload(NvfioRun *run, uint32_t job, struct thread_data *td);
+int describe_ranges(NvfioRun *run, uint32_t job, struct thread_data *td);
+
+/* lifecycle.c */
+bool can_walk_jobs(void);
+int job_setup(struct thread_data *td);
+int job_init(struct thread_data *td);
+int job_iomem_alloc(struct thread_data *td, size_t size);
+int job_post_init(struct thread_data *td);
+void job_cleanup(struct thread_data *td);
+
+/* io.c */
+int io_prep(struct thread_data *td, struct io_u *io_u);
+enum fio_q_status io_queue(struct thread_data *td, struct io_u *io_u);
+int io_commit(struct thread_data *td);
+int io_getevents(struct thread_data *td, unsigned int min, unsigned int max,
+		 const struct timespec *timeout);
+struct io_u *io_event(struct thread_data *td, int index);
+
+#endif

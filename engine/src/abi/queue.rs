@@ -1,0 +1,71 @@
+//! The I/O path.
+
+use std::ffi::c_int;
+use std::{ptr, slice};
+
+use super::{Event, Queue, guard};
+
+/// The start of the memory in which all the buffers lie.
+#[unsafe(no_mangle)]
+pub extern "C" fn nvfio_queue_memory(queue: &Queue) -> *mut u8 {
+    queue.memory()
+}
+
+/// The buffer that `tag`'s reads and writes use; NULL if there is no such tag.
+#[unsafe(no_mangle)]
+pub extern "C" fn nvfio_queue_buffer(queue: &Queue, tag: u32) -> *mut u8 {
+    guard(ptr::null_mut(), || queue.buffer(tag as usize))
+}
+
+/// Whether there are more buffers than tags, so that `nvfio_queue_next_buffer` is of use.
+#[unsafe(no_mangle)]
+pub extern "C" fn nvfio_queue_walks(queue: &Queue) -> bool {
+    queue.walks()
+}
+
+/// Moves `tag`, which must not be in flight, to its next buffer of `dma_span`, and returns that.
+#[unsafe(no_mangle)]
+pub extern "C" fn nvfio_queue_next_buffer(queue: &mut Queue, tag: u32) -> *mut u8 {
+    guard(ptr::null_mut(), || queue.next_buffer(tag as usize))
+}
+
+/// Queues an I/O for the next commit. `operation` is an `NvfioOperation`. Returns 0, or an errno
+/// if nothing was queued.
+#[unsafe(no_mangle)]
+pub extern "C" fn nvfio_queue_submit(
+    queue: &mut Queue,
+    tag: u32,
+    operation: u32,
+    file: u32,
+    offset: u64,
+    len: usize,
+) -> c_int {
+    guard(libc::EFAULT, || {
+        queue.submit(tag as usize, operation as usize, file as usize, offset, len)
+    })
+}
+
+/// Hands what is queued to the drives.
+#[unsafe(no_mangle)]
+pub extern "C" fn nvfio_queue_commit(queue: &mut Queue) {
+    guard((), || queue.commit());
+}
+
+/// Stores up to `most` events, after waiting for `least` or for all that is in flight. Returns how
+/// many, or a negative errno.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvfio_queue_reap(
+    queue: &mut Queue,
+    least: u32,
+    most: u32,
+    events: *mut Event,
+) -> c_int {
+    // SAFETY: the caller has room for `most` events, and any bits are a valid one.
+    let events = unsafe { slice::from_raw_parts_mut(events, most as usize) };
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_possible_wrap,
+        reason = "at most the depth"
+    )]
+    guard(-libc::EFAULT, || queue.reap(least.min(most) as usize, events) as c_int)
+}

@@ -1,0 +1,106 @@
+//! A job as it was asked for.
+
+use nvfio_driver::dma::Access;
+use nvfio_driver::{DeviceName, Drive, PageSize, QueueOptions};
+
+use crate::Refusal;
+use crate::abi::Workload;
+use crate::host::Context;
+use crate::layout::Layout;
+use crate::settings::Settings;
+
+#[derive(Clone)]
+pub(crate) struct Job {
+    pub(crate) name: String,
+    pub(crate) number: u32,
+    /// Jobs of one phase may run together, and jobs of different phases do not.
+    pub(crate) phase: u32,
+    pub(crate) context: Context,
+    pub(crate) settings: Settings,
+    pub(crate) workload: Workload,
+    pub(crate) file_names: Vec<String>,
+    /// What must be whole blocks, each with the option that it comes from.
+    pub(crate) lengths: Vec<(String, u64)>,
+    /// The first thing that was wrong with the description.
+    pub(crate) fault: Option<String>,
+}
+
+impl Job {
+    /// Puts the job's name in front of a refusal.
+    pub(crate) fn blame<E: std::fmt::Display>(&self) -> impl FnOnce(E) -> Refusal {
+        move |error| format!("{}: {error}", self.name).into()
+    }
+
+    pub(crate) fn note_fault(&mut self, fault: impl ToString) {
+        self.fault.get_or_insert_with(|| fault.to_string());
+    }
+
+    pub(crate) fn uses_fio_option(&mut self, option: &str) {
+        let reason = match option {
+            "bs_unaligned" => "a drive moves whole blocks only",
+            "create_serialize=0" => "the drives must be attached before the jobs start",
+            "io_submit_mode=offload" => "a polled queue belongs to one thread",
+            "iomem" => "the engine allocates the buffers (see dma_page_size)",
+            "read_iolog_chunked" => "the buffers cannot grow while the job runs",
+            "sync_file_range" => "there is no page cache",
+            "uid" | "gid" => "the jobs share one process",
+            "zonemode=zbd" => "zoned namespaces are not supported",
+            _ => return,
+        };
+        self.note_fault(format!("{option} cannot work with this engine: {reason}.\nRemove it"));
+    }
+
+    pub(crate) fn files(&self) -> Result<Vec<DeviceName>, Refusal> {
+        let parse = |name: &String| name.parse().map_err(|error| self.explain_name(name, &error));
+        let files: Vec<DeviceName> = self.file_names.iter().map(parse).collect::<Result<_, _>>()?;
+        let simulated = files.iter().filter(|file| file.drive == Drive::Sim).count();
+        match simulated {
+            _ if files.is_empty() => Err("it names no drive.\nGive it a filename".into()),
+            count if count != 0 && count != files.len() => {
+                Err("it mixes sim with real drives.\nGive them separate jobs".into())
+            }
+            _ => Ok(files),
+        }
+    }
+
+    fn explain_name(&self, name: &str, error: &dyn std::error::Error) -> String {
+        let mut pieces = [3, 2].into_iter().flat_map(|count| self.file_names.windows(count));
+        let whole = pieces.find_map(|pieces| pieces.join(":").parse::<DeviceName>().ok());
+        if let Some(whole) = whole {
+            let dotted = whole.to_string().replace(':', ".");
+            format!(
+                "fio splits filename={whole} at the colons.\nWrite it with dots: filename={dotted}"
+            )
+        } else if name.starts_with("/dev/") {
+            format!(
+                "filename={name} belongs to the kernel's driver, and this engine takes a PCI address.\n\
+                 Run `sudo nvfio bind {name} --mode vfio`, and use the address that it prints"
+            )
+        } else {
+            format!(
+                "filename: {error}.\nSet filename, and no directory. `nvfio list` shows the drives"
+            )
+        }
+    }
+
+    pub(crate) fn layout(&self) -> Result<Layout, Refusal> {
+        Layout::new(&self.settings, &self.workload)
+    }
+
+    pub(crate) fn queue_options(&self, page_size: PageSize) -> Result<QueueOptions, Refusal> {
+        let (layout, workload) = (self.layout()?, &self.workload);
+        let mut options = QueueOptions::new(workload.depth as usize, workload.largest_io);
+        options.buffer_size = layout.memory();
+        options.buffer_alignment = layout.alignment();
+        options.page_size = page_size;
+        options.access = match (workload.reads, workload.writes) {
+            (true, false) => Access::DeviceWrites,
+            (false, true) => Access::DeviceReads,
+            _ => Access::Both,
+        };
+        options.protection = self.settings.protection;
+        options.queue_size = self.settings.queue_size;
+        options.timeout = self.settings.controller.timeout;
+        Ok(options)
+    }
+}

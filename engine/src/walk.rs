@@ -1,0 +1,161 @@
+//! The walk over `dma_span`: which buffer a tag uses next.
+
+use std::str::FromStr;
+
+use crate::{Refusal, settings};
+
+const STEEPEST_ZIPF: f64 = 5.0;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) enum Order {
+    #[default]
+    Sequential,
+    Random,
+    /// Buffer `n`, from 1, is picked in proportion to `1 / n^theta`.
+    Zipf(f64),
+    /// At random within this many bytes at the span's start.
+    Hot(usize),
+}
+
+impl FromStr for Order {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        match text.split_once(':').unwrap_or((text, "")) {
+            ("sequential", "") => Ok(Self::Sequential),
+            ("random", "") => Ok(Self::Random),
+            ("hot", size) => settings::size(size).map(Self::Hot),
+            ("zipf", theta) => match theta.parse() {
+                Ok(theta) if theta > 0.0 && theta <= STEEPEST_ZIPF => Ok(Self::Zipf(theta)),
+                _ => {
+                    Err(format!("\"{theta}\" is not a theta above 0 and up to {STEEPEST_ZIPF}")
+                        .into())
+                }
+            },
+            _ => {
+                Err(format!("\"{text}\" is not sequential, random, zipf:THETA or hot:SIZE").into())
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Buffer {
+    Free,
+    /// Free, and not yet filled with data to write.
+    Blank,
+    Taken,
+}
+
+/// Every tag holds one buffer at all times, so no two I/Os share one however they complete.
+pub(crate) struct Walk {
+    buffers: Box<[Buffer]>,
+    /// By tag.
+    held: Box<[usize]>,
+    last: usize,
+    order: Order,
+    random: fastrand::Rng,
+}
+
+impl Walk {
+    /// Tag `n` starts on buffer `n`. With `are_blank`, the other buffers still need filling.
+    pub(crate) fn new(
+        buffers: usize,
+        tags: usize,
+        order: Order,
+        seed: u64,
+        are_blank: bool,
+    ) -> Self {
+        let rest = if are_blank { Buffer::Blank } else { Buffer::Free };
+        Self {
+            buffers: (0..buffers).map(|n| if n < tags { Buffer::Taken } else { rest }).collect(),
+            held: (0..tags).collect(),
+            last: tags - 1,
+            order,
+            random: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    /// Trades the tag's buffer for the next, and says whether that is blank.
+    #[inline]
+    pub(crate) fn step(&mut self, tag: usize) -> (usize, bool) {
+        self.buffers[self.held[tag]] = Buffer::Free;
+        let mut next = if self.order == Order::Sequential { self.last + 1 } else { self.draw() };
+        // This ends, since one has just been freed.
+        let found = loop {
+            match self.buffers.get_mut(next) {
+                Some(Buffer::Taken) => next += 1,
+                Some(buffer) => break std::mem::replace(buffer, Buffer::Taken),
+                None => next = 0,
+            }
+        };
+        (self.held[tag], self.last) = (next, next);
+        (next, found == Buffer::Blank)
+    }
+
+    #[inline(never)]
+    fn draw(&mut self) -> usize {
+        match self.order {
+            Order::Zipf(theta) => zipf(&mut self.random, self.buffers.len(), theta) - 1,
+            _ => self.random.usize(..self.buffers.len()),
+        }
+    }
+}
+
+/// A rank from 1 to `count`. It draws from the density `x^-theta`, rounds, and rejects the excess
+/// that this curve has over each rank's true weight.
+#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it is clamped first")]
+fn zipf(random: &mut fastrand::Rng, count: usize, theta: f64) -> usize {
+    let power = 1.0 - theta;
+    let is_harmonic = power.abs() < 1e-6;
+    let area = |x: f64| if is_harmonic { x.ln() } else { x.powf(power) / power };
+    let inverse =
+        |area: f64| if is_harmonic { area.exp() } else { (area * power).powf(1.0 / power) };
+    let (low, high) = (area(1.5) - 1.0, area(count as f64 + 0.5));
+    loop {
+        let drawn = low + random.f64() * (high - low);
+        let rank = inverse(drawn).round().clamp(1.0, count as f64);
+        if drawn >= area(rank + 0.5) - rank.powf(-theta) {
+            return rank as usize;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_busy_tag_covers_the_span_in_turn() {
+        let mut walk = Walk::new(5, 2, Order::Sequential, 0, true);
+        let steps: Vec<_> = (0..5).map(|_| walk.step(0)).collect();
+        assert_eq!(steps, [(2, true), (3, true), (4, true), (0, false), (2, false)]);
+    }
+
+    #[test]
+    fn no_two_tags_ever_hold_one_buffer() {
+        for order in [Order::Sequential, Order::Random, Order::Zipf(1.2)] {
+            let (mut walk, mut random) =
+                (Walk::new(9, 8, order, 1, false), fastrand::Rng::with_seed(2));
+            for _ in 0..2000 {
+                walk.step(random.usize(..8));
+                assert_eq!(walk.held.iter().collect::<std::collections::HashSet<_>>().len(), 8);
+            }
+        }
+    }
+
+    #[test]
+    fn zipf_has_zipfs_weights() {
+        for theta in [0.5, 1.0, 2.0] {
+            let (mut random, mut counts) = (fastrand::Rng::with_seed(3), [0.0; 10]);
+            (0..100_000).for_each(|_| counts[zipf(&mut random, 10, theta) - 1] += 1e-5);
+            let total: f64 = (1..=10).map(|rank| f64::from(rank).powf(-theta)).sum();
+            for (rank, share) in (1..).zip(counts) {
+                assert!(
+                    (share - f64::from(rank).powf(-theta) / total).abs() < 0.005,
+                    "{theta} {rank}"
+                );
+            }
+        }
+    }
+}
