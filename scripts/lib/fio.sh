@@ -12,15 +12,16 @@ fio_release() {
     echo "${BASH_REMATCH[1]}"
 }
 
-# Leaves the release's archive in the current folder. Private lists keep the system's apt as it is.
-fetch_fio_from_distribution() {
-    local release=$1 list version
-    have apt-get || return
+# Leaves the release's archive in the current folder, from apt's sources with the system's suite
+# changed to the given one. Private lists keep the system's apt as it is.
+fetch_fio_from_suite() {
+    local release=$1 suite=$2 own_suite=$3 list version
+    rm -rf apt
     mkdir -p apt/sources apt/lists/partial
     for list in /etc/apt/sources.list /etc/apt/sources.list.d/*.{list,sources}; do
         [[ -f $list ]] || continue
-        sed -E '/^deb-src/d; s/^deb\s/deb-src /; s/^Types:.*/Types: deb-src/' "$list" \
-            >"apt/sources/${list##*/}"
+        sed -E -e '/^deb-src/d; s/^deb\s/deb-src /; s/^Types:.*/Types: deb-src/' \
+            -e "s/ $own_suite\b/ $suite/g" "$list" >"apt/sources/${list##*/}"
     done
     local options=(
         -qq -o Dir::Etc::SourceList=/dev/null -o Dir::Etc::SourceParts="$PWD/apt/sources"
@@ -34,20 +35,35 @@ fetch_fio_from_distribution() {
         rm -f ./*.asc ./*.debian.tar.* && mv fio_*.orig.tar.* archive
 }
 
+# On Debian, the other suites have other releases.
+fetch_fio_from_distribution() {
+    local own_suite suite
+    have apt-get && own_suite=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release) || return
+    fetch_fio_from_suite "$1" "$own_suite" "$own_suite" && return
+    grep -qx ID=debian /etc/os-release || return
+    for suite in trixie bookworm sid; do
+        [[ $suite != "$own_suite" ]] && fetch_fio_from_suite "$1" "$suite" "$own_suite" && return
+    done
+    return 1
+}
+
 fetch_fio_from_upstream() {
     need_packages curl
     curl --fail --silent --show-error --location --connect-timeout 20 --output archive \
         "https://github.com/axboe/fio/archive/refs/tags/fio-$1.tar.gz"
 }
 
+# Not for this CPU alone: a fio built in the tree is to run in the guest too.
 configure_fio() {
     local output
-    output=$(cd "$1" && { [[ -f config-host.h ]] || ./configure; } 2>&1 &&
+    output=$(cd "$1" && { [[ -f config-host.h ]] || ./configure --disable-native; } 2>&1 &&
         make FIO-VERSION-FILE 2>&1) || fail "cannot configure fio's source in $1:"$'\n'"$output"
 }
 
+# Makes sure that $cache/fio-RELEASE is a configured tree.
 fetch_fio() (
-    local release=$1 tree=$2 work=$2.fetch
+    local release=$1 tree=$cache/fio-$1 work=$cache/fio-$1.fetch
+    mkdir -p "$cache"
     exec 9>"$tree.lock"
     flock 9
     [[ ! -d $tree ]] || return 0
@@ -74,8 +90,7 @@ fio_source() {
         realpath "$FIO_SRC"
     else
         release=$(fio_release)
-        mkdir -p "$cache"
-        fetch_fio "$release" "$cache/fio-$release"
+        fetch_fio "$release"
         echo "$cache/fio-$release"
     fi
 }

@@ -122,10 +122,12 @@ pub(super) fn poll_queues(device: &PciDevice) -> Check {
     if polls.is_some_and(|polls| polls > 0) {
         return check.ready("the kernel's driver has poll queues");
     }
+    // The kernel takes no more than there are CPUs.
+    let count = std::thread::available_parallelism().map_or(1, |cpus| cpus.get().min(4));
     check.blocked(
         format!("the kernel's driver has no poll queues for {address}"),
         format!(
-            "Boot with nvme.poll_queues=4, or: echo 4 | sudo tee {POLL_QUEUES} && \
+            "Boot with nvme.poll_queues={count}, or: echo {count} | sudo tee {POLL_QUEUES} && \
              sudo nvfio bind {address} --mode phys && sudo nvfio release {address}"
         ),
     )
