@@ -7,7 +7,7 @@ mod iommufd;
 mod kinds;
 mod limits;
 mod memory;
-mod physical;
+pub(crate) mod physical;
 pub(crate) mod policy;
 mod ranges;
 mod region;

@@ -155,6 +155,11 @@ impl QueuePair {
         None
     }
 
+    #[cfg(test)]
+    pub(super) fn last_command(&self) -> Command {
+        self.submissions.last()
+    }
+
     pub(super) fn doorbell_writes(&self) -> u64 {
         self.submissions.doorbell.writes + self.completions.doorbell.writes
     }

@@ -61,6 +61,12 @@ impl SubmissionRing {
         }
     }
 
+    #[cfg(test)]
+    pub(super) fn last(&self) -> Command {
+        let index = self.tail.checked_sub(1).unwrap_or(self.entries.count - 1);
+        self.entries.memory.read(index as usize * size_of::<Command>())
+    }
+
     #[inline]
     pub(super) fn has_news(&self) -> bool {
         self.tail != self.announced

@@ -4,7 +4,8 @@ use std::fs;
 use std::ops::Deref;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Child, Command};
+use std::time::Instant;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -61,7 +62,18 @@ impl Fio {
     /// Runs fio to its end.
     #[track_caller]
     pub fn run(mut self) -> FioRun {
-        let mut finished = run(&mut self.command);
+        let finished = run(&mut self.command);
+        self.collect(finished)
+    }
+
+    /// Waits for a fio that was started from [`command`](Self::command).
+    #[track_caller]
+    pub fn wait_for(self, child: Child) -> FioRun {
+        let finished = Finished::new(&self.command, Instant::now(), child.wait_with_output());
+        self.collect(finished)
+    }
+
+    fn collect(self, mut finished: Finished) -> FioRun {
         // fio puts its messages in front of the JSON.
         let output = fs::read_to_string(self.folder.path().join("fio.json")).unwrap_or_default();
         let (messages, json) = output.split_at(output.find("{\n").unwrap_or(output.len()));

@@ -35,3 +35,15 @@ pub fn run_in_guest(vm_options: &[&str]) -> String {
     print!("{}", guest.stdout);
     guest.stdout
 }
+
+/// In the guest: takes drive `number`, from 1, for `mode`.
+#[track_caller]
+pub fn bind(number: u32, mode: &str) {
+    run(nvfio().args(["bind", &format!("0000:{number:02x}:00.0"), "--mode", mode])).succeeded();
+}
+
+/// In the guest: gives drive `number` back to the kernel.
+#[track_caller]
+pub fn release(number: u32) {
+    run(nvfio().args(["release", &format!("0000:{number:02x}:00.0")])).succeeded();
+}

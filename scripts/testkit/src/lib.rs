@@ -5,5 +5,5 @@ mod guest;
 mod process;
 
 pub use fio::{Fio, FioRun};
-pub use guest::{in_guest, on_host, run_in_guest};
+pub use guest::{bind, in_guest, on_host, release, run_in_guest};
 pub use process::{Finished, engine, kernel_headers, nvfio, repository, run, shell};

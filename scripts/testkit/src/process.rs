@@ -1,7 +1,8 @@
 //! Finding the built programs, and running them to their end.
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus, Output, Stdio};
 use std::time::{Duration, Instant};
 
 /// The top of the checkout.
@@ -16,9 +17,9 @@ fn built(name: &str) -> PathBuf {
     path
 }
 
-/// The fio plugin.
+/// The fio plugin. `NVFIO_ENGINE` names one that was built for another fio.
 pub fn engine() -> PathBuf {
-    built("libnvfio.so")
+    std::env::var_os("NVFIO_ENGINE").map_or_else(|| built("libnvfio.so"), PathBuf::from)
 }
 
 /// The `nvfio` command, ready for arguments.
@@ -43,6 +44,21 @@ pub struct Finished {
 }
 
 impl Finished {
+    #[track_caller]
+    pub(crate) fn new(command: &Command, start: Instant, output: io::Result<Output>) -> Self {
+        let output = match output {
+            Ok(output) => output,
+            Err(error) => panic!("cannot run {command:?}: {error}"),
+        };
+        Self {
+            status: output.status,
+            stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+            elapsed: start.elapsed(),
+            command: format!("{command:?}"),
+        }
+    }
+
     /// Asserts a zero exit status.
     #[track_caller]
     pub fn succeeded(&self) -> &Self {
@@ -79,17 +95,8 @@ impl std::fmt::Display for Finished {
 #[track_caller]
 pub fn run(command: &mut Command) -> Finished {
     let start = Instant::now();
-    let output = match command.stdin(Stdio::null()).output() {
-        Ok(output) => output,
-        Err(error) => panic!("cannot run {command:?}: {error}"),
-    };
-    Finished {
-        status: output.status,
-        stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
-        stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
-        elapsed: start.elapsed(),
-        command: format!("{command:?}"),
-    }
+    let output = command.stdin(Stdio::null()).output();
+    Finished::new(command, start, output)
 }
 
 /// Runs a script under `sh -e`, which must succeed, and returns its trimmed output.
