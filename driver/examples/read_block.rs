@@ -35,15 +35,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     options.page_size = if mode == Mode::Phys { PageSize::Huge } else { PageSize::Small };
     let mut queue = IoQueue::open(&[namespace], &options)?;
 
-    queue.submit(
-        0,
-        Io { operation: Operation::Read, namespace: 0, offset: 0, len, buffer_offset: 0 },
-    )?;
+    queue.submit(0, Io { operation: Operation::Read, namespace: 0, offset: 0, len })?;
     queue.commit();
-    // This ends: a command that misses its deadline is reaped as an error.
-    let mut outcome = Ok(());
-    while queue.reap(1, |_tag, fate| outcome = fate) == 0 {}
-    outcome?;
+    queue.wait().ok_or("nothing was in flight")?.outcome?;
 
     let mut start = [0; 16];
     queue.copy_from_buffer(0, &mut start);

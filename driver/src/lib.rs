@@ -10,10 +10,10 @@
 //!
 //! let controller = Simulator::default().attach(&SimulatorOptions::default())?;
 //! let mut queue = IoQueue::open(&[controller.namespace(None)?], &QueueOptions::new(1, 4096))?;
-//! let read = Io { operation: Operation::Read, namespace: 0, offset: 0, len: 4096, buffer_offset: 0 };
+//! let read = Io { operation: Operation::Read, namespace: 0, offset: 0, len: 4096 };
 //! queue.submit(0, read)?;
 //! queue.commit();
-//! while queue.reap(1, |_tag, outcome| assert!(outcome.is_ok())) == 0 {}
+//! queue.wait().expect("one is in flight").outcome?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
@@ -35,7 +35,7 @@ pub mod units;
 pub use dma::{Mode, PageSize, Policy};
 pub use name::{DeviceName, Drive};
 pub use nvme::{
-    Controller, ControllerOptions, Error, Failure, Io, IoError, IoQueue, Namespace,
+    Completion, Controller, ControllerOptions, Error, Failure, Io, IoError, IoQueue, Namespace,
     NamespaceStatistics, Operation, QueueOptions, QueueSize, Statistics, reclaim,
 };
 pub use spec::{Nsid, Status};

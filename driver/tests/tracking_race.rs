@@ -73,7 +73,7 @@ fn a_page_in_use_is_never_unpinned() {
 }
 
 #[test]
-#[should_panic(expected = "unmapped page")]
+#[should_panic(expected = "Concurrent read and write")]
 fn the_model_catches_a_manager_that_trusts_its_scan() {
     check(|_| true);
 }

@@ -19,6 +19,8 @@ typedef enum NvfioOperation {
   NVFIO_OPERATION_TRIM,
   // Makes completed writes durable. Offset and length are ignored.
   NVFIO_OPERATION_FLUSH,
+  // The same, for hosts that tell `fdatasync` from `fsync`.
+  NVFIO_OPERATION_FLUSH_DATA,
 } NvfioOperation;
 
 // What the host is doing with a job.

@@ -1,74 +1,90 @@
-/* The I/O path. An io_u's index is its tag. */
+/*
+ * The I/O path. An io_u's index is its tag. What is seldom needed is kept out of line, so that the
+ * usual case saves few registers or none.
+ */
 #include "shim.h"
 
-static void move_buffer(struct job *job, struct io_u *io_u)
+#define OUT_OF_LINE static __attribute__((noinline))
+#define SAME(direction, operation) ((int)DDIR_##direction == NVFIO_OPERATION_##operation)
+
+_Static_assert(SAME(READ, READ) && SAME(WRITE, WRITE) && SAME(TRIM, TRIM) && SAME(SYNC, FLUSH) &&
+		       SAME(DATASYNC, FLUSH_DATA),
+	       "fio's directions are passed on as they are");
+
+OUT_OF_LINE struct io_u *move_buffer(struct job *job, struct io_u *io_u)
 {
-	io_u->xfer_buf = io_u->buf = nvfio_queue_next_buffer(job->queue, io_u->index);
-	io_u->buf_filled_len = 0;
+	if (ddir_rw(io_u->ddir)) {
+		io_u->xfer_buf = io_u->buf = nvfio_queue_next_buffer(job->queue, io_u->index);
+		io_u->buf_filled_len = 0;
+	}
+	return io_u;
 }
 
 int io_prep(struct thread_data *td, struct io_u *io_u)
 {
 	struct job *job = td->io_ops_data;
 
-	if (job->moves_in_prep && ddir_rw(io_u->ddir))
+	if (job->moves_in_prep)
 		move_buffer(job, io_u);
 	return 0;
 }
 
-/* fio drops the error of a flush. */
-static void fail_io(struct thread_data *td, struct io_u *io_u, int error)
+OUT_OF_LINE struct io_u *fail_io(struct thread_data *td, struct io_u *io_u, int error)
 {
 	io_u->error = error;
+	/* fio drops the error of a flush. */
 	if (ddir_sync(io_u->ddir))
 		td_verror(td, error, "flush");
+	return io_u;
 }
 
-_Static_assert((int)DDIR_READ == NVFIO_OPERATION_READ && (int)DDIR_WRITE == NVFIO_OPERATION_WRITE &&
-		       (int)DDIR_TRIM == NVFIO_OPERATION_TRIM && (int)DDIR_SYNC == NVFIO_OPERATION_FLUSH,
-	       "fio's directions are passed on as they are");
+OUT_OF_LINE enum fio_q_status refuse_last(struct job *job, int error)
+{
+	fail_io(job->td, job->uncommitted[--job->uncommitted_count], error);
+	return FIO_Q_COMPLETED;
+}
 
 enum fio_q_status io_queue(struct thread_data *td, struct io_u *io_u)
 {
 	struct job *job = td->io_ops_data;
-	uint32_t operation = io_u->ddir == DDIR_DATASYNC ? DDIR_SYNC : io_u->ddir;
-	int error = nvfio_queue_submit(job->queue, io_u->index, operation, io_u->file->fileno,
-				       io_u->offset, io_u->xfer_buflen);
+	int error;
 
-	if (fio_unlikely(error)) {
-		fail_io(td, io_u, error);
-		return FIO_Q_COMPLETED;
-	}
 	job->uncommitted[job->uncommitted_count++] = io_u;
-	return FIO_Q_QUEUED;
+	error = nvfio_queue_submit(job->queue, io_u->index, io_u->ddir, io_u->file->fileno,
+				   io_u->offset, io_u->xfer_buflen);
+	return fio_unlikely(error) ? refuse_last(job, error) : FIO_Q_QUEUED;
 }
 
 /* As under io_uring, submission ends and completion latency begins once the I/O is handed over. */
-static void stamp_issue_time(struct thread_data *td, struct job *job)
+OUT_OF_LINE void stamp_issue_time(struct job *job)
 {
 	struct timespec now;
 
 	fio_gettime(&now, NULL);
 	for (unsigned int i = 0; i < job->uncommitted_count; i++) {
 		job->uncommitted[i]->issue_time = now;
-		io_u_queued(td, job->uncommitted[i]);
+		io_u_queued(job->td, job->uncommitted[i]);
 	}
-	if (td->o.read_iolog_file)
-		td->last_issue = now;
+	if (job->td->o.read_iolog_file)
+		job->td->last_issue = now;
 }
 
+OUT_OF_LINE int commit(struct job *job)
+{
+	nvfio_queue_commit(job->queue);
+	if (job->stamps_issue_time)
+		stamp_issue_time(job);
+	io_u_mark_submit(job->td, job->uncommitted_count);
+	job->uncommitted_count = 0;
+	return 0;
+}
+
+/* fio also calls this before every wait, mostly with nothing new. */
 int io_commit(struct thread_data *td)
 {
 	struct job *job = td->io_ops_data;
 
-	if (!job->uncommitted_count)
-		return 0;
-	nvfio_queue_commit(job->queue);
-	if (job->stamps_issue_time)
-		stamp_issue_time(td, job);
-	io_u_mark_submit(td, job->uncommitted_count);
-	job->uncommitted_count = 0;
-	return 0;
+	return job->uncommitted_count ? commit(job) : 0;
 }
 
 /* fio gives a timeout only with a `min` of 0. */
@@ -88,8 +104,6 @@ struct io_u *io_event(struct thread_data *td, int index)
 	struct io_u *io_u = td->io_u_all.io_us[event->tag];
 
 	if (fio_unlikely(event->error))
-		fail_io(td, io_u, event->error);
-	if (job->moves_on_completion && ddir_rw(io_u->ddir))
-		move_buffer(job, io_u);
-	return io_u;
+		return fail_io(td, io_u, event->error);
+	return job->moves_on_completion ? move_buffer(job, io_u) : io_u;
 }

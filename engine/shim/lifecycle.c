@@ -72,6 +72,7 @@ static void prepare(void)
 		td->io_ops_data = job = calloc(1, sizeof(*job));
 		if (!job)
 			abort();
+		job->td = td;
 		job->number = describe_job(run, td, phase);
 		/* Jobs share controllers, so they must share a process. */
 		td->o.use_thread = 1;

@@ -39,6 +39,7 @@ struct engine_options {
 /* A job's td->io_ops_data. */
 struct job {
 	NvfioQueue *queue; /* NULL unless the job runs */
+	struct thread_data *td;
 	NvfioEvent *events;
 	struct io_u **uncommitted;
 	unsigned int uncommitted_count;

@@ -1,9 +1,8 @@
 //! A running job: its I/O queue, and the buffer that each tag holds.
 
-use std::hint;
 use std::sync::Arc;
 
-use nvfio_driver::{Failure, Io, IoError, IoQueue, Operation, Policy};
+use nvfio_driver::{Completion, Failure, Io, IoError, IoQueue, Operation, Policy};
 
 use crate::Refusal;
 use crate::abi::Event;
@@ -12,16 +11,11 @@ use crate::layout::Layout;
 use crate::statistics::Record;
 use crate::walk::Walk;
 
-/// Empty polls between two checks that there is anything to wait for.
-const POLLS_PER_CHECK: u32 = 1 << 16;
-
 /// A started job. It belongs to one thread at a time.
 pub struct Queue {
-    io: IoQueue,
-    /// By tag: where its buffer lies.
-    offsets: Box<[usize]>,
+    pub(crate) io: IoQueue,
     /// By `abi::Operation`.
-    operations: [Operation; 4],
+    operations: [Operation; 5],
     memory: *mut u8,
     layout: Layout,
     walk: Walk,
@@ -38,29 +32,40 @@ impl Queue {
         let fills_late = job.settings.protection.policy == Policy::Tracked;
         let write =
             if workload.durable_writes { Operation::DurableWrite } else { Operation::Write };
-        let queue = Self {
+        let mut queue = Self {
             memory: io.buffer().as_ptr(),
             io,
-            offsets: (0..depth).map(|tag| layout.offset(tag)).collect(),
-            operations: [Operation::Read, write, Operation::Trim, Operation::Flush],
+            operations: [
+                Operation::Read,
+                write,
+                Operation::Trim,
+                Operation::Flush,
+                Operation::Flush,
+            ],
             layout,
             walk: Walk::new(layout.buffers, depth, job.settings.order, workload.seed, fills_late),
             record,
             host,
         };
-        (0..if fills_late { depth } else { layout.buffers }).for_each(|buffer| queue.fill(buffer));
+        for buffer in 0..if fills_late { depth } else { layout.buffers } {
+            queue.fill(buffer);
+        }
+        (0..depth).try_for_each(|tag| queue.io.place_buffer(tag, layout.offset(tag)))?;
         Ok(queue)
     }
 
     /// Drives take shortcuts with zeros, so every buffer gets the data that the job asks for.
+    /// Returns the buffer.
     #[cold]
-    fn fill(&self, buffer: usize) {
+    #[inline(never)]
+    fn fill(&self, buffer: usize) -> *mut u8 {
         let job = &self.record.job;
+        let start = self.memory.wrapping_add(self.layout.offset(buffer));
         if job.workload.writes {
-            let start = self.memory.wrapping_add(self.layout.offset(buffer));
             // SAFETY: the layout keeps each buffer within the memory, and no I/O is using this one.
             unsafe { self.host.fill(job.context, start, job.workload.largest_io) };
         }
+        start
     }
 
     pub(crate) fn memory(&self) -> *mut u8 {
@@ -68,64 +73,52 @@ impl Queue {
     }
 
     pub(crate) fn buffer(&self, tag: usize) -> *mut u8 {
-        self.memory.wrapping_add(self.offsets[tag])
+        self.memory.wrapping_add(self.layout.offset(self.walk.held(tag)))
     }
 
     pub(crate) fn walks(&self) -> bool {
-        self.layout.buffers > self.offsets.len()
+        self.layout.buffers > self.record.job.workload.depth as usize
     }
 
     #[inline]
     pub(crate) fn next_buffer(&mut self, tag: usize) -> *mut u8 {
         let (buffer, is_blank) = self.walk.step(tag);
-        if is_blank {
-            self.fill(buffer);
-        }
-        self.offsets[tag] = self.layout.offset(buffer);
-        self.buffer(tag)
+        let offset = self.layout.offset(buffer);
+        self.io.place_buffer(tag, offset).expect("the layout's buffers lie in the queue's memory");
+        if is_blank { self.fill(buffer) } else { self.memory.wrapping_add(offset) }
+    }
+
+    /// `None` if there is no such operation.
+    #[inline(always)]
+    pub(crate) fn describe(
+        &self,
+        operation: u32,
+        file: u32,
+        offset: u64,
+        len: usize,
+    ) -> Option<Io> {
+        let operation = *self.operations.get(operation as usize)?;
+        Some(Io { operation, namespace: file as usize, offset, len })
     }
 
     /// Returns 0 or an errno.
-    #[inline]
-    pub(crate) fn submit(
-        &mut self,
-        tag: usize,
-        operation: usize,
-        file: usize,
-        offset: u64,
-        len: usize,
-    ) -> i32 {
-        let submitted = match (self.operations.get(operation), self.offsets.get(tag)) {
-            (Some(&operation), Some(&buffer_offset)) => {
-                self.io.submit(tag, Io { operation, namespace: file, offset, len, buffer_offset })
-            }
-            _ => Err(IoError::Invalid("its operation or tag is unknown")),
-        };
+    pub(crate) fn submit(&mut self, tag: usize, io: Option<Io>) -> i32 {
+        let io = io.ok_or(IoError::Invalid("its operation is unknown"));
+        let submitted = io.and_then(|io| self.io.submit(tag, io));
         submitted.map_or_else(|error| report(&self.host, &self.record, error), |()| 0)
-    }
-
-    #[inline]
-    pub(crate) fn commit(&mut self) {
-        self.io.commit();
     }
 
     /// Waits for `least` events, or for as many as are in flight, and returns how many it stored.
     #[inline]
     pub(crate) fn reap(&mut self, least: usize, events: &mut [Event]) -> usize {
-        let (mut count, mut polls) = (0, 0u32);
-        loop {
-            self.io.reap(events.len() - count, |tag, outcome| {
-                let error =
-                    outcome.map_or_else(|error| report(&self.host, &self.record, error), |()| 0);
-                events[count] = Event::new(tag, error);
-                count += 1;
-            });
-            polls = polls.wrapping_add(1);
-            if count >= least || (polls.is_multiple_of(POLLS_PER_CHECK) && self.io.is_idle()) {
-                return count;
-            }
-            hint::spin_loop();
+        for (count, event) in events.iter_mut().enumerate() {
+            let next = if count < least { self.io.wait() } else { self.io.poll() };
+            let Some(Completion { tag, outcome }) = next else { return count };
+            let error =
+                outcome.map_or_else(|error| report(&self.host, &self.record, error), |()| 0);
+            *event = Event::new(tag, error);
         }
+        events.len()
     }
 
     /// Writes the statistics, once the buffers are unmapped and they are complete.

@@ -76,21 +76,21 @@ impl Walk {
         }
     }
 
+    pub(crate) fn held(&self, tag: usize) -> usize {
+        self.held[tag]
+    }
+
     /// Trades the tag's buffer for the next, and says whether that is blank.
     #[inline]
     pub(crate) fn step(&mut self, tag: usize) -> (usize, bool) {
-        self.buffers[self.held[tag]] = Buffer::Free;
         let mut next = if self.order == Order::Sequential { self.last + 1 } else { self.draw() };
-        // This ends, since one has just been freed.
-        let found = loop {
-            match self.buffers.get_mut(next) {
-                Some(Buffer::Taken) => next += 1,
-                Some(buffer) => break std::mem::replace(buffer, Buffer::Taken),
-                None => next = 0,
-            }
-        };
-        (self.held[tag], self.last) = (next, next);
-        (next, found == Buffer::Blank)
+        let held = &mut self.held[tag];
+        self.buffers[*held] = Buffer::Free;
+        if self.buffers.get(next).is_none_or(|&buffer| buffer == Buffer::Taken) {
+            next = first_untaken(&self.buffers, next);
+        }
+        (*held, self.last) = (next, next);
+        (next, std::mem::replace(&mut self.buffers[next], Buffer::Taken) == Buffer::Blank)
     }
 
     #[inline(never)]
@@ -100,6 +100,12 @@ impl Walk {
             _ => self.random.usize(..self.buffers.len()),
         }
     }
+}
+
+/// From `start` on, and round. The caller has just freed one.
+#[cold]
+fn first_untaken(buffers: &[Buffer], start: usize) -> usize {
+    (start..buffers.len()).chain(0..start).find(|&n| buffers[n] != Buffer::Taken).unwrap_or(0)
 }
 
 /// A rank from 1 to `count`. It draws from the density `x^-theta`, rounds, and rejects the excess

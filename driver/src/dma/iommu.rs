@@ -180,7 +180,7 @@ impl Backend for Iommu {
         // SAFETY: the exposure goes into a `Mapped`, which drops it before the memory.
         let maps = unsafe { window.map(0, memory, 0..pages, Access::Both) }
             .map_err(|cause| explain_map_failure(cause, memory.len() as u64))?;
-        let addresses = AddressMap::contiguous(window.iova(0));
+        let addresses = AddressMap::contiguous(window.iova(0), memory.len());
         Ok(Exposure { addresses, maps, map_time: began.elapsed(), _guard: Box::new(window) })
     }
 

@@ -103,7 +103,7 @@ impl Access {
 }
 
 /// An address as a device uses it: virtual behind an IOMMU, physical in `phys`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Iova(pub(crate) u64);
 
 impl Add<usize> for Iova {

@@ -69,11 +69,10 @@ impl Backend for Physical {
         let pin = Pin::new(memory.mapping()).map_err(Error::doing(
             "pin hugepages through io_uring (is kernel.io_uring_disabled set?)",
         ))?;
-        let page_size = memory.page_size();
         let start = memory.start().addr().get();
-        let pages = physical_addresses((start..start + memory.len()).step_by(page_size.bytes()))
+        let pages = physical_addresses((start..start + memory.len()).step_by(AddressMap::RUN))
             .map_err(Error::doing("read physical addresses from /proc/self/pagemap"))?;
-        let addresses = AddressMap::paged(pages, page_size);
+        let addresses = AddressMap::from_runs(pages);
         Ok(Exposure { addresses, maps: 0, map_time: Duration::ZERO, _guard: Box::new(pin) })
     }
 

@@ -15,31 +15,30 @@ use crate::spec::PAGE;
 
 /// Where a device finds each byte of a region.
 ///
-/// Behind an IOMMU that is one run of addresses, and in `phys` one run a page. Both take the same
-/// few instructions to look up, so that neither mode is favoured.
-#[derive(Debug, Clone)]
-pub(crate) struct AddressMap {
-    runs: Box<[Iova]>,
-    shift: u32,
-    mask: usize,
-}
+/// A table of 2 MiB runs, even where they follow one another: every mode then takes the same few
+/// instructions, and none is favoured.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct AddressMap(Box<[Iova]>);
 
 impl AddressMap {
-    pub(crate) fn contiguous(start: Iova) -> Self {
-        Self::new(Box::new([start]), usize::BITS - 1)
+    pub(super) const RUN: usize = PageSize::Huge.bytes();
+
+    pub(super) fn contiguous(start: Iova, len: usize) -> Self {
+        Self((0..len).step_by(Self::RUN).map(|offset| start + offset).collect())
     }
 
-    pub(super) fn paged(pages: Box<[Iova]>, page_size: PageSize) -> Self {
-        Self::new(pages, page_size.shift())
+    pub(super) fn from_runs(runs: Box<[Iova]>) -> Self {
+        Self(runs)
     }
 
-    fn new(runs: Box<[Iova]>, shift: u32) -> Self {
-        Self { runs, shift, mask: (1 << shift) - 1 }
+    #[inline]
+    pub(crate) fn get(&self, offset: usize) -> Option<Iova> {
+        Some(*self.0.get(offset / Self::RUN)? + offset % Self::RUN)
     }
 
     #[inline]
     pub(crate) fn iova(&self, offset: usize) -> Iova {
-        self.runs[offset >> self.shift] + (offset & self.mask)
+        self.0[offset / Self::RUN] + offset % Self::RUN
     }
 }
 
@@ -93,7 +92,7 @@ impl Region {
         assert!(offset + len <= mapped.memory.len());
         // SAFETY: the offset lies within the memory, as just checked.
         let start = unsafe { mapped.memory.start().add(offset) };
-        let addresses = AddressMap::contiguous(mapped.exposure.addresses.iova(offset));
+        let addresses = AddressMap::contiguous(mapped.exposure.addresses.iova(offset), len);
         Self { start, len, addresses, mapped, _lease: Some(lease) }
     }
 

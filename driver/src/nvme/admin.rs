@@ -60,9 +60,7 @@ impl AdminQueue {
             return Err(Failure::UnknownCompletion(verdict.id()));
         }
         let result = self.completions.result();
-        if self.completions.advance() {
-            self.completions.release(false);
-        }
+        self.completions.advance(false);
         Ok(if verdict.is_success() { Ok(result) } else { Err(verdict.status()) })
     }
 

@@ -1,4 +1,4 @@
-//! A queue's buffer memory, mapped once or behind a policy.
+//! A queue's buffer memory, mapped once or behind a policy, and each tag's place in it.
 
 use std::ptr::NonNull;
 use std::time::{Duration, Instant};
@@ -6,14 +6,30 @@ use std::time::{Duration, Instant};
 use super::{Error, QueueOptions};
 use crate::dma::policy::Gate;
 use crate::dma::{AddressMap, AddressSpace, Iova, MappingStatistics, Mode, Region};
+use crate::spec::PAGE;
 
 pub(super) struct Buffers {
-    /// Where the devices find the buffer under `static`.
+    /// Where the devices find the buffer under `static`. Under a policy it is empty.
     pub(super) addresses: AddressMap,
     pub(super) len: usize,
+    /// By tag.
+    pub(super) places: Box<[Place]>,
+    /// The highest offset at which the largest I/O fits.
+    last_offset: usize,
+    alignment_mask: usize,
     pub(super) memory: Memory,
     pub(super) pin_time: Duration,
     is_physical: bool,
+}
+
+/// A tag's buffer, checked and translated when it is placed and not for each I/O.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Place {
+    pub(super) offset: usize,
+    pub(super) address: Iova,
+    /// The bytes that one PRP entry reaches from `address`. 0 under a policy, which so costs
+    /// `static` not even a test.
+    pub(super) plain_len: usize,
 }
 
 pub(super) enum Memory {
@@ -21,24 +37,46 @@ pub(super) enum Memory {
     Gated(Box<Gate>),
 }
 
+impl Place {
+    #[inline]
+    fn new(addresses: &AddressMap, offset: usize) -> Self {
+        match addresses.get(offset) {
+            Some(address) => Self { offset, address, plain_len: PAGE - offset % PAGE },
+            None => Self { offset, address: Iova(0), plain_len: 0 },
+        }
+    }
+}
+
 impl Buffers {
     pub(super) fn new(space: &AddressSpace, options: &QueueOptions) -> Result<Self, Error> {
         let began = Instant::now();
         let (addresses, memory) = match Gate::new(space, options.load(), &options.protection)? {
-            Some(gate) => (AddressMap::contiguous(Iova::default()), Memory::Gated(Box::new(gate))),
+            Some(gate) => (AddressMap::default(), Memory::Gated(Box::new(gate))),
             None => {
                 let region = space.buffers(options.buffer_size.max(1), options.page_size)?;
                 (region.addresses().clone(), Memory::Static(region))
             }
         };
         let is_physical = space.mode() == Some(Mode::Phys);
+        let place = |tag| Place::new(&addresses, tag * options.first_stride());
         Ok(Self {
+            places: (0..options.depth).map(place).collect(),
             addresses,
             len: options.buffer_size,
+            last_offset: options.buffer_size - options.largest_io,
+            alignment_mask: options.buffer_alignment - 1,
             memory,
             pin_time: began.elapsed(),
             is_physical,
         })
+    }
+
+    /// `None` if there is no such tag, or its buffer cannot lie there.
+    #[inline]
+    pub(super) fn place(&mut self, tag: usize, offset: usize) -> Option<()> {
+        let fits = offset <= self.last_offset && offset & self.alignment_mask == 0;
+        *self.places.get_mut(tag).filter(|_| fits)? = Place::new(&self.addresses, offset);
+        Some(())
     }
 
     pub(super) fn start(&self) -> NonNull<u8> {

@@ -74,14 +74,15 @@ impl Doorbell {
                     }
                     register.write_volatile(index);
                 }
-                Kind::Software => self.call(index),
+                Kind::Software => return self.call(index),
             }
         }
         self.writes += 1;
     }
 
     #[cold]
-    fn call(&self, index: u32) {
+    fn call(&mut self, index: u32) {
+        self.writes += 1;
         self.hardware.write(self.offset, index);
     }
 }

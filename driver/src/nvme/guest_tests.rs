@@ -32,7 +32,7 @@ fn open(mode: Mode, policy: Policy, age: Duration) -> IoQueue {
         (PAGE, policy, age);
     let mut queue = IoQueue::open(&[controllers[0].namespace(None).unwrap()], &options).unwrap();
     queue.copy_to_buffer(PAGE, &ON_DRIVE);
-    queue.submit(1, io(Operation::Write, 0, PAGE, PAGE)).unwrap();
+    queue.submit(1, io(Operation::Write, 0, PAGE)).unwrap();
     finish(&mut queue, 1).remove(0).unwrap();
     queue
 }
@@ -41,7 +41,7 @@ fn open(mode: Mode, policy: Policy, age: Duration) -> IoQueue {
 fn aim_read_at(queue: &mut IoQueue, address: Iova) {
     for tag in 1..DEPTH {
         queue.copy_to_buffer(tag * PAGE, &IN_MEMORY);
-        queue.submit(tag, io(Operation::Read, 0, PAGE, tag * PAGE)).unwrap();
+        queue.submit(tag, io(Operation::Read, 0, PAGE)).unwrap();
         if tag == DEPTH / 2 {
             let stray = Command::transfer(
                 command::io::READ,
@@ -66,7 +66,7 @@ fn page_at(queue: &IoQueue, offset: usize) -> [u8; PAGE] {
 fn lands_in_finished_buffer(mode: Mode, policy: Policy, age: Duration, wait: Duration) -> bool {
     let mut queue = open(mode, policy, age);
     // A real read first, so that the IOTLB has seen the address.
-    one(&mut queue, io(Operation::Read, 0, PAGE, 0)).unwrap();
+    one(&mut queue, io(Operation::Read, 0, PAGE)).unwrap();
     let address = Iova(queue.pairs[0].last_command().prp[0]);
     assert_eq!(page_at(&queue, 0), ON_DRIVE);
     std::thread::sleep(wait);

@@ -1,5 +1,6 @@
 //! The I/O path: submit, commit, reap.
 
+use std::hint;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Instant;
@@ -7,44 +8,18 @@ use std::time::Instant;
 use super::buffers::Buffers;
 use super::queue_pair::{QueuePair, Role};
 use super::transfer::Transfer;
-use super::{Error, IoError, Namespace, NamespaceStatistics, QueueOptions, Statistics};
-use crate::dma::Policy;
+use super::{
+    Completion, Error, Io, IoError, Namespace, NamespaceStatistics, Operation, QueueOptions,
+    Statistics,
+};
 use crate::spec::command::{Command, io};
-use crate::spec::{Lba, Nsid, PAGE};
+use crate::spec::{Lba, Nsid};
 
-/// Calls of `reap` between two looks at the clock.
-const REAPS_PER_WATCH: u32 = 1024;
-
-/// What an I/O does.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Operation {
-    /// From the drive into the buffer.
-    Read,
-    /// From the buffer to the drive.
-    Write,
-    /// A write that is durable once it completes (Force Unit Access).
-    DurableWrite,
-    /// Deallocates a range. It has no buffer.
-    Trim,
-    /// Makes completed writes durable. It has no range and no buffer.
-    Flush,
-}
-
-/// One I/O.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Io {
-    /// What it does.
-    pub operation: Operation,
-    /// Which of the queue's namespaces, counting from 0 in the order given.
-    pub namespace: usize,
-    /// Where on it, in bytes.
-    pub offset: u64,
-    /// How many bytes.
-    pub len: usize,
-    /// Where in the queue's buffer.
-    pub buffer_offset: usize,
-}
+/// Empty polls between two looks at the clock.
+const POLLS_PER_WATCH: u32 = 1024;
+/// What a completion that is not plain counts as. There is one at least each lap of a ring, so the
+/// deadlines are kept even when no poll comes up empty.
+const POLLS_PER_COMPLETION: u32 = 64;
 
 /// One namespace, with all that the I/O path needs of it.
 pub(super) struct Target {
@@ -69,12 +44,10 @@ pub struct IoQueue {
     /// By tag.
     pub(super) transfers: Box<[Option<Transfer>]>,
     pub(super) options: QueueOptions,
-    /// An I/O that ends within this many bytes of its page's start is one plain command. 0 under
-    /// a policy, which so costs `static` nothing.
-    plain_limit: usize,
-    /// The pair to poll first, so that a busy drive cannot starve the others.
-    next_pair: usize,
-    reaps_until_watch: u32,
+    /// The pair to poll first. It moves on whenever that has no plain completion, so that a busy
+    /// drive cannot starve the others.
+    current: usize,
+    polls_until_watch: u32,
 }
 
 impl IoQueue {
@@ -111,19 +84,26 @@ impl IoQueue {
             buffers,
             transfers: (0..options.depth).map(|_| None).collect(),
             options: *options,
-            plain_limit: if options.protection.policy == Policy::Static { PAGE } else { 0 },
-            next_pair: 0,
-            reaps_until_watch: REAPS_PER_WATCH,
+            current: 0,
+            polls_until_watch: POLLS_PER_WATCH,
         })
     }
 
-    /// The buffer's first byte, which starts a page and is valid as long as the queue. The drive
+    /// The buffer memory's first byte, which starts a page and is valid as long as the queue. The drive
     /// may change the part that a read in flight names, so make no reference to that.
     pub fn buffer(&self) -> NonNull<u8> {
         self.buffers.start()
     }
 
-    /// Copies `data` into the buffer at `offset`.
+    /// Moves `tag`'s buffer to `offset` in that memory, for the I/Os that it is submitted with from
+    /// now on. At first the buffers lie one after another, by tag.
+    #[inline]
+    pub fn place_buffer(&mut self, tag: usize, offset: usize) -> Result<(), IoError> {
+        let misplaced = "there is no such tag, or its buffer would be misaligned or out of bounds";
+        self.buffers.place(tag, offset).ok_or(IoError::Invalid(misplaced))
+    }
+
+    /// Copies `data` into the memory at `offset`.
     ///
     /// # Panics
     /// If that reaches beyond the buffer.
@@ -132,7 +112,7 @@ impl IoQueue {
         unsafe { self.checked(offset, data.len()).copy_from(data.as_ptr(), data.len()) };
     }
 
-    /// Fills `data` from the buffer at `offset`. Where a read is in flight, it gets old or new bytes.
+    /// Fills `data` from the memory at `offset`. Where a read is in flight, it gets old or new bytes.
     ///
     /// # Panics
     /// If that reaches beyond the buffer.
@@ -150,132 +130,146 @@ impl IoQueue {
     }
 
     /// Queues `io` for the next [`commit`](Self::commit). `tag` is below the depth, and is the
-    /// caller's again once [`reap`](Self::reap) has returned it. After an error nothing is queued.
+    /// caller's again once its [`Completion`] has been taken. After an error nothing is queued.
     #[inline]
     pub fn submit(&mut self, tag: usize, io: Io) -> Result<(), IoError> {
-        if self.post_plain(tag, &io).is_some() { Ok(()) } else { self.begin_transfer(tag, io) }
+        if self.submit_plain(tag, io) {
+            return Ok(());
+        }
+        // A fresh copy, so that the plain path can keep `io` in registers.
+        let Io { operation, namespace, offset, len } = io;
+        self.begin_transfer(tag, Io { operation, namespace, offset, len })
     }
 
-    /// The usual case: a read or write within one page. Whatever is not that, invalid I/O
-    /// included, is left to `begin_transfer`.
-    #[inline]
-    fn post_plain(&mut self, tag: usize, io: &Io) -> Option<()> {
+    /// The part of [`submit`](Self::submit) that calls nothing, for callers who count instructions.
+    /// It takes a valid read or write within one page that is mapped already. For any other I/O it
+    /// does nothing and returns false.
+    #[inline(always)]
+    #[must_use]
+    pub fn submit_plain(&mut self, tag: usize, io: Io) -> bool {
+        self.post_plain(tag, io).is_some()
+    }
+
+    #[inline(always)]
+    fn post_plain(&mut self, tag: usize, io: Io) -> Option<()> {
         let opcode = match io.operation {
             Operation::Read => io::READ,
             Operation::Write => io::WRITE,
             _ => return None,
         };
+        let place = self.buffers.places.get(tag)?;
         let target = self.targets.get_mut(io.namespace)?;
         let pair = self.pairs.get_mut(target.pair)?;
-        let is_plain = io.len.wrapping_sub(1)
-            < self.plain_limit.saturating_sub(io.buffer_offset % PAGE)
-            && io.buffer_offset < self.buffers.len
-            && io.buffer_offset.is_multiple_of(4)
+        let is_plain = io.len.wrapping_sub(1) < place.plain_len
             && (io.offset | io.len as u64) & target.block_mask == 0
-            && tag < self.transfers.len()
             && pair.is_idle(tag);
-        is_plain.then(|| {
-            let (first, blocks) =
-                (Lba(io.offset >> target.block_shift), io.len as u64 >> target.block_shift);
-            let prp = [self.buffers.addresses.iova(io.buffer_offset).0, 0];
-            pair.post(tag, Role::Whole, Command::transfer(opcode, target.nsid, first, blocks, prp));
-            target.ios += 1;
-        })
+        if !is_plain {
+            return None;
+        }
+        let (first, blocks) =
+            (Lba(io.offset >> target.block_shift), io.len as u64 >> target.block_shift);
+        pair.post(
+            tag,
+            Role::Whole,
+            Command::transfer(opcode, target.nsid, first, blocks, [place.address.0, 0]),
+        );
+        target.ios += 1;
+        Some(())
     }
 
     /// Hands what was submitted to the drives, with one doorbell for each that has news.
     #[inline]
     pub fn commit(&mut self) {
-        self.pairs.iter_mut().for_each(QueuePair::commit);
+        match &mut *self.pairs {
+            [pair] => pair.commit(),
+            pairs => commit_each(pairs),
+        }
     }
 
-    /// Calls `done` with the tag and fate of up to `most` I/Os that have ended, and returns how
-    /// many. It never waits. Deadlines are kept only while it is being called.
+    /// An I/O that has ended, if there is one. Deadlines are kept only while this or
+    /// [`wait`](Self::wait) is being called.
     #[inline]
-    pub fn reap(&mut self, most: usize, mut done: impl FnMut(usize, Result<(), IoError>)) -> usize {
-        let mut left = most;
+    pub fn poll(&mut self) -> Option<Completion> {
+        self.poll_plain().map(Completion::success).or_else(|| self.poll_all())
+    }
+
+    /// The next I/O to end, or `None` if none is in flight. It spins, and it ends: an I/O that
+    /// misses its deadline fails.
+    #[inline]
+    pub fn wait(&mut self) -> Option<Completion> {
+        self.poll_plain().map(Completion::success).or_else(|| self.wait_for_any())
+    }
+
+    /// The part of [`poll`](Self::poll) that calls nothing: the tag of a plain I/O that succeeded,
+    /// if one is next. `None` says nothing, and must be followed by `poll` or `wait`.
+    #[inline(always)]
+    pub fn poll_plain(&mut self) -> Option<usize> {
+        self.pairs.get_mut(self.current)?.complete_plain()
+    }
+
+    #[inline(never)]
+    fn poll_all(&mut self) -> Option<Completion> {
+        if self.polls_until_watch == 0 {
+            self.watch();
+        }
+        self.polls_until_watch -= 1;
         for _ in 0..self.pairs.len() {
-            let pair = self.next_pair;
-            self.next_pair = if pair + 1 == self.pairs.len() { 0 } else { pair + 1 };
-            while left > 0
-                && let Some((slot, role, verdict)) = self.pairs[pair].complete()
+            self.current = if self.current + 1 == self.pairs.len() { 0 } else { self.current + 1 };
+            if self.pairs[self.current].has_news()
+                && let Some(completion) =
+                    self.poll_plain().map(Completion::success).or_else(|| self.poll_current())
             {
-                if role == Role::Whole && verdict.is_success() {
-                    done(slot, Ok(()));
-                    left -= 1;
-                } else {
-                    let outcome =
-                        if verdict.is_success() { Ok(()) } else { Err(verdict.status().into()) };
-                    left -= self.end_command(pair, slot, role, outcome, &mut done);
-                }
-            }
-            if left == 0 {
-                break;
+                return Some(completion);
             }
         }
-        self.reaps_until_watch -= 1;
-        if self.reaps_until_watch == 0 {
-            left -= self.watch(left, &mut done);
+        None
+    }
+
+    fn poll_current(&mut self) -> Option<Completion> {
+        self.polls_until_watch = self.polls_until_watch.saturating_sub(POLLS_PER_COMPLETION);
+        loop {
+            let ended = self.pairs[self.current].complete()?;
+            if ended.role == Role::Whole {
+                return Some(Completion { tag: ended.slot, outcome: ended.outcome });
+            }
+            if let Some(completion) = self.end_piece(self.current, ended) {
+                return Some(completion);
+            }
         }
-        most - left
     }
 
-    /// Returns how many I/Os that ended: one or none.
-    #[inline]
-    fn end_command(
-        &mut self,
-        pair: usize,
-        slot: usize,
-        role: Role,
-        outcome: Result<(), IoError>,
-        done: &mut impl FnMut(usize, Result<(), IoError>),
-    ) -> usize {
-        let ended = if role == Role::Whole {
-            Some((slot, outcome))
-        } else {
-            self.end_piece(pair, slot, outcome)
-        };
-        ended.map_or(0, |(tag, outcome)| {
-            done(tag, outcome);
-            1
-        })
+    #[inline(never)]
+    fn wait_for_any(&mut self) -> Option<Completion> {
+        loop {
+            let mut polls = self.polls_until_watch;
+            // As little as can be between the drive's write and our seeing it.
+            match &*self.pairs {
+                [pair] => spin(&mut polls, || pair.completions.peek().is_some()),
+                pairs => spin(&mut polls, || pairs.iter().any(QueuePair::has_news)),
+            }
+            self.polls_until_watch = polls;
+            let completion = self.poll_all();
+            if completion.is_some() || (polls == 0 && self.is_idle()) {
+                return completion;
+            }
+        }
     }
 
-    /// Keeps the deadlines, and fails up to `most` I/Os on controllers that have been stopped.
     #[cold]
-    fn watch(&mut self, most: usize, done: &mut impl FnMut(usize, Result<(), IoError>)) -> usize {
-        self.reaps_until_watch = REAPS_PER_WATCH;
-        let (now, mut ended) = (Instant::now(), 0);
-        for pair in 0..self.pairs.len() {
-            let Some(failure) = self.pairs[pair].watch(now) else { continue };
-            self.reaps_until_watch = 1;
-            // What completed before the end is reaped first, as the success that it was.
-            if self.pairs[pair].completions.peek().is_some() {
-                continue;
-            }
-            for slot in 0..self.pairs[pair].slots.len() {
-                if ended < most && !self.pairs[pair].is_idle(slot) {
-                    let role =
-                        std::mem::replace(&mut self.pairs[pair].slots[slot].role, Role::Idle);
-                    ended +=
-                        self.end_command(pair, slot, role, Err(IoError::Controller(failure)), done);
-                }
-            }
-        }
-        ended
+    fn watch(&mut self) {
+        self.polls_until_watch = POLLS_PER_WATCH;
+        let now = Instant::now();
+        self.pairs.iter_mut().for_each(|pair| pair.watch(now));
     }
 
-    /// Whether nothing is in flight. It looks at every slot, so it is not for the I/O path.
-    pub fn is_idle(&self) -> bool {
-        self.pairs.iter().all(|pair| pair.slots.iter().all(|slot| slot.role == Role::Idle))
+    fn is_idle(&self) -> bool {
+        !self.pairs.iter().any(|pair| pair.slots.iter().any(|slot| slot.is_busy()))
     }
 
     /// Waits for the I/O in flight, deletes the queue pairs, unmaps the buffer, and reports.
     pub fn close(mut self) -> Result<Statistics, Error> {
         self.commit();
-        while !self.is_idle() {
-            self.reap(usize::MAX, |_, _| {});
-        }
+        while self.wait().is_some() {}
         let Self { targets, pairs, buffers, .. } = self;
         let describe = |(index, target): (usize, &Target)| {
             let is_first = targets[..index].iter().all(|other| other.pair != target.pair);
@@ -289,5 +283,20 @@ impl IoQueue {
         let namespaces = targets.iter().enumerate().map(describe).collect();
         drop(pairs);
         Ok(Statistics { namespaces, pin_time: buffers.pin_time, mapping: buffers.finish()? })
+    }
+}
+
+/// Apart, so that a job on one drive does not pay for the loop's registers.
+#[inline(never)]
+fn commit_each(pairs: &mut [QueuePair]) {
+    pairs.iter_mut().for_each(QueuePair::commit);
+}
+
+/// Spins until `is_over`, or until `polls` have run out.
+#[inline(always)]
+fn spin(polls: &mut u32, is_over: impl Fn() -> bool) {
+    while *polls > 0 && !is_over() {
+        hint::spin_loop();
+        *polls -= 1;
     }
 }

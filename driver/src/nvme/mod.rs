@@ -7,6 +7,7 @@ mod doorbell;
 mod error;
 #[cfg(test)]
 mod guest_tests;
+mod io;
 mod io_queue;
 mod lifecycle;
 mod namespace;
@@ -23,7 +24,8 @@ mod watchdog;
 
 pub use controller::{Controller, ControllerOptions};
 pub use error::{Error, Failure, IoError};
-pub use io_queue::{Io, IoQueue, Operation};
+pub use io::{Completion, Io, Operation};
+pub use io_queue::IoQueue;
 pub use namespace::Namespace;
 pub use options::{NamespaceStatistics, QueueOptions, QueueSize, Statistics};
 pub use reclaim::reclaim;

@@ -32,9 +32,10 @@ pub struct QueueOptions {
     pub depth: usize,
     /// The most bytes that one read or write moves.
     pub largest_io: usize,
-    /// The bytes of buffer memory.
+    /// The bytes of memory in which the tags' buffers lie.
     pub buffer_size: usize,
-    /// Every I/O's buffer offset is a multiple of this. A policy needs less room if it knows.
+    /// Every buffer's offset is a multiple of this power of two, which is at least 4. A policy needs
+    /// less room if it is larger.
     pub buffer_alignment: usize,
     /// The pages behind the buffer.
     pub page_size: PageSize,
@@ -77,8 +78,11 @@ impl QueueOptions {
 
     /// Refuses what no drive could do in `mode`, which is `None` for the simulator.
     pub fn check(&self, mode: Option<Mode>) -> Result<(), Error> {
-        if self.depth == 0 || self.largest_io > self.buffer_size {
-            return Err(Error::Misuse("the depth is 0, or the buffer is smaller than an I/O"));
+        if self.buffer_alignment < 4 || !self.buffer_alignment.is_power_of_two() {
+            return Err(Error::Misuse("the buffers' alignment is no power of two from 4 up"));
+        }
+        if self.depth == 0 || self.depth.saturating_mul(self.first_stride()) > self.buffer_size {
+            return Err(Error::Misuse("the depth is 0, or the memory has no room for each tag"));
         }
         if mode == Some(Mode::Phys) && self.page_size == PageSize::Small {
             self.protection.check(mode, &self.load())?;
@@ -103,9 +107,14 @@ impl QueueOptions {
         }
     }
 
+    /// The distance between the tags' buffers until they are moved.
+    pub(super) fn first_stride(&self) -> usize {
+        self.largest_io.div_ceil(self.buffer_alignment).saturating_mul(self.buffer_alignment)
+    }
+
     pub(super) fn load(&self) -> Load {
         let page = self.page_size.bytes();
-        let alignment = 1 << self.buffer_alignment.trailing_zeros().min(self.page_size.shift());
+        let alignment = self.buffer_alignment.clamp(1, page);
         // A buffer that is no longer than its alignment stays within it.
         let furthest_start = if self.largest_io <= alignment { 0 } else { page - alignment };
         let pages = self.buffer_size.div_ceil(page).max(1);

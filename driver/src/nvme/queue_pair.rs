@@ -3,20 +3,23 @@
 use super::options::Shape;
 use super::ring::{CompletionRing, SubmissionRing};
 use super::watchdog::Watchdog;
-use super::{Controller, Error, Failure, QueueOptions, prp};
+use super::{Controller, Error, Failure, IoError, QueueOptions, prp};
 use crate::dma::Region;
-use crate::spec::command::{Command, Verdict};
+use crate::spec::command::Command;
 use crate::spec::registers::Side;
 
 /// What a slot's command is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
 pub(super) enum Role {
-    /// There is none.
-    Idle,
     /// A whole I/O, whose tag is the slot's number. Its completion is all there is to do.
     Whole,
     /// A piece of a [`Transfer`](super::transfer::Transfer).
     Piece,
+    /// There is none, and the slot belongs to the tag of its number.
+    Idle,
+    /// There is none, and the slot belongs to no tag.
+    Spare,
 }
 
 /// The place of one command in flight.
@@ -31,13 +34,28 @@ pub(super) struct Slot {
     pub(super) is_watched: bool,
 }
 
+impl Slot {
+    pub(super) fn is_busy(self) -> bool {
+        matches!(self.role, Role::Whole | Role::Piece)
+    }
+}
+
+/// A command that is over.
+pub(super) struct Ended {
+    pub(super) slot: usize,
+    pub(super) role: Role,
+    pub(super) outcome: Result<(), IoError>,
+}
+
 pub(super) struct QueuePair {
     submissions: SubmissionRing,
     pub(super) completions: CompletionRing,
-    /// One for each tag, then the spares, then idle ones up to a power of two.
+    /// One for each tag, then the spares, then unused ones up to a power of two.
     pub(super) slots: Box<[Slot]>,
     /// What an identifier grows by with each use: the number of `slots`.
     id_step: u16,
+    /// One less, which leaves the slot's number of an identifier.
+    id_mask: u16,
     pub(super) controller: Controller,
     pub(super) number: u16,
     pub(super) shape: Shape,
@@ -49,6 +67,9 @@ pub(super) struct QueuePair {
     pub(super) lists: Region,
     pub(super) list_bytes: usize,
     pub(super) watchdog: Watchdog,
+    /// Why the controller was given up, once the watchdog has heard.
+    pub(super) failure: Option<Failure>,
+    depth: usize,
     /// The commands that delete what has been created on the controller, last first.
     undo: Vec<Command>,
 }
@@ -81,6 +102,8 @@ impl QueuePair {
         let doorbell = |side| controller.doorbell(number, side);
         let (id_step, slots) = (shape.slots.next_power_of_two(), usize::from(shape.slots));
         let list_bytes = prp::list_bytes(options.largest_io.min(shape.largest_transfer));
+        let role = |id| if usize::from(id) < options.depth { Role::Idle } else { Role::Spare };
+        let new_slot = |id| Slot { id, role: role(id), is_watched: false };
         Ok(Self {
             submissions: SubmissionRing::new(space, shape.entries, doorbell(Side::Submission))?,
             completions: CompletionRing::new(
@@ -89,10 +112,9 @@ impl QueuePair {
                 shape.slots,
                 doorbell(Side::Completion),
             )?,
-            slots: (0..id_step)
-                .map(|id| Slot { id, role: Role::Idle, is_watched: false })
-                .collect(),
+            slots: (0..id_step).map(new_slot).collect(),
             id_step,
+            id_mask: id_step - 1,
             controller: controller.clone(),
             number,
             shape,
@@ -101,17 +123,20 @@ impl QueuePair {
             lists: space.queue_memory(slots * list_bytes)?,
             list_bytes,
             watchdog: Watchdog::new(slots, options.timeout),
+            failure: None,
+            depth: options.depth,
             undo: Vec::new(),
         })
     }
 
+    /// Whether `tag` is one, and its slot is free.
     #[inline]
-    pub(super) fn is_idle(&self, slot: usize) -> bool {
-        self.slots.get(slot).is_some_and(|slot| slot.role == Role::Idle)
+    pub(super) fn is_idle(&self, tag: usize) -> bool {
+        self.slots.get(tag).is_some_and(|slot| slot.role == Role::Idle)
     }
 
-    /// Puts `command` in the ring, for the next `commit`. The slot must be idle.
-    #[inline]
+    /// Puts `command` in the ring, for the next `commit`. The slot must be free.
+    #[inline(always)]
     pub(super) fn post(&mut self, slot: usize, role: Role, command: Command) {
         let slot = &mut self.slots[slot];
         let id = slot.id.wrapping_add(self.id_step);
@@ -122,42 +147,57 @@ impl QueuePair {
     /// Rings the doorbell once for all that was posted.
     #[inline]
     pub(super) fn commit(&mut self) {
-        if self.submissions.has_news() && !self.controller.core.is_halted() {
+        if self.submissions.is_unannounced() && !self.controller.core.is_halted() {
             self.submissions.announce();
         }
     }
 
-    /// Takes the next completion, and frees its slot. Returns the slot, and what it was for.
+    /// Whether [`complete`](Self::complete) may find anything.
     #[inline]
-    pub(super) fn complete(&mut self) -> Option<(usize, Role, Verdict)> {
-        let verdict = self.completions.peek()?;
-        if self.completions.advance() {
-            self.release_completions();
-        }
-        let index = usize::from(verdict.id() & (self.id_step - 1));
-        match self.slots.get_mut(index) {
-            Some(slot) if slot.id == verdict.id() && slot.role != Role::Idle => {
-                Some((index, std::mem::replace(&mut slot.role, Role::Idle), verdict))
+    pub(super) fn has_news(&self) -> bool {
+        self.completions.peek().is_some() || self.failure.is_some()
+    }
+
+    /// Takes the next completion if it is the usual kind: the success of a whole I/O, with nothing
+    /// else to do. Returns its tag.
+    #[inline]
+    pub(super) fn complete_plain(&mut self) -> Option<usize> {
+        self.completions.take_plain(|id| {
+            let tag = usize::from(id & self.id_mask);
+            let slot =
+                self.slots.get_mut(tag).filter(|slot| slot.id == id && slot.role == Role::Whole)?;
+            slot.role = Role::Idle;
+            Some(tag)
+        })
+    }
+
+    /// Ends the next command that has completed or never will, and frees its slot.
+    pub(super) fn complete(&mut self) -> Option<Ended> {
+        while let Some(verdict) = self.completions.peek() {
+            self.completions.advance(self.controller.core.is_halted());
+            let index = usize::from(verdict.id() & self.id_mask);
+            if self.slots[index].id == verdict.id() && self.slots[index].is_busy() {
+                let outcome =
+                    if verdict.is_success() { Ok(()) } else { Err(verdict.status().into()) };
+                return Some(self.end(index, outcome));
             }
-            _ => self.reject(verdict),
+            // A controller that completes what it was not sent may also write where it should not.
+            self.failure =
+                Some(self.controller.core.fail(Failure::UnknownCompletion(verdict.id())));
         }
+        let failure = self.failure?;
+        let index = self.slots.iter().position(|slot| slot.is_busy())?;
+        Some(self.end(index, Err(IoError::Controller(failure))))
     }
 
-    #[cold]
-    fn release_completions(&mut self) {
-        self.completions.release(self.controller.core.is_halted());
-    }
-
-    /// A controller that completes what it was not sent may also write where it should not.
-    #[cold]
-    fn reject<T>(&self, verdict: Verdict) -> Option<T> {
-        self.controller.core.fail(Failure::UnknownCompletion(verdict.id()));
-        None
+    fn end(&mut self, slot: usize, outcome: Result<(), IoError>) -> Ended {
+        let free = if slot < self.depth { Role::Idle } else { Role::Spare };
+        Ended { slot, role: std::mem::replace(&mut self.slots[slot].role, free), outcome }
     }
 
     #[cfg(test)]
     pub(super) fn last_command(&self) -> Command {
-        self.submissions.last()
+        self.submissions.last_posted()
     }
 
     pub(super) fn doorbell_writes(&self) -> u64 {

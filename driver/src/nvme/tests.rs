@@ -8,17 +8,15 @@ use super::{Error, Failure, Io, IoError, IoQueue, Operation, QueueOptions, Queue
 use crate::sim::{Fault, Simulator, SimulatorOptions};
 use crate::{Nsid, Policy};
 
-pub(super) fn io(operation: Operation, offset: u64, len: usize, buffer_offset: usize) -> Io {
-    Io { operation, namespace: 0, offset, len, buffer_offset }
+pub(super) fn io(operation: Operation, offset: u64, len: usize) -> Io {
+    Io { operation, namespace: 0, offset, len }
 }
 
 /// Commits, and returns the fates of `count` I/Os by tag.
 pub(super) fn finish(queue: &mut IoQueue, count: usize) -> Vec<Result<(), IoError>> {
     queue.commit();
-    let mut fates = Vec::new();
-    while fates.len() < count {
-        queue.reap(count - fates.len(), |tag, fate| fates.push((tag, fate)));
-    }
+    let next = |_| queue.wait().map(|ended| (ended.tag, ended.outcome)).unwrap();
+    let mut fates: Vec<_> = (0..count).map(next).collect();
     fates.sort_by_key(|(tag, _)| *tag);
     assert!(fates.is_sorted_by(|a, b| a.0 < b.0), "an I/O completed twice");
     fates.into_iter().map(|(_, fate)| fate).collect()
@@ -38,9 +36,9 @@ fn four_reads_with(fault: Fault, len: usize) -> (IoQueue, Vec<Result<(), IoError
     let options = QueueOptions { timeout: Duration::from_millis(20), ..QueueOptions::new(4, len) };
     let simulator = SimulatorOptions { fault: Some(fault), mdts: 1, ..Default::default() };
     let mut queue = open(&simulator, &options).unwrap();
-    (0..4).for_each(|tag| queue.submit(tag, io(Operation::Read, 0, len, tag * len)).unwrap());
+    (0..4).for_each(|tag| queue.submit(tag, io(Operation::Read, 0, len)).unwrap());
     let fates = finish(&mut queue, 4);
-    assert!(queue.is_idle());
+    assert!(queue.wait().is_none());
     (queue, fates)
 }
 
@@ -73,7 +71,8 @@ proptest! {
         for operation in [Operation::Write, Operation::Read] {
             for (tag, blocks) in blocks.into_iter().enumerate() {
                 let (at, len) = (tag * ROOM + shift, blocks * 512);
-                queue.submit(tag, io(operation, (tag * ROOM) as u64, len, at)).unwrap();
+                queue.place_buffer(tag, at).unwrap();
+                queue.submit(tag, io(operation, (tag * ROOM) as u64, len)).unwrap();
                 expected[at..][..len].copy_from_slice(&data[at..][..len]);
             }
             prop_assert!(failures(&finish(&mut queue, 3)).is_empty());
@@ -95,9 +94,9 @@ fn a_trim_beyond_the_drives_limit_is_split_and_takes_all_of_its_range() {
     let mut queue = open(&simulator, &QueueOptions::new(1, 8192)).unwrap();
     queue.copy_to_buffer(0, &[7; 8192]);
     for step in [
-        io(Operation::Write, 0, 8192, 0),
-        io(Operation::Trim, 512, 7168, 0),
-        io(Operation::Read, 0, 8192, 0),
+        io(Operation::Write, 0, 8192),
+        io(Operation::Trim, 512, 7168),
+        io(Operation::Read, 0, 8192),
     ] {
         one(&mut queue, step).unwrap();
     }
@@ -110,17 +109,17 @@ fn a_trim_beyond_the_drives_limit_is_split_and_takes_all_of_its_range() {
 fn a_batch_takes_one_doorbell_and_completions_hardly_any() {
     let mut queue = open(&SimulatorOptions::default(), &QueueOptions::new(16, 512)).unwrap();
     for _ in 0..150 {
-        (0..16).for_each(|tag| queue.submit(tag, io(Operation::Read, 0, 512, tag * 512)).unwrap());
+        (0..16).for_each(|tag| queue.submit(tag, io(Operation::Read, 0, 512)).unwrap());
         finish(&mut queue, 16);
         queue.commit();
     }
-    assert_eq!(queue.close().unwrap().namespaces[0].doorbells, 150 + 150 * 16 / (256 - 16));
+    assert_eq!(queue.close().unwrap().namespaces[0].doorbells, 150 + 2 * (150 * 16 / 256));
 }
 
 #[test]
 fn invalid_io_is_not_sent() {
     let mut queue = open(&SimulatorOptions::default(), &QueueOptions::new(2, 4096)).unwrap();
-    let read = io(Operation::Read, 0, 4096, 0);
+    let read = io(Operation::Read, 0, 4096);
     queue.submit(1, read).unwrap();
     for (tag, io) in [
         (1, read),
@@ -130,11 +129,11 @@ fn invalid_io_is_not_sent() {
         (0, Io { len: 0, ..read }),
         (0, Io { len: 1000, ..read }),
         (0, Io { len: 8192, ..read }),
-        (0, Io { len: 512, buffer_offset: 2, ..read }),
-        (0, Io { buffer_offset: 8192, ..read }),
-        (0, Io { buffer_offset: 4100, ..read }),
     ] {
         assert!(matches!(queue.submit(tag, io), Err(IoError::Invalid(_))), "{tag} {io:?}");
+    }
+    for (tag, offset) in [(2, 0), (0, 2), (0, 4100), (0, usize::MAX - 3)] {
+        assert!(queue.place_buffer(tag, offset).is_err(), "{tag} {offset}");
     }
     assert_eq!(queue.close().unwrap().namespaces[0].commands, 1);
 }
@@ -145,7 +144,7 @@ fn a_media_error_falls_on_its_io_alone_even_in_one_piece_of_it() {
         let (mut queue, fates) = four_reads_with(Fault::MediaError(command), len);
         assert_eq!(failures(&fates), [2]);
         assert!(fates[2].as_ref().unwrap_err().to_string().contains("Unrecovered Read Error"));
-        one(&mut queue, io(Operation::Read, 0, len, 0)).unwrap();
+        one(&mut queue, io(Operation::Read, 0, len)).unwrap();
     }
 }
 
@@ -153,7 +152,7 @@ fn a_media_error_falls_on_its_io_alone_even_in_one_piece_of_it() {
 fn an_overdue_command_is_aborted_and_the_queue_goes_on() {
     let (mut queue, fates) = four_reads_with(Fault::Stall(2), 4096);
     assert!(failures(&fates) == [1] && matches!(fates[1], Err(IoError::Aborted)));
-    one(&mut queue, io(Operation::Flush, 0, 0, 0)).unwrap();
+    one(&mut queue, io(Operation::Flush, 0, 0)).unwrap();
 }
 
 #[test]
@@ -169,7 +168,7 @@ fn a_controller_that_cannot_be_trusted_is_stopped_and_fails_all_that_follows() {
         let is_expected =
             |fate: &_| matches!(fate, Err(IoError::Controller(why)) if *why == expected);
         assert!(fates.iter().any(is_expected), "{fault:?}: {fates:?}");
-        assert!(is_expected(&one(&mut queue, io(Operation::Read, 0, 512, 0))), "{fault:?}");
+        assert!(is_expected(&one(&mut queue, io(Operation::Read, 0, 512))), "{fault:?}");
         queue.close().unwrap();
     }
 }
@@ -178,25 +177,24 @@ fn a_controller_that_cannot_be_trusted_is_stopped_and_fails_all_that_follows() {
 fn a_repeated_completion_is_not_taken_for_the_slots_next_command() {
     let simulator = SimulatorOptions { fault: Some(Fault::RepeatedId(1)), ..Default::default() };
     let mut queue = open(&simulator, &QueueOptions::new(1, 512)).unwrap();
-    let read = io(Operation::Read, 0, 512, 0);
+    let read = io(Operation::Read, 0, 512);
     one(&mut queue, read).unwrap();
     queue.submit(0, read).unwrap();
-    let mut fate = None;
-    while queue.reap(1, |_, ended| fate = Some(ended)) == 0 {}
-    assert!(matches!(fate, Some(Err(IoError::Controller(Failure::UnknownCompletion(_))))));
+    let fate = queue.wait().unwrap().outcome;
+    assert!(matches!(fate, Err(IoError::Controller(Failure::UnknownCompletion(_)))));
 }
 
 #[test]
 fn a_completion_that_nobody_collected_is_not_overdue() {
     let options = QueueOptions { timeout: Duration::from_millis(2), ..QueueOptions::new(1, 512) };
     let mut queue = open(&SimulatorOptions::default(), &options).unwrap();
-    queue.submit(0, io(Operation::Read, 0, 512, 0)).unwrap();
+    queue.submit(0, io(Operation::Read, 0, 512)).unwrap();
     for _ in 0..5 {
-        (0..2048).for_each(|_| assert_eq!(queue.reap(0, |_, _| {}), 0));
+        queue.pairs[0].watch(std::time::Instant::now());
         std::thread::sleep(Duration::from_millis(3));
     }
     finish(&mut queue, 1).remove(0).unwrap();
-    one(&mut queue, io(Operation::Read, 0, 512, 0)).unwrap();
+    one(&mut queue, io(Operation::Read, 0, 512)).unwrap();
 }
 
 #[test]
@@ -208,5 +206,5 @@ fn queue_pairs_run_out_and_come_back() {
     let (first, _second) = (open().unwrap(), open().unwrap());
     assert!(matches!(open(), Err(Error::QueuePairs { available: 2, .. })));
     drop(first);
-    one(&mut open().unwrap(), io(Operation::Read, 0, 4096, 0)).unwrap();
+    one(&mut open().unwrap(), io(Operation::Read, 0, 4096)).unwrap();
 }

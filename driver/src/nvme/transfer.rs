@@ -1,8 +1,7 @@
 //! I/O that is more than one plain command: it needs a PRP list, is split, or must be mapped.
 
-use super::io_queue::{Io, IoQueue, Operation};
-use super::queue_pair::Role;
-use super::{IoError, prp};
+use super::queue_pair::{Ended, Role};
+use super::{Completion, Io, IoError, IoQueue, Operation, prp};
 use crate::dma::{Access, Iova};
 use crate::spec::command::{BlockRange, Command, io};
 use crate::spec::{Lba, Status};
@@ -11,7 +10,9 @@ use crate::spec::{Lba, Status};
 pub(super) struct Transfer {
     /// What has not been sent yet.
     rest: Io,
-    /// Where a policy has mapped the rest's first byte.
+    /// Where its first byte is in the buffer memory.
+    buffer_offset: usize,
+    /// Where a policy has mapped that byte.
     mapped_at: Option<Iova>,
     pieces_in_flight: usize,
     /// The first thing that went wrong.
@@ -30,14 +31,16 @@ impl IoQueue {
     #[inline(never)]
     pub(super) fn begin_transfer(&mut self, tag: usize, mut io: Io) -> Result<(), IoError> {
         let access = self.check(tag, &io).map_err(IoError::Invalid)?;
-        let mapped_at = access.zip(self.buffers.gate()).map(|(access, gate)| {
-            gate.open(tag, io.buffer_offset..io.buffer_offset + io.len, access)
-        });
+        let buffer_offset = self.buffers.places[tag].offset;
+        let mapped_at = access
+            .zip(self.buffers.gate())
+            .map(|(access, gate)| gate.open(tag, buffer_offset..buffer_offset + io.len, access));
         let mapped_at = mapped_at.transpose().map_err(|error| IoError::Mapping(error.into()))?;
         if io.operation == Operation::Flush {
             io.len = 0;
         }
-        let mut transfer = Transfer { rest: io, mapped_at, pieces_in_flight: 0, error: None };
+        let mut transfer =
+            Transfer { rest: io, buffer_offset, mapped_at, pieces_in_flight: 0, error: None };
         let target = &mut self.targets[io.namespace];
         let pair = target.pair;
         target.ios += 1;
@@ -70,15 +73,11 @@ impl IoQueue {
         };
         require(options.access.allows(access), "the queue was opened for the other direction")?;
         require(io.len <= options.largest_io, "it is larger than the queue was opened for")?;
-        require(io.buffer_offset <= self.buffers.len - io.len, "it reaches beyond the buffer")?;
-        let is_aligned =
-            [4, options.buffer_alignment].iter().all(|&n| io.buffer_offset.is_multiple_of(n));
-        require(is_aligned, "its buffer is not aligned")?;
         Ok(Some(access))
     }
 
     fn send_piece(&mut self, transfer: &mut Transfer, tag: usize, slot: usize) {
-        let Transfer { rest, mapped_at, .. } = transfer;
+        let Transfer { rest, buffer_offset, mapped_at, .. } = transfer;
         let target = &self.targets[rest.namespace];
         let pair = &mut self.pairs[target.pair];
         let (first, list) = (Lba(rest.offset >> target.block_shift), slot * pair.list_bytes);
@@ -96,13 +95,13 @@ impl IoQueue {
                 let len = rest.len.min(pair.shape.largest_transfer);
                 let address = |offset| match *mapped_at {
                     Some(start) => (start + offset).0,
-                    None => self.buffers.addresses.iova(rest.buffer_offset + offset).0,
+                    None => self.buffers.addresses.iova(*buffer_offset + offset).0,
                 };
                 let store =
                     |index, entry: u64| pair.lists.write(list + index * size_of::<u64>(), entry);
                 let prp = prp::build(len, address, pair.lists.iova(list).0, store);
                 let opcode = if rest.operation == Operation::Read { io::READ } else { io::WRITE };
-                rest.buffer_offset += len;
+                *buffer_offset += len;
                 *mapped_at = mapped_at.map(|start| start + len);
                 let blocks = (len >> target.block_shift) as u64;
                 let command = Command::transfer(opcode, target.nsid, first, blocks, prp);
@@ -117,14 +116,9 @@ impl IoQueue {
         transfer.pieces_in_flight += 1;
     }
 
-    /// Handles the end of the piece in `slot`. If it was the last, returns its I/O's tag and fate.
-    #[inline(never)]
-    pub(super) fn end_piece(
-        &mut self,
-        pair: usize,
-        slot: usize,
-        outcome: Result<(), IoError>,
-    ) -> Option<(usize, Result<(), IoError>)> {
+    /// Handles the end of a piece. If it was the last, that is the end of its I/O.
+    pub(super) fn end_piece(&mut self, pair: usize, piece: Ended) -> Option<Completion> {
+        let Ended { slot, outcome, .. } = piece;
         let tag = self.pairs[pair].owners[slot];
         let mut transfer = self.transfers[tag].take()?;
         transfer.pieces_in_flight -= 1;
@@ -142,6 +136,6 @@ impl IoQueue {
         }
         let closed = self.buffers.gate().map_or(Ok(()), |gate| gate.close(tag));
         let closed = closed.map_err(|error| IoError::Mapping(error.into()));
-        Some((tag, transfer.error.map_or(closed, Err)))
+        Some(Completion { tag, outcome: transfer.error.map_or(closed, Err) })
     }
 }

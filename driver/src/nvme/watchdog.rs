@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use super::Failure;
-use super::queue_pair::{QueuePair, Role};
+use super::queue_pair::QueuePair;
 use crate::spec::command::Command;
 
 const LONGEST_ROUND: Duration = Duration::from_millis(100);
@@ -34,9 +34,9 @@ impl Watchdog {
 }
 
 impl QueuePair {
-    /// Aborts what is overdue, and gives the controller up if that does not help. Returns why it
-    /// was given up, by anyone: the commands in flight will then never complete.
-    pub(super) fn watch(&mut self, now: Instant) -> Option<Failure> {
+    /// Aborts what is overdue, and gives the controller up if that does not help. Also hears
+    /// whether anyone else has.
+    pub(super) fn watch(&mut self, now: Instant) {
         let is_due = now - self.watchdog.last_round >= LONGEST_ROUND.min(self.watchdog.timeout / 4);
         if is_due && !self.controller.core.is_halted() {
             self.watchdog.last_round = now;
@@ -44,14 +44,14 @@ impl QueuePair {
                 self.controller.core.fail(failure);
             }
         }
-        self.controller.core.failure()
+        self.failure = self.controller.core.failure();
     }
 
     fn make_round(&mut self, now: Instant) -> Result<(), Failure> {
         let mut has_looked = false;
         for index in 0..self.watchdog.watches.len() {
             let slot = &mut self.slots[index];
-            if slot.role == Role::Idle {
+            if !slot.is_busy() {
                 continue;
             }
             if !std::mem::replace(&mut slot.is_watched, true) {

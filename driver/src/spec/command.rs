@@ -62,6 +62,14 @@ impl Command {
         Self { operands: [at.0, blocks - 1, 0], ..Self::new(opcode, nsid.get(), prp, 0, 0) }
     }
 
+    /// Overwrites an earlier command of ours, or zeros. The fields that we never use stay zero.
+    #[inline]
+    pub(crate) fn store_in(self, entry: &mut Self) {
+        (entry.opcode, entry.id, entry.nsid, entry.prp) =
+            (self.opcode, self.id, self.nsid, self.prp);
+        (entry.operands[0], entry.operands[1]) = (self.operands[0], self.operands[1]);
+    }
+
     pub(crate) fn with_force_unit_access(mut self) -> Self {
         self.operands[1] |= 1 << 30;
         self
@@ -177,7 +185,12 @@ impl Verdict {
         (self.0 ^ phase) & Self::PHASE == 0
     }
 
+    /// The identifier, if this has `phase` and reports success: both in one comparison.
     #[inline]
+    pub(crate) fn successful_id(self, phase: u32) -> Option<u16> {
+        u16::try_from(self.0 ^ phase).ok()
+    }
+
     pub(crate) fn is_success(self) -> bool {
         self.0 & Self::STATUS == 0
     }

@@ -119,3 +119,21 @@ fn replace_with_ones(start: usize, len: usize) -> bool {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn revoked_registers_read_as_all_ones() {
+        // Pages beyond a file's end raise SIGBUS, as a removed device's do.
+        let file = tempfile::tempfile().unwrap();
+        file.set_len(8192).unwrap();
+        let registers = Mmio::map(&file, 0, 8192).unwrap();
+        registers.write(0x1c, 1);
+        assert_eq!(registers.read(0x1c), 1);
+        file.set_len(0).unwrap();
+        registers.write(0x1008, 5);
+        assert_eq!(registers.read(0x1c), u32::MAX);
+    }
+}

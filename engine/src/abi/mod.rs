@@ -51,6 +51,8 @@ pub enum Operation {
     Trim,
     /// Makes completed writes durable. Offset and length are ignored.
     Flush,
+    /// The same, for hosts that tell `fdatasync` from `fsync`.
+    FlushData,
 }
 
 /// The I/O that a job will do.

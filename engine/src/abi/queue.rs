@@ -1,4 +1,7 @@
 //! The I/O path.
+//!
+//! Submitting and reaping each try the plain case, which needs no stack frame, and otherwise jump
+//! to a function that does the rest.
 
 use std::ffi::c_int;
 use std::{ptr, slice};
@@ -40,21 +43,53 @@ pub extern "C" fn nvfio_queue_submit(
     offset: u64,
     len: usize,
 ) -> c_int {
-    guard(libc::EFAULT, || {
-        queue.submit(tag as usize, operation as usize, file as usize, offset, len)
-    })
+    let plain = || {
+        let io = queue.describe(operation, file, offset, len);
+        io.is_some_and(|io| queue.io.submit_plain(tag as usize, io))
+    };
+    if guard(false, plain) { 0 } else { submit_any(queue, tag, operation, file, offset, len) }
+}
+
+#[inline(never)]
+extern "C" fn submit_any(
+    queue: &mut Queue,
+    tag: u32,
+    operation: u32,
+    file: u32,
+    offset: u64,
+    len: usize,
+) -> c_int {
+    guard(libc::EFAULT, || queue.submit(tag as usize, queue.describe(operation, file, offset, len)))
 }
 
 /// Hands what is queued to the drives.
 #[unsafe(no_mangle)]
 pub extern "C" fn nvfio_queue_commit(queue: &mut Queue) {
-    guard((), || queue.commit());
+    guard((), || queue.io.commit());
 }
 
 /// Stores up to `most` events, after waiting for `least` or for all that is in flight. Returns how
 /// many, or a negative errno.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvfio_queue_reap(
+    queue: &mut Queue,
+    least: u32,
+    most: u32,
+    events: *mut Event,
+) -> c_int {
+    if most == 1
+        && let Some(tag) = guard(None, || queue.io.poll_plain())
+    {
+        // SAFETY: the caller has room for one event.
+        unsafe { events.write(Event::new(tag, 0)) };
+        return 1;
+    }
+    // SAFETY: the caller's promise is passed on.
+    unsafe { reap_any(queue, least, most, events) }
+}
+
+#[inline(never)]
+unsafe extern "C" fn reap_any(
     queue: &mut Queue,
     least: u32,
     most: u32,
@@ -67,5 +102,5 @@ pub unsafe extern "C" fn nvfio_queue_reap(
         clippy::cast_possible_wrap,
         reason = "at most the depth"
     )]
-    guard(-libc::EFAULT, || queue.reap(least.min(most) as usize, events) as c_int)
+    guard(-libc::EFAULT, || queue.reap(least as usize, events) as c_int)
 }

@@ -74,12 +74,12 @@ fn a_drive_that_goes_away_fails_its_job_without_a_crash() {
             sleep(SETTLE);
             let device = format!("/sys/bus/pci/devices/0000:0{number}:00.0");
             shell(&match mode {
-                // The kernel revokes the registers' mapping.
+                // Nothing holds this up: the kernel takes the device and its domain away.
                 "phys" => format!("echo 1 > {device}/remove"),
                 // VFIO would hold a removal up, so the link is cut: its port forwards nothing.
                 _ => format!(r"printf '\0\0' | dd of={device}/../config bs=2 seek=2 conv=notrunc"),
             });
-            fio.wait_for(child).failed_with(&["removed"]);
+            fio.wait_for(child).failed_with(&["an I/O failed: the ", "No such device"]);
         }
     });
 }

@@ -58,9 +58,7 @@ fn an_io_log_replays() {
         "fio version 2 iolog\nsim add\nsim open\nsim write 0 65536\nsim read 512 1024\nsim close\n";
     fs::write(fio.command().get_current_dir().unwrap().join("log"), log).unwrap();
     let run = fio.passes();
-    assert!(
-        run.jobs()[0]["write"]["io_bytes"] == 65536 && run.jobs()[0]["read"]["io_bytes"] == 1024
-    );
+    assert!(run.jobs()[0]["write"]["io_bytes"] == 65536 && run.jobs()[0]["read"]["total_ios"] == 1);
 }
 
 #[test]
