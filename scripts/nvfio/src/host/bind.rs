@@ -9,7 +9,7 @@ use super::drive::{resolve, resolve_controller};
 use super::lease::{Lease, Setup};
 use super::record::{Description, Record};
 use super::system::is_root;
-use super::{doctor, grant, hugepages};
+use super::{doctor, grant, hugepages, print};
 
 #[derive(clap::Args)]
 pub(crate) struct Bind {
@@ -63,7 +63,7 @@ impl Bind {
                 true => "in this shell and in later logins",
                 false => "from the next login",
             };
-            println!("{} has no memlock limit {reach} ({})", user.name, grant::LIMITS_FILE);
+            print(format!("{} has no memlock limit {reach} ({})", user.name, grant::LIMITS_FILE))?;
         }
         Ok(())
     }
@@ -79,10 +79,13 @@ fn find_user(name: &str) -> Result<User> {
 fn report_binding(device: &PciDevice) -> Result<()> {
     let address = device.address();
     let driver = device.driver().unwrap_or_default();
-    println!("{address} is on {driver}. In a job file: filename={}", address.dotted());
+    print(format!("{address} is on {driver}. In a job file: filename={}", address.dotted()))?;
     let signatures = Record::of(address)?.map(|record| record.signatures).unwrap_or_default();
     for (nsid, found) in signatures.iter().filter(|(_, found)| !found.is_empty()) {
-        println!("  Namespace {nsid} holds data that a write job destroys: {}", found.join(", "));
+        print(format!(
+            "  Namespace {nsid} holds data that a write job destroys: {}",
+            found.join(", ")
+        ))?;
     }
     Ok(())
 }
@@ -107,14 +110,16 @@ impl Release {
             };
             for device in PciDevice::all().into_iter().filter(is_foreign) {
                 let address = device.address();
-                println!("{address} stays: nvfio has no record of it. Name it to release it");
+                print(format!(
+                    "{address} stays: nvfio has no record of it. Name it to release it"
+                ))?;
             }
         }
 
         let mut failures: Vec<_> = addresses.into_iter().filter_map(|a| release(a).err()).collect();
         // Last, as the drives may have held hugepages.
         match hugepages::restore_abandoned() {
-            Ok(changes) => changes.iter().for_each(|change| println!("{change}")),
+            Ok(changes) => changes.iter().try_for_each(print)?,
             Err(error) => failures.push(error),
         }
         failures.extend(grant::update_shared().err());
@@ -139,7 +144,7 @@ fn address_of(name: &str) -> Result<PciAddress> {
 fn release(address: PciAddress) -> Result<()> {
     let device = match PciDevice::find(address) {
         Err(pci::Error::Absent(_)) if Record::of(address)?.is_some() => {
-            println!("{address} is gone from the machine");
+            print(format!("{address} is gone from the machine"))?;
             return Record::slot(address).clear();
         }
         found => found?,
@@ -148,6 +153,6 @@ fn release(address: PciAddress) -> Result<()> {
     let namespaces = Description::current(&device).map(|now| now.namespaces).unwrap_or_default();
     let nodes: String = namespaces.iter().map(|ns| format!(" {}", ns.block.display())).collect();
     let driver = device.driver().unwrap_or_else(|| "no driver".to_owned());
-    println!("{address} is on {driver}{}{nodes}", if nodes.is_empty() { "" } else { ":" });
+    print(format!("{address} is on {driver}{}{nodes}", if nodes.is_empty() { "" } else { ":" }))?;
     Ok(())
 }
