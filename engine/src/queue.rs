@@ -55,17 +55,13 @@ impl Queue {
     }
 
     /// Drives take shortcuts with zeros, so every buffer gets the data that the job asks for.
-    /// Returns the buffer.
-    #[cold]
-    #[inline(never)]
-    fn fill(&self, buffer: usize) -> *mut u8 {
+    fn fill(&self, buffer: usize) {
         let job = &self.record.job;
         let start = self.memory.wrapping_add(self.layout.offset(buffer));
         if job.workload.writes {
             // SAFETY: the layout keeps each buffer within the memory, and no I/O is using this one.
             unsafe { self.host.fill(job.context, start, job.workload.largest_io) };
         }
-        start
     }
 
     pub(crate) fn memory(&self) -> *mut u8 {
@@ -80,12 +76,24 @@ impl Queue {
         self.layout.buffers > self.record.job.workload.depth as usize
     }
 
-    #[inline]
-    pub(crate) fn next_buffer(&mut self, tag: usize) -> *mut u8 {
+    pub(crate) fn next_buffer(&mut self, tag: usize) -> Option<*mut u8> {
         let (buffer, is_blank) = self.walk.step(tag);
+        if is_blank {
+            self.fill(buffer);
+        }
+        self.place(tag, buffer)
+    }
+
+    #[inline(always)]
+    pub(crate) fn next_buffer_plain(&mut self, tag: usize) -> Option<*mut u8> {
+        let buffer = self.walk.step_plain(tag)?;
+        self.place(tag, buffer)
+    }
+
+    #[inline(always)]
+    fn place(&mut self, tag: usize, buffer: usize) -> Option<*mut u8> {
         let offset = self.layout.offset(buffer);
-        self.io.place_buffer(tag, offset).expect("the layout's buffers lie in the queue's memory");
-        if is_blank { self.fill(buffer) } else { self.memory.wrapping_add(offset) }
+        self.io.place_buffer(tag, offset).ok().map(|()| self.memory.wrapping_add(offset))
     }
 
     /// `None` if there is no such operation.

@@ -81,31 +81,34 @@ impl Walk {
     }
 
     /// Trades the tag's buffer for the next, and says whether that is blank.
-    #[inline]
     pub(crate) fn step(&mut self, tag: usize) -> (usize, bool) {
-        let mut next = if self.order == Order::Sequential { self.last + 1 } else { self.draw() };
-        let held = &mut self.held[tag];
-        self.buffers[*held] = Buffer::Free;
-        if self.buffers.get(next).is_none_or(|&buffer| buffer == Buffer::Taken) {
-            next = first_untaken(&self.buffers, next);
-        }
-        (*held, self.last) = (next, next);
+        let count = self.buffers.len();
+        let wanted = match self.order {
+            Order::Sequential => self.last + 1,
+            Order::Zipf(theta) => zipf(&mut self.random, count, theta) - 1,
+            Order::Random | Order::Hot(_) => self.random.usize(..count),
+        };
+        let old = self.held[tag];
+        self.buffers[old] = Buffer::Free;
+        let next = (wanted..count)
+            .chain(0..wanted)
+            .find(|&n| self.buffers[n] != Buffer::Taken)
+            .unwrap_or(old);
+        (self.held[tag], self.last) = (next, next);
         (next, std::mem::replace(&mut self.buffers[next], Buffer::Taken) == Buffer::Blank)
     }
 
-    #[inline(never)]
-    fn draw(&mut self) -> usize {
-        match self.order {
-            Order::Zipf(theta) => zipf(&mut self.random, self.buffers.len(), theta) - 1,
-            _ => self.random.usize(..self.buffers.len()),
+    /// The same step in the usual case: in sequence, to a buffer that is free. Otherwise none.
+    #[inline(always)]
+    pub(crate) fn step_plain(&mut self, tag: usize) -> Option<usize> {
+        let (next, held) = (self.last + 1, self.held.get_mut(tag)?);
+        if !matches!(self.order, Order::Sequential) || *self.buffers.get(next)? != Buffer::Free {
+            return None;
         }
+        *self.buffers.get_mut(*held)? = Buffer::Free;
+        (self.buffers[next], *held, self.last) = (Buffer::Taken, next, next);
+        Some(next)
     }
-}
-
-/// From `start` on, and round. The caller has just freed one.
-#[cold]
-fn first_untaken(buffers: &[Buffer], start: usize) -> usize {
-    (start..buffers.len()).chain(0..start).find(|&n| buffers[n] != Buffer::Taken).unwrap_or(0)
 }
 
 /// A rank from 1 to `count`. It draws from the density `x^-theta`, rounds, and rejects the excess
@@ -136,6 +139,18 @@ mod tests {
         let mut walk = Walk::new(5, 2, Order::Sequential, 0, true);
         let steps: Vec<_> = (0..5).map(|_| walk.step(0)).collect();
         assert_eq!(steps, [(2, true), (3, true), (4, true), (0, false), (2, false)]);
+    }
+
+    #[test]
+    fn the_plain_step_is_the_same_step() {
+        let [mut plain, mut general] =
+            [(); 2].map(|()| Walk::new(7, 3, Order::Sequential, 0, false));
+        for tag in [0, 0, 2, 1, 0, 2, 2, 2, 2, 2, 1, 0] {
+            assert_eq!(
+                plain.step_plain(tag).unwrap_or_else(|| plain.step(tag).0),
+                general.step(tag).0
+            );
+        }
     }
 
     #[test]

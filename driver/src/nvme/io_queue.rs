@@ -136,8 +136,19 @@ impl IoQueue {
         if self.submit_plain(tag, io) {
             return Ok(());
         }
-        // A fresh copy, so that the plain path can keep `io` in registers.
-        let Io { operation, namespace, offset, len } = io;
+        self.submit_any(tag, io.operation, io.namespace, io.offset, io.len)
+    }
+
+    /// Takes the I/O in parts, so that the plain path can keep it in registers.
+    #[inline(never)]
+    fn submit_any(
+        &mut self,
+        tag: usize,
+        operation: Operation,
+        namespace: usize,
+        offset: u64,
+        len: usize,
+    ) -> Result<(), IoError> {
         self.begin_transfer(tag, Io { operation, namespace, offset, len })
     }
 
@@ -159,7 +170,12 @@ impl IoQueue {
         };
         let place = self.buffers.places.get(tag)?;
         let target = self.targets.get_mut(io.namespace)?;
-        let pair = self.pairs.get_mut(target.pair)?;
+        // SAFETY: `open` gave each target one of the pairs, and each pair a slot for every place.
+        let pair = unsafe {
+            let pair = self.pairs.get_unchecked_mut(target.pair);
+            hint::assert_unchecked(tag < pair.slots.len());
+            pair
+        };
         let is_plain = io.len.wrapping_sub(1) < place.plain_len
             && (io.offset | io.len as u64) & target.block_mask == 0
             && pair.is_idle(tag);
@@ -204,7 +220,8 @@ impl IoQueue {
     /// if one is next. `None` says nothing, and must be followed by `poll` or `wait`.
     #[inline(always)]
     pub fn poll_plain(&mut self) -> Option<usize> {
-        self.pairs.get_mut(self.current)?.complete_plain()
+        // SAFETY: there is at least one pair, and `poll_all` wraps `current` at their number.
+        unsafe { self.pairs.get_unchecked_mut(self.current) }.complete_plain()
     }
 
     #[inline(never)]

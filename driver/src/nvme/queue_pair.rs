@@ -164,10 +164,12 @@ impl QueuePair {
     pub(super) fn complete_plain(&mut self) -> Option<usize> {
         self.completions.take_plain(|id| {
             let tag = usize::from(id & self.id_mask);
-            let slot =
-                self.slots.get_mut(tag).filter(|slot| slot.id == id && slot.role == Role::Whole)?;
-            slot.role = Role::Idle;
-            Some(tag)
+            // SAFETY: there are `id_mask + 1` slots.
+            let slot = unsafe { self.slots.get_unchecked_mut(tag) };
+            (slot.id == id && slot.role == Role::Whole).then(|| {
+                slot.role = Role::Idle;
+                tag
+            })
         })
     }
 

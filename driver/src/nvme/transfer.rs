@@ -28,7 +28,6 @@ impl From<Status> for IoError {
 impl IoQueue {
     /// Sends the first piece from the tag's own slot, and more from whatever spares there are.
     /// The others follow as these complete, so an I/O never waits for another's.
-    #[inline(never)]
     pub(super) fn begin_transfer(&mut self, tag: usize, mut io: Io) -> Result<(), IoError> {
         let access = self.check(tag, &io).map_err(IoError::Invalid)?;
         let buffer_offset = self.buffers.places[tag].offset;

@@ -1,5 +1,5 @@
 //! The driver alone: keeps 32 reads in flight on a simulated controller that moves no data.
-//! `scripts/bench` runs it, and counts its instructions under callgrind.
+//! The benchmark times it, and counts its instructions under callgrind.
 
 use std::error::Error;
 use std::hint::black_box;
