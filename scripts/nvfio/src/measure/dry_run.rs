@@ -41,11 +41,11 @@ pub(super) fn show(
     }
     let time = match scripts.iter().map(expected).sum::<Option<Duration>>() {
         Some(round) => format!("about {}", rounded(round * plan.repeats.try_into()?)),
-        None => "a time that depends on the drive, as the jobs have no runtime".into(),
+        None => "up to the drive, as not every job has a runtime".into(),
     };
     let (cells, repeats) = (scripts.len(), plan.repeats);
     let extra = if plan.preconditions { ", plus preconditioning" } else { "" };
-    writeln!(out, "# {cells} cells × {repeats} repeats take {time}{extra}.")?;
+    writeln!(out, "# Cells: {cells}. Repeats: {repeats}. Time: {time}{extra}.")?;
     if plan.preconditions || plan.any_section(Section::may_write) {
         writeln!(out, "# The run writes to its drives.")?;
     }

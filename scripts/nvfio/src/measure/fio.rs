@@ -26,6 +26,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// Longer than the engine's and the kernel's time limits for a command.
 const TIME_TO_DRAIN: Duration = Duration::from_secs(40);
 const MAX_MESSAGES: usize = 8;
+/// From the engine, for every job. The table and the report say it themselves.
+const EMULATION_NOTICE: &str = "pages (emulated";
 
 /// Turns the signals that would end the command into a flag, so that it can put things back.
 pub(super) struct Interrupt(Arc<AtomicBool>);
@@ -95,7 +97,8 @@ pub(super) fn run(
     let said = String::from_utf8_lossy(&[fs::read(log)?, output].concat()).into_owned();
     let mut messages = Vec::new();
     for line in said.lines().take_while(|&line| line != "{").map(str::trim) {
-        if !line.is_empty() && messages.len() < MAX_MESSAGES && !messages.contains(&line.into()) {
+        let is_news = !line.is_empty() && !line.contains(EMULATION_NOTICE);
+        if is_news && messages.len() < MAX_MESSAGES && !messages.contains(&line.into()) {
             messages.push(line.to_owned());
         }
     }

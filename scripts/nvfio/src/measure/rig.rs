@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nvfio_driver::pci::PciDevice;
+use nvfio_driver::units::Size;
 use nvfio_driver::{DeviceName, Drive, Nsid};
 
 use super::cpus::CpuList;
@@ -146,7 +147,12 @@ impl Rig {
 
     fn reserve(&mut self, script: &Script) -> Result<Option<Problem>> {
         for (key @ (node, size), count) in script.pages() {
-            match Reservation::ensure_free(size.to_string().parse()?, node, count.try_into()?)? {
+            // Trying would starve the machine of memory, to no end.
+            if count.saturating_mul(size) > nix::sys::sysinfo::sysinfo()?.ram_total() {
+                let reason = format!("{count} pages of {} are more than all memory", Size(size));
+                return Ok(Some(skipped(reason, "lower --spans or --numjobs")));
+            }
+            match Reservation::ensure_free(size.to_string().parse()?, node, count)? {
                 Ok(reservation) => self.reservations.insert(key, reservation),
                 Err(obstacle) => {
                     // The attempt has taken all that it could get; letting go returns that.

@@ -283,8 +283,11 @@ impl Part {
             Mode::IoUringPoll => vec![("ioengine", "io_uring"), ("hipri", "1")],
             _ => vec![("ioengine", "io_uring")],
         };
-        // A job that only trims has no buffers to register.
-        let best = [("registerfiles", true), ("fixedbufs", !self.section.only_trims())];
+        // A replayed log opens its files late, and a job that only trims has no buffers.
+        let best = [
+            ("registerfiles", self.section.get("read_iolog").is_none()),
+            ("fixedbufs", !self.section.only_trims()),
+        ];
         let wanted = best.into_iter().filter(|&(name, on)| on && self.section.get(name).is_none());
         options.extend(wanted.map(|(name, _)| (name, "1")));
         options.into_iter().map(|(name, value)| (name, value.to_owned())).collect()

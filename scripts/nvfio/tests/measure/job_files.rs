@@ -1,0 +1,104 @@
+//! The shipped suites and fio's examples, as far as a dry run and fio's parser take them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use nvfio_testkit::{repository, run};
+
+use crate::workspace::Workspace;
+
+fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.extension().is_some_and(|found| found == extension)).collect()
+}
+
+/// Runs the commands that a dry run printed, as far as fio's parser.
+#[track_caller]
+fn fio_parses(here: &Workspace, commands: &str) {
+    here.write("commands.sh", commands);
+    here.bash(
+        r#"mkdir -p SCRATCH; fio() { command "${FIO:-fio}" --parse-only "$@"; }; . ./commands.sh"#,
+    );
+}
+
+#[test]
+fn fio_parses_every_quick_cell_of_every_suite() {
+    let here = Workspace::with_job("");
+    let suites = files(&repository().join("fio-jobs"), "toml");
+    assert_eq!(suites.len(), 12);
+    for suite in suites {
+        let name = suite.file_stem().unwrap().to_str().unwrap();
+        let dry_run = format!("sweep --suite {name} --vm --dry-run");
+        here.nvfio(&dry_run).succeeded().said(&["# Cell 8: "]);
+        let quick = here.nvfio(&format!("{dry_run} --quick"));
+        assert_eq!(quick.succeeded().stdout.contains("0000.08.00.0"), name == "multi-drive");
+        fio_parses(&here, &quick.stdout);
+
+        let job = fs::read_to_string(suite.with_extension("fio")).unwrap();
+        assert!(!job.contains("ioengine") && !job.contains("dma_"), "{name} names an engine");
+    }
+    assert_eq!(here.bash("ls"), "SCRATCH\ncommands.sh\njob.fio", "a dry run writes nothing");
+}
+
+#[test]
+fn none_of_fios_examples_keeps_a_target() {
+    let here = Workspace::with_job("");
+    let examples = files(&here.fio_source().join("examples"), "fio");
+    assert!(examples.len() > 50, "{examples:?}");
+    let variables = [("FIO_RW", "randread"), ("FIO_IODEPTH", "4"), ("FIO_BS", "4k")];
+    let mut commands = String::new();
+    for example in examples {
+        let mut sweep = here.command("sweep --vm --modes vfio --page-sizes 4k --dry-run");
+        commands += &run(sweep.arg(example).envs(variables)).succeeded().stdout;
+    }
+    for line in commands.lines().filter(|line| line.contains(['/', '\\'])) {
+        let is_ours = line == "filename=0000.01.00.0/1"
+            || line.contains("=SCRATCH/")
+            || line.starts_with("ioengine=external:") && line.ends_with("/libnvfio.so");
+        let is_no_path =
+            ["bssplit=", "description=", "["].iter().any(|start| line.starts_with(start));
+        assert!(is_ours || is_no_path, "{line}");
+    }
+    fio_parses(&here, &commands);
+}
+
+#[test]
+fn a_dry_run_gives_the_grid_and_its_time() {
+    let here =
+        Workspace::with_job("[a] runtime=9 [b] runtime=1m ramp_time=5 [c] stonewall runtime=4");
+    let dry_run = here.nvfio("sweep job.fio --vm --iodepths 1,4,32 --dry-run");
+    dry_run.succeeded().said(&[
+        "#   30  io_uring-poll identity iodepth=32",
+        "Cells: 30. Repeats: 3. Time: about 1h 45m.",
+        "--readonly",
+    ]);
+}
+
+#[test]
+fn a_write_limit_is_shared_among_a_drives_writers() {
+    let here =
+        Workspace::with_job("[w] rw=write numjobs=4 time_based runtime=9 [r] time_based runtime=9");
+    let dry_run = here.nvfio("sweep job.fio --vm --modes io_uring --write-limit 4m --dry-run");
+    let (writer, reader) = dry_run.succeeded().stdout.split_once("[r]").unwrap();
+    assert!(writer.contains("\nio_size=1048576\n") && !writer.contains("time_based"), "{writer}");
+    assert!(!reader.contains("io_size") && reader.contains("time_based"), "{reader}");
+    assert!(!writer.contains("--readonly"), "{writer}");
+}
+
+#[test]
+fn a_suite_of_ones_own_is_read_or_refused_by_name() {
+    let here = Workspace::with_job("[a]");
+    let sweep = |text: &str| {
+        here.write("own.toml", text);
+        here.nvfio("sweep --suite own.toml --vm --dry-run --iodepths 7")
+    };
+    let whole = "job = 'job.fio'\noptions = '--modes vfio --page-sizes 2m --loads 1x1,2x2'";
+    sweep(whole).succeeded().said(&["1  vfio 2m iodepth=7\n# Cells: 1."]);
+    sweep(&whole[..30]).failed_with(&["suite own.toml", "line 2"]);
+    sweep(&"#".repeat(2 << 20)).failed_with(&["limit of 1 MiB"]);
+    sweep(&whole.replace("job.fio", "own.toml")).failed_with(&["own.toml:1", "before any section"]);
+    for flag in ["--suite", "--device", "--destroy-data", "--allow"] {
+        sweep(&whole.replace("--loads", flag)).failed_with(&["suite own.toml: options", flag]);
+    }
+    here.nvfio("sweep --suite absent --vm").failed_with(&["no suite \"absent\"", "queue-depth"]);
+}

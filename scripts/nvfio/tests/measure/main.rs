@@ -1,0 +1,9 @@
+//! `nvfio sweep` and `nvfio iotlb`, each driven as a user would.
+
+mod count;
+mod drives;
+mod iotlb;
+mod job_files;
+mod simulator;
+mod vm;
+mod workspace;

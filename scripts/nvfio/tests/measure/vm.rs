@@ -1,0 +1,73 @@
+//! `nvfio sweep --vm`, started on the host.
+
+use crate::workspace::{Workspace, number};
+
+#[test]
+fn every_mode_verifies_and_the_platform_is_recorded() {
+    let here = Workspace::with_job("[v] rw=randwrite size=1m iodepth=4 verify=crc32c");
+    here.nvfio(
+        "sweep job.fio --vm --iommu lazy --modes phys,vfio,iommufd,io_uring-poll,io_uring_cmd \
+         --page-sizes 4k,1g --domains strict --repeat 1 --require-all --out out",
+    )
+    .succeeded()
+    .said(&["Emulated drive", "Report: out/report.html"]);
+    let mut cells = here.summary("out", "mode page_size domain emulated");
+    cells.dedup();
+    let expected = "io_uring-poll strict true,io_uring_cmd strict true,iommufd 1073741824 true,\
+                    iommufd 4096 true,phys 1073741824 true,vfio 1073741824 true,\
+                    vfio 4096 true";
+    assert_eq!(cells.join(","), expected);
+
+    let run = here.json("out/run.json");
+    let platform = &run["platform"];
+    assert_eq!(platform["iommu"], "Intel VT-d");
+    assert_eq!(platform["iommu_setting"], "lazy");
+    assert_eq!(platform["drives"][0]["serial"], "nvfio1");
+    assert_eq!(platform["drives"][0]["job_cpus"], "1");
+    assert_eq!(run["command"].as_array().unwrap()[..3], ["nvfio", "sweep", "job.fio"]);
+}
+
+#[test]
+fn without_an_iommu_the_vfio_cells_are_listed_with_a_remedy() {
+    let here = Workspace::with_job("[a] size=1m");
+    here.nvfio(
+        "sweep job.fio --vm --iommu none --modes phys,vfio --page-sizes 2m --repeat 1 --out out",
+    )
+    .succeeded()
+    .said(&["Skipped vfio", "intel_iommu=on"]);
+    assert_eq!(here.summary("out", "mode"), ["phys"]);
+}
+
+#[test]
+fn a_mode_that_would_leave_out_the_flushes_is_skipped() {
+    let here = Workspace::with_job("[a] rw=write size=64k fsync=4 [b] stonewall rw=trim size=1m");
+    here.nvfio("sweep job.fio --vm --modes io_uring,io_uring-poll --repeat 1 --out out")
+        .succeeded()
+        .said(&["a polled io_uring cannot flush"]);
+    assert_eq!(here.summary("out", "mode direction"), ["io_uring trim", "io_uring write"]);
+}
+
+#[test]
+fn policies_run_with_and_without_the_sidecore() {
+    let here = Workspace::with_job("[a] size=1m iodepth=4");
+    here.nvfio(
+        "sweep job.fio --vm --modes iommufd --page-sizes 4k --policies static,strict \
+         --sidecore off,on --repeat 1 --require-all --out out",
+    )
+    .succeeded();
+    assert_eq!(
+        here.summary("out", "policy sidecore"),
+        ["static false", "strict false", "strict true"]
+    );
+    for row in here.rows("out/summary.csv") {
+        assert_eq!(number(&row, "map_calls_per_io") >= 1.0, row["policy"] == "strict", "{row:?}");
+    }
+}
+
+#[test]
+fn a_file_behind_a_drive_is_written_only_on_request() {
+    let here = Workspace::with_job("[a] rw=write");
+    here.write("disk", "precious");
+    here.nvfio("sweep job.fio --vm --drive file=disk").failed_with(&["--destroy-data"]);
+    assert_eq!(here.read("disk"), "precious");
+}
