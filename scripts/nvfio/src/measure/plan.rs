@@ -193,6 +193,8 @@ fn adjust(section: &mut Section, axes: &Axes, length: Length) -> Result<()> {
         ensure!(section.get("wait_for").is_none(), "--count cannot follow wait_for. Use stonewall");
         section.retain(|name| !matches!(name, "number_ios" | "io_size" | "loops" | "steadystate"));
         section.set("time_based", 1);
+        // Timing each I/O would only dilute the count.
+        section.set("gtod_reduce", 1);
     }
     for option in &axes.set {
         if let [Setting { name, value: Some(value) }] = &option.0[..] {
