@@ -87,7 +87,8 @@ impl IoQueue {
                 let blocks = u32::try_from(rest.len >> target.block_shift).unwrap_or(u32::MAX);
                 let blocks = blocks.min(pair.controller.facts.largest_deallocation);
                 pair.lists.write(list, BlockRange { attributes: 0, blocks, first: first.0 });
-                let command = Command::deallocate(target.nsid, pair.lists.iova(list).0);
+                let command =
+                    Command::deallocate(target.nsid, pair.lists.iova(list).0, pair.lists.iova(0).0);
                 (command, (blocks as usize) << target.block_shift)
             }
             Operation::Read | Operation::Write | Operation::DurableWrite => {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use zerocopy::{FromZeros, IntoBytes};
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::Fault;
 use super::admin::block_shift;
@@ -53,10 +53,7 @@ impl State {
                 self.move_data(command, offset).ok_or(Status::DATA_TRANSFER_ERROR)
             }
             io::DATASET_MANAGEMENT => {
-                let mut range = BlockRange::new_zeroed();
-                self.iommu
-                    .read(command.prp[0], range.as_mut_bytes())
-                    .ok_or(Status::DATA_TRANSFER_ERROR)?;
+                let range = self.fetch_range(command).ok_or(Status::DATA_TRANSFER_ERROR)?;
                 // Like a real one, it ignores what is beyond its limit.
                 let blocks = range.blocks.min(self.options.largest_deallocation);
                 let (offset, len) = bytes(range.first, blocks.into())?;
@@ -90,6 +87,17 @@ impl State {
             lock(&self.medium).write(command.nsid, offset, &self.staging);
         }
         Some(())
+    }
+
+    /// Like some real drives, it fetches a whole page of ranges.
+    fn fetch_range(&self, command: &Command) -> Option<BlockRange> {
+        let mut ranges = [0; PAGE];
+        let (first, second) = ranges.split_at_mut(PAGE - (command.prp[0] & 0xfff) as usize);
+        self.iommu.read(command.prp[0], first)?;
+        if !second.is_empty() {
+            self.iommu.read(command.prp[1], second)?;
+        }
+        BlockRange::read_from_prefix(&ranges).ok().map(|(range, _)| range)
     }
 
     fn move_part(&mut self, iova: u64, part: Range<usize>, is_read: bool) -> Option<()> {

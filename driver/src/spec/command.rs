@@ -80,9 +80,11 @@ impl Command {
         Self::new(io::FLUSH, nsid.get(), [0, 0], 0, 0)
     }
 
-    /// Deallocates the one [`BlockRange`] at `range` (§6.7).
-    pub(crate) fn deallocate(nsid: Nsid, range: u64) -> Self {
-        Self::new(io::DATASET_MANAGEMENT, nsid.get(), [range, 0], 0, DEALLOCATE)
+    /// Deallocates the one [`BlockRange`] at `range` (§6.7). Some drives fetch a whole page of
+    /// ranges whatever their number, and so read on into `any_page`.
+    pub(crate) fn deallocate(nsid: Nsid, range: u64, any_page: u64) -> Self {
+        let second = if range & 0xfff == 0 { 0 } else { any_page };
+        Self::new(io::DATASET_MANAGEMENT, nsid.get(), [range, second], 0, DEALLOCATE)
     }
 
     /// §5.15.
