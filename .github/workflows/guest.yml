@@ -22,6 +22,7 @@ jobs:
       SWEEP: >-
         fio-jobs/latency.fio --vm --count --require-all
         --modes phys,vfio,iommufd --page-sizes 2m --iodepths 32
+        --set gtod_reduce=1 --set nvme_shadow_doorbells=0
     steps:
       - name: Install what the actions need
         run: apt-get update && apt-get install -y --no-install-recommends ca-certificates git zstd

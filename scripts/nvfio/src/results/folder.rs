@@ -230,3 +230,57 @@ fn read_repeat([own, fio]: &[PathBuf; 2], cell: &Cell) -> Result<Repeat> {
     let jobs = report.with_context(|| damaged(fio))?.jobs;
     Ok(Repeat { fio: fio::Report { jobs, text: String::new() }, ..repeat })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fresh() -> Run {
+        let finished = include_str!("../../tests/results/version-1/sweep/run.json");
+        let mut run: Run = serde_json::from_str(finished).unwrap();
+        run.cells = run.cells.into_iter().map(|cell| Cell::new(cell.settings, cell.jobs)).collect();
+        run
+    }
+
+    fn refusal(outcome: Result<Folder>) -> String {
+        outcome.err().expect("a refusal").to_string()
+    }
+
+    #[test]
+    fn a_folder_is_neither_overwritten_nor_written_by_two() {
+        let path = tempfile::tempdir().unwrap();
+        let first = Folder::create(path.path(), fresh()).unwrap();
+        assert!(refusal(Folder::resume(path.path(), fresh())).contains("another nvfio is writing"));
+        drop(first);
+        assert!(refusal(Folder::create(path.path(), fresh())).contains("already holds results"));
+    }
+
+    #[test]
+    fn only_the_same_sweep_on_the_same_platform_resumes() {
+        let path = tempfile::tempdir().unwrap();
+        let mut folder = Folder::create(path.path(), fresh()).unwrap();
+        folder.set_problem(0, Problem::Failed { reason: "EIO".into() }).unwrap();
+        drop(folder);
+        // As a kill between a repeat's files and run.json would leave it.
+        fs::write(&repeat_files(path.path(), 0, 0)[1], "{").unwrap();
+
+        let resume = |change: fn(&mut Run)| {
+            let mut run = fresh();
+            change(&mut run);
+            Folder::resume(path.path(), run)
+        };
+        assert!(
+            refusal(resume(|run| run.platform.drives[0].firmware.push('b'))).contains("platform")
+        );
+        assert!(refusal(resume(|run| run.workloads[0].text.push('#'))).contains("job file"));
+        assert!(
+            refusal(resume(|run| run.cells[0].settings.span = Some(1))).contains("another grid")
+        );
+        assert!(refusal(resume(|run| drop(run.cells.pop()))).contains("another grid"));
+        let resumed = resume(|run| run.repeats = 9).unwrap().run;
+        assert_eq!(
+            (resumed.repeats, resumed.cells[0].finished, &resumed.cells[0].problem),
+            (9, 0, &None)
+        );
+    }
+}

@@ -222,13 +222,13 @@ impl Source<'_> {
         })
     }
 
-    /// Medians: now and then one repeat strays by a few percent.
+    /// The fewest instructions, since a busy host only ever adds waiting, and the median events.
     fn counts(&self) -> Option<Counts> {
         let median = |figure: fn(Counts) -> Option<f64>| {
             Some(self.full_sample(|repeat| figure(repeat.counts?))?.median())
         };
         Some(Counts {
-            instructions: median(|counts| Some(counts.instructions))?,
+            instructions: self.full_sample(|repeat| Some(repeat.counts?.instructions))?.least(),
             doorbells: median(|counts| counts.doorbells),
             iotlb_misses: median(|counts| counts.iotlb_misses),
         })

@@ -79,6 +79,10 @@ impl Sample {
         self.0.iter().sum::<f64>() / self.len() as f64
     }
 
+    pub(super) fn least(&self) -> f64 {
+        self.0.iter().copied().fold(f64::INFINITY, f64::min)
+    }
+
     pub(super) fn median(&self) -> f64 {
         Data::new(self.0.clone()).median()
     }

@@ -76,7 +76,7 @@ impl<'a> Summary<'a> {
             let format = comparison.baseline.format();
             table = table.figure(&format!("vs {}", comparison.baseline), |row| {
                 let ratio = comparison.ratio(row)?;
-                let mark = if ratio.is_beyond_noise() == Some(false) { "~" } else { "" };
+                let mark = if ratio.is_beyond_noise() == Some(false) { "~ " } else { "" };
                 Some(format!("{mark}{}", format(ratio.value())))
             });
         }
@@ -95,7 +95,11 @@ impl<'a> Summary<'a> {
     /// How to read [`Self::short_table`].
     pub(super) fn key(&self) -> String {
         let fewest = self.rows.iter().map(|row| row.iops.len()).min().unwrap_or(0);
-        let middle = if self.run.counted { "Medians" } else { "Means" };
+        let middle = if self.run.counted {
+            "The fewest instructions and the median events"
+        } else {
+            "Means"
+        };
         let parts = [
             Some(match (fewest, self.run.repeats) {
                 (_, 1) => "One run each.".into(),

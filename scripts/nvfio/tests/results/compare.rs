@@ -66,11 +66,13 @@ fn exact_figures_are_judged_from_one_repeat() {
 }
 
 #[test]
-fn one_stray_counted_repeat_is_no_regression() {
+fn counted_repeats_that_waited_for_the_host_are_no_regression() {
     let mut cell = Cell::steady("vfio", Some(HUGE), 32, 5e5)
         .with_own("counts", &json!({"instructions": 1700}));
     let base = Folder::new([cell.clone()]).edited(|run| run["counted"] = json!(true));
-    cell.repeats[0][0]["counts"]["instructions"] = json!(1900);
+    for [own, _] in &mut cell.repeats[..2] {
+        own["counts"]["instructions"] = json!(1900);
+    }
     let new = Folder::new([cell]).edited(|run| run["counted"] = json!(true));
     assert_verdict(base.compare(&new, &[]), 0, &["No regression"]);
 }

@@ -3,5 +3,6 @@
 mod browser;
 mod compare;
 mod damage;
+mod real;
 mod report;
 mod synthetic;

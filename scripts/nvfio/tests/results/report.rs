@@ -30,7 +30,7 @@ fn the_table_and_the_csv_give_the_right_figures() {
         lines.find(|line| line.starts_with(start)).unwrap_or_else(|| panic!("{report}"))
     };
     assert_eq!(line("1 vfio 4k"), "1 vfio 4k 90.0k 2.5% 11.1 µs 33.3 µs -10.0% 1.80× 10%");
-    assert_eq!(line("32 vfio 2m"), "32 vfio 2m 878k 2.5% 36.4 µs 109 µs ~-0.2% 2.00× ! 96%");
+    assert_eq!(line("32 vfio 2m"), "32 vfio 2m 878k 2.5% 36.4 µs 109 µs ~ -0.2% 2.00× ! 96%");
     assert!(
         report.stdout.ends_with(&format!("Report: {}\n", folder.file("report.html").display()))
     );

@@ -289,7 +289,12 @@ impl<'a> Charts<'a> {
             let timeline = row.mapping.iter().flat_map(|mapping| &mapping.pinned_timeline);
             timeline.map(|&(ms, bytes)| exact(ms / 1e3, bytes)).collect()
         };
-        self.each(self.policy_groups(), points, |series| {
+        self.each(self.policy_groups(), points, |mut series| {
+            // What never changes, as under static mapping, is logged once.
+            let end = xs(&series).into_iter().fold(0.0, f64::max);
+            for series in series.iter_mut().filter(|series| series.points.len() == 1) {
+                series.points.push(exact(end, series.points[0].y.value));
+            }
             let y = Axis::doubling("Pinned per job (log scale)", &ys(&series), text::memory);
             Some(Plot { kind: Kind::Traces, x: time_axis(&series), y, series })
         })
