@@ -1,11 +1,13 @@
 //! `nvfio vm`.
 
 use std::fs;
+use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use nvfio_testkit::{nvfio, on_host, run, run_in_guest, shell};
 use tempfile::TempDir;
@@ -48,11 +50,13 @@ fn the_machine_and_its_drives_are_as_specified() {
         let (image, trace) = (folder.path().join("image"), folder.path().join("trace"));
         fs::File::create(&image).unwrap().set_len(8 << 20).unwrap();
         let machine = format!(
-            "--cpus 1 --iommu lazy --address-width 39 --memory 1g --hugepages-1g 0 \
+            "--no-kvm --share {} \
+             --cpus 1 --iommu lazy --address-width 39 --memory 1g --hugepages-1g 0 \
              --hugepages-2m 7 --append marker=1 --trace pci_nvme_mmio_doorbell_* --trace-file {} \
              --drive null,size=4g,block-size=4k --drive file={},serial=mine \
              --drive namespaces=2,multipath,mdts=2 --drive metadata=8 --drive zoned \
              --drive iops=1000,fail-read=1000,fail-write=2000",
+            folder.path().display(),
             trace.display(),
             image.display()
         );
@@ -91,6 +95,26 @@ fn the_machine_and_its_drives_are_as_specified() {
     assert_eq!(outcomes, "wrote 1000\nread 2000");
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     TcpStream::connect(server.local_addr().unwrap()).unwrap();
+    assert_the_clock_keeps_the_hosts_time();
+}
+
+/// The host stamps writes to a shared folder, so its time can be bracketed by the guest's.
+fn assert_the_clock_keeps_the_hosts_time() {
+    shell("grep tsc_early_khz= /proc/cmdline");
+    let path = shell("grep ^share0 /proc/mounts | cut -d' ' -f2") + "/clock";
+    let mut file = fs::File::create(path).unwrap();
+    let mut stamp = || {
+        let before = Instant::now();
+        file.write_all(b".").unwrap();
+        (before, file.metadata().unwrap().modified().unwrap(), Instant::now())
+    };
+    let first = stamp();
+    std::thread::sleep(Duration::from_secs(1));
+    let last = stamp();
+    let on_host = last.1.duration_since(first.1).unwrap();
+    let slack = Duration::from_millis(25);
+    let in_guest = last.0 - first.2 - slack..last.2 - first.0 + slack;
+    assert!(in_guest.contains(&on_host), "{on_host:?} on the host took {in_guest:?} here");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use nvfio_driver::units::Size;
 
 use super::qemu::{Qemu, escape};
-use super::{Accelerator, Guest, Iommu, initramfs};
+use super::{Accelerator, Guest, Iommu, clock, initramfs};
 
 /// Each takes a slot of the root bus, as does each shared folder.
 const MAX_DRIVES: usize = 16;
@@ -59,7 +59,7 @@ impl Guest {
         initramfs::write(&archive, self, accelerator, &shares, command)?;
         qemu.option("-kernel", kernel);
         qemu.option("-initrd", archive_path);
-        qemu.option("-append", self.kernel_arguments());
+        qemu.option("-append", self.kernel_arguments(accelerator));
 
         for event in &self.traces {
             qemu.option("-trace", format!("enable={}", escape(event)));
@@ -118,18 +118,20 @@ impl Guest {
         Ok(shares)
     }
 
-    fn kernel_arguments(&self) -> String {
+    fn kernel_arguments(&self, accelerator: Accelerator) -> String {
         let iommu = match self.iommu {
             Iommu::Strict => "intel_iommu=on iommu.passthrough=0 iommu.strict=1",
             Iommu::Lazy => "intel_iommu=on iommu.passthrough=0 iommu.strict=0",
             Iommu::Passthrough => "intel_iommu=on iommu.passthrough=1",
             Iommu::None => "intel_iommu=off",
         };
+        let clock = clock::kilohertz(accelerator).map(|rate| format!("tsc_early_khz={rate}"));
         let Self { hugepages_2m, hugepages_1g, .. } = self;
         let arguments = format!(
-            "console=ttyS0 quiet panic=-1 tsc=reliable no_timer_check {iommu} \
+            "console=ttyS0 quiet panic=-1 tsc=reliable {} no_timer_check {iommu} \
              nvme.poll_queues={} transparent_hugepage=always \
              hugepagesz=1G hugepages={hugepages_1g} hugepagesz=2M hugepages={hugepages_2m} {}",
+            clock.unwrap_or_default(),
             self.cpu_count(),
             self.append.join(" ")
         );

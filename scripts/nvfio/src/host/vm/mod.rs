@@ -2,6 +2,7 @@
 //! files.
 
 mod cache;
+mod clock;
 mod drive;
 mod initramfs;
 mod machine;
