@@ -84,7 +84,7 @@ impl Guest {
         qemu.option("-machine", "q35,sata=off,smbus=off,smm=off,i8042=off");
         qemu.option("-accel", engine);
         if accelerator == Accelerator::Counting {
-            qemu.option("-icount", "shift=0,sleep=off");
+            qemu.count_instructions();
         }
         qemu.option("-cpu", "max");
         qemu.option("-smp", self.cpu_count().to_string());

@@ -5,6 +5,7 @@ mod cache;
 mod clock;
 mod drive;
 mod initramfs;
+mod lockstep;
 mod machine;
 mod qemu;
 mod session;

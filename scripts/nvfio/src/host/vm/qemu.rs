@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use super::lockstep;
 use crate::host::process::signal_when_orphaned;
 
 pub(super) const PROGRAM: &str = "qemu-system-x86_64";
@@ -26,13 +27,14 @@ pub(super) fn escape(value: &str) -> String {
 pub(super) struct Qemu {
     command: Command,
     scratch: Vec<File>,
+    counts: bool,
 }
 
 impl Qemu {
     pub(super) fn new() -> Self {
         let mut command = Command::new(PROGRAM);
         command.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
-        Self { command, scratch: Vec::new() }
+        Self { command, scratch: Vec::new(), counts: false }
     }
 
     pub(super) fn argument(&mut self, argument: impl AsRef<OsStr>) {
@@ -45,6 +47,12 @@ impl Qemu {
 
     pub(super) fn device(&mut self, description: impl AsRef<OsStr>) {
         self.option("-device", description);
+    }
+
+    /// Makes a nanosecond of the guest one instruction, however busy the host is.
+    pub(super) fn count_instructions(&mut self) {
+        self.option("-icount", "shift=0,sleep=off");
+        self.counts = true;
     }
 
     /// A file, and the path by which QEMU opens it. It has no name, so not even SIGKILL leaves it
@@ -68,10 +76,17 @@ impl Qemu {
     pub(super) fn start(mut self, log: &File) -> Result<Running> {
         self.command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
         signal_when_orphaned(&mut self.command, Signal::SIGKILL);
+        if self.counts {
+            lockstep::prepare(&mut self.command)?;
+        }
         let child = self.command.spawn().with_context(|| {
             format!("cannot start {PROGRAM} (on Debian: sudo apt-get install qemu-system-x86)")
         })?;
-        Ok(Running { child, _scratch: self.scratch })
+        let mut running = Running { child, _scratch: self.scratch };
+        if self.counts {
+            lockstep::engage(running.child.id(), || running.has_exited())?;
+        }
+        Ok(running)
     }
 }
 
