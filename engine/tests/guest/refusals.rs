@@ -66,7 +66,12 @@ fn machines_that_cannot_do_the_job() {
             .succeeded();
         let limited = |kib: u64| {
             let limit = format!("--memlock={}", kib << 10);
-            on_first("dma_span=16m numjobs=2").under(&["prlimit", &limit]).as_user(65534)
+            on_first("dma_span=16m numjobs=2").under(&[
+                "prlimit",
+                &limit,
+                "setpriv",
+                "--reuid=65534",
+            ])
         };
         assert_refused(limited(8192), &["memlock limit is 8192 KiB", "ulimit -l 99328"]);
         limited(99328).passes();

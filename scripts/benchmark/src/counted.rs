@@ -9,24 +9,20 @@ use crate::workload::{
 };
 
 pub(crate) const DRIVES: usize = 8;
-/// 30 million instructions.
-const LENGTH: &str = "runtime=30ms";
-/// Waiting for a busy host only ever adds instructions, so the least of a few runs is taken.
-const RUNS: usize = 3;
+/// fio gives whole milliseconds, so this many make the count good to about five instructions.
+const LENGTH: &str = "runtime=200ms";
 
 fn instructions(run: &FioRun) -> f64 {
-    1e9 / iops(run).into_iter().fold(0.0, f64::max)
+    1e9 / iops(run)[0]
 }
 
+/// The engine and the floor.
 pub(crate) fn measure() -> Figures {
     let mut figures = Figures::new();
     let mut note = |name: &str, value| figures.insert(name.to_owned(), value);
     (1..).take(DRIVES).for_each(|drive| bind(drive, "vfio"));
-    let runs = [""; RUNS];
 
-    for name in ["floor", "null"] {
-        note(&format!("instructions: {name}"), instructions(&on_nothing(name, LENGTH, &runs)));
-    }
+    note("instructions: floor", instructions(&on_nothing("floor", LENGTH, &[""])));
     let all_drives: Vec<_> = (1..=DRIVES).map(|drive| format!("0000.0{drive}.00.0")).collect();
     for (name, options) in [
         ("phys", format!("{DRIVE} dma_mode=phys")),
@@ -37,20 +33,23 @@ pub(crate) fn measure() -> Figures {
         ("depth 1024", format!("{DRIVE} iodepth=1024")),
         ("eight drives", format!("filename={}", all_drives.join(":"))),
     ] {
-        let run = on_nvfio(&format!("{LENGTH} {options}"), &runs);
+        let run = on_nvfio(LENGTH, &[&options]);
         note(&format!("instructions: {name}"), instructions(&run));
     }
-    let run = on_nvfio(&format!("{LENGTH} {DRIVE} nvme_shadow_doorbells=0"), &["", BATCHED]);
+    let run = on_nvfio(&format!("runtime=30ms {DRIVE} nvme_shadow_doorbells=0"), &["", BATCHED]);
     for (name, line) in ["default", "batched"].into_iter().zip(run.statistics()) {
         note(&format!("doorbells: {name}"), number(&line["doorbells"]) / number(&line["ios"]));
     }
-    with_kernel_driver(|| {
-        for engine in KERNEL_ENGINES {
-            note(
-                &format!("instructions: {}", engine.0),
-                instructions(&on_kernel(engine, LENGTH, &runs)),
-            );
-        }
-    });
     figures
+}
+
+/// The engines that stand beside them in the report.
+pub(crate) fn measure_others() -> Figures {
+    bind(1, "vfio");
+    let null = ("null", on_nothing("null", LENGTH, &[""]));
+    let kernels = with_kernel_driver(|| {
+        KERNEL_ENGINES.map(|engine| (engine.0, on_kernel(engine, LENGTH, &[""])))
+    });
+    let figure = |(name, run)| (format!("instructions: {name}"), instructions(&run));
+    kernels.into_iter().chain([null]).map(figure).collect()
 }
