@@ -17,7 +17,7 @@ fn two_runs_of_a_build_pass_and_fifty_more_instructions_fail() {
     let count = |out: &str, flags: &str| {
         here.nvfio(&format!(
             "sweep job.fio --vm --count --modes iommufd --page-sizes 4k --spans 64m --repeat 1 \
-             --set nvme_shadow_doorbells=0 --runtime 100ms --out {out} {flags}"
+             --set nvme_shadow_doorbells=0 --out {out} {flags}"
         ))
         .succeeded();
         here.rows(&format!("{out}/summary.csv")).remove(0)

@@ -55,8 +55,9 @@ fn none_of_fios_examples_keeps_a_target() {
         let is_ours = line == "filename=0000.01.00.0/1"
             || line.contains("=SCRATCH/")
             || line.starts_with("ioengine=external:") && line.ends_with("/libnvfio.so");
-        let is_no_path =
-            ["bssplit=", "description=", "["].iter().any(|start| line.starts_with(start));
+        let is_no_path = ["bssplit=", "random_distribution=", "description=", "["]
+            .iter()
+            .any(|start| line.starts_with(start));
         assert!(is_ours || is_no_path, "{line}");
     }
     fio_parses(&here, &commands);
