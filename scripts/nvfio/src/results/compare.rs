@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use super::folder::Results;
 use super::labels::{Namer, describe_cell};
 use super::record::{Cell, Problem, Run, Settings};
+use super::repeat::Repeat;
 use super::rows::Row;
 use super::table::Table;
 use super::text;
@@ -99,7 +100,7 @@ pub(super) fn judge(base: &Results, new: &Results, threshold: Option<f64>) -> Re
     }
     Ok(Judgement {
         regressed: worse > 0,
-        warnings: warnings(&base.run, &new.run),
+        warnings: [warnings(&base.run, &new.run), busy_hosts(base, new, threshold)].concat(),
         table,
         conclusion,
     })
@@ -147,6 +148,25 @@ fn refuse_gaps(gaps: &[String]) -> Result<()> {
         "cells are missing: run the same sweep to its end on both sides{list}"
     );
     Ok(())
+}
+
+/// Counts take in the guest's waiting, so repeats that disagree give a busy host away.
+fn busy_hosts(base: &Results, new: &Results, threshold: f64) -> Vec<String> {
+    let spread = |repeats: &Vec<Repeat>| {
+        let counts = repeats.iter().filter_map(|repeat| Some(repeat.counts?.instructions));
+        Some(counts.clone().reduce(f64::max)? / counts.reduce(f64::min)? - 1.0)
+    };
+    let warning = |(side, results): (_, &Results)| {
+        let widest = results.repeats.iter().filter_map(spread).reduce(f64::max)?;
+        (widest > threshold).then(|| {
+            format!(
+                "Counted repeats in {side} differ by up to {}: its host was busy, and the verdict \
+                may be wrong. Sweep on a quieter machine, or with more repeats.",
+                text::share(widest)
+            )
+        })
+    };
+    [("BASE", base), ("NEW", new)].into_iter().filter_map(warning).collect()
 }
 
 fn warnings(base: &Run, new: &Run) -> Vec<String> {

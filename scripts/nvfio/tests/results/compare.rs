@@ -74,7 +74,7 @@ fn counted_repeats_that_waited_for_the_host_are_no_regression() {
         own["counts"]["instructions"] = json!(1900);
     }
     let new = Folder::new([cell]).edited(|run| run["counted"] = json!(true));
-    assert_verdict(base.compare(&new, &[]), 0, &["No regression"]);
+    assert_verdict(base.compare(&new, &[]), 0, &["No regression", "in NEW differ by up to 12%"]);
 }
 
 #[test]
