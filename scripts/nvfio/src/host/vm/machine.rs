@@ -86,7 +86,9 @@ impl Guest {
         if accelerator == Accelerator::Counting {
             qemu.count_instructions();
         }
-        qemu.option("-cpu", "max");
+        // Offered "fast" string instructions, Linux and libc copy byte by byte when emulated.
+        let is_native = accelerator == Accelerator::Kvm;
+        qemu.option("-cpu", if is_native { "max" } else { "max,-erms,-fsrm" });
         qemu.option("-smp", self.cpu_count().to_string());
         qemu.option("-m", format!("{}M", self.memory >> 20));
         // Drives are pulled through PCIe's own hot-plug, which the kernel has.
@@ -128,7 +130,7 @@ impl Guest {
         let clock = clock::kilohertz(accelerator).map(|rate| format!("tsc_early_khz={rate}"));
         let Self { hugepages_2m, hugepages_1g, .. } = self;
         let arguments = format!(
-            "console=ttyS0 quiet panic=-1 tsc=reliable {} no_timer_check {iommu} \
+            "console=ttyS0 quiet panic=-1 norandmaps tsc=reliable {} no_timer_check {iommu} \
              nvme.poll_queues={} transparent_hugepage=always \
              hugepagesz=1G hugepages={hugepages_1g} hugepagesz=2M hugepages={hugepages_2m} {}",
             clock.unwrap_or_default(),
