@@ -13,19 +13,15 @@ _Static_assert(SAME(READ, READ) && SAME(WRITE, WRITE) && SAME(TRIM, TRIM) && SAM
 
 OUT_OF_LINE struct io_u *move_buffer(struct job *job, struct io_u *io_u)
 {
-	if (ddir_rw(io_u->ddir)) {
-		io_u->xfer_buf = io_u->buf = nvfio_queue_next_buffer(job->queue, io_u->index);
-		io_u->buf_filled_len = 0;
-	}
+	io_u->xfer_buf = io_u->buf = nvfio_queue_next_buffer(job->queue, io_u->index);
+	io_u->buf_filled_len = 0;
 	return io_u;
 }
 
+/* Only jobs that verify over a span have this hook. */
 int io_prep(struct thread_data *td, struct io_u *io_u)
 {
-	struct job *job = td->io_ops_data;
-
-	if (job->moves_in_prep)
-		move_buffer(job, io_u);
+	move_buffer(td->io_ops_data, io_u);
 	return 0;
 }
 

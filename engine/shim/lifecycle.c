@@ -3,6 +3,8 @@
 
 static NvfioRun *run;
 static bool is_refused;
+/* For the few jobs that need it: an unused hook would cost every I/O a call. */
+static struct ioengine_ops engine_with_prep;
 static pthread_once_t prepared = PTHREAD_ONCE_INIT;
 
 static void say(bool is_error, const char *message)
@@ -73,6 +75,8 @@ static void prepare(void)
 		if (!job)
 			abort();
 		job->td = td;
+		engine_with_prep = *td->io_ops;
+		engine_with_prep.prep = io_prep;
 		job->number = describe_job(run, td, phase);
 		/* Jobs share controllers, so they must share a process. */
 		td->o.use_thread = 1;
@@ -150,7 +154,8 @@ int job_post_init(struct thread_data *td)
 	}
 	job->stamps_issue_time = fio_fill_issue_time(td);
 	/* fio checks a buffer after its completion, but refills one before prep. */
-	job->moves_in_prep = nvfio_queue_walks(job->queue) && verifies;
+	if (nvfio_queue_walks(job->queue) && verifies)
+		td->io_ops = &engine_with_prep;
 	job->moves_on_completion = nvfio_queue_walks(job->queue) && !verifies;
 	return 0;
 }

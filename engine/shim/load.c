@@ -29,7 +29,6 @@ static struct ioengine_ops engine = {
 	.open_file = no_file,
 	.close_file = no_file,
 	.unlink_file = no_file,
-	.prep = io_prep,
 	.queue = io_queue,
 	.commit = io_commit,
 	.getevents = io_getevents,

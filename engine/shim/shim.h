@@ -44,8 +44,7 @@ struct job {
 	struct io_u **uncommitted;
 	unsigned int uncommitted_count;
 	bool stamps_issue_time;
-	/* When an io_u gets its next buffer of dma_span, if ever. */
-	bool moves_in_prep;
+	/* An io_u gets its next buffer of dma_span when it completes. */
 	bool moves_on_completion;
 	uint32_t number;
 };
