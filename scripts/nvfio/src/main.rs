@@ -2,6 +2,7 @@
 
 mod host;
 mod measure;
+mod output;
 mod results;
 
 use std::process::ExitCode;

@@ -18,11 +18,12 @@ mod usage;
 pub(crate) mod vm;
 
 use std::ffi::OsString;
-use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+
+use crate::output::print;
 use clap::CommandFactory;
 
 #[derive(clap::Subcommand)]
@@ -73,13 +74,5 @@ impl Command {
             Self::WriteManuals { share } => manuals::write(crate::Command::command(), &share)?,
         }
         Ok(ExitCode::SUCCESS)
-    }
-}
-
-/// Like `println!`, but a reader that has seen enough is no error.
-fn print(text: impl std::fmt::Display) -> Result<()> {
-    match writeln!(std::io::stdout(), "{text}") {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        written => Ok(written?),
     }
 }

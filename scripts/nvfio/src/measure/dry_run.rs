@@ -1,6 +1,5 @@
 //! What a plan would do.
 
-use std::io::{Write, stdout};
 use std::path::Path;
 use std::time::Duration;
 
@@ -12,6 +11,7 @@ use super::job::Section;
 use super::plan::Plan;
 use super::progress::{expected, rounded};
 use super::script::{Script, Target};
+use crate::output::print;
 use crate::results::Mode;
 
 /// Prints each cell with its fio command, in the syntax of a shell script.
@@ -21,7 +21,6 @@ pub(super) fn show(
     targets: &[Target],
     engine: &Path,
 ) -> Result<()> {
-    let mut out = stdout().lock();
     let scratch = Path::new("SCRATCH");
     for (number, script) in (1..).zip(scripts) {
         // The kernel numbers a drive anew each time that it gets it back.
@@ -32,12 +31,12 @@ pub(super) fn show(
         };
         let filenames: Vec<_> = targets.iter().map(filename).collect();
         let arguments = fio::arguments(script, scratch).join(" ".as_ref());
-        writeln!(out, "# Cell {number}: {}", label(&script.cell))?;
-        writeln!(out, "fio {} - <<'END OF JOB'", arguments.display())?;
-        writeln!(out, "{}END OF JOB\n", script.text(&filenames, engine, scratch)?)?;
+        print(format_args!("# Cell {number}: {}", label(&script.cell)))?;
+        print(format_args!("fio {} - <<'END OF JOB'", arguments.display()))?;
+        print(format_args!("{}END OF JOB\n", script.text(&filenames, engine, scratch)?))?;
     }
     for (number, script) in (1..).zip(scripts) {
-        writeln!(out, "# {number:4}  {}", label(&script.cell))?;
+        print(format_args!("# {number:4}  {}", label(&script.cell)))?;
     }
     let time = match scripts.iter().map(expected).sum::<Option<Duration>>() {
         Some(round) => format!("about {}", rounded(round * plan.repeats.try_into()?)),
@@ -45,9 +44,9 @@ pub(super) fn show(
     };
     let (cells, repeats) = (scripts.len(), plan.repeats);
     let extra = if plan.preconditions { ", plus preconditioning" } else { "" };
-    writeln!(out, "# Cells: {cells}. Repeats: {repeats}. Time: {time}{extra}.")?;
+    print(format_args!("# Cells: {cells}. Repeats: {repeats}. Time: {time}{extra}."))?;
     if plan.preconditions || plan.any_section(Section::may_write) {
-        writeln!(out, "# The run writes to its drives.")?;
+        print("# The run writes to its drives.")?;
     }
     Ok(())
 }

@@ -24,7 +24,6 @@ mod table;
 mod text;
 mod verdict;
 
-use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -135,9 +134,5 @@ fn print(above: &[String], table: &Table, below: &[String], markdown: bool) -> R
         (!table.is_empty()).then(|| if markdown { table.markdown() } else { table.terminal() });
     let mut blocks = vec![block(above), table.unwrap_or_default(), block(below)];
     blocks.retain(|block| !block.is_empty());
-    match writeln!(io::stdout(), "{}", blocks.join("\n\n")) {
-        // A reader that has seen enough, such as `head`, must not change the verdict.
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        outcome => Ok(outcome?),
-    }
+    crate::output::print(blocks.join("\n\n"))
 }
