@@ -41,6 +41,14 @@ impl Fio {
 
     /// Runs as this user and group.
     pub fn as_user(mut self, id: u32) -> Self {
+        // A fio that was built in our cache may lie where that user cannot go.
+        if let Ok(program) = fs::canonicalize(self.command.get_program()) {
+            let mut command = Command::new(self.folder.path().join("fio"));
+            // By another process: a descriptor of ours could leak into a fork, and keep it busy.
+            run(Command::new("cp").arg(program).arg(command.get_program())).succeeded();
+            command.args(self.command.get_args()).current_dir(self.folder.path());
+            self.command = command;
+        }
         self.command.uid(id).gid(id);
         self
     }
