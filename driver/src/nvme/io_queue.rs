@@ -261,8 +261,14 @@ impl IoQueue {
             let mut polls = self.polls_until_watch;
             // As little as can be between the drive's write and our seeing it.
             match &*self.pairs {
-                [pair] => spin(&mut polls, || pair.completions.peek().is_some()),
-                pairs => spin(&mut polls, || pairs.iter().any(QueuePair::has_news)),
+                // At depth 1 a pause would only add to every I/O's latency.
+                [pair] if self.options.depth == 1 => {
+                    spin(&mut polls, || {}, || pair.completions.peek().is_some());
+                }
+                [pair] => spin(&mut polls, hint::spin_loop, || pair.completions.peek().is_some()),
+                pairs => {
+                    spin(&mut polls, hint::spin_loop, || pairs.iter().any(QueuePair::has_news))
+                }
             }
             self.polls_until_watch = polls;
             let completion = self.poll_all();
@@ -311,9 +317,9 @@ fn commit_each(pairs: &mut [QueuePair]) {
 
 /// Spins until `is_over`, or until `polls` have run out.
 #[inline(always)]
-fn spin(polls: &mut u32, is_over: impl Fn() -> bool) {
+fn spin(polls: &mut u32, rest: fn(), is_over: impl Fn() -> bool) {
     while *polls > 0 && !is_over() {
-        hint::spin_loop();
+        rest();
         *polls -= 1;
     }
 }

@@ -91,11 +91,11 @@ fn compare_engines(samples: &mut Samples) {
     });
 }
 
-/// With the age limit out of the way. The larger span overflows the count and the quota.
+/// Once they are warm, and with the age limit out of the way. The larger span overflows the count and the quota.
 fn compare_policies(samples: &mut Samples, mode: &str) {
     for span in SPANS {
         let common = format!(
-            "runtime=400ms {DRIVE} dma_mode={mode} dma_page_size=4k dma_span={span} dma_policy_age=1h"
+            "ramp_time=200ms runtime=400ms {DRIVE} dma_mode={mode} dma_page_size=4k dma_span={span} dma_policy_age=1h"
         );
         let run = on_nvfio(&common, &POLICIES.map(|(_, options)| options));
         for ((policy, _), iops) in POLICIES.iter().zip(iops(&run)) {
