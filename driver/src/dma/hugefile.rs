@@ -34,7 +34,6 @@ fn mounted_folder(page_size: PageSize) -> io::Result<PathBuf> {
     let folder = folder(page_size);
     DirBuilder::new().recursive(true).mode(0o755).create(&folder)?;
     // Two processes must not both mount: the second would hide the first one's files.
-
     let turn = File::options()
         .append(true)
         .create(true)

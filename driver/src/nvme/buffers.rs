@@ -3,9 +3,9 @@
 use std::ptr::NonNull;
 use std::time::{Duration, Instant};
 
-use super::{Error, QueueOptions};
+use super::{Completion, Error, IoError, QueueOptions};
 use crate::dma::policy::Gate;
-use crate::dma::{AddressMap, AddressSpace, Iova, MappingStatistics, Mode, Region};
+use crate::dma::{Access, AddressMap, AddressSpace, Iova, MappingStatistics, Mode, Region};
 use crate::spec::PAGE;
 
 pub(super) struct Buffers {
@@ -14,10 +14,11 @@ pub(super) struct Buffers {
     pub(super) len: usize,
     /// By tag.
     pub(super) places: Box<[Place]>,
+    largest_io: usize,
     /// The highest offset at which the largest I/O fits.
     last_offset: usize,
     alignment_mask: usize,
-    pub(super) memory: Memory,
+    memory: Memory,
     pub(super) pin_time: Duration,
     is_physical: bool,
 }
@@ -27,21 +28,21 @@ pub(super) struct Buffers {
 pub(super) struct Place {
     pub(super) offset: usize,
     pub(super) address: Iova,
-    /// The bytes that one PRP entry reaches from `address`. 0 under a policy, which so costs
-    /// `static` not even a test.
+    /// The bytes of it that one PRP entry reaches. 0 under a policy, which so costs `static` not
+    /// even a test.
     pub(super) plain_len: usize,
 }
 
-pub(super) enum Memory {
+enum Memory {
     Static(Region),
     Gated(Box<Gate>),
 }
 
 impl Place {
     #[inline]
-    fn new(addresses: &AddressMap, offset: usize) -> Self {
+    fn new(addresses: &AddressMap, offset: usize, len: usize) -> Self {
         match addresses.get(offset) {
-            Some(address) => Self { offset, address, plain_len: PAGE - offset % PAGE },
+            Some(address) => Self { offset, address, plain_len: len.min(PAGE - offset % PAGE) },
             None => Self { offset, address: Iova(0), plain_len: 0 },
         }
     }
@@ -58,11 +59,12 @@ impl Buffers {
             }
         };
         let is_physical = space.mode() == Some(Mode::Phys);
-        let place = |tag| Place::new(&addresses, tag * options.first_stride());
+        let place = |tag| Place::new(&addresses, tag * options.first_stride(), options.largest_io);
         Ok(Self {
             places: (0..options.depth).map(place).collect(),
             addresses,
             len: options.buffer_size,
+            largest_io: options.largest_io,
             last_offset: options.buffer_size - options.largest_io,
             alignment_mask: options.buffer_alignment - 1,
             memory,
@@ -75,7 +77,8 @@ impl Buffers {
     #[inline]
     pub(super) fn place(&mut self, tag: usize, offset: usize) -> Option<()> {
         let fits = offset <= self.last_offset && offset & self.alignment_mask == 0;
-        *self.places.get_mut(tag).filter(|_| fits)? = Place::new(&self.addresses, offset);
+        *self.places.get_mut(tag).filter(|_| fits)? =
+            Place::new(&self.addresses, offset, self.largest_io);
         Some(())
     }
 
@@ -86,11 +89,37 @@ impl Buffers {
         }
     }
 
+    #[inline]
     pub(super) fn gate(&mut self) -> Option<&mut Gate> {
         match &mut self.memory {
             Memory::Static(_) => None,
             Memory::Gated(gate) => Some(gate),
         }
+    }
+
+    /// Under a policy, maps `len` bytes of the tag's buffer and returns where the drives find them.
+    #[inline]
+    pub(super) fn open(
+        &mut self,
+        tag: usize,
+        len: usize,
+        access: Access,
+    ) -> Result<Option<Iova>, IoError> {
+        let start = self.places[tag].offset;
+        let opened = self.gate().map(|gate| gate.open(tag, start..start + len, access));
+        Ok(opened.transpose().map_err(Box::new)?)
+    }
+
+    #[inline]
+    pub(super) fn is_open(&self, tag: usize) -> bool {
+        matches!(&self.memory, Memory::Gated(gate) if gate.holds(tag))
+    }
+
+    /// Ends the tag's I/O, which fails too if a policy cannot let go of its buffer.
+    #[inline]
+    pub(super) fn close(&mut self, tag: usize, outcome: Result<(), IoError>) -> Completion {
+        let closed = self.gate().map_or(Ok(()), |gate| gate.close(tag).map_err(Box::new));
+        Completion { tag, outcome: outcome.and(closed.map_err(IoError::from)) }
     }
 
     /// Unmaps and frees the memory, which no device may be using.

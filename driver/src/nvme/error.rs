@@ -103,5 +103,5 @@ pub enum IoError {
     Controller(Failure),
     /// Its buffer could not be mapped or unmapped.
     #[error(transparent)]
-    Mapping(Box<dma::Error>),
+    Mapping(#[from] Box<dma::Error>),
 }

@@ -1,6 +1,7 @@
 //! What goes into an [`IoQueue`](super::IoQueue), and what comes out.
 
 use super::IoError;
+use crate::spec::command::io;
 
 /// What an I/O does.
 // Reads and writes are in their opcodes' order, which spares the I/O path a translation.
@@ -17,6 +18,18 @@ pub enum Operation {
     DurableWrite,
     /// Deallocates a range. It has no buffer.
     Trim,
+}
+
+impl Operation {
+    /// The opcode of a read or an ordinary write.
+    #[inline(always)]
+    pub(super) fn plain_opcode(self) -> Option<u8> {
+        match self {
+            Self::Read => Some(io::READ),
+            Self::Write => Some(io::WRITE),
+            _ => None,
+        }
+    }
 }
 
 /// One I/O. Its data is in the buffer of the tag that it is submitted with.

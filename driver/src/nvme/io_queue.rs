@@ -12,7 +12,7 @@ use super::{
     Completion, Error, Io, IoError, Namespace, NamespaceStatistics, Operation, QueueOptions,
     Statistics,
 };
-use crate::spec::command::{Command, io};
+use crate::spec::command::Command;
 use crate::spec::{Lba, Nsid};
 
 /// Empty polls between two looks at the clock.
@@ -29,6 +29,15 @@ pub(super) struct Target {
     pub(super) pair: usize,
     pub(super) ios: u64,
     pub(super) extra_commands: u64,
+}
+
+impl Target {
+    /// The read or write that moves all of `io`.
+    #[inline(always)]
+    pub(super) fn command(&self, opcode: u8, io: &Io, prp: [u64; 2]) -> Command {
+        let (first, blocks) = (io.offset >> self.block_shift, io.len as u64 >> self.block_shift);
+        Command::transfer(opcode, self.nsid, Lba(first), blocks, prp)
+    }
 }
 
 /// One thread's I/O: a buffer, and a polled queue pair on each drive of its namespaces.
@@ -163,11 +172,7 @@ impl IoQueue {
 
     #[inline(always)]
     fn post_plain(&mut self, tag: usize, io: Io) -> Option<()> {
-        let opcode = match io.operation {
-            Operation::Read => io::READ,
-            Operation::Write => io::WRITE,
-            _ => return None,
-        };
+        let opcode = io.operation.plain_opcode()?;
         let place = self.buffers.places.get(tag)?;
         let target = self.targets.get_mut(io.namespace)?;
         // SAFETY: `open` gave each target one of the pairs, and each pair a slot for every place.
@@ -182,13 +187,7 @@ impl IoQueue {
         if !is_plain {
             return None;
         }
-        let (first, blocks) =
-            (Lba(io.offset >> target.block_shift), io.len as u64 >> target.block_shift);
-        pair.post(
-            tag,
-            Role::Whole,
-            Command::transfer(opcode, target.nsid, first, blocks, [place.address.0, 0]),
-        );
+        pair.post(tag, Role::Whole, target.command(opcode, &io, [place.address.0, 0]));
         target.ios += 1;
         Some(())
     }
@@ -221,11 +220,22 @@ impl IoQueue {
     #[inline(always)]
     pub fn poll_plain(&mut self) -> Option<usize> {
         // SAFETY: there is at least one pair, and `poll_all` wraps `current` at their number.
-        unsafe { self.pairs.get_unchecked_mut(self.current) }.complete_plain()
+        unsafe { self.pairs.get_unchecked_mut(self.current) }.complete_plain(Role::Whole)
+    }
+
+    /// The same under a policy.
+    #[inline(always)]
+    fn poll_gated(&mut self) -> Option<Completion> {
+        self.buffers.gate()?;
+        let tag = self.pairs[self.current].complete_plain(Role::Gated)?;
+        Some(self.buffers.close(tag, Ok(())))
     }
 
     #[inline(never)]
     fn poll_all(&mut self) -> Option<Completion> {
+        if let Some(completion) = self.poll_gated() {
+            return Some(completion);
+        }
         if self.polls_until_watch == 0 {
             self.watch();
         }
@@ -246,8 +256,8 @@ impl IoQueue {
         self.polls_until_watch = self.polls_until_watch.saturating_sub(POLLS_PER_COMPLETION);
         loop {
             let ended = self.pairs[self.current].complete()?;
-            if ended.role == Role::Whole {
-                return Some(Completion { tag: ended.slot, outcome: ended.outcome });
+            if ended.role != Role::Piece {
+                return Some(self.buffers.close(ended.slot, ended.outcome));
             }
             if let Some(completion) = self.end_piece(self.current, ended) {
                 return Some(completion);
@@ -257,6 +267,9 @@ impl IoQueue {
 
     #[inline(never)]
     fn wait_for_any(&mut self) -> Option<Completion> {
+        if let Some(completion) = self.poll_gated() {
+            return Some(completion);
+        }
         loop {
             let mut polls = self.polls_until_watch;
             // As little as can be between the drive's write and our seeing it.

@@ -3,6 +3,7 @@
 mod admin;
 mod buffers;
 mod controller;
+mod core;
 mod doorbell;
 mod error;
 #[cfg(test)]

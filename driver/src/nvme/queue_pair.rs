@@ -14,6 +14,8 @@ use crate::spec::registers::Side;
 pub(super) enum Role {
     /// A whole I/O, whose tag is the slot's number. Its completion is all there is to do.
     Whole,
+    /// The same under a policy, which must hear of its completion.
+    Gated,
     /// A piece of a [`Transfer`](super::transfer::Transfer).
     Piece,
     /// There is none, and the slot belongs to the tag of its number.
@@ -36,7 +38,7 @@ pub(super) struct Slot {
 
 impl Slot {
     pub(super) fn is_busy(self) -> bool {
-        matches!(self.role, Role::Whole | Role::Piece)
+        matches!(self.role, Role::Whole | Role::Gated | Role::Piece)
     }
 }
 
@@ -158,15 +160,15 @@ impl QueuePair {
         self.completions.peek().is_some() || self.failure.is_some()
     }
 
-    /// Takes the next completion if it is the usual kind: the success of a whole I/O, with nothing
-    /// else to do. Returns its tag.
-    #[inline]
-    pub(super) fn complete_plain(&mut self) -> Option<usize> {
+    /// Takes the next completion if it is the usual kind: the success of a whole I/O in this
+    /// `role`. Returns its tag.
+    #[inline(always)]
+    pub(super) fn complete_plain(&mut self, role: Role) -> Option<usize> {
         self.completions.take_plain(|id| {
             let tag = usize::from(id & self.id_mask);
             // SAFETY: there are `id_mask + 1` slots.
             let slot = unsafe { self.slots.get_unchecked_mut(tag) };
-            (slot.id == id && slot.role == Role::Whole).then(|| {
+            (slot.id == id && slot.role == role).then(|| {
                 slot.role = Role::Idle;
                 tag
             })

@@ -118,24 +118,45 @@ fn a_batch_takes_one_doorbell_and_completions_hardly_any() {
 
 #[test]
 fn invalid_io_is_not_sent() {
-    let mut queue = open(&SimulatorOptions::default(), &QueueOptions::new(2, 4096)).unwrap();
-    let read = io(Operation::Read, 0, 4096);
-    queue.submit(1, read).unwrap();
-    for (tag, io) in [
-        (1, read),
-        (2, read),
-        (0, Io { namespace: 1, ..read }),
-        (0, Io { offset: 100, ..read }),
-        (0, Io { len: 0, ..read }),
-        (0, Io { len: 1000, ..read }),
-        (0, Io { len: 8192, ..read }),
-    ] {
-        assert!(matches!(queue.submit(tag, io), Err(IoError::Invalid(_))), "{tag} {io:?}");
+    for &policy in Policy::ALL {
+        let mut options = QueueOptions::new(2, 2048);
+        options.protection.policy = policy;
+        let mut queue = open(&SimulatorOptions::default(), &options).unwrap();
+        let read = io(Operation::Read, 0, 2048);
+        queue.submit(1, read).unwrap();
+        for (tag, io) in [
+            (1, read),
+            (2, read),
+            (0, Io { namespace: 1, ..read }),
+            (0, Io { offset: 100, ..read }),
+            (0, Io { len: 0, ..read }),
+            (0, Io { len: 1000, ..read }),
+            (0, Io { len: 4096, ..read }),
+            (0, Io { len: 8192, ..read }),
+        ] {
+            let refusal = queue.submit(tag, io);
+            assert!(matches!(refusal, Err(IoError::Invalid(_))), "{policy} {tag} {io:?}");
+        }
+        for (tag, offset) in [(2, 0), (0, 2), (0, 2052), (0, usize::MAX - 3)] {
+            assert!(queue.place_buffer(tag, offset).is_err(), "{tag} {offset}");
+        }
+        assert_eq!(queue.close().unwrap().namespaces[0].commands, 1);
     }
-    for (tag, offset) in [(2, 0), (0, 2), (0, 4100), (0, usize::MAX - 3)] {
-        assert!(queue.place_buffer(tag, offset).is_err(), "{tag} {offset}");
+}
+
+#[test]
+fn a_policy_lets_go_of_a_buffer_however_its_io_ends() {
+    for fault in [None, Some(Fault::MediaError(2)), Some(Fault::Stall(2)), Some(Fault::Fatal(2))] {
+        let mut options = QueueOptions::new(1, 4096);
+        (options.timeout, options.protection.policy) = (Duration::from_millis(20), Policy::Strict);
+        let mut queue = open(&SimulatorOptions { fault, ..Default::default() }, &options).unwrap();
+        // More than a lap of the ring, whose last entry takes another path.
+        let fates: Vec<_> =
+            (0..300).map(|_| one(&mut queue, io(Operation::Read, 0, 4096))).collect();
+        assert_eq!(failures(&fates).first(), fault.and(Some(&1)), "{fault:?}");
+        let mapping = queue.close().unwrap().mapping;
+        assert_eq!((mapping.maps, mapping.unmaps), (300, 300), "{fault:?}");
     }
-    assert_eq!(queue.close().unwrap().namespaces[0].commands, 1);
 }
 
 #[test]

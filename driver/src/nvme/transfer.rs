@@ -4,7 +4,7 @@ use super::queue_pair::{Ended, Role};
 use super::{Completion, Io, IoError, IoQueue, Operation, prp};
 use crate::dma::{Access, Iova};
 use crate::spec::command::{BlockRange, Command, io};
-use crate::spec::{Lba, Status};
+use crate::spec::{PAGE, Status};
 
 /// An I/O in progress. It completes once, when its last piece does.
 pub(super) struct Transfer {
@@ -31,18 +31,23 @@ impl IoQueue {
     pub(super) fn begin_transfer(&mut self, tag: usize, mut io: Io) -> Result<(), IoError> {
         let access = self.check(tag, &io).map_err(IoError::Invalid)?;
         let buffer_offset = self.buffers.places[tag].offset;
-        let mapped_at = access
-            .zip(self.buffers.gate())
-            .map(|(access, gate)| gate.open(tag, buffer_offset..buffer_offset + io.len, access));
-        let mapped_at = mapped_at.transpose().map_err(|error| IoError::Mapping(error.into()))?;
+        let mapped_at = access.map_or(Ok(None), |access| self.buffers.open(tag, io.len, access))?;
+        let target = &mut self.targets[io.namespace];
+        let pair = target.pair;
+        target.ios += 1;
+        // Mapped, and then as plain as can be.
+        if let Some(address) = mapped_at
+            && let Some(opcode) = io.operation.plain_opcode()
+            && io.len <= PAGE - buffer_offset % PAGE
+        {
+            self.pairs[pair].post(tag, Role::Gated, target.command(opcode, &io, [address.0, 0]));
+            return Ok(());
+        }
         if io.operation == Operation::Flush {
             io.len = 0;
         }
         let mut transfer =
             Transfer { rest: io, buffer_offset, mapped_at, pieces_in_flight: 0, error: None };
-        let target = &mut self.targets[io.namespace];
-        let pair = target.pair;
-        target.ios += 1;
         self.send_piece(&mut transfer, tag, tag);
         while transfer.rest.len > 0
             && let Some(spare) = self.pairs[pair].spares.pop()
@@ -55,11 +60,14 @@ impl IoQueue {
     }
 
     /// Returns what the device will do with the buffer, if anything.
+    #[inline]
     fn check(&self, tag: usize, io: &Io) -> Result<Option<Access>, &'static str> {
         let require = |holds: bool, otherwise| if holds { Ok(()) } else { Err(otherwise) };
         let target = self.targets.get(io.namespace).ok_or("the queue has no such namespace")?;
         let (pair, options) = (&self.pairs[target.pair], &self.options);
-        let is_free = self.transfers.get(tag).is_some_and(Option::is_none) && pair.is_idle(tag);
+        let is_free = self.transfers.get(tag).is_some_and(Option::is_none)
+            && pair.is_idle(tag)
+            && !self.buffers.is_open(tag);
         require(is_free, "its tag is in flight, or not below the depth")?;
         let is_whole = io.len > 0 && (io.offset | io.len as u64) & target.block_mask == 0;
         let is_whole = is_whole && io.offset.checked_add(io.len as u64).is_some();
@@ -79,14 +87,15 @@ impl IoQueue {
         let Transfer { rest, buffer_offset, mapped_at, .. } = transfer;
         let target = &self.targets[rest.namespace];
         let pair = &mut self.pairs[target.pair];
-        let (first, list) = (Lba(rest.offset >> target.block_shift), slot * pair.list_bytes);
+        let list = slot * pair.list_bytes;
 
         let (command, len) = match rest.operation {
             Operation::Flush => (Command::flush(target.nsid), 0),
             Operation::Trim => {
                 let blocks = u32::try_from(rest.len >> target.block_shift).unwrap_or(u32::MAX);
                 let blocks = blocks.min(pair.controller.facts.largest_deallocation);
-                pair.lists.write(list, BlockRange { attributes: 0, blocks, first: first.0 });
+                let first = rest.offset >> target.block_shift;
+                pair.lists.write(list, BlockRange { attributes: 0, blocks, first });
                 let command =
                     Command::deallocate(target.nsid, pair.lists.iova(list).0, pair.lists.iova(0).0);
                 (command, (blocks as usize) << target.block_shift)
@@ -103,8 +112,7 @@ impl IoQueue {
                 let opcode = if rest.operation == Operation::Read { io::READ } else { io::WRITE };
                 *buffer_offset += len;
                 *mapped_at = mapped_at.map(|start| start + len);
-                let blocks = (len >> target.block_shift) as u64;
-                let command = Command::transfer(opcode, target.nsid, first, blocks, prp);
+                let command = target.command(opcode, &Io { len, ..*rest }, prp);
                 let is_durable = rest.operation == Operation::DurableWrite;
                 (if is_durable { command.with_force_unit_access() } else { command }, len)
             }
@@ -134,8 +142,6 @@ impl IoQueue {
             self.transfers[tag] = Some(transfer);
             return None;
         }
-        let closed = self.buffers.gate().map_or(Ok(()), |gate| gate.close(tag));
-        let closed = closed.map_err(|error| IoError::Mapping(error.into()));
-        Some(Completion { tag, outcome: transfer.error.map_or(closed, Err) })
+        Some(self.buffers.close(tag, transfer.error.map_or(Ok(()), Err)))
     }
 }

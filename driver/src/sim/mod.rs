@@ -68,15 +68,8 @@ pub struct Simulator {
 impl Simulator {
     /// Starts a controller for the drive, in an address space of its own.
     pub fn attach(&self, options: &SimulatorOptions) -> Result<Controller, Error> {
-        self.attach_to(&Arc::default(), options)
-    }
-
-    pub(crate) fn attach_to(
-        &self,
-        iommu: &Arc<SimulatedIommu>,
-        options: &SimulatorOptions,
-    ) -> Result<Controller, Error> {
-        let device = Device::new(options.clone(), Arc::clone(iommu), Arc::clone(&self.medium));
+        let iommu = Arc::<SimulatedIommu>::default();
+        let device = Device::new(options.clone(), Arc::clone(&iommu), Arc::clone(&self.medium));
         let space = Arc::new(AddressSpace::simulated(iommu.as_backend()));
         Controller::start(
             Arc::new(device),

@@ -1,6 +1,7 @@
 //! The one place that calls into libc. Every error keeps its errno.
 
 pub(crate) mod barrier;
+pub(crate) mod clock;
 pub(crate) mod iommufd;
 pub(crate) mod memory;
 pub(crate) mod mmio;

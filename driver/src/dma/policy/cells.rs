@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::time::Instant;
 
 use super::{Failure, Load, Mapper, Outcome, Placement, Request, runs};
+use crate::sys::clock::Moment;
 
 /// A window cut into cells that each hold one I/O, handed out in turn so that I/Os which finish
 /// together lie together.
@@ -21,7 +21,7 @@ pub(super) struct Cells {
 pub(super) struct Finished {
     at: usize,
     pages: usize,
-    pub(super) since: Instant,
+    pub(super) since: Moment,
 }
 
 impl Cells {
@@ -43,11 +43,11 @@ impl Cells {
         mapper.map(at, request.pages.clone(), request.access)?;
         self.taken[cell] = true;
         self.next = cell + 1;
-        Ok(Placement { at, reused: false })
+        Ok(Placement::fresh(at))
     }
 
     pub(super) fn finish(&mut self, request: &Request, at: usize) {
-        self.finished.push_back(Finished { at, pages: request.pages.len(), since: Instant::now() });
+        self.finished.push_back(Finished { at, pages: request.pages.len(), since: Moment::now() });
     }
 
     /// Unmaps every finished cell, with one call for each run that no I/O in flight interrupts.

@@ -1,11 +1,13 @@
 //! Mappings that I/Os can share, for the policies that keep each page at one IOVA.
 
-use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::ops::Range;
-use std::time::Instant;
+
+use slab::Slab;
 
 use super::{Load, Mapper, Outcome};
 use crate::dma::{Access, PageSize};
+use crate::sys::clock::Moment;
 
 /// Pages that were mapped in one call, and so can only be unmapped together.
 pub(super) struct Extent<T> {
@@ -15,8 +17,9 @@ pub(super) struct Extent<T> {
 
 /// The mapped extents, each with a policy's state. Buffer page `n` is page `n` of the window.
 pub(super) struct Extents<T> {
-    /// By last page, so that the first one at or after a page is one lookup.
-    by_last: BTreeMap<usize, Extent<T>>,
+    all: Slab<Extent<T>>,
+    /// By page: one more than its extent's key. It takes no memory where nothing was ever mapped.
+    keys: Box<[Option<NonZeroU32>]>,
     /// Not each I/O's own direction: the next to use the mapping may have the other.
     access: Access,
     /// A large page is shared by many buffers, and must not be held by its neighbour's.
@@ -26,16 +29,39 @@ pub(super) struct Extents<T> {
 impl<T: Default> Extents<T> {
     pub(super) fn new(load: &Load) -> Self {
         let longest = if load.page_size == PageSize::Small { usize::MAX } else { 1 };
-        Self { by_last: BTreeMap::new(), access: load.access, longest }
+        Self { all: Slab::new(), keys: vec![None; load.pages].into(), access: load.access, longest }
     }
 
-    /// The extents that hold any of `pages`.
-    pub(super) fn touching(
-        &mut self,
-        pages: &Range<usize>,
-    ) -> impl Iterator<Item = &mut Extent<T>> {
-        let extents = self.by_last.range_mut(pages.start..).map(|(_, extent)| extent);
-        extents.take_while(|extent| extent.pages.start < pages.end)
+    #[inline]
+    fn key_of(&self, page: usize) -> Option<usize> {
+        self.keys[page].map(|key| key.get() as usize - 1)
+    }
+
+    /// Visits, in order, the extents that hold any of `pages`.
+    #[inline]
+    pub(super) fn visit(&mut self, pages: &Range<usize>, mut visit: impl FnMut(&mut Extent<T>)) {
+        let mut page = pages.start;
+        while page < pages.end {
+            page = self.key_of(page).map_or(page + 1, |key| {
+                let extent = &mut self.all[key];
+                visit(extent);
+                extent.pages.end
+            });
+        }
+    }
+
+    /// Every extent's key is below this. With [`get`](Self::get) they can be gone through in turns.
+    pub(super) fn key_limit(&self) -> usize {
+        self.all.capacity()
+    }
+
+    pub(super) fn get(&mut self, key: usize) -> Option<&mut Extent<T>> {
+        self.all.get_mut(key)
+    }
+
+    #[inline]
+    pub(super) fn covers(&self, pages: &Range<usize>) -> bool {
+        self.keys[pages.clone()].iter().all(Option::is_some)
     }
 
     /// Maps those of `pages` that are not mapped, all or none, and returns the new extents.
@@ -52,27 +78,31 @@ impl<T: Default> Extents<T> {
                 }
                 return Err(failure);
             }
-            self.by_last.insert(gap.end - 1, Extent { pages: gap.clone(), state: T::default() });
+            let key = self.all.insert(Extent { pages: gap.clone(), state: T::default() });
+            let key = u32::try_from(key + 1).expect("no kernel pins so many pages one by one");
+            self.keys[gap.clone()].fill(NonZeroU32::new(key));
         }
         Ok(gaps)
     }
 
-    fn gaps(&mut self, pages: &Range<usize>) -> Vec<Range<usize>> {
-        let (mut gaps, mut next, longest) = (Vec::new(), pages.start, self.longest);
-        let mapped = self.touching(pages).map(|extent| extent.pages.clone());
-        for mapped in mapped.chain(Some(pages.end..pages.end)) {
-            let starts = (next..mapped.start).step_by(longest);
-            gaps.extend(starts.map(|start| start..mapped.start.min(start.saturating_add(longest))));
-            next = mapped.end;
+    fn gaps(&self, pages: &Range<usize>) -> Vec<Range<usize>> {
+        let mut gaps: Vec<Range<usize>> = Vec::new();
+        for page in pages.clone().filter(|&page| self.keys[page].is_none()) {
+            match gaps.last_mut() {
+                Some(gap) if gap.end == page && gap.len() < self.longest => gap.end += 1,
+                _ => gaps.push(page..page + 1),
+            }
         }
         gaps
     }
 
     /// Unmaps, in one call, a run of whole extents without gaps.
-    pub(super) fn unmap(&mut self, mapper: &Mapper, run: Range<usize>) -> Outcome<Instant> {
+    pub(super) fn unmap(&mut self, mapper: &Mapper, run: Range<usize>) -> Outcome<Moment> {
         let closed = mapper.unmap(run.clone(), run.len())?;
-        while let Some((&last, _)) = self.by_last.range(run.clone()).next() {
-            self.by_last.remove(&last);
+        for page in run {
+            if let Some(key) = self.key_of(page) {
+                self.keys[self.all.remove(key).pages].fill(None);
+            }
         }
         Ok(closed)
     }

@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 use std::{io, thread};
 
 use super::asynchronous::Asynchronous;
 use super::deferred::Deferred;
+use super::meter::Uses;
 use super::optimistic::Optimistic;
 use super::shared::Shared;
 use super::strict::Strict;
@@ -34,6 +36,8 @@ struct Tenant {
     mapper: Mapper,
     /// What went wrong where there was nobody to tell.
     trouble: Mutex<Option<io::Error>>,
+    /// Spares the I/O thread that lock.
+    has_trouble: AtomicBool,
 }
 
 /// The policies in one address space. They share the kernel's limits, so one that meets a limit
@@ -50,8 +54,8 @@ pub(crate) struct Gate {
     load: Load,
     /// By tag: what each I/O in flight holds, and where.
     held: Box<[Option<(Request, usize)>]>,
-    ios: u64,
-    reuses: u64,
+    uses: Uses,
+    is_eager: bool,
 }
 
 /// `None` for `static`.
@@ -68,9 +72,11 @@ pub(super) fn strategy(load: &Load, limits: &Protection) -> Option<Box<dyn Strat
 }
 
 impl Tenant {
+    #[inline]
     fn note<T: Default>(&self, outcome: Outcome<T>) -> T {
         outcome.unwrap_or_else(|(Failure::Full(cause) | Failure::Broken(cause))| {
             lock(&self.trouble).get_or_insert(cause);
+            self.has_trouble.store(true, Ordering::Release);
             T::default()
         })
     }
@@ -110,7 +116,9 @@ impl Gate {
         };
         let window = Window::new(Arc::clone(&iommu), calls, strategy.window(), load.page_size)?;
         let mapper = Mapper::new(window, memory, protection.quota);
-        let tenant = Arc::new(Tenant { strategy, mapper, trouble: Mutex::default() });
+        let (is_eager, trouble, has_trouble) =
+            (strategy.is_eager(), Mutex::default(), false.into());
+        let tenant = Arc::new(Tenant { strategy, mapper, trouble, has_trouble });
 
         let tended = Arc::clone(&tenant);
         let worker = Worker::spawn("nvfio-policy", move || tended.tend_and_rest())
@@ -118,38 +126,43 @@ impl Gate {
             .map_err(Error::doing("start the policy's thread"))?;
         lock(&iommu.tenants.0).push(Arc::downgrade(&tenant));
         let held = vec![None; load.depth].into();
-        Ok(Some(Self { worker, tenant, iommu, load, held, ios: 0, reuses: 0 }))
+        Ok(Some(Self { worker, tenant, iommu, load, held, uses: Uses::default(), is_eager }))
     }
 
     pub(crate) fn start(&self) -> NonNull<u8> {
         self.tenant.mapper.memory().start()
     }
 
+    #[inline]
+    pub(crate) fn holds(&self, tag: usize) -> bool {
+        self.held[tag].is_some()
+    }
+
     /// Lets the devices reach `bytes` of the buffer, and returns where they find the first. `tag`
     /// must hold nothing, and the I/O must be within the [`Load`].
+    #[inline]
     pub(crate) fn open(
         &mut self,
         tag: usize,
         bytes: Range<usize>,
         access: Access,
     ) -> Result<Iova, Error> {
-        let page = self.load.page_size.bytes();
-        let request = Request { tag, pages: bytes.start / page..bytes.end.div_ceil(page), access };
-        let placement = self.acquire(&request).map_err(|failure| match failure {
-            Failure::Full(cause) | Failure::Broken(cause) => {
-                explain_map_failure(cause, bytes.len() as u64)
-            }
-        })?;
-        self.ios += 1;
-        self.reuses += u64::from(placement.reused);
+        let shift = self.load.page_size.shift();
+        let pages = bytes.start >> shift..((bytes.end - 1) >> shift) + 1;
+        let request = Request { tag, pages, access };
+        let placement = (self.tenant.strategy.acquire(&self.tenant.mapper, &request))
+            .or_else(|failure| self.try_again(&request, failure))?;
+        self.uses.add(&placement);
         self.held[tag] = Some((request, placement.at));
-        Ok(self.tenant.mapper.iova(placement.at) + bytes.start % page)
+        Ok(self.tenant.mapper.iova(placement.at) + (bytes.start & ((1 << shift) - 1)))
     }
 
-    fn acquire(&self, request: &Request) -> Outcome<Placement> {
+    /// At a limit, evicts idle mappings until there is room.
+    #[cold]
+    fn try_again(&self, request: &Request, failure: Failure) -> Result<Placement, Error> {
         let attempt = || self.tenant.strategy.acquire(&self.tenant.mapper, request);
-        let make_room = || loop {
-            match attempt() {
+        let make_room = |mut outcome| loop {
+            match outcome {
                 Err(Failure::Full(_)) if self.tenant.evict() => {}
                 // Only the kernel's limits are shared.
                 Err(Failure::Full(cause))
@@ -157,8 +170,18 @@ impl Gate {
                 Err(Failure::Full(_)) => return None,
                 outcome => return Some(outcome),
             }
+            outcome = attempt();
         };
-        make_room().or_else(|| wait_for(PATIENCE, make_room)).unwrap_or_else(attempt)
+        let outcome =
+            make_room(Err(failure)).or_else(|| wait_for(PATIENCE, || make_room(attempt())));
+        outcome.unwrap_or_else(attempt).map_err(
+            |(Failure::Full(cause) | Failure::Broken(cause))| {
+                explain_map_failure(
+                    cause,
+                    (request.pages.len() as u64) << self.load.page_size.shift(),
+                )
+            },
+        )
     }
 
     fn evict_elsewhere(&self) -> bool {
@@ -167,17 +190,20 @@ impl Gate {
     }
 
     /// Tells the policy that the devices are done with what `tag` holds.
+    #[inline]
     pub(crate) fn close(&mut self, tag: usize) -> Result<(), Error> {
         let Some((request, at)) = self.held[tag].take() else { return Ok(()) };
         let Tenant { strategy, mapper, .. } = &*self.tenant;
         self.tenant.note(strategy.release(mapper, &request, at));
-        if let Some(worker) = self.worker.as_ref().filter(|_| strategy.is_eager()) {
+        if let Some(worker) = self.worker.as_ref().filter(|_| self.is_eager) {
             worker.wake();
         }
-        self.trouble()
+        if self.tenant.has_trouble.load(Ordering::Acquire) { self.trouble() } else { Ok(()) }
     }
 
+    #[cold]
     fn trouble(&self) -> Result<(), Error> {
+        self.tenant.has_trouble.store(false, Ordering::Relaxed);
         let trouble = lock(&self.tenant.trouble).take();
         trouble.map_or(Ok(()), |cause| Err(Error::doing("keep to the mapping policy")(cause)))
     }
@@ -187,7 +213,7 @@ impl Gate {
         self.worker = None;
         while self.tenant.evict() {}
         self.trouble()?;
-        Ok(self.tenant.mapper.statistics(self.reuses as f64 / self.ios.max(1) as f64))
+        Ok(self.tenant.mapper.statistics(&self.uses))
     }
 }
 

@@ -4,14 +4,15 @@ use std::io;
 use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::meter::Meter;
+use super::meter::{Meter, Uses};
 use super::{Failure, MappingStatistics, Outcome};
 use crate::dma::iommu::Window;
 use crate::dma::memory::Memory;
 use crate::dma::{Access, Iova};
 use crate::lock::lock;
+use crate::sys::clock::Moment;
 
 /// The fields' order is the rule: unmap, then free.
 pub(super) struct Mapper {
@@ -32,6 +33,7 @@ impl Mapper {
         &self.memory
     }
 
+    #[inline]
     pub(super) fn iova(&self, at: usize) -> Iova {
         self.window.iova(at)
     }
@@ -42,11 +44,11 @@ impl Mapper {
         (self.allowance)
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(bytes))
             .map_err(|_| Failure::Full(io::ErrorKind::QuotaExceeded.into()))?;
-        let began = Instant::now();
+        let began = Moment::now();
         // SAFETY: `memory` is dropped after `window`.
         match unsafe { self.window.map(at, &self.memory, pages, access) } {
             Ok(calls) => {
-                lock(&self.meter).mapped(calls, bytes, began, Instant::now());
+                lock(&self.meter).mapped(calls, bytes, began, Moment::now());
                 Ok(())
             }
             Err(error) => {
@@ -61,21 +63,21 @@ impl Mapper {
 
     /// Unmaps all of `range` in the window, in which `pages` pages are mapped. Returns when that
     /// was done.
-    pub(super) fn unmap(&self, range: Range<usize>, pages: usize) -> Outcome<Instant> {
-        let began = Instant::now();
+    pub(super) fn unmap(&self, range: Range<usize>, pages: usize) -> Outcome<Moment> {
+        let began = Moment::now();
         self.window.unmap(range, pages).map_err(Failure::Broken)?;
-        let (bytes, ended) = (self.window.bytes(pages), Instant::now());
+        let (bytes, ended) = (self.window.bytes(pages), Moment::now());
         lock(&self.meter).unmapped(bytes, began, ended);
         self.allowance.fetch_add(bytes, Ordering::Relaxed);
         Ok(ended)
     }
 
-    /// Records how long a finished buffer stayed open to the device.
+    /// Records how long a finished buffer stayed open to the device, until it was unmapped.
     pub(super) fn exposed(&self, time: Duration) {
-        lock(&self.meter).exposed(time);
+        lock(&self.meter).exposures.add(time);
     }
 
-    pub(super) fn statistics(&self, reuse_rate: f64) -> MappingStatistics {
-        lock(&self.meter).statistics(reuse_rate)
+    pub(super) fn statistics(&self, uses: &Uses) -> MappingStatistics {
+        lock(&self.meter).statistics(uses)
     }
 }

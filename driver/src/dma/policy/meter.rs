@@ -1,6 +1,9 @@
 //! What a policy cost, and what it left open.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use super::Placement;
+use crate::sys::clock::Moment;
 
 const TIMELINE_POINTS: usize = 256;
 
@@ -29,15 +32,49 @@ pub struct MappingStatistics {
     pub pinned_timeline: Vec<(Duration, u64)>,
 }
 
+/// The times that finished buffers stayed open to the device.
+#[derive(Default)]
+pub(super) struct Exposures {
+    count: u64,
+    total: Duration,
+    longest: Duration,
+}
+
+impl Exposures {
+    #[inline]
+    pub(super) fn add(&mut self, time: Duration) {
+        self.count += 1;
+        self.total += time;
+        self.longest = self.longest.max(time);
+    }
+}
+
+/// What the I/O thread alone counts, and so needs no lock for.
+#[derive(Default)]
+pub(super) struct Uses {
+    ios: u64,
+    reuses: u64,
+    /// Those that ended with the buffer's next I/O.
+    exposures: Exposures,
+}
+
+impl Uses {
+    #[inline]
+    pub(super) fn add(&mut self, placement: &Placement) {
+        self.ios += 1;
+        self.reuses += u64::from(placement.reused);
+        placement.exposure.into_iter().for_each(|time| self.exposures.add(time));
+    }
+}
+
 pub(super) struct Meter {
     totals: MappingStatistics,
-    start: Instant,
+    start: Moment,
     pinned: u64,
     /// The least time between two points of the timeline. It doubles when that is full.
     resolution: Duration,
-    exposures: u64,
-    total_exposure: Duration,
-    longest_exposure: Duration,
+    /// Those that ended with an unmap.
+    pub(super) exposures: Exposures,
 }
 
 impl Meter {
@@ -47,34 +84,26 @@ impl Meter {
                 pinned_timeline: vec![(Duration::ZERO, 0)],
                 ..Default::default()
             },
-            start: Instant::now(),
+            start: Moment::now(),
             pinned: 0,
             resolution: Duration::from_millis(1),
-            exposures: 0,
-            total_exposure: Duration::ZERO,
-            longest_exposure: Duration::ZERO,
+            exposures: Exposures::default(),
         }
     }
 
-    pub(super) fn mapped(&mut self, calls: u64, bytes: u64, began: Instant, ended: Instant) {
+    pub(super) fn mapped(&mut self, calls: u64, bytes: u64, began: Moment, ended: Moment) {
         self.totals.maps += calls;
         self.totals.map_time += ended - began;
         self.set_pinned(self.pinned + bytes, ended);
     }
 
-    pub(super) fn unmapped(&mut self, bytes: u64, began: Instant, ended: Instant) {
+    pub(super) fn unmapped(&mut self, bytes: u64, began: Moment, ended: Moment) {
         self.totals.unmaps += 1;
         self.totals.unmap_time += ended - began;
         self.set_pinned(self.pinned - bytes, ended);
     }
 
-    pub(super) fn exposed(&mut self, time: Duration) {
-        self.exposures += 1;
-        self.total_exposure += time;
-        self.longest_exposure = self.longest_exposure.max(time);
-    }
-
-    fn set_pinned(&mut self, bytes: u64, now: Instant) {
+    fn set_pinned(&mut self, bytes: u64, now: Moment) {
         self.pinned = bytes;
         self.totals.peak_pinned_bytes = self.totals.peak_pinned_bytes.max(bytes);
         let elapsed = now - self.start;
@@ -89,11 +118,13 @@ impl Meter {
         }
     }
 
-    pub(super) fn statistics(&self, reuse_rate: f64) -> MappingStatistics {
+    pub(super) fn statistics(&self, uses: &Uses) -> MappingStatistics {
+        let (unmapped, reused) = (&self.exposures, &uses.exposures);
+        let (total, count) = (unmapped.total + reused.total, unmapped.count + reused.count);
         MappingStatistics {
-            reuse_rate,
-            longest_exposure: Some(self.longest_exposure),
-            mean_exposure: Some(self.total_exposure.div_f64(self.exposures.max(1) as f64)),
+            reuse_rate: uses.reuses as f64 / uses.ios.max(1) as f64,
+            longest_exposure: Some(unmapped.longest.max(reused.longest)),
+            mean_exposure: Some(total.div_f64(count.max(1) as f64)),
             ..self.totals.clone()
         }
     }
@@ -107,12 +138,12 @@ mod tests {
     fn a_long_timeline_stays_short_and_keeps_its_peak() {
         let mut meter = Meter::new();
         for step in 0..100_000 {
-            let now = meter.start + Duration::from_millis(step);
+            let now = Moment(meter.start.0 + step * 1_000_000);
             let bytes = if step == 777 { 1 << 20 } else { 4096 };
             meter.mapped(1, bytes, now, now);
             meter.unmapped(bytes, now, now);
         }
-        let timeline = meter.statistics(0.0).pinned_timeline;
+        let timeline = meter.statistics(&Uses::default()).pinned_timeline;
         assert!((TIMELINE_POINTS / 2..TIMELINE_POINTS).contains(&timeline.len()));
         assert_eq!(timeline.iter().map(|point| point.1).max(), Some(1 << 20));
         assert!(timeline.last().unwrap().0 > Duration::from_secs(95));

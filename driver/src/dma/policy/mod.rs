@@ -64,6 +64,14 @@ struct Placement {
     at: usize,
     /// No call was needed.
     reused: bool,
+    /// How long the buffer had stood open since its last I/O, if it had.
+    exposure: Option<Duration>,
+}
+
+impl Placement {
+    fn fresh(at: usize) -> Self {
+        Self { at, reused: false, exposure: None }
+    }
 }
 
 #[derive(Debug)]

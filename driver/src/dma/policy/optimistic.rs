@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::extents::Extents;
 use super::{Load, Mapper, Outcome, Placement, Protection, Request, Strategy};
 use crate::lock::lock;
+use crate::sys::clock::Moment;
 
 pub(super) struct Optimistic {
     state: Mutex<State>,
@@ -34,7 +35,7 @@ struct Use {
 
 struct Idle {
     pages: Range<usize>,
-    since: Instant,
+    since: Moment,
 }
 
 impl Optimistic {
@@ -45,7 +46,8 @@ impl Optimistic {
     }
 
     /// Unmaps what is beyond the count or the age, and returns how old the rest is.
-    fn expire(&self, state: &mut State, mapper: &Mapper, now: Instant) -> Outcome<Duration> {
+    #[inline]
+    fn expire(&self, state: &mut State, mapper: &Mapper, now: Moment) -> Outcome<Duration> {
         while let Some(since) = state.oldest() {
             if state.idle <= self.count && now - since < self.age {
                 return Ok(now - since);
@@ -57,7 +59,8 @@ impl Optimistic {
 }
 
 impl State {
-    fn oldest(&mut self) -> Option<Instant> {
+    #[inline]
+    fn oldest(&mut self) -> Option<Moment> {
         while self.queue.front()?.is_none() {
             self.queue.pop_front();
             self.first_ticket += 1;
@@ -79,7 +82,7 @@ impl State {
         self.queue.retain(Option::is_some);
         for (place, idle) in self.queue.iter().flatten().enumerate() {
             let ticket = Some(self.first_ticket + place);
-            self.extents.touching(&idle.pages).for_each(|extent| extent.state.ticket = ticket);
+            self.extents.visit(&idle.pages, |extent| extent.state.ticket = ticket);
         }
     }
 }
@@ -91,29 +94,33 @@ impl Strategy for Optimistic {
 
     fn acquire(&self, mapper: &Mapper, request: &Request) -> Outcome<Placement> {
         let State { extents, queue, first_ticket, idle } = &mut *lock(&self.state);
-        let reused = extents.cover(mapper, &request.pages)?.is_empty();
-        for extent in extents.touching(&request.pages) {
+        let reused = extents.covers(&request.pages);
+        if !reused {
+            extents.cover(mapper, &request.pages)?;
+        }
+        let mut open_since = None;
+        extents.visit(&request.pages, |extent| {
             extent.state.users += 1;
             let ticket = extent.state.ticket.take();
             if let Some(waiting) = ticket.and_then(|ticket| queue[ticket - *first_ticket].take()) {
                 *idle -= 1;
-                mapper.exposed(waiting.since.elapsed());
+                open_since = Some(waiting.since.min(open_since.unwrap_or(waiting.since)));
             }
-        }
-        Ok(Placement { at: request.pages.start, reused })
+        });
+        Ok(Placement { at: request.pages.start, reused, exposure: open_since.map(Moment::elapsed) })
     }
 
     fn release(&self, mapper: &Mapper, request: &Request, _: usize) -> Outcome {
         let state = &mut *lock(&self.state);
-        let now = Instant::now();
-        for extent in state.extents.touching(&request.pages) {
+        let now = Moment::now();
+        state.extents.visit(&request.pages, |extent| {
             extent.state.users -= 1;
             if extent.state.users == 0 {
                 extent.state.ticket = Some(state.first_ticket + state.queue.len());
                 state.queue.push_back(Some(Idle { pages: extent.pages.clone(), since: now }));
                 state.idle += 1;
             }
-        }
+        });
         if state.queue.len() > 8 * self.count {
             state.compact();
         }
@@ -126,6 +133,6 @@ impl Strategy for Optimistic {
 
     fn tend(&self, mapper: &Mapper) -> Outcome<Option<Duration>> {
         let state = &mut *lock(&self.state);
-        Ok(Some(self.age - self.expire(state, mapper, Instant::now())?))
+        Ok(Some(self.age - self.expire(state, mapper, Moment::now())?))
     }
 }

@@ -64,7 +64,7 @@ impl FromStr for Policy {
 pub struct Protection {
     /// When buffers are mapped.
     pub policy: Policy,
-    /// How many released mappings it may hold.
+    /// How many released mappings it may hold, from 1 to 1048576.
     pub count: usize,
     /// For how long it may hold one. For [`Policy::Tracked`], the time between scans.
     pub age: Duration,
@@ -83,7 +83,7 @@ impl Default for Protection {
 
 impl Protection {
     /// The highest `count`. Each held mapping needs room among the IOVAs.
-    pub const LARGEST_COUNT: usize = 1 << 20;
+    const LARGEST_COUNT: usize = 1 << 20;
 
     /// Refuses what makes no sense. `mode` is `None` for the simulator.
     pub(crate) fn check(&self, mode: Option<Mode>, load: &Load) -> Result<(), Error> {

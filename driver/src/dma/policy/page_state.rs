@@ -19,8 +19,11 @@ pub(super) struct PageState(AtomicU32);
 impl PageState {
     /// Marks the page mapped and accessed. True if it is pinned, which it then stays until `leave`.
     pub(super) fn enter(&self) -> bool {
-        self.0.fetch_or(ACCESSED, Relaxed);
-        self.0.fetch_add(1, Acquire) & PINNED != 0
+        let before = self.0.fetch_add(1, Acquire);
+        if before & ACCESSED == 0 {
+            self.0.fetch_or(ACCESSED, Relaxed);
+        }
+        before & PINNED != 0
     }
 
     pub(super) fn leave(&self) {

@@ -26,15 +26,15 @@ impl Strategy for Shared {
     fn acquire(&self, mapper: &Mapper, request: &Request) -> Outcome<Placement> {
         let mut extents = lock(&self.extents);
         let reused = extents.cover(mapper, &request.pages)?.is_empty();
-        extents.touching(&request.pages).for_each(|extent| extent.state += 1);
-        Ok(Placement { at: request.pages.start, reused })
+        extents.visit(&request.pages, |extent| extent.state += 1);
+        Ok(Placement { at: request.pages.start, reused, exposure: None })
     }
 
     fn release(&self, mapper: &Mapper, request: &Request, _: usize) -> Outcome {
-        let mut extents = lock(&self.extents);
-        let unused = extents.touching(&request.pages).filter_map(|extent| {
+        let (mut extents, mut unused) = (lock(&self.extents), Vec::new());
+        extents.visit(&request.pages, |extent| {
             extent.state -= 1;
-            (extent.state == 0).then(|| extent.pages.clone())
+            unused.extend((extent.state == 0).then(|| extent.pages.clone()));
         });
         runs(unused).into_iter().try_for_each(|run| extents.unmap(mapper, run).map(drop))
     }

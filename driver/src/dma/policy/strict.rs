@@ -13,7 +13,7 @@ impl Strategy for Strict {
     fn acquire(&self, mapper: &Mapper, request: &Request) -> Outcome<Placement> {
         let at = request.tag * self.0.pages_per_io;
         mapper.map(at, request.pages.clone(), request.access)?;
-        Ok(Placement { at, reused: false })
+        Ok(Placement::fresh(at))
     }
 
     fn release(&self, mapper: &Mapper, request: &Request, at: usize) -> Outcome {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 
 use super::gate::strategy;
+use super::meter::Uses;
 use super::{Gate, Load, Mapper, Policy, Protection, Request};
 use crate::deadline::wait_for;
 use crate::dma::iommu::Window;
@@ -160,7 +161,7 @@ fn tracked_pins_neighbours_with_a_rhythm_ahead_and_in_one_call() {
         Mapper::new(window, bench.space.allocate(load.pages * PAGE, load.page_size).unwrap(), None);
 
     let round = || {
-        let maps_before = mapper.statistics(0.0).maps;
+        let maps_before = mapper.statistics(&Uses::default()).maps;
         let mut reuses = 0;
         for page in 0..4 {
             let request = Request { tag: 0, pages: page..page + 1, access: Access::Both };
@@ -172,7 +173,7 @@ fn tracked_pins_neighbours_with_a_rhythm_ahead_and_in_one_call() {
             tracked.tend(&mapper).unwrap();
             least_pinned = least_pinned.min(bench.recorder.mapped_bytes());
         }
-        (reuses, mapper.statistics(0.0).maps - maps_before, least_pinned)
+        (reuses, mapper.statistics(&Uses::default()).maps - maps_before, least_pinned)
     };
     let rounds: Vec<_> = (0..6).map(|_| round()).collect();
     assert_eq!(rounds[0], (0, 4, 0));

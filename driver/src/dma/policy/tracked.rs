@@ -35,7 +35,7 @@ pub(super) struct Tracked {
 struct Ledger {
     extents: Extents<Age>,
     scan: u64,
-    /// Where the search for something to evict goes on.
+    /// The key from which the search for something to evict goes on.
     hand: usize,
     /// What is known of the extents that were unpinned, by first page.
     habits: HashMap<usize, Habit>,
@@ -87,14 +87,25 @@ impl Tracked {
                     period: ledger.scan - habit.last_used,
                     ..habit
                 });
-            ledger.extents.touching(pages).for_each(|extent| extent.state.habit = habit);
+            ledger.extents.visit(pages, |extent| extent.state.habit = habit);
             self.table.states(pages).for_each(PageState::set_pinned);
         }
         Ok(new.is_empty())
     }
 
+    /// Whether any of `pages` is in use, or has been since this was last asked.
+    fn take_activity(&self, pages: &Range<usize>) -> bool {
+        self.table.states(pages).filter(|page| page.take_activity()).count() > 0
+    }
+
     /// Unmaps extents whose *pinned* bits are cleared already.
-    fn unmap(&self, ledger: &mut Ledger, mapper: &Mapper, extents: Vec<Range<usize>>) -> Outcome {
+    fn unmap(
+        &self,
+        ledger: &mut Ledger,
+        mapper: &Mapper,
+        mut extents: Vec<Range<usize>>,
+    ) -> Outcome {
+        extents.sort_unstable_by_key(|pages| pages.start);
         for run in runs(extents) {
             ledger.extents.unmap(mapper, run.clone())?;
             run.filter_map(|page| self.table.end_exposure(page))
@@ -103,14 +114,14 @@ impl Tracked {
         Ok(())
     }
 
-    /// Ages some extents from page `from` on, and returns where to go on.
+    /// Ages some extents from the key `from` on, and returns where to go on.
     fn scan_some(&self, mapper: &Mapper, from: usize) -> Outcome<Option<usize>> {
         let ledger = &mut *lock(&self.ledger);
-        let (mut idle, mut next, rest) = (Vec::new(), None, from..self.pages);
-        for extent in ledger.extents.touching(&rest).take(EXTENTS_PER_TURN) {
-            next = Some(extent.pages.end);
+        let (mut idle, next) = (Vec::new(), from + EXTENTS_PER_TURN);
+        for key in from..next {
+            let Some(extent) = ledger.extents.get(key) else { continue };
             let (pages, Age { idle_scans, habit }) = (&extent.pages, &mut extent.state);
-            if self.table.states(pages).filter(|page| page.take_activity()).count() > 0 {
+            if self.take_activity(pages) {
                 (*idle_scans, habit.last_used) = (0, ledger.scan);
                 continue;
             }
@@ -127,7 +138,8 @@ impl Tracked {
                 idle.push(pages.clone());
             }
         }
-        self.unmap(ledger, mapper, idle).map(|()| next)
+        self.unmap(ledger, mapper, idle)?;
+        Ok((next < ledger.extents.key_limit()).then_some(next))
     }
 
     /// Pins one run of neighbours that are due. False if there is none, or no room.
@@ -166,10 +178,7 @@ impl Strategy for Tracked {
         let reused = unpinned == 0
             || (self.pin(&mut lock(&self.ledger), mapper, pages))
                 .inspect_err(|_| self.table.states(pages).for_each(PageState::leave))?;
-        if let Some(time) = self.table.end_exposure(pages.start) {
-            mapper.exposed(time);
-        }
-        Ok(Placement { at: pages.start, reused })
+        Ok(Placement { at: pages.start, reused, exposure: self.table.end_exposure(pages.start) })
     }
 
     fn release(&self, _: &Mapper, request: &Request, _: usize) -> Outcome {
@@ -181,14 +190,13 @@ impl Strategy for Tracked {
     /// The clock algorithm: a page that was accessed gets a second chance.
     fn evict(&self, mapper: &Mapper) -> Outcome<bool> {
         let ledger = &mut *lock(&self.ledger);
-        for lap in [ledger.hand..self.pages, 0..self.pages, 0..self.pages] {
-            let victim =
-                ledger.extents.touching(&lap).map(|extent| extent.pages.clone()).find(|pages| {
-                    self.table.states(pages).filter(|page| page.take_activity()).count() == 0
-                        && try_unpin(self.table.states(pages))
-                });
-            if let Some(pages) = victim {
-                ledger.hand = pages.end;
+        let keys = ledger.extents.key_limit();
+        for key in (0..keys).cycle().skip(ledger.hand).take(2 * keys) {
+            let Some(pages) = ledger.extents.get(key).map(|extent| extent.pages.clone()) else {
+                continue;
+            };
+            if !self.take_activity(&pages) && try_unpin(self.table.states(&pages)) {
+                ledger.hand = key + 1;
                 return self.unmap(ledger, mapper, vec![pages]).map(|()| true);
             }
         }

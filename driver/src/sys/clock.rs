@@ -1,0 +1,32 @@
+//! The monotonic clock, for what reads it at every I/O.
+
+use std::ops::Sub;
+use std::time::Duration;
+
+/// An `Instant` in one word: it fits an atomic, and subtracts without a call.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Moment(pub(crate) u64);
+
+impl Moment {
+    #[inline]
+    pub(crate) fn now() -> Self {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: `time` is valid to write. With this clock and pointer the call cannot fail.
+        unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &raw mut time) };
+        Self((time.tv_sec * 1_000_000_000 + time.tv_nsec).cast_unsigned())
+    }
+
+    #[inline]
+    pub(crate) fn elapsed(self) -> Duration {
+        Self::now() - self
+    }
+}
+
+impl Sub for Moment {
+    type Output = Duration;
+
+    #[inline]
+    fn sub(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
