@@ -4,6 +4,8 @@ LIBRARY ?= ../target/release/libnvfio_engine.a
 OUT ?= ../target/release/libnvfio.so
 CFLAGS ?= -O2
 
+# Of this make alone: two builds may run at once.
+DRAFT := $(OUT).$(shell echo $$PPID)
 FIO_VERSION = $(shell sed -n 's/^FIO_VERSION = //p' '$(FIO_SRC)/FIO-VERSION-FILE')
 # An enum constant, which the preprocessor cannot see. fio 3.28 lacks it.
 FIO_FEATURES = $(shell grep -q SETS_ISSUE_TIME '$(FIO_SRC)/ioengines.h' && echo -DHAVE_SETS_ISSUE_TIME)
@@ -18,6 +20,6 @@ plugin:
 	$(CC) -std=gnu11 -Wall -Wextra -Werror $(CFLAGS) -fPIC -shared -D_GNU_SOURCE \
 	    -DBUILT_FOR='"$(FIO_VERSION)"' $(FIO_FEATURES) \
 	    -Iinclude -isystem '$(FIO_SRC)' -include config-host.h \
-	    shim/*.c $(LIBRARY) -lpthread -ldl -lm -o '$(OUT).new' \
+	    shim/*.c $(LIBRARY) -lpthread -ldl -lm -o '$(DRAFT)' \
 	    -Wl,--version-script=shim/exports.map,-Bsymbolic,--gc-sections,--strip-debug,-z,nodelete,-z,lazy
-	mv '$(OUT).new' '$(OUT)'
+	mv '$(DRAFT)' '$(OUT)'

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::ffi::{CString, c_void};
 use std::sync::Mutex;
 
-use crate::abi::{Fill, JobState, Say, StateOf};
 use crate::lock;
+use crate::types::{Fill, JobState, Say, StateOf};
 
 /// The host's own handle on a job.
 #[derive(Clone, Copy)]

@@ -4,10 +4,10 @@ use nvfio_driver::dma::Access;
 use nvfio_driver::{DeviceName, Drive, PageSize, QueueOptions};
 
 use crate::Refusal;
-use crate::abi::Workload;
 use crate::host::Context;
 use crate::layout::Layout;
 use crate::settings::Settings;
+use crate::types::Workload;
 
 #[derive(Clone)]
 pub(crate) struct Job {

@@ -4,8 +4,8 @@ use nvfio_driver::units::Size;
 use nvfio_driver::{PageSize, Policy};
 
 use crate::Refusal;
-use crate::abi::Workload;
 use crate::settings::Settings;
+use crate::types::Workload;
 use crate::walk::Order;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -17,6 +17,7 @@ mod run;
 mod settings;
 mod station;
 mod statistics;
+mod types;
 mod walk;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use nvfio_driver::{Completion, Failure, Io, IoError, IoQueue, Operation, Policy};
 
 use crate::Refusal;
-use crate::abi::Event;
 use crate::host::Host;
 use crate::layout::Layout;
 use crate::statistics::Record;
+use crate::types::Event;
 use crate::walk::Walk;
 
 /// A started job. It belongs to one thread at a time.
 pub struct Queue {
     pub(crate) io: IoQueue,
-    /// By `abi::Operation`.
+    /// By `types::Operation`.
     operations: [Operation; 5],
     memory: *mut u8,
     layout: Layout,

@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::abi::JobState;
 use crate::checks::{Geometry, check_queue_pairs};
 use crate::host::Host;
 use crate::job::Job;
@@ -13,6 +12,7 @@ use crate::plan::Plan;
 use crate::queue::Queue;
 use crate::station::{Hardware, Setup, Station, mode_label};
 use crate::statistics::Record;
+use crate::types::JobState;
 use crate::{Refusal, lock, statistics};
 
 const START_POLL: Duration = Duration::from_micros(200);

@@ -56,7 +56,7 @@ pub(crate) const SETTINGS: &[Setting] = &[
         c"Pages behind the buffers and their IOMMU mappings: auto (default), 4k, 2m or 1g"),
     setting!(c"dma_span", span = size,
         c"Memory that each job's I/O walks over (default: what the depth needs)"),
-    setting!(c"dma_span_order", order = Order::from_str,
+    setting!(c"dma_span_order", order = order,
         c"Order of that walk: sequential (default), random, zipf:THETA or hot:SIZE"),
     setting!(c"dma_stride", stride = size,
         c"Distance between buffers (default: the largest block size)"),
@@ -100,10 +100,24 @@ fn or_auto<T: FromStr>(text: &str) -> Result<Option<T>, T::Err> {
     (!text.eq_ignore_ascii_case("auto")).then(|| text.parse()).transpose()
 }
 
-pub(crate) fn size(text: &str) -> Result<usize, Refusal> {
+fn size(text: &str) -> Result<usize, Refusal> {
     match usize::try_from(parse_size(text)?)? {
         0 => Err("it must be above 0".into()),
         size => Ok(size),
+    }
+}
+
+fn order(text: &str) -> Result<Order, Refusal> {
+    const STEEPEST: f64 = 5.0;
+    match text.split_once(':').unwrap_or((text, "")) {
+        ("sequential", "") => Ok(Order::Sequential),
+        ("random", "") => Ok(Order::Random),
+        ("hot", bytes) => size(bytes).map(Order::Hot),
+        ("zipf", theta) => match theta.parse() {
+            Ok(theta) if theta > 0.0 && theta <= STEEPEST => Ok(Order::Zipf(theta)),
+            _ => Err(format!("\"{theta}\" is not a theta above 0 and up to {STEEPEST}").into()),
+        },
+        _ => Err(format!("\"{text}\" is not sequential, random, zipf:THETA or hot:SIZE").into()),
     }
 }
 

@@ -1,11 +1,5 @@
 //! The walk over `dma_span`: which buffer a tag uses next.
 
-use std::str::FromStr;
-
-use crate::{Refusal, settings};
-
-const STEEPEST_ZIPF: f64 = 5.0;
-
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) enum Order {
     #[default]
@@ -15,28 +9,6 @@ pub(crate) enum Order {
     Zipf(f64),
     /// At random within this many bytes at the span's start.
     Hot(usize),
-}
-
-impl FromStr for Order {
-    type Err = Refusal;
-
-    fn from_str(text: &str) -> Result<Self, Refusal> {
-        match text.split_once(':').unwrap_or((text, "")) {
-            ("sequential", "") => Ok(Self::Sequential),
-            ("random", "") => Ok(Self::Random),
-            ("hot", size) => settings::size(size).map(Self::Hot),
-            ("zipf", theta) => match theta.parse() {
-                Ok(theta) if theta > 0.0 && theta <= STEEPEST_ZIPF => Ok(Self::Zipf(theta)),
-                _ => {
-                    Err(format!("\"{theta}\" is not a theta above 0 and up to {STEEPEST_ZIPF}")
-                        .into())
-                }
-            },
-            _ => {
-                Err(format!("\"{text}\" is not sequential, random, zipf:THETA or hot:SIZE").into())
-            }
-        }
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

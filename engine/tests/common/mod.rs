@@ -3,8 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use nvfio_testkit::{Fio, engine, repository, run};
-use serde_json::Value;
+use nvfio_testkit::{Fio, engine, number, repository, run};
 
 /// Compiles `without_fio.c` against the header and the plugin.
 pub(crate) fn compile_c_program(output: &Path) {
@@ -15,11 +14,6 @@ pub(crate) fn compile_c_program(output: &Path) {
         .arg(folder.join("include"));
     run(compiler.arg(folder.join("tests/without_fio.c")).arg(engine()).arg("-o").arg(output))
         .succeeded();
-}
-
-#[track_caller]
-pub(crate) fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
 }
 
 /// Asserts that fio fails with these words, and that no job did any I/O.

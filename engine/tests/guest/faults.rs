@@ -1,12 +1,11 @@
 //! What goes wrong while a job runs.
 
-use std::fs;
 use std::thread::sleep;
 use std::time::Duration;
 
-use nvfio_testkit::{Fio, bind, in_guest, shell};
+use nvfio_testkit::{Fio, bind, in_guest, in_traced_guest, shell};
 
-use crate::{FIRST, MODES, SECOND, free_2m_pages, shared_folder, signal, start};
+use crate::{FIRST, MODES, SECOND, free_2m_pages, signal, start};
 
 const SETTLE: Duration = Duration::from_millis(500);
 
@@ -37,15 +36,10 @@ fn a_media_error_reaches_fio_on_its_io_in_words() {
 
 #[test]
 fn an_overdue_command_is_aborted_then_reset_and_other_drives_go_on() {
-    let folder = shared_folder("timeout");
-    let trace = folder.join("trace");
-    let (folder, trace_file) = (folder.to_str().unwrap(), trace.to_str().unwrap());
-    let tracing = ["--share", folder, "--trace", "pci_nvme_admin_cmd", "--trace-file", trace_file];
-    in_guest(&[&tracing[..], &["--drive", "iops=10", "--drive", "null"]].concat(), || {
+    in_traced_guest("pci_nvme_admin_cmd", &["--drive", "iops=10", "--drive", "null"], |trace| {
         (1..=2).for_each(|drive| bind(drive, "vfio"));
         for mode in MODES {
-            let aborts =
-                || fs::read_to_string(&trace).unwrap().matches("NVME_ADM_CMD_ABORT").count();
+            let aborts = || trace.count("NVME_ADM_CMD_ABORT");
             let before = aborts();
             let run = endless(&format!(
                 "filename={FIRST} dma_mode={mode} dma_rebind=1 nvme_timeout=200ms
@@ -86,15 +80,10 @@ fn a_drive_that_goes_away_fails_its_job_without_a_crash() {
 
 #[test]
 fn an_interrupt_drains_the_queue_and_shuts_the_drive_down() {
-    let folder = shared_folder("interrupt");
-    let trace = folder.join("trace");
-    let (folder, trace_file) = (folder.to_str().unwrap(), trace.to_str().unwrap());
-    let tracing =
-        ["--share", folder, "--trace", "pci_nvme_mmio_shutdown_set", "--trace-file", trace_file];
-    in_guest(&[&tracing[..], &["--drive", "iops=100"]].concat(), || {
+    in_traced_guest("pci_nvme_mmio_shutdown_set", &["--drive", "iops=100"], |trace| {
         for mode in MODES {
             bind(1, mode);
-            let shutdowns = || fs::read_to_string(&trace).unwrap().lines().count();
+            let shutdowns = || trace.count("");
             let (before, pages) = (shutdowns(), free_2m_pages());
             let mut fio = endless(&format!(
                 "filename={FIRST} dma_mode={mode} [never] stonewall filename={FIRST}"

@@ -1,12 +1,14 @@
 //! Job files, drives and users.
 
-use std::fs;
+use std::path::Path;
 use std::process::Command;
 
-use nvfio_testkit::{Fio, bind, engine, in_guest, nvfio, on_host, repository, run, shell};
+use nvfio_testkit::{
+    Fio, bind, engine, in_guest, in_traced_guest, number, nvfio, on_host, repository, run, shell,
+};
 
-use crate::common::{assert_refused, check_standard_features, compile_c_program, number};
-use crate::{FIRST, IOMMU_MODES, MODES, SECOND, free_2m_pages, hand_over, shared_folder};
+use crate::common::{assert_refused, check_standard_features, compile_c_program};
+use crate::{FIRST, IOMMU_MODES, MODES, SECOND, free_2m_pages, hand_over};
 
 #[test]
 fn standard_job_files_run_unchanged_and_a_trim_takes_effect() {
@@ -108,7 +110,7 @@ fn an_unprivileged_user_runs_both_iommu_modes_without_hugepages() {
 
 #[test]
 fn the_steady_state_makes_no_allocation_and_no_system_call() {
-    let program = shared_folder("steady").join("without_fio");
+    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("without_fio");
     if on_host() {
         compile_c_program(&program);
     }
@@ -123,27 +125,16 @@ fn the_steady_state_makes_no_allocation_and_no_system_call() {
 
 #[test]
 fn the_doorbells_in_the_statistics_are_those_that_the_device_saw() {
-    let folder = shared_folder("doorbells");
-    let trace = folder.join("trace");
-    let (folder, trace_file) = (folder.to_str().unwrap(), trace.to_str().unwrap());
-    in_guest(
-        &["--share", folder, "--trace", "pci_nvme_mmio_doorbell_*", "--trace-file", trace_file],
-        || {
-            bind(1, "vfio");
-            let seen = || {
-                fs::read_to_string(&trace)
-                    .unwrap()
-                    .lines()
-                    .filter(|line| line.contains("qid 1 "))
-                    .count()
-            };
-            for (mode, shadow) in IOMMU_MODES.into_iter().zip([0, 1]) {
-                let before = seen();
-                let job = format!(
-                    "[a] filename={FIRST} dma_mode={mode} nvme_shadow_doorbells={shadow} size=4m iodepth=32"
-                );
-                assert_eq!(Fio::new(&job).passes().statistics()[0]["doorbells"], seen() - before);
-            }
-        },
-    );
+    in_traced_guest("pci_nvme_mmio_doorbell_*", &[], |trace| {
+        bind(1, "vfio");
+        for (mode, shadow) in IOMMU_MODES.into_iter().zip([0, 1]) {
+            let before = trace.count("qid 1 ");
+            let run = Fio::new(&format!(
+                "[a] filename={FIRST} dma_mode={mode} nvme_shadow_doorbells={shadow}
+                 size=4m iodepth=32"
+            ))
+            .passes();
+            assert_eq!(run.statistics()[0]["doorbells"], trace.count("qid 1 ") - before);
+        }
+    });
 }

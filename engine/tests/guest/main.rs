@@ -13,7 +13,6 @@ mod soak;
 
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
 use std::process::{Child, Stdio};
 
 use nvfio_testkit::Fio;
@@ -22,13 +21,6 @@ const FIRST: &str = "0000.01.00.0";
 const SECOND: &str = "0000.02.00.0";
 const MODES: [&str; 3] = ["phys", "vfio", "iommufd"];
 const IOMMU_MODES: [&str; 2] = ["vfio", "iommufd"];
-
-/// A folder with the same path on the host and in the guest, for `--share`.
-fn shared_folder(name: &str) -> PathBuf {
-    let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(name);
-    fs::create_dir_all(&folder).unwrap();
-    folder
-}
 
 fn free_2m_pages() -> usize {
     let count = fs::read_to_string("/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages");
@@ -46,13 +38,6 @@ fn start(fio: &mut Fio) -> Child {
 
 fn signal(child: &Child, name: &str) {
     nvfio_testkit::shell(&format!("kill -{name} {}", child.id()));
-}
-
-/// A figure in kB from a process's status, as bytes.
-fn status_bytes(process: u32, name: &str) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    let line = status.lines().find(|line| line.starts_with(name)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() << 10
 }
 
 /// Moves a drive from the kernel to `driver` by hand, without the care that `nvfio bind` takes.

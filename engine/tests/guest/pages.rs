@@ -1,40 +1,33 @@
 //! Page sizes and spans are what they are called.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 
-use nvfio_testkit::{Fio, bind, in_guest, release, shell};
+use nvfio_testkit::{Fio, bind, in_guest, in_traced_guest, release, shell};
 
-use crate::{FIRST, IOMMU_MODES, shared_folder};
+use crate::{FIRST, IOMMU_MODES};
 
 #[test]
 fn iotlb_misses_follow_the_page_size_even_with_transparent_hugepages() {
     const IOS: u32 = 4096;
-    let folder = shared_folder("iotlb");
-    let trace = folder.join("trace");
-    let (folder, trace_file) = (folder.to_str().unwrap(), trace.to_str().unwrap());
-    in_guest(
-        &["--share", folder, "--trace", "vtd_iotlb_page_update", "--trace-file", trace_file],
-        || {
-            assert!(shell("cat /sys/kernel/mm/transparent_hugepage/enabled").contains("[always]"));
-            bind(1, "vfio");
-            let misses = || fs::read_to_string(&trace).unwrap().lines().count() as f64;
-            for mode in IOMMU_MODES {
-                for (page_size, expected) in [("4k", 0.9..1.2), ("2m", 0.0..0.05)] {
-                    let before = misses();
-                    Fio::new(&format!(
+    in_traced_guest("vtd_iotlb_page_update", &[], |trace| {
+        assert!(shell("cat /sys/kernel/mm/transparent_hugepage/enabled").contains("[always]"));
+        bind(1, "vfio");
+        for mode in IOMMU_MODES {
+            for (page_size, expected) in [("4k", 0.9..1.2), ("2m", 0.0..0.05)] {
+                let before = trace.count("");
+                Fio::new(&format!(
                     "[a] filename={FIRST} dma_mode={mode} dma_page_size={page_size} dma_span=64m
                      rw=randread iodepth=8 number_ios={IOS}"
                 ))
-                    .passes();
-                    let per_io = (misses() - before) / f64::from(IOS);
-                    println!("{mode}, {page_size}: {per_io:.4} misses per I/O");
-                    assert!(expected.contains(&per_io));
-                }
+                .passes();
+                let per_io = (trace.count("") - before) as f64 / f64::from(IOS);
+                println!("{mode}, {page_size}: {per_io:.4} misses per I/O");
+                assert!(expected.contains(&per_io));
             }
-        },
-    );
+        }
+    });
 }
 
 #[test]

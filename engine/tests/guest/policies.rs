@@ -3,11 +3,10 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use nvfio_testkit::{Fio, bind, in_guest, shell};
+use nvfio_testkit::{Fio, bind, in_guest, number, shell, status_bytes};
 use serde_json::Value;
 
-use crate::common::number;
-use crate::{FIRST, IOMMU_MODES, SECOND, signal, start, status_bytes};
+use crate::{FIRST, IOMMU_MODES, SECOND, signal, start};
 
 const POLICIES: [&str; 7] =
     ["static", "strict", "shared", "deferred", "async", "optimistic", "tracked"];

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use nvfio_driver::pci::{Claim, PciDevice};
 use nvfio_driver::{Controller, ControllerOptions, IoQueue, Mode, PageSize, QueueOptions};
-use nvfio_testkit::{Fio, bind, in_guest};
+use nvfio_testkit::{Fio, bind, in_guest, status_bytes};
 
-use crate::{FIRST, SECOND, free_2m_pages, start, status_bytes};
+use crate::{FIRST, SECOND, free_2m_pages, start};
 
 /// Anonymous memory may wander by this much. A leak of 32 bytes an I/O would be many times more.
 const SLACK: u64 = 1 << 20;

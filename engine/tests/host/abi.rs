@@ -1,8 +1,7 @@
 use std::fs;
-
 use std::process::Command;
 
-use nvfio_testkit::{Fio, engine, repository, run};
+use nvfio_testkit::{Fio, engine, fio_program, repository, run};
 
 use crate::common::compile_c_program;
 
@@ -52,8 +51,7 @@ fn the_shim_and_the_abi_are_clean_under_valgrind() {
 #[test]
 fn a_plugin_built_for_another_fio_refuses_to_load() {
     let folder = tempfile::tempdir().unwrap();
-    let fio = std::env::var("FIO").unwrap_or("fio".into());
-    let version = run(Command::new(fio).arg("--version")).stdout.trim().to_owned() + "\0";
+    let version = run(Command::new(fio_program()).arg("--version")).stdout.trim().to_owned() + "\0";
     let mut plugin = fs::read(engine()).unwrap();
     let at = plugin.windows(version.len()).position(|bytes| bytes == version.as_bytes()).unwrap();
     plugin[at + "fio-".len()] = b'9';
@@ -65,8 +63,7 @@ fn a_plugin_built_for_another_fio_refuses_to_load() {
 
 #[test]
 fn the_manual_lists_exactly_the_options_of_enghelp() {
-    let fio = std::env::var("FIO").unwrap_or("fio".into());
-    let help = run(Command::new(fio).arg(format!("--enghelp={}", engine().display())));
+    let help = run(Command::new(fio_program()).arg(format!("--enghelp={}", engine().display())));
     let described = help.stdout.lines().filter_map(|line| line.split_once(": "));
     let offered: Vec<_> = described.map(|(name, _)| name.trim()).collect();
     let manual = fs::read_to_string(repository().join("docs/engine.md")).unwrap();

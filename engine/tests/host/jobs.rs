@@ -3,7 +3,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use nvfio_testkit::{Fio, engine, run};
+use nvfio_testkit::{Fio, engine, fio_program, run};
 
 use crate::common::check_standard_features;
 
@@ -65,7 +65,7 @@ fn an_io_log_replays() {
 fn a_server_runs_the_job_and_its_client_hears_of_refusals() {
     let folder = tempfile::tempdir().unwrap();
     let (socket, job) = (folder.path().join("socket"), folder.path().join("job.fio"));
-    let fio = || Command::new(std::env::var_os("FIO").unwrap_or("fio".into()));
+    let fio = || Command::new(fio_program());
     let address = format!("sock:{}", socket.display());
     let mut server =
         fio().arg(format!("--server={address}")).stdout(Stdio::null()).spawn().unwrap();

@@ -1,11 +1,10 @@
 //! Exact counts, in a guest whose clock ticks one nanosecond for each instruction.
 
-use nvfio_testkit::{FioRun, bind};
+use nvfio_testkit::{FioRun, bind, number};
 
 use crate::Figures;
 use crate::workload::{
-    BATCHED, DRIVE, KERNEL_ENGINES, iops, number, on_kernel, on_nothing, on_nvfio,
-    with_kernel_driver,
+    BATCHED, DRIVE, KERNEL_ENGINES, iops, on_kernel, on_nothing, on_nvfio, with_kernel_driver,
 };
 
 pub(crate) const DRIVES: usize = 8;

@@ -5,12 +5,11 @@ use std::fs;
 use std::thread::sleep;
 use std::time::Duration;
 
-use nvfio_testkit::{Fio, bind};
+use nvfio_testkit::{Fio, bind, number, status_bytes};
 
 use crate::Figures;
 use crate::workload::{
-    BATCHED, DRIVE, KERNEL_ENGINES, iops, number, on_kernel, on_nothing, on_nvfio,
-    with_kernel_driver,
+    BATCHED, DRIVE, KERNEL_ENGINES, iops, on_kernel, on_nothing, on_nvfio, with_kernel_driver,
 };
 
 const ROUNDS: usize = 5;
@@ -121,12 +120,9 @@ fn memory_beyond_buffers(depth: usize) -> f64 {
     let resident = |mut fio: Fio| {
         let child = fio.command().stderr(std::process::Stdio::null()).spawn().expect("fio");
         sleep(Duration::from_secs(3));
-        let status =
-            fs::read_to_string(format!("/proc/{}/status", child.id())).expect("a running fio");
+        let bytes = status_bytes(child.id(), "RssAnon");
         fio.wait_for(child).succeeded();
-        let kibibytes =
-            status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"));
-        1024.0 * kibibytes.expect("RssAnon").trim().parse::<f64>().expect("a number")
+        bytes as f64
     };
     // Transparent hugepages would round both up by megabytes.
     fs::write("/sys/kernel/mm/transparent_hugepage/enabled", "never").expect("root in the guest");

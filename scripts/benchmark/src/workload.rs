@@ -1,7 +1,6 @@
 //! The one workload, and the engines that run it.
 
-use nvfio_testkit::{Fio, FioRun, bind, engine, release, shell};
-use serde_json::Value;
+use nvfio_testkit::{Fio, FioRun, bind, engine, number, release, shell};
 
 pub(crate) const BATCHED: &str = "iodepth_batch_submit=16 iodepth_batch_complete_max=32";
 pub(crate) const DRIVE: &str = "filename=0000.01.00.0";
@@ -56,10 +55,6 @@ pub(crate) fn with_kernel_driver<T>(body: impl FnOnce() -> T) -> T {
     let result = body();
     bind(1, "vfio");
     result
-}
-
-pub(crate) fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
 }
 
 /// Each section's IOPS.

@@ -1,13 +1,15 @@
 //! The `nvfio` command: everything that runs around fio.
 
 mod host;
+mod manuals;
 mod measure;
 mod output;
 mod results;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Measure what DMA protection costs an NVMe drive
 #[derive(Parser)]
@@ -19,6 +21,9 @@ enum Command {
     Results(results::Command),
     #[command(flatten)]
     Host(host::Command),
+    /// Write man pages and completions, for scripts/install and scripts/package
+    #[command(hide = true)]
+    WriteManuals { share: PathBuf },
 }
 
 /// The status of every error, as of a usage error. 1 is kept for a verdict.
@@ -29,6 +34,9 @@ fn main() -> ExitCode {
         Command::Measure(command) => command.run(),
         Command::Results(command) => command.run(),
         Command::Host(command) => command.run(),
+        Command::WriteManuals { share } => {
+            manuals::write(Command::command(), &share).map(|()| ExitCode::SUCCESS)
+        }
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("nvfio: {error:#}");

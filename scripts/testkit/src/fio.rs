@@ -1,5 +1,6 @@
 //! Runs the real fio, and reads its JSON and the engine's statistics.
 
+use std::ffi::OsString;
 use std::fs;
 use std::ops::Deref;
 use std::os::unix::fs::PermissionsExt;
@@ -11,6 +12,17 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::process::{Finished, engine, run};
+
+/// The fio under test: the one that `FIO` names, or the one on PATH.
+pub fn fio_program() -> OsString {
+    std::env::var_os("FIO").unwrap_or("fio".into())
+}
+
+/// A figure of fio's JSON, or of the engine's statistics.
+#[track_caller]
+pub fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
+}
 
 /// One run of fio, in a scratch folder of its own.
 pub struct Fio {
@@ -26,14 +38,14 @@ impl Fio {
         Self::with_engine(&engine.to_string_lossy(), &format!("nvfio_stats=stats.jsonl {job}"))
     }
 
-    /// The same under another ioengine. `FIO` in the environment names another fio.
+    /// The same under another ioengine.
     pub fn with_engine(ioengine: &str, job: &str) -> Self {
         let folder = TempDir::new().expect("a scratch folder");
         fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o777)).expect("chmod");
         let lines = job.split_whitespace().collect::<Vec<_>>().join("\n");
         let text = format!("[global]\nioengine={ioengine}\n{lines}\n");
         fs::write(folder.path().join("job.fio"), text).expect("a job file");
-        let mut command = Command::new(std::env::var_os("FIO").unwrap_or("fio".into()));
+        let mut command = Command::new(fio_program());
         command.current_dir(folder.path());
         command.args(["--output-format=json", "--output=fio.json", "job.fio"]);
         Self { command, folder }

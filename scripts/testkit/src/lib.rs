@@ -3,7 +3,11 @@
 mod fio;
 mod guest;
 mod process;
+mod trace;
 
-pub use fio::{Fio, FioRun};
+pub use fio::{Fio, FioRun, fio_program, number};
 pub use guest::{bind, in_guest, on_host, release, run_in_guest};
-pub use process::{Finished, engine, kernel_headers, nvfio, repository, run, shell};
+pub use process::{
+    Finished, engine, eventually, guest_kernel, nvfio, repository, run, shell, status_bytes,
+};
+pub use trace::{Trace, in_traced_guest};

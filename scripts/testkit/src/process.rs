@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Output, Stdio};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 /// The top of the checkout.
@@ -105,9 +106,30 @@ pub fn shell(script: &str) -> String {
     run(Command::new("sh").args(["-ec", script])).succeeded().stdout.trim().to_owned()
 }
 
-/// The user-space headers of the guest's kernel, which is built if need be.
-pub fn kernel_headers() -> PathBuf {
+/// Calls `probe` until it finds something, which it must within two minutes.
+#[track_caller]
+pub fn eventually<T>(mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "it never happened");
+        sleep(Duration::from_millis(20));
+    }
+}
+
+/// A figure in kB from a process's status, as bytes.
+#[track_caller]
+pub fn status_bytes(process: u32, name: &str) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).expect("a process");
+    let line = status.lines().find(|line| line.starts_with(name)).expect("such a figure");
+    line.split_whitespace().nth(1).and_then(|kib| kib.parse::<u64>().ok()).expect("a number") << 10
+}
+
+/// The image of the guest's kernel, which is built if need be. Its headers lie beside it.
+pub fn guest_kernel() -> PathBuf {
     let script = "source scripts/lib/common.sh; scripts/guest/build-kernel scripts/guest/kernel.config \"$cache\"";
     let image = run(Command::new("bash").args(["-c", script]).current_dir(repository()));
-    Path::new(image.succeeded().stdout.trim()).with_extension("headers")
+    image.succeeded().stdout.trim().into()
 }

@@ -6,10 +6,12 @@ use nvfio_driver::pci::{self, Owner, PciAddress, PciDevice};
 use nvfio_driver::{Drive, Mode};
 
 use super::drive::{resolve, resolve_controller};
-use super::lease::{Lease, Setup};
+use super::lease::Lease;
 use super::record::{Description, Record};
+use super::setup::Setup;
 use super::system::is_root;
-use super::{doctor, grant, hugepages, print};
+use super::{doctor, grant, hugepages, shared_access};
+use crate::output::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Bind {
@@ -59,11 +61,15 @@ impl Bind {
             report_binding(lease.device())?;
         }
         if let Some(user) = &user {
-            let reach = match grant::lift_memlock_of_caller(user) {
+            let reach = match shared_access::lift_memlock_of_caller(user) {
                 true => "in this shell and in later logins",
                 false => "from the next login",
             };
-            print(format!("{} has no memlock limit {reach} ({})", user.name, grant::LIMITS_FILE))?;
+            print(format!(
+                "{} has no memlock limit {reach} ({})",
+                user.name,
+                shared_access::LIMITS_FILE
+            ))?;
         }
         Ok(())
     }
@@ -122,7 +128,7 @@ impl Release {
             Ok(changes) => changes.iter().try_for_each(print)?,
             Err(error) => failures.push(error),
         }
-        failures.extend(grant::update_shared().err());
+        failures.extend(shared_access::update().err());
         let last = failures.pop();
         failures.iter().for_each(|error| eprintln!("nvfio: {error:#}"));
         last.map_or(Ok(()), Err)

@@ -1,6 +1,5 @@
 //! Moving a drive between drivers, in such a way that it can always be put back.
 
-use std::fmt;
 use std::fs::{File, TryLockError};
 use std::path::Path;
 use std::process::Command;
@@ -11,85 +10,16 @@ use nvfio_driver::pci::{Binding, Claim, Owner, PciDevice};
 use nvfio_driver::{Mode, Nsid};
 
 use super::drive::{Controller, Namespace};
-use super::grant::{self, Grant};
+use super::grant::Grant;
 use super::record::{Description, Record};
+use super::setup::{Domain, KERNEL_DRIVER, Setup, kernel_binding};
 use super::system::{is_root, system_tool, wait_until};
-use super::usage;
+use super::{shared_access, usage};
 
-const KERNEL_DRIVER: &str = "nvme";
 /// For the kernel to reset a drive and find its namespaces.
 const PROBE_LIMIT: Duration = Duration::from_secs(60);
 /// The kernel does not say when it has found the last namespace of a drive that we do not know.
 const SCAN_ALLOWANCE: Duration = Duration::from_millis(500);
-
-/// The IOMMU domain in which the kernel's driver runs.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Domain {
-    Identity,
-    Strict,
-    Lazy,
-}
-
-impl Domain {
-    /// The domain that the drive's group has now. Without an IOMMU, all is identity.
-    pub(crate) fn of(device: &PciDevice) -> Option<Self> {
-        let Some(group) = device.iommu_group() else { return Some(Self::Identity) };
-        let current = group.domain_type()?;
-        [Self::Identity, Self::Strict, Self::Lazy].into_iter().find(|d| d.sysfs_name() == current)
-    }
-
-    fn sysfs_name(self) -> &'static str {
-        match self {
-            Self::Identity => "identity",
-            Self::Strict => "DMA",
-            Self::Lazy => "DMA-FQ",
-        }
-    }
-}
-
-impl fmt::Display for Domain {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Identity => "identity",
-            Self::Strict => "strict",
-            Self::Lazy => "lazy",
-        })
-    }
-}
-
-/// Who is to drive a drive.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Setup {
-    Engine(Mode),
-    Kernel(Domain),
-}
-
-impl Setup {
-    pub(super) fn holds_for(self, device: &PciDevice) -> bool {
-        let (owner, domain) = match self {
-            Self::Engine(Mode::Vfio | Mode::Iommufd) => return device.owner() == Owner::Vfio,
-            Self::Engine(Mode::Phys) => (Owner::Physical, Domain::Identity),
-            Self::Kernel(domain) => (Owner::Kernel, domain),
-        };
-        device.owner() == owner && Domain::of(device) == Some(domain)
-    }
-
-    fn binding(self) -> Binding {
-        match self {
-            Self::Engine(Mode::Phys) => Binding::physical(),
-            Self::Engine(Mode::Vfio | Mode::Iommufd) => Binding::vfio(),
-            Self::Kernel(domain) => kernel_binding(domain.sysfs_name()),
-        }
-    }
-}
-
-fn kernel_binding(domain_type: &str) -> Binding {
-    Binding {
-        driver: Some(KERNEL_DRIVER.to_owned()),
-        driver_override: None,
-        domain_type: Some(domain_type.to_owned()),
-    }
-}
 
 /// The use of a drive. Dropping it puts the drive back as it was found; after a kill,
 /// `nvfio release` does. Without root, the drive can be used only as it is.
@@ -236,7 +166,7 @@ impl Lease {
     fn forget(&mut self) -> Result<()> {
         self.revoke()?;
         Record::slot(self.device.address()).clear()?;
-        grant::update_shared()
+        shared_access::update()
     }
 
     fn revoke(&mut self) -> Result<()> {
@@ -249,7 +179,7 @@ impl Lease {
         }
         self.save()?;
         self.record.grant.iter().try_for_each(|grant| grant.apply(&self.device))?;
-        grant::update_shared()
+        shared_access::update()
     }
 
     fn save(&self) -> Result<()> {

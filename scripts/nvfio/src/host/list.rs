@@ -8,8 +8,8 @@ use nvfio_driver::pci::{Owner, PciDevice};
 use serde::Serialize;
 
 use super::drive::Link;
-use super::lease::Domain;
 use super::record::{Description, Record};
+use super::setup::Domain;
 use super::usage;
 
 #[derive(clap::Args)]
@@ -83,7 +83,7 @@ impl Entry {
         let namespace = |namespace: &NamespaceEntry| {
             let NamespaceEntry { nsid, node, block_size, bytes } = namespace;
             let node = node.as_ref().map(|node| format!(" {}", node.display())).unwrap_or_default();
-            format!("{nsid}:{node} {}, {block_size} B", indicatif::DecimalBytes(*bytes))
+            format!("{nsid}:{node} {:.2} GB, {block_size} B", *bytes as f64 / 1e9)
         };
         [
             self.address.clone(),

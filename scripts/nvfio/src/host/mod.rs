@@ -7,24 +7,23 @@ mod grant;
 pub(crate) mod hugepages;
 pub(crate) mod lease;
 mod list;
-mod manuals;
 pub(crate) mod obstacle;
 pub(crate) mod process;
 pub(crate) mod programs;
 pub(crate) mod record;
+pub(crate) mod setup;
+mod shared_access;
 mod state;
 pub(crate) mod system;
 mod usage;
 pub(crate) mod vm;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 
 use crate::output::print;
-use clap::CommandFactory;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -53,9 +52,6 @@ pub(crate) enum Command {
     },
     /// Print the plugin's path, for fio's --ioengine
     EnginePath,
-    /// Write man pages and completions, for scripts/install and scripts/package
-    #[command(hide = true)]
-    WriteManuals { share: PathBuf },
 }
 
 impl Command {
@@ -69,9 +65,10 @@ impl Command {
             }
             Self::Bind(bind) => bind.run()?,
             Self::Release(release) => release.run()?,
-            Self::Vm { guest, command } => return guest.run(&command).map(ExitCode::from),
+            Self::Vm { guest, command } => {
+                return Ok(guest.run(&command)?.unwrap_or(process::INTERRUPTED).into());
+            }
             Self::EnginePath => print(programs::engine(None)?.display())?,
-            Self::WriteManuals { share } => manuals::write(crate::Command::command(), &share)?,
         }
         Ok(ExitCode::SUCCESS)
     }

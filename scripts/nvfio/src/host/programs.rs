@@ -5,6 +5,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
+use super::system::is_older_than;
+
 const PLUGIN: &str = "libnvfio.so";
 
 /// The plugin: the one named, or the one beside the command, or the one installed with it.
@@ -44,6 +46,10 @@ impl Fio {
             path.display()
         );
         Ok(Self { path, version })
+    }
+
+    pub(crate) fn is_older_than(&self, release: [u32; 2]) -> bool {
+        is_older_than(&self.version, release)
     }
 
     /// Proves that this fio and the plugin match, by one read from the simulator.

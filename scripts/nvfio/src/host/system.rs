@@ -39,6 +39,12 @@ pub(super) fn wait_until(limit: Duration, mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// Compares a version such as "6.1.0-9-amd64" or "fio-3.33" by its numbers.
+pub(super) fn is_older_than(version: &str, release: [u32; 2]) -> bool {
+    let parts = version.split(|c: char| !c.is_ascii_digit());
+    parts.filter_map(|part| part.parse::<u32>().ok()).lt(release)
+}
+
 pub(crate) fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
 }

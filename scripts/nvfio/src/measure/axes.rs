@@ -7,17 +7,16 @@ use anyhow::{Context, Error, Result, ensure};
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Parser, ValueEnum, value_parser};
 use nvfio_driver::units::{parse_duration, parse_size};
+use nvfio_driver::{PageSize, Policy};
 
 use super::job::Setting;
 use crate::results::Mode;
 
 pub(super) const STATIC: &str = "static";
-const POLICIES: [&str; 7] =
-    [STATIC, "strict", "shared", "deferred", "async", "optimistic", "tracked"];
 
-pub(super) const PAGE_4K: u64 = 4 << 10;
-pub(super) const PAGE_2M: u64 = 2 << 20;
-pub(super) const PAGE_1G: u64 = 1 << 30;
+pub(super) const PAGE_4K: u64 = PageSize::Small.bytes() as u64;
+pub(super) const PAGE_2M: u64 = PageSize::Huge.bytes() as u64;
+pub(super) const PAGE_1G: u64 = PageSize::Gigantic.bytes() as u64;
 pub(super) const PAGE_SIZES: [u64; 3] = [PAGE_4K, PAGE_2M, PAGE_1G];
 
 /// An empty list or a `None` leaves the choice to the suite, the job file or the default.
@@ -33,7 +32,7 @@ pub(super) struct Axes {
     pub(super) page_sizes: Vec<u64>,
 
     /// When vfio and iommufd map a buffer [default: static]
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = POLICIES)]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = policies())]
     pub(super) policies: Vec<String>,
 
     /// Whether a thread on another CPU makes a policy's calls [default: off]
@@ -185,10 +184,12 @@ impl FromStr for Override {
     }
 }
 
+fn policies() -> PossibleValuesParser {
+    Policy::ALL.iter().map(Policy::to_string).collect::<Vec<_>>().into()
+}
+
 pub(super) fn parse_page_size(text: &str) -> Result<u64> {
-    let size = parse_size(text)?;
-    ensure!(PAGE_SIZES.contains(&size), "the page sizes are 4k, 2m and 1g");
-    Ok(size)
+    Ok(text.parse::<PageSize>()?.bytes() as u64)
 }
 
 fn parse_positive_size(text: &str) -> Result<u64> {

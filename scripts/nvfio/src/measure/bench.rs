@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::fio::{self, Interrupt};
+use super::fio;
 use super::grid::{impossible, label, skipped};
 use super::job::Section;
 use super::labels;
@@ -14,6 +14,7 @@ use super::progress::Progress;
 use super::rig::Rig;
 use super::script::Script;
 use super::trace::{Tally, Trace};
+use crate::host::process::Interrupt;
 use crate::host::programs::Fio;
 use crate::results::{Problem, Repeat};
 
@@ -26,7 +27,7 @@ pub(super) trait Ledger {
     /// For each thing measured, what kept it from being so.
     fn outcomes(&self) -> Vec<Option<&Problem>>;
     /// After an interruption.
-    fn how_to_go_on(&self, out: &Path) -> String;
+    fn how_to_go_on(out: &Path) -> String;
 }
 
 /// A run's figures, or why this machine cannot make it.

@@ -8,9 +8,10 @@ use anyhow::Result;
 use super::fio;
 use super::grid::label;
 use super::job::Section;
+use super::part::Target;
 use super::plan::Plan;
 use super::progress::{expected, rounded};
-use super::script::{Script, Target};
+use super::script::Script;
 use crate::output::print;
 use crate::results::Mode;
 

@@ -4,21 +4,18 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::grid::skipped;
 use super::job::Section;
 use super::plan::Detail;
 use super::script::Script;
-use crate::host::process::signal_when_orphaned;
+use crate::host::process::{Interrupt, signal_when_orphaned};
 use crate::host::programs::Fio;
 use crate::results::{FIO_OUTPUT, Mode, Problem};
 
@@ -29,27 +26,9 @@ const MAX_MESSAGES: usize = 8;
 /// From the engine, for every job. The table and the report say it themselves.
 const EMULATION_NOTICE: &str = "pages (emulated";
 
-/// Turns the signals that would end the command into a flag, so that it can put things back.
-pub(super) struct Interrupt(Arc<AtomicBool>);
-
-impl Interrupt {
-    pub(super) fn catch() -> Result<Self> {
-        let flag = Arc::default();
-        for signal in [SIGINT, SIGTERM, SIGHUP] {
-            signal_hook::flag::register(signal, Arc::clone(&flag))?;
-        }
-        Ok(Self(flag))
-    }
-
-    pub(super) fn happened(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
-    }
-}
-
 /// Why fio would not do the script's work. In these cases it says nothing, and reports success.
 pub(super) fn obstacle(fio: &Fio, script: &Script) -> Option<Problem> {
-    let mut numbers = fio.version.split(['-', '.']).filter_map(|part| part.parse::<u32>().ok());
-    let is_old = (numbers.next(), numbers.next()) < (Some(3), Some(39));
+    let is_old = fio.is_older_than([3, 39]);
     let flushes = script.any(Section::flushes);
     match script.cell.mode {
         Mode::IoUringPoll if flushes => {

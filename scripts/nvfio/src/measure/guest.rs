@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::fs;
 use std::io::{IsTerminal, stderr};
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -15,9 +14,10 @@ use serde::{Deserialize, Serialize};
 use super::axes::{PAGE_1G, PAGE_2M, PAGE_4K};
 use super::cpus::CpuList;
 use super::job::Section;
+use super::part::Target;
 use super::plan::Plan;
 use super::progress::expected;
-use super::script::{Script, Target};
+use super::script::Script;
 use super::trace;
 use crate::host::vm::{self, Guest, Iommu};
 
@@ -101,13 +101,14 @@ impl GuestFlags {
         self.drives.iter().flat_map(|drive| drive.split(',')).any(|key| key.starts_with("file="))
     }
 
+    /// The command's exit status, or `None` if it was interrupted.
     pub(super) fn run(
         &self,
         plan: &Plan,
         scripts: &[Script],
         handover: &Handover,
         traced: bool,
-    ) -> Result<ExitCode> {
+    ) -> Result<Option<u8>> {
         let mut guest = self.fitted(plan, scripts)?;
         fs::create_dir_all(&handover.out)
             .with_context(|| format!("cannot create {}", handover.out.display()))?;
@@ -122,7 +123,7 @@ impl GuestFlags {
         // Neither may be there, and a folder with results stays.
         let _ = fs::remove_file(handover.trace_file());
         let _ = fs::remove_dir(&handover.out);
-        status.map(ExitCode::from)
+        status
     }
 
     fn fitted(&self, plan: &Plan, scripts: &[Script]) -> Result<Guest> {

@@ -191,7 +191,7 @@ impl Ledger for Probes<'_> {
         self.folder.run().probes.iter().map(|probe| probe.problem.as_ref()).collect()
     }
 
-    fn how_to_go_on(&self, out: &Path) -> String {
+    fn how_to_go_on(out: &Path) -> String {
         format!("`nvfio report {}` shows the points so far", out.display())
     }
 }

@@ -13,6 +13,7 @@ mod guest;
 mod iotlb;
 mod job;
 mod labels;
+mod part;
 mod plan;
 mod platform;
 mod progress;

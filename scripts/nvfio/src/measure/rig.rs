@@ -9,15 +9,17 @@ use nvfio_driver::{DeviceName, Drive, Nsid};
 
 use super::cpus::CpuList;
 use super::grid::skipped;
+use super::part::Target;
 use super::platform;
-use super::script::{Script, Target};
+use super::script::Script;
 use crate::host::doctor;
 use crate::host::drive::resolve;
 use crate::host::hugepages::Reservation;
-use crate::host::lease::{Domain, Lease, Setup};
+use crate::host::lease::Lease;
 use crate::host::obstacle::Obstacle;
 use crate::host::programs::Fio;
 use crate::host::record::Description;
+use crate::host::setup::{Domain, Setup};
 use crate::results::{self, Mode, Problem, Settings};
 
 /// With no controllers, it is the simulator.

@@ -11,15 +11,14 @@ use super::bench::{Bench, Ledger};
 use super::cpus::CpuList;
 use super::guest::{GuestFlags, Handover};
 use super::job::Section;
+use super::part::Target;
 use super::plan::Plan;
 use super::rig::Rig;
-use super::script::{Script, Target};
+use super::script::Script;
 use super::{dry_run, platform};
+use crate::host::process::INTERRUPTED;
 use crate::host::programs::{self, Fio};
 use crate::results::{self, Problem, Run};
-
-/// The shell's status for a command ended by Ctrl-C.
-const INTERRUPTED: u8 = 130;
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("where").required(true).args(["devices", "vm"])))]
@@ -123,12 +122,17 @@ impl Session {
         }
         let here = Handover::here(self.out.clone().unwrap_or_else(|| new_folder(plan)));
         let handover = self.in_guest.as_ref().unwrap_or(&here);
+        let interrupted = || {
+            eprintln!("nvfio: interrupted. {}", L::how_to_go_on(&handover.out));
+            ExitCode::from(INTERRUPTED)
+        };
         let Some(mut rig) = rig else {
             ensure!(
                 !writes || self.destroy_data || !self.guest.has_file(),
                 "this run writes to the file behind a --drive. Pass --destroy-data to allow that"
             );
-            return self.guest.run(plan, &scripts, handover, traced);
+            let status = self.guest.run(plan, &scripts, handover, traced)?;
+            return Ok(status.map_or_else(interrupted, ExitCode::from));
         };
         rig.take()?;
         if writes && !self.vm {
@@ -147,8 +151,7 @@ impl Session {
         let trace = (traced && self.vm).then(|| handover.trace_file());
         let bench = Bench::new(rig, fio, engine, trace)?;
         if !bench.run(plan, &scripts, &mut ledger, handover.terminal)? {
-            eprintln!("nvfio: interrupted. {}", ledger.how_to_go_on(&handover.out));
-            return Ok(ExitCode::from(INTERRUPTED));
+            return Ok(interrupted());
         }
         results::publish(&handover.out)?;
         self.judge(&ledger.outcomes())

@@ -119,7 +119,7 @@ impl Ledger for Cells {
         self.folder.run().cells.iter().map(Cell::problem).collect()
     }
 
-    fn how_to_go_on(&self, out: &Path) -> String {
+    fn how_to_go_on(out: &Path) -> String {
         format!("To go on, repeat the command with --out {} --resume", out.display())
     }
 }

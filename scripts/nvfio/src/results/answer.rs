@@ -62,19 +62,7 @@ impl Summary<'_> {
             }
             few => Some(format!("IOPS are {}", listed(few.iter().map(figure)))),
         };
-        let intervals = noise.iter().filter_map(|standing| standing.overall.estimate().interval);
-        let noise_text =
-            intervals.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).map(|(low, high)| {
-                let who = match (noise.len(), apart.is_empty()) {
-                    (..=MOST_NAMED, _) => listed(noise.iter().map(|s| s.variant.to_string())),
-                    (count, true) => format!("all {count} set-ups"),
-                    (count, false) => format!("the other {count} set-ups"),
-                };
-                let mut measured = vec![format(noise[0].overall.value()), format(noise[noise.len() - 1].overall.value())];
-            measured.dedup();
-            let (measured, low, high) = (measured.join(" to "), format(low), format(high));
-            format!("the difference is inside the noise for {who} ({measured}, but could be {low} to {high})")
-            });
+        let noise_text = inside_the_noise(&noise, apart.is_empty(), format);
         let clauses =
             apart_text.into_iter().chain(noise_text).reduce(|a, b| format!("{a}; {b}"))?;
         let worst = self.worst_case(&standings, format).unwrap_or_default();
@@ -105,6 +93,23 @@ impl Summary<'_> {
         let probes = self.run.probes.iter().filter(|probe| probe.problem.is_none());
         probes.filter_map(|probe| finding(probe, &self.run.probes)).collect()
     }
+}
+
+/// `noise` is sorted by ratio. `is_all` says that no other set-up is compared.
+fn inside_the_noise(noise: &[&Standing], is_all: bool, format: Format) -> Option<String> {
+    let intervals = noise.iter().filter_map(|standing| standing.overall.estimate().interval);
+    let (low, high) = intervals.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
+    let who = match (noise.len(), is_all) {
+        (..=MOST_NAMED, _) => listed(noise.iter().map(|s| s.variant.to_string())),
+        (count, true) => format!("all {count} set-ups"),
+        (count, false) => format!("the other {count} set-ups"),
+    };
+    let mut measured = [noise.first()?, noise.last()?].map(|s| format(s.overall.value())).to_vec();
+    measured.dedup();
+    let (measured, low, high) = (measured.join(" to "), format(low), format(high));
+    Some(format!(
+        "the difference is inside the noise for {who} ({measured}, but could be {low} to {high})"
+    ))
 }
 
 fn finding(probe: &Probe, all: &[Probe]) -> Option<String> {

@@ -113,7 +113,6 @@ pub(super) struct Figures {
     pub(super) total_ios: u64,
     pub(super) iops: f64,
     pub(super) bw_bytes: f64,
-
     lat_ns: Latency,
 }
 

@@ -6,11 +6,9 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use nix::fcntl::OFlag;
-use nvfio_testkit::{Fio, in_guest, nvfio, run, shell};
+use nvfio_testkit::{Fio, eventually, in_guest, nvfio, run, shell};
 
-use crate::support::{
-    FIRST, NOBODY, SECOND, command, command_as_nobody, eventually, json, options, read,
-};
+use crate::support::{FIRST, NOBODY, SECOND, command, command_as_nobody, json, options, read};
 
 /// Driver, override and domain type.
 fn binding(address: &str) -> [String; 3] {

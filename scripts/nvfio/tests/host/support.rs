@@ -3,8 +3,6 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
 
 use nvfio_testkit::{Finished, nvfio, run};
 use serde_json::Value;
@@ -43,16 +41,4 @@ pub(crate) fn read(path: impl AsRef<std::path::Path>) -> String {
 
 pub(crate) fn folder_with_mode(mode: u32) -> TempDir {
     tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempdir().unwrap()
-}
-
-#[track_caller]
-pub(crate) fn eventually<T>(mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(120);
-    loop {
-        if let Some(found) = probe() {
-            return found;
-        }
-        assert!(Instant::now() < deadline, "it never happened");
-        sleep(Duration::from_millis(20));
-    }
 }

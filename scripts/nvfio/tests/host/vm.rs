@@ -9,10 +9,10 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use nvfio_testkit::{nvfio, on_host, run, run_in_guest, shell};
+use nvfio_testkit::{eventually, guest_kernel, nvfio, on_host, run, run_in_guest, shell};
 use tempfile::TempDir;
 
-use crate::support::{NOBODY, eventually, folder_with_mode, options};
+use crate::support::{NOBODY, folder_with_mode, options};
 
 #[test]
 fn a_command_runs_as_it_would_outside_but_only_shared_writes_stay() {
@@ -121,12 +121,9 @@ fn assert_the_clock_keeps_the_hosts_time() {
 fn a_user_without_root_boots_a_kernel_of_their_own() {
     let folder = folder_with_mode(0o755);
     let program = folder.path().join("nvfio");
-    let guest_files = nvfio_testkit::repository().join("scripts/guest");
-    let copy = r#"cp "$1" . && cache=${XDG_CACHE_HOME:-$HOME/.cache}/nvfio &&
-                  cp "$("$2/build-kernel" "$2/kernel.config" "$cache")" kernel"#;
-    let mut sh = Command::new("sh");
-    sh.args(["-c", copy, "sh"]).arg(nvfio().get_program()).arg(guest_files);
-    run(sh.current_dir(&folder)).succeeded();
+    // By another process: a descriptor of ours could leak into a fork, and keep the program busy.
+    run(Command::new("cp").arg(nvfio().get_program()).arg(&program)).succeeded();
+    fs::copy(guest_kernel(), folder.path().join("kernel")).unwrap();
 
     let mut guest = Command::new(program);
     if nix::unistd::geteuid().is_root() {

@@ -2,12 +2,10 @@
 
 use std::fs;
 use std::process::Stdio;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use nvfio_testkit::{in_guest, shell};
+use nvfio_testkit::{eventually, in_guest, shell};
 
 use crate::workspace::Workspace;
 
@@ -103,12 +101,10 @@ fn the_machine_is_put_back_after_any_end_and_the_sweep_resumes() {
         let found = settings();
         let stop_after = |run: &str, signal| {
             let mut child = here.command(sweep).stderr(Stdio::null()).spawn().unwrap();
-            let start = Instant::now();
-            while !here.path(run).exists() || !fio_is_running() {
+            eventually(|| {
                 assert!(child.try_wait().unwrap().is_none(), "the sweep ended by itself");
-                assert!(start.elapsed() < Duration::from_secs(120), "the sweep is stuck");
-                sleep(Duration::from_millis(50));
-            }
+                (here.path(run).exists() && fio_is_running()).then_some(())
+            });
             kill(Pid::from_raw(child.id().try_into().unwrap()), signal).unwrap();
             child.wait().unwrap().code()
         };
@@ -120,9 +116,7 @@ fn the_machine_is_put_back_after_any_end_and_the_sweep_resumes() {
         assert_eq!(stop_after("out/runs/002-1.nvfio.json", Signal::SIGKILL), None);
         assert_ne!(settings(), found);
         // The orphaned fio holds the drive until it has drained.
-        while fio_is_running() {
-            sleep(Duration::from_millis(50));
-        }
+        eventually(|| (!fio_is_running()).then_some(()));
         here.nvfio("release").succeeded();
         assert_eq!(settings(), found);
 

@@ -1,6 +1,6 @@
 //! Whole sweeps on the host, through real fio and the simulated controller.
 
-use nvfio_testkit::run;
+use nvfio_testkit::{fio_program, run};
 
 use crate::workspace::Workspace;
 
@@ -50,7 +50,7 @@ fn a_cell_that_ran_otherwise_than_labelled_fails() {
         exec "$REAL_FIO" "$@""#;
     let mut sweep =
         here.command("sweep job.fio --device sim --page-sizes 4k,2m --repeat 1 --out out");
-    sweep.env("REAL_FIO", std::env::var_os("FIO").unwrap_or("fio".into()));
+    sweep.env("REAL_FIO", fio_program());
     run(sweep.env("FIO", here.script("fio", tampering))).failed_with(&[
         "the cell's page size is 4096, but the engine ran with 2097152",
         "1 of 2 cells failed",

@@ -1,5 +1,11 @@
 //! `nvfio sweep --vm`, started on the host.
 
+use std::process::Stdio;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use nvfio_testkit::eventually;
+
 use crate::workspace::{Workspace, number};
 
 #[test]
@@ -62,6 +68,18 @@ fn policies_run_with_and_without_the_sidecore() {
     for row in here.rows("out/summary.csv") {
         assert_eq!(number(&row, "map_calls_per_io") >= 1.0, row["policy"] == "strict", "{row:?}");
     }
+}
+
+#[test]
+fn an_interrupted_sweep_says_how_to_go_on() {
+    let here = Workspace::with_job("[a] time_based runtime=1h");
+    let mut sweep = here.command("sweep job.fio --vm --modes vfio --page-sizes 4k --out out");
+    let child = sweep.stderr(Stdio::piped()).spawn().unwrap();
+    eventually(|| here.path("out/run.json").exists().then_some(()));
+    kill(Pid::from_raw(child.id().cast_signed()), Signal::SIGINT).unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(130));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("--out out --resume"), "{output:?}");
 }
 
 #[test]

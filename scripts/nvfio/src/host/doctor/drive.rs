@@ -8,8 +8,8 @@ use nvfio_driver::pci::{Owner, PciDevice};
 
 use super::check::{Check, Named};
 use super::machine::{ENABLE_IOMMU, IOMMUFD_KERNEL};
-use crate::host::lease::{Domain, Setup};
 use crate::host::record::Description;
+use crate::host::setup::{Domain, Setup};
 use crate::host::system::{attribute, names_in};
 use crate::host::usage;
 

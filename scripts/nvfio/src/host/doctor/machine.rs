@@ -12,7 +12,7 @@ use nvfio_driver::units::Size;
 use super::check::{Check, Named};
 use crate::host::hugepages::{self, Pool};
 use crate::host::programs::{self, Fio};
-use crate::host::system::{attribute, is_root, names_in, system_tool};
+use crate::host::system::{attribute, is_older_than, is_root, names_in, system_tool};
 
 /// What a small job pins beside its buffers: queues and PRP lists.
 const QUEUE_MEMORY: u64 = 2 << 20;
@@ -173,16 +173,11 @@ pub(super) fn io_uring() -> Check {
 pub(super) fn io_uring_cmd(fio: Option<&Fio>) -> Check {
     let check = Named("io_uring_cmd");
     let release = attribute::<String>("/proc/sys/kernel/osrelease").unwrap_or_default();
-    if fio.is_none_or(|fio| numbers(&fio.version) < vec![3, 31]) {
+    if fio.is_none_or(|fio| fio.is_older_than([3, 31])) {
         check.blocked("this fio has no io_uring_cmd engine", "Use fio 3.31 or later")
-    } else if numbers(&release) < vec![5, 19] {
+    } else if is_older_than(&release, [5, 19]) {
         check.blocked("this kernel has no NVMe passthrough in io_uring", "Use Linux 5.19 or later")
     } else {
         check.ready("fio and the kernel have NVMe passthrough")
     }
-}
-
-/// `[6, 1, 0, 9, 64]` for "6.1.0-9-amd64": enough to compare versions by.
-fn numbers(version: &str) -> Vec<u32> {
-    version.split(|c: char| !c.is_ascii_digit()).filter_map(|part| part.parse().ok()).collect()
 }

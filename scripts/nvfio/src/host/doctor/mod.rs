@@ -8,9 +8,9 @@ mod report;
 use nvfio_driver::Mode;
 use nvfio_driver::pci::PciDevice;
 
-use super::lease::Setup;
 use super::obstacle::Obstacle;
 use super::programs::Fio;
+use super::setup::Setup;
 use check::Check;
 
 pub(crate) use machine::iommu_kind;

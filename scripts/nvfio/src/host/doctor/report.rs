@@ -11,9 +11,9 @@ use serde::Serialize;
 use super::check::{Check, Named, Status};
 use super::{drive, drive_checks, machine, machine_checks};
 use crate::host::drive::resolve_controller;
-use crate::host::lease::{Domain, Setup};
 use crate::host::programs::Fio;
 use crate::host::record::Description;
+use crate::host::setup::{Domain, Setup};
 
 #[derive(clap::Args)]
 pub(crate) struct Doctor {

@@ -21,6 +21,8 @@ use nvfio_driver::units::{parse_duration, parse_size};
 
 pub(crate) use drive::Drive;
 
+use super::process::Interrupt;
+
 /// A KVM guest that has not booted by now never will.
 const KVM_PROBE_LIMIT: Duration = Duration::from_secs(10);
 
@@ -146,17 +148,14 @@ impl Default for Guest {
 
 impl Guest {
     /// Runs `command` in the guest as root, in this folder and environment. Its output goes to
-    /// ours, and its exit status is returned.
-    pub(crate) fn run(&self, command: &[OsString]) -> Result<u8> {
+    /// ours, and its exit status is returned; `None` if a signal to us ended it.
+    pub(crate) fn run(&self, command: &[OsString]) -> Result<Option<u8>> {
         ensure!(cfg!(target_arch = "x86_64"), "the guest runs the host's programs, on x86-64 only");
         self.check()?;
         let kernel = self.kernel.clone().map_or_else(cache::kernel, Ok)?;
-        let boot = |guest: &Self, accelerator, command: &[OsString]| {
-            session::run(guest.machine(&kernel, accelerator, command)?, guest.timeout)
-        };
         let boots_under_kvm = || {
-            let probe = Self { timeout: KVM_PROBE_LIMIT, ..Self::default() };
-            boot(&probe, Accelerator::Kvm, &["true".into()]).is_ok()
+            let probe = Self::default().machine(&kernel, Accelerator::Kvm, &["true".into()]);
+            probe.and_then(|qemu| session::run(qemu, KVM_PROBE_LIMIT, || false)).is_ok()
         };
         let accelerator = if self.count {
             Accelerator::Counting
@@ -165,6 +164,8 @@ impl Guest {
         } else {
             Accelerator::Emulation
         };
-        boot(self, accelerator, command)
+        let (qemu, interrupt) = (self.machine(&kernel, accelerator, command)?, Interrupt::catch()?);
+        let status = session::run(qemu, self.timeout, || interrupt.happened());
+        if interrupt.happened() { Ok(None) } else { status.map(Some) }
     }
 }

@@ -13,7 +13,11 @@ use super::qemu::{POLL_INTERVAL, Qemu};
 const CONSOLE_LINES: usize = 30;
 
 /// Boots the machine and returns the exit status of the command in it.
-pub(super) fn run(mut qemu: Qemu, time_limit: Duration) -> Result<u8> {
+pub(super) fn run(
+    mut qemu: Qemu,
+    time_limit: Duration,
+    must_stop: impl Fn() -> bool,
+) -> Result<u8> {
     let console = qemu.sink("console")?;
     qemu.option("-serial", "chardev:console");
     qemu.device("virtio-serial-pci,max_ports=4");
@@ -35,7 +39,9 @@ pub(super) fn run(mut qemu: Qemu, time_limit: Duration) -> Result<u8> {
             scope.spawn(|| relay(stderr, io::stderr(), &ended)),
         ];
         let timed_out = loop {
-            let stopped = machine.has_exited() || relays.iter().any(|relay| relay.is_finished());
+            let stopped = machine.has_exited()
+                || must_stop()
+                || relays.iter().any(|relay| relay.is_finished());
             if status.read_to_string(&mut report).is_err() || report.ends_with('\n') || stopped {
                 break false;
             }

@@ -1,0 +1,80 @@
+//! The plain data and callbacks that cross the C ABI.
+
+use std::ffi::{c_char, c_void};
+
+/// Shows a message, which has no final newline. NULL prints to standard error.
+pub type Say = Option<unsafe extern "C" fn(is_error: bool, message: *const c_char)>;
+
+/// Gives a job's `NvfioJobState`. With NULL, every job is waiting until it is started.
+pub type StateOf = Option<unsafe extern "C" fn(context: *mut c_void) -> u32>;
+
+/// Fills one buffer with data to write. With NULL, buffers stay as they are.
+pub type Fill = Option<unsafe extern "C" fn(context: *mut c_void, buffer: *mut u8, len: usize)>;
+
+/// What the host is doing with a job.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub enum JobState {
+    /// It will be started later. Its drives stay attached for it.
+    Waiting,
+    /// It is about to be started, or has been. The others of its phase wait to start with it.
+    Launched,
+    /// It is ending, or will never be started.
+    Ending,
+}
+
+/// What an I/O does.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub enum Operation {
+    /// Into the tag's buffer.
+    Read,
+    /// From the tag's buffer.
+    Write,
+    /// Deallocates a range.
+    Trim,
+    /// Makes completed writes durable. Offset and length are ignored.
+    Flush,
+    /// The same, for hosts that tell `fdatasync` from `fsync`.
+    FlushData,
+}
+
+/// The I/O that a job will do.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Workload {
+    /// The most bytes in one read or write.
+    pub largest_io: usize,
+    /// How far past a page boundary the first buffer lies.
+    pub buffer_shift: usize,
+    /// For `dma_span_order`.
+    pub seed: u64,
+    /// The most I/Os in flight. Tags run from 0 to below this.
+    pub depth: u32,
+    /// It reads.
+    pub reads: bool,
+    /// It writes.
+    pub writes: bool,
+    /// It trims.
+    pub trims: bool,
+    /// Each write is to be durable once it completes.
+    pub durable_writes: bool,
+}
+
+/// An I/O that has ended.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct Event {
+    /// The tag that it was submitted with.
+    pub tag: u32,
+    /// 0 or an errno.
+    pub error: i32,
+}
+
+impl Event {
+    #[inline]
+    #[expect(clippy::cast_possible_truncation, reason = "tags are below the depth")]
+    pub(crate) fn new(tag: usize, error: i32) -> Self {
+        Self { tag: tag as u32, error }
+    }
+}
