@@ -40,6 +40,17 @@ no_arguments() {
     esac
 }
 
+# Prints the path of the guest's kernel, which is built on first use.
+guest_kernel() {
+    "$root/scripts/guest/build-kernel" "$root/scripts/guest/kernel.config" "$cache"
+}
+
+# Side by side, since each has long steps that use one CPU. A pipeline, so that Ctrl-C ends both.
+build_with_guest_kernel() {
+    # shellcheck disable=SC2260 # nothing is meant to pass
+    guest_kernel >/dev/null | "$root/scripts/build"
+}
+
 # A field of the workspace's manifest, such as `version`.
 workspace_field() {
     sed -n "s/^$1 = \"\(.*\)\"/\1/p" "$root/Cargo.toml"

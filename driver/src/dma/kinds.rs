@@ -97,6 +97,7 @@ pub enum Access {
 }
 
 impl Access {
+    #[inline]
     pub(crate) fn allows(self, wanted: Self) -> bool {
         self == Self::Both || self == wanted
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{Completion, Error, IoError, QueueOptions};
 use crate::dma::policy::Gate;
-use crate::dma::{Access, AddressMap, AddressSpace, Iova, MappingStatistics, Mode, Region};
+use crate::dma::{AddressMap, AddressSpace, Iova, MappingStatistics, Mode, Region};
 use crate::spec::PAGE;
 
 pub(super) struct Buffers {
@@ -97,28 +97,13 @@ impl Buffers {
         }
     }
 
-    /// Under a policy, maps `len` bytes of the tag's buffer and returns where the drives find them.
-    #[inline]
-    pub(super) fn open(
-        &mut self,
-        tag: usize,
-        len: usize,
-        access: Access,
-    ) -> Result<Option<Iova>, IoError> {
-        let start = self.places[tag].offset;
-        let opened = self.gate().map(|gate| gate.open(tag, start..start + len, access));
-        Ok(opened.transpose().map_err(Box::new)?)
-    }
-
-    #[inline]
     pub(super) fn is_open(&self, tag: usize) -> bool {
         matches!(&self.memory, Memory::Gated(gate) if gate.holds(tag))
     }
 
     /// Ends the tag's I/O, which fails too if a policy cannot let go of its buffer.
-    #[inline]
     pub(super) fn close(&mut self, tag: usize, outcome: Result<(), IoError>) -> Completion {
-        let closed = self.gate().map_or(Ok(()), |gate| gate.close(tag).map_err(Box::new));
+        let closed = self.gate().map_or(Ok(()), |gate| gate.close(tag));
         Completion { tag, outcome: outcome.and(closed.map_err(IoError::from)) }
     }
 

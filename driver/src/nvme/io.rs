@@ -1,6 +1,7 @@
 //! What goes into an [`IoQueue`](super::IoQueue), and what comes out.
 
 use super::IoError;
+use crate::dma::Access;
 use crate::spec::command::io;
 
 /// What an I/O does.
@@ -29,6 +30,13 @@ impl Operation {
             Self::Write => Some(io::WRITE),
             _ => None,
         }
+    }
+
+    /// What the drive does with the buffer, if it has one.
+    #[inline(always)]
+    pub(super) fn access(self) -> Option<Access> {
+        let access = if self == Self::Read { Access::DeviceWrites } else { Access::DeviceReads };
+        (!matches!(self, Self::Trim | Self::Flush)).then_some(access)
     }
 }
 

@@ -32,6 +32,12 @@ pub(super) struct Target {
 }
 
 impl Target {
+    /// Whether `io` is whole blocks, and at most `longest` bytes.
+    #[inline(always)]
+    pub(super) fn is_plain(&self, io: &Io, longest: usize) -> bool {
+        io.len.wrapping_sub(1) < longest && (io.offset | io.len as u64) & self.block_mask == 0
+    }
+
     /// The read or write that moves all of `io`.
     #[inline(always)]
     pub(super) fn command(&self, opcode: u8, io: &Io, prp: [u64; 2]) -> Command {
@@ -158,7 +164,8 @@ impl IoQueue {
         offset: u64,
         len: usize,
     ) -> Result<(), IoError> {
-        self.begin_transfer(tag, Io { operation, namespace, offset, len })
+        let io = || Io { operation, namespace, offset, len };
+        self.submit_gated(tag, io()).unwrap_or_else(|| self.begin_transfer(tag, io()))
     }
 
     /// The part of [`submit`](Self::submit) that calls nothing, for callers who count instructions.
@@ -181,10 +188,7 @@ impl IoQueue {
             hint::assert_unchecked(tag < pair.slots.len());
             pair
         };
-        let is_plain = io.len.wrapping_sub(1) < place.plain_len
-            && (io.offset | io.len as u64) & target.block_mask == 0
-            && pair.is_idle(tag);
-        if !is_plain {
+        if !target.is_plain(&io, place.plain_len) || !pair.is_idle(tag) {
             return None;
         }
         pair.post(tag, Role::Whole, target.command(opcode, &io, [place.address.0, 0]));
@@ -223,17 +227,9 @@ impl IoQueue {
         unsafe { self.pairs.get_unchecked_mut(self.current) }.complete_plain(Role::Whole)
     }
 
-    /// The same under a policy.
-    #[inline(always)]
-    fn poll_gated(&mut self) -> Option<Completion> {
-        self.buffers.gate()?;
-        let tag = self.pairs[self.current].complete_plain(Role::Gated)?;
-        Some(self.buffers.close(tag, Ok(())))
-    }
-
     #[inline(never)]
     fn poll_all(&mut self) -> Option<Completion> {
-        if let Some(completion) = self.poll_gated() {
+        if let Some(completion) = self.poll_gated(self.current) {
             return Some(completion);
         }
         if self.polls_until_watch == 0 {
@@ -267,7 +263,7 @@ impl IoQueue {
 
     #[inline(never)]
     fn wait_for_any(&mut self) -> Option<Completion> {
-        if let Some(completion) = self.poll_gated() {
+        if let Some(completion) = self.poll_gated(self.current) {
             return Some(completion);
         }
         loop {

@@ -6,6 +6,7 @@ mod controller;
 mod core;
 mod doorbell;
 mod error;
+mod gated;
 #[cfg(test)]
 mod guest_tests;
 mod io;

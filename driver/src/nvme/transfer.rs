@@ -1,10 +1,10 @@
-//! I/O that is more than one plain command: it needs a PRP list, is split, or must be mapped.
+//! I/O that is more than one plain command: it has a PRP list or a range, or is split.
 
 use super::queue_pair::{Ended, Role};
 use super::{Completion, Io, IoError, IoQueue, Operation, prp};
 use crate::dma::{Access, Iova};
+use crate::spec::Status;
 use crate::spec::command::{BlockRange, Command, io};
-use crate::spec::{PAGE, Status};
 
 /// An I/O in progress. It completes once, when its last piece does.
 pub(super) struct Transfer {
@@ -28,21 +28,16 @@ impl From<Status> for IoError {
 impl IoQueue {
     /// Sends the first piece from the tag's own slot, and more from whatever spares there are.
     /// The others follow as these complete, so an I/O never waits for another's.
+    #[inline(never)]
     pub(super) fn begin_transfer(&mut self, tag: usize, mut io: Io) -> Result<(), IoError> {
         let access = self.check(tag, &io).map_err(IoError::Invalid)?;
         let buffer_offset = self.buffers.places[tag].offset;
-        let mapped_at = access.map_or(Ok(None), |access| self.buffers.open(tag, io.len, access))?;
+        let bytes = buffer_offset..buffer_offset.wrapping_add(io.len);
+        let gate = self.buffers.gate().zip(access);
+        let mapped_at = gate.map(|(gate, access)| gate.open(tag, bytes, access)).transpose()?;
         let target = &mut self.targets[io.namespace];
         let pair = target.pair;
         target.ios += 1;
-        // Mapped, and then as plain as can be.
-        if let Some(address) = mapped_at
-            && let Some(opcode) = io.operation.plain_opcode()
-            && io.len <= PAGE - buffer_offset % PAGE
-        {
-            self.pairs[pair].post(tag, Role::Gated, target.command(opcode, &io, [address.0, 0]));
-            return Ok(());
-        }
         if io.operation == Operation::Flush {
             io.len = 0;
         }
@@ -60,7 +55,6 @@ impl IoQueue {
     }
 
     /// Returns what the device will do with the buffer, if anything.
-    #[inline]
     fn check(&self, tag: usize, io: &Io) -> Result<Option<Access>, &'static str> {
         let require = |holds: bool, otherwise| if holds { Ok(()) } else { Err(otherwise) };
         let target = self.targets.get(io.namespace).ok_or("the queue has no such namespace")?;
@@ -72,12 +66,11 @@ impl IoQueue {
         let is_whole = io.len > 0 && (io.offset | io.len as u64) & target.block_mask == 0;
         let is_whole = is_whole && io.offset.checked_add(io.len as u64).is_some();
         require(is_whole || io.operation == Operation::Flush, "it is not made of whole blocks")?;
-        let access = match io.operation {
-            Operation::Read => Access::DeviceWrites,
-            Operation::Write | Operation::DurableWrite => Access::DeviceReads,
-            Operation::Trim if !pair.controller.can_trim() => return Err("the drive cannot trim"),
-            Operation::Trim | Operation::Flush => return Ok(None),
-        };
+        require(
+            io.operation != Operation::Trim || pair.controller.can_trim(),
+            "the drive cannot trim",
+        )?;
+        let Some(access) = io.operation.access() else { return Ok(None) };
         require(options.access.allows(access), "the queue was opened for the other direction")?;
         require(io.len <= options.largest_io, "it is larger than the queue was opened for")?;
         Ok(Some(access))

@@ -1,11 +1,12 @@
 //! The monotonic clock, for what reads it at every I/O.
 
+use std::num::NonZeroU64;
 use std::ops::Sub;
 use std::time::Duration;
 
-/// An `Instant` in one word: it fits an atomic, and subtracts without a call.
+/// An `Instant` in one word of nanoseconds: it fits an atomic, and subtracts without a call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Moment(pub(crate) u64);
+pub(crate) struct Moment(pub(crate) NonZeroU64);
 
 impl Moment {
     #[inline]
@@ -13,12 +14,18 @@ impl Moment {
         let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
         // SAFETY: `time` is valid to write. With this clock and pointer the call cannot fail.
         unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &raw mut time) };
-        Self((time.tv_sec * 1_000_000_000 + time.tv_nsec).cast_unsigned())
+        // Never 0, at the price of a nanosecond, so that 0 can stand for none.
+        Self(NonZeroU64::MIN | (time.tv_sec * 1_000_000_000 + time.tv_nsec).cast_unsigned())
     }
 
     #[inline]
     pub(crate) fn elapsed(self) -> Duration {
         Self::now() - self
+    }
+
+    #[inline]
+    pub(crate) fn nanos_since(self, earlier: Self) -> u64 {
+        self.0.get().saturating_sub(earlier.0.get())
     }
 }
 
@@ -27,6 +34,6 @@ impl Sub for Moment {
 
     #[inline]
     fn sub(self, earlier: Self) -> Duration {
-        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+        Duration::from_nanos(self.nanos_since(earlier))
     }
 }

@@ -3,7 +3,7 @@
 use nvfio_testkit::shell;
 
 use crate::Figures;
-use crate::timed::{MODES, POLICIES, SHAPES, SPANS};
+use crate::timed::{MODES, POLICIES, REUSERS, SHAPES, SPANS};
 use crate::workload::KERNEL_ENGINES;
 
 const ENGINE_CASES: [&str; 7] =
@@ -119,14 +119,11 @@ fn targets(figures: &Figures) -> String {
         at_least(format!("IOPS against polled io_uring: {shape}"), ratio, limit);
     }
     for mode in MODES {
-        for (policy, limit) in [("optimistic", 0.85), ("tracked", 0.9)] {
-            let share =
-                iops(format!("{policy}, {mode}, 512k")) / iops(format!("static, {mode}, 512k"));
-            at_least(
-                format!("IOPS against `static`, 512 KiB span: {policy}, {mode}"),
-                share,
-                limit,
-            );
+        for (policy, limit) in REUSERS {
+            let [share, low, high] = ["", ", low", ", high"]
+                .map(|end| figures[&format!("share: {policy}, {mode}{end}")]);
+            let case = format!("{policy}, {mode} (quartiles {low:.2} and {high:.2})");
+            at_least(format!("IOPS against `static`, 512 KiB span: {case}"), share, limit);
         }
         let [slow, fast] =
             ["static", "tracked"].map(|policy| figures[&format!("start: {policy}, {mode}")]);

@@ -13,6 +13,8 @@ use crate::workload::{
 };
 
 const ROUNDS: usize = 5;
+/// The host's scheduler moves a run by a third and more, so a share of a tenth takes many pairs.
+const SHARE_ROUNDS: usize = 60;
 const LENGTH: &str = "runtime=700ms";
 pub(crate) const SHAPES: [(&str, &str); 3] =
     [("depth 1", "iodepth=1"), ("depth 32", ""), ("batched", BATCHED)];
@@ -28,6 +30,8 @@ pub(crate) const POLICIES: [(&str, &str); 8] = [
     ("optimistic", "dma_policy=optimistic"),
     ("tracked", "dma_policy=tracked dma_quota=16m"),
 ];
+/// The policies that live on reuse, each with the share of `static`'s IOPS that it is to keep.
+pub(crate) const REUSERS: [(&str, f64); 2] = [("optimistic", 0.85), ("tracked", 0.9)];
 pub(crate) const SPANS: [&str; 2] = ["512k", "64m"];
 
 #[derive(Default)]
@@ -45,12 +49,14 @@ impl Samples {
             .for_each(|((shape, _), iops)| self.add(format!("iops: {engine}, {shape}"), iops));
     }
 
+    /// Each name's median, and its quartiles under "NAME, low" and "NAME, high".
     fn medians(self) -> Figures {
-        let median = |(name, mut values): (String, Vec<f64>)| {
+        let quartiles = |(name, mut values): (String, Vec<f64>)| {
             values.sort_by(f64::total_cmp);
-            (name, values[values.len() / 2])
+            let at = |quarters: usize| values[values.len() * quarters / 4];
+            [(format!("{name}, low"), at(1)), (format!("{name}, high"), at(3)), (name, at(2))]
         };
-        self.0.into_iter().map(median).collect()
+        self.0.into_iter().flat_map(quartiles).collect()
     }
 }
 
@@ -62,6 +68,7 @@ pub(crate) fn measure() -> Figures {
         MODES.into_iter().for_each(|mode| compare_policies(&mut samples, mode));
     }
     for mode in MODES {
+        compare_reuse(&mut samples, mode);
         compare_start(&mut samples, mode);
     }
     for depth in [128, 1024] {
@@ -90,15 +97,30 @@ fn compare_engines(samples: &mut Samples) {
     });
 }
 
-/// Once they are warm, and with the age limit out of the way. The larger span overflows the count and the quota.
+/// With the age limit out of the way.
+fn under_policies(mode: &str, span: &str, length: &str, policies: &[&str]) -> Vec<f64> {
+    let memory = format!("dma_mode={mode} dma_page_size=4k dma_span={span}");
+    iops(&on_nvfio(&format!("{length} {DRIVE} {memory} dma_policy_age=1h"), policies))
+}
+
+/// The larger span overflows the count and the quota.
 fn compare_policies(samples: &mut Samples, mode: &str) {
     for span in SPANS {
-        let common = format!(
-            "ramp_time=200ms runtime=400ms {DRIVE} dma_mode={mode} dma_page_size=4k dma_span={span} dma_policy_age=1h"
-        );
-        let run = on_nvfio(&common, &POLICIES.map(|(_, options)| options));
-        for ((policy, _), iops) in POLICIES.iter().zip(iops(&run)) {
+        let options = POLICIES.map(|(_, options)| options);
+        let iops = under_policies(mode, span, "ramp_time=200ms runtime=400ms", &options);
+        for ((policy, _), iops) in POLICIES.iter().zip(iops) {
             samples.add(format!("iops: {policy}, {mode}, {span}"), iops);
+        }
+    }
+}
+
+/// Each share is of the `static` run next to it, which comes before one policy and after the other.
+fn compare_reuse(samples: &mut Samples, mode: &str) {
+    let [one, other] = REUSERS.map(|(policy, _)| format!("dma_policy={policy}"));
+    let rounds = [&one, "dma_policy=static", &other].repeat(SHARE_ROUNDS);
+    for round in under_policies(mode, "512k", "ramp_time=30ms runtime=100ms", &rounds).chunks(3) {
+        for ((policy, _), iops) in REUSERS.into_iter().zip([round[0], round[2]]) {
+            samples.add(format!("share: {policy}, {mode}"), iops / round[1]);
         }
     }
 }

@@ -129,7 +129,7 @@ pub fn status_bytes(process: u32, name: &str) -> u64 {
 
 /// The image of the guest's kernel, which is built if need be. Its headers lie beside it.
 pub fn guest_kernel() -> PathBuf {
-    let script = "source scripts/lib/common.sh; scripts/guest/build-kernel scripts/guest/kernel.config \"$cache\"";
+    let script = "source scripts/lib/common.sh; guest_kernel";
     let image = run(Command::new("bash").args(["-c", script]).current_dir(repository()));
     image.succeeded().stdout.trim().into()
 }

@@ -60,7 +60,7 @@ impl Cells {
             (cells, rest) = rest.split_at(run.len() / self.pages_each);
             let closed = mapper.unmap(run, cells.iter().map(|cell| cell.pages).sum())?;
             for cell in cells {
-                mapper.exposed(closed - cell.since);
+                mapper.exposed(cell.since, closed);
                 self.free(cell);
             }
         }
@@ -76,7 +76,7 @@ impl Cells {
 impl Finished {
     pub(super) fn unmap(&self, mapper: &Mapper) -> Outcome {
         let closed = mapper.unmap(self.at..self.at + self.pages, self.pages)?;
-        mapper.exposed(closed - self.since);
+        mapper.exposed(self.since, closed);
         Ok(())
     }
 }

@@ -65,6 +65,7 @@ impl<T: Default> Extents<T> {
     }
 
     /// Maps those of `pages` that are not mapped, all or none, and returns the new extents.
+    #[inline(never)]
     pub(super) fn cover(
         &mut self,
         mapper: &Mapper,

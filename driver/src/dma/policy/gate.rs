@@ -51,11 +51,20 @@ pub(crate) struct Gate {
     worker: Option<Worker>,
     tenant: Arc<Tenant>,
     iommu: Arc<Iommu>,
-    load: Load,
-    /// By tag: what each I/O in flight holds, and where.
-    held: Box<[Option<(Request, usize)>]>,
+    /// The mapper's first IOVA and the page size's shift, where the I/O path has them at hand.
+    window: Iova,
+    shift: u32,
+    /// By tag.
+    held: Box<[Held]>,
     uses: Uses,
     is_eager: bool,
+}
+
+/// A tag's last I/O, and where it is mapped while it is in flight.
+#[derive(Clone)]
+struct Held {
+    request: Request,
+    at: Option<usize>,
 }
 
 /// `None` for `static`.
@@ -74,11 +83,17 @@ pub(super) fn strategy(load: &Load, limits: &Protection) -> Option<Box<dyn Strat
 impl Tenant {
     #[inline]
     fn note<T: Default>(&self, outcome: Outcome<T>) -> T {
-        outcome.unwrap_or_else(|(Failure::Full(cause) | Failure::Broken(cause))| {
-            lock(&self.trouble).get_or_insert(cause);
-            self.has_trouble.store(true, Ordering::Release);
-            T::default()
-        })
+        outcome.unwrap_or_else(|failure| self.keep_trouble(failure))
+    }
+
+    #[cold]
+    fn keep_trouble<T: Default>(
+        &self,
+        (Failure::Full(cause) | Failure::Broken(cause)): Failure,
+    ) -> T {
+        lock(&self.trouble).get_or_insert(cause);
+        self.has_trouble.store(true, Ordering::Release);
+        T::default()
     }
 
     fn evict(&self) -> bool {
@@ -125,8 +140,20 @@ impl Gate {
             .and_then(|worker| worker.run_on(&process_cpus()?).map(|()| Some(worker)))
             .map_err(Error::doing("start the policy's thread"))?;
         lock(&iommu.tenants.0).push(Arc::downgrade(&tenant));
-        let held = vec![None; load.depth].into();
-        Ok(Some(Self { worker, tenant, iommu, load, held, uses: Uses::default(), is_eager }))
+        let unused =
+            |tag| Held { request: Request { tag, pages: 0..0, access: load.access }, at: None };
+        let held = (0..load.depth).map(unused).collect();
+        let (window, shift) = (tenant.mapper.first_iova(), load.page_size.shift());
+        Ok(Some(Self {
+            worker,
+            tenant,
+            iommu,
+            window,
+            shift,
+            held,
+            uses: Uses::default(),
+            is_eager,
+        }))
     }
 
     pub(crate) fn start(&self) -> NonNull<u8> {
@@ -135,31 +162,34 @@ impl Gate {
 
     #[inline]
     pub(crate) fn holds(&self, tag: usize) -> bool {
-        self.held[tag].is_some()
+        self.held[tag].at.is_some()
     }
 
     /// Lets the devices reach `bytes` of the buffer, and returns where they find the first. `tag`
     /// must hold nothing, and the I/O must be within the [`Load`].
-    #[inline]
+    #[inline(always)]
     pub(crate) fn open(
         &mut self,
         tag: usize,
         bytes: Range<usize>,
         access: Access,
-    ) -> Result<Iova, Error> {
-        let shift = self.load.page_size.shift();
-        let pages = bytes.start >> shift..((bytes.end - 1) >> shift) + 1;
-        let request = Request { tag, pages, access };
-        let placement = (self.tenant.strategy.acquire(&self.tenant.mapper, &request))
-            .or_else(|failure| self.try_again(&request, failure))?;
+    ) -> Result<Iova, Box<Error>> {
+        let shift = self.shift;
+        let request = &mut self.held[tag].request;
+        request.pages = bytes.start >> shift..((bytes.end - 1) >> shift) + 1;
+        request.access = access;
+        let placement = match self.tenant.strategy.acquire(&self.tenant.mapper, request) {
+            Ok(placement) => placement,
+            Err(failure) => self.try_again(&self.held[tag].request, failure)?,
+        };
+        self.held[tag].at = Some(placement.at);
         self.uses.add(&placement);
-        self.held[tag] = Some((request, placement.at));
-        Ok(self.tenant.mapper.iova(placement.at) + (bytes.start & ((1 << shift) - 1)))
+        Ok(self.window + (placement.at << shift | bytes.start & ((1 << shift) - 1)))
     }
 
     /// At a limit, evicts idle mappings until there is room.
     #[cold]
-    fn try_again(&self, request: &Request, failure: Failure) -> Result<Placement, Error> {
+    fn try_again(&self, request: &Request, failure: Failure) -> Result<Placement, Box<Error>> {
         let attempt = || self.tenant.strategy.acquire(&self.tenant.mapper, request);
         let make_room = |mut outcome| loop {
             match outcome {
@@ -174,14 +204,10 @@ impl Gate {
         };
         let outcome =
             make_room(Err(failure)).or_else(|| wait_for(PATIENCE, || make_room(attempt())));
-        outcome.unwrap_or_else(attempt).map_err(
-            |(Failure::Full(cause) | Failure::Broken(cause))| {
-                explain_map_failure(
-                    cause,
-                    (request.pages.len() as u64) << self.load.page_size.shift(),
-                )
-            },
-        )
+        let bytes = (request.pages.len() as u64) << self.shift;
+        let explain =
+            |(Failure::Full(cause) | Failure::Broken(cause))| explain_map_failure(cause, bytes);
+        Ok(outcome.unwrap_or_else(attempt).map_err(explain)?)
     }
 
     fn evict_elsewhere(&self) -> bool {
@@ -190,29 +216,33 @@ impl Gate {
     }
 
     /// Tells the policy that the devices are done with what `tag` holds.
-    #[inline]
-    pub(crate) fn close(&mut self, tag: usize) -> Result<(), Error> {
-        let Some((request, at)) = self.held[tag].take() else { return Ok(()) };
+    #[inline(always)]
+    pub(crate) fn close(&mut self, tag: usize) -> Result<(), Box<Error>> {
+        let Held { request, at } = &mut self.held[tag];
+        let Some(at) = at.take() else { return Ok(()) };
         let Tenant { strategy, mapper, .. } = &*self.tenant;
-        self.tenant.note(strategy.release(mapper, &request, at));
-        if let Some(worker) = self.worker.as_ref().filter(|_| self.is_eager) {
+        self.tenant.note(strategy.release(mapper, request, at));
+        if self.is_eager
+            && let Some(worker) = &self.worker
+        {
             worker.wake();
         }
         if self.tenant.has_trouble.load(Ordering::Acquire) { self.trouble() } else { Ok(()) }
     }
 
     #[cold]
-    fn trouble(&self) -> Result<(), Error> {
+    fn trouble(&self) -> Result<(), Box<Error>> {
         self.tenant.has_trouble.store(false, Ordering::Relaxed);
         let trouble = lock(&self.tenant.trouble).take();
-        trouble.map_or(Ok(()), |cause| Err(Error::doing("keep to the mapping policy")(cause)))
+        trouble
+            .map_or(Ok(()), |cause| Err(Error::doing("keep to the mapping policy")(cause).into()))
     }
 
     /// Unmaps what the policy still holds, and says what it all came to.
     pub(crate) fn finish(mut self) -> Result<MappingStatistics, Error> {
         self.worker = None;
         while self.tenant.evict() {}
-        self.trouble()?;
+        self.trouble().map_err(|error| *error)?;
         Ok(self.tenant.mapper.statistics(&self.uses))
     }
 }

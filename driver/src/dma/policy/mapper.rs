@@ -4,7 +4,6 @@ use std::io;
 use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
 use super::meter::{Meter, Uses};
 use super::{Failure, MappingStatistics, Outcome};
@@ -33,9 +32,8 @@ impl Mapper {
         &self.memory
     }
 
-    #[inline]
-    pub(super) fn iova(&self, at: usize) -> Iova {
-        self.window.iova(at)
+    pub(super) fn first_iova(&self) -> Iova {
+        self.window.iova(0)
     }
 
     /// Maps buffer `pages`, the first of them at page `at` of the window.
@@ -72,9 +70,9 @@ impl Mapper {
         Ok(ended)
     }
 
-    /// Records how long a finished buffer stayed open to the device, until it was unmapped.
-    pub(super) fn exposed(&self, time: Duration) {
-        lock(&self.meter).exposures.add(time);
+    /// Records when a buffer's I/O ended, and when it was then unmapped.
+    pub(super) fn exposed(&self, finished: Moment, unmapped: Moment) {
+        lock(&self.meter).exposures.add(finished, unmapped);
     }
 
     pub(super) fn statistics(&self, uses: &Uses) -> MappingStatistics {

@@ -32,19 +32,20 @@ pub struct MappingStatistics {
     pub pinned_timeline: Vec<(Duration, u64)>,
 }
 
-/// The times that finished buffers stayed open to the device.
+/// The nanoseconds that finished buffers stayed open to the device.
 #[derive(Default)]
 pub(super) struct Exposures {
     count: u64,
-    total: Duration,
-    longest: Duration,
+    total: u128,
+    longest: u64,
 }
 
 impl Exposures {
     #[inline]
-    pub(super) fn add(&mut self, time: Duration) {
+    pub(super) fn add(&mut self, opened: Moment, closed: Moment) {
+        let time = closed.nanos_since(opened);
         self.count += 1;
-        self.total += time;
+        self.total += u128::from(time);
         self.longest = self.longest.max(time);
     }
 }
@@ -53,17 +54,22 @@ impl Exposures {
 #[derive(Default)]
 pub(super) struct Uses {
     ios: u64,
-    reuses: u64,
+    /// Those that needed a call.
+    misses: u64,
     /// Those that ended with the buffer's next I/O.
     exposures: Exposures,
 }
 
 impl Uses {
-    #[inline]
+    #[inline(always)]
     pub(super) fn add(&mut self, placement: &Placement) {
         self.ios += 1;
-        self.reuses += u64::from(placement.reused);
-        placement.exposure.into_iter().for_each(|time| self.exposures.add(time));
+        if !placement.reused {
+            self.misses += 1;
+        }
+        if let Some(since) = placement.open_since {
+            self.exposures.add(since, Moment::now());
+        }
     }
 }
 
@@ -122,9 +128,9 @@ impl Meter {
         let (unmapped, reused) = (&self.exposures, &uses.exposures);
         let (total, count) = (unmapped.total + reused.total, unmapped.count + reused.count);
         MappingStatistics {
-            reuse_rate: uses.reuses as f64 / uses.ios.max(1) as f64,
-            longest_exposure: Some(unmapped.longest.max(reused.longest)),
-            mean_exposure: Some(total.div_f64(count.max(1) as f64)),
+            reuse_rate: (uses.ios - uses.misses) as f64 / uses.ios.max(1) as f64,
+            longest_exposure: Some(Duration::from_nanos(unmapped.longest.max(reused.longest))),
+            mean_exposure: Some(Duration::from_secs_f64(total as f64 / 1e9 / count.max(1) as f64)),
             ..self.totals.clone()
         }
     }
@@ -138,7 +144,7 @@ mod tests {
     fn a_long_timeline_stays_short_and_keeps_its_peak() {
         let mut meter = Meter::new();
         for step in 0..100_000 {
-            let now = Moment(meter.start.0 + step * 1_000_000);
+            let now = Moment(meter.start.0.saturating_add(step * 1_000_000));
             let bytes = if step == 777 { 1 << 20 } else { 4096 };
             meter.mapped(1, bytes, now, now);
             meter.unmapped(bytes, now, now);

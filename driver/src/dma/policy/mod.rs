@@ -33,6 +33,7 @@ pub use meter::MappingStatistics;
 pub use options::{Policy, Protection};
 
 use super::{Access, PageSize};
+use crate::sys::clock::Moment;
 
 /// The I/O that a policy must be ready for.
 #[derive(Debug, Clone, Copy)]
@@ -64,13 +65,13 @@ struct Placement {
     at: usize,
     /// No call was needed.
     reused: bool,
-    /// How long the buffer had stood open since its last I/O, if it had.
-    exposure: Option<Duration>,
+    /// The end of the buffer's last I/O, if it has stood open since.
+    open_since: Option<Moment>,
 }
 
 impl Placement {
     fn fresh(at: usize) -> Self {
-        Self { at, reused: false, exposure: None }
+        Self { at, reused: false, open_since: None }
     }
 }
 

@@ -46,7 +46,7 @@ impl Optimistic {
     }
 
     /// Unmaps what is beyond the count or the age, and returns how old the rest is.
-    #[inline]
+    #[inline(always)]
     fn expire(&self, state: &mut State, mapper: &Mapper, now: Moment) -> Outcome<Duration> {
         while let Some(since) = state.oldest() {
             if state.idle <= self.count && now - since < self.age {
@@ -59,7 +59,7 @@ impl Optimistic {
 }
 
 impl State {
-    #[inline]
+    #[inline(always)]
     fn oldest(&mut self) -> Option<Moment> {
         while self.queue.front()?.is_none() {
             self.queue.pop_front();
@@ -68,16 +68,18 @@ impl State {
         Some(self.queue.front()?.as_ref()?.since)
     }
 
+    #[inline(never)]
     fn unmap_oldest(&mut self, mapper: &Mapper) -> Outcome<bool> {
         let Some(oldest) = self.oldest().and_then(|_| self.queue[0].take()) else {
             return Ok(false);
         };
         self.idle -= 1;
-        mapper.exposed(self.extents.unmap(mapper, oldest.pages)? - oldest.since);
+        mapper.exposed(oldest.since, self.extents.unmap(mapper, oldest.pages)?);
         Ok(true)
     }
 
     /// Closes the gaps that pile up behind a mapping which nobody wants.
+    #[cold]
     fn compact(&mut self) {
         self.queue.retain(Option::is_some);
         for (place, idle) in self.queue.iter().flatten().enumerate() {
@@ -107,7 +109,7 @@ impl Strategy for Optimistic {
                 open_since = Some(waiting.since.min(open_since.unwrap_or(waiting.since)));
             }
         });
-        Ok(Placement { at: request.pages.start, reused, exposure: open_since.map(Moment::elapsed) })
+        Ok(Placement { at: request.pages.start, reused, open_since })
     }
 
     fn release(&self, mapper: &Mapper, request: &Request, _: usize) -> Outcome {

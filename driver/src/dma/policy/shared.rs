@@ -27,7 +27,7 @@ impl Strategy for Shared {
         let mut extents = lock(&self.extents);
         let reused = extents.cover(mapper, &request.pages)?.is_empty();
         extents.visit(&request.pages, |extent| extent.state += 1);
-        Ok(Placement { at: request.pages.start, reused, exposure: None })
+        Ok(Placement { at: request.pages.start, reused, open_since: None })
     }
 
     fn release(&self, mapper: &Mapper, request: &Request, _: usize) -> Outcome {

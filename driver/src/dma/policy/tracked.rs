@@ -93,6 +93,22 @@ impl Tracked {
         Ok(new.is_empty())
     }
 
+    /// Enters the pages after the first, and pins what is not. True if all were pinned.
+    #[inline(never)]
+    fn enter_rest(
+        &self,
+        mapper: &Mapper,
+        pages: &Range<usize>,
+        is_first_pinned: bool,
+    ) -> Outcome<bool> {
+        let rest = self.table.states(pages).skip(1);
+        if rest.filter(|page| !page.enter()).count() == 0 && is_first_pinned {
+            return Ok(true);
+        }
+        (self.pin(&mut lock(&self.ledger), mapper, pages))
+            .inspect_err(|_| self.table.states(pages).for_each(PageState::leave))
+    }
+
     /// Whether any of `pages` is in use, or has been since this was last asked.
     fn take_activity(&self, pages: &Range<usize>) -> bool {
         self.table.states(pages).filter(|page| page.take_activity()).count() > 0
@@ -107,9 +123,9 @@ impl Tracked {
     ) -> Outcome {
         extents.sort_unstable_by_key(|pages| pages.start);
         for run in runs(extents) {
-            ledger.extents.unmap(mapper, run.clone())?;
-            run.filter_map(|page| self.table.end_exposure(page))
-                .for_each(|time| mapper.exposed(time));
+            let closed = ledger.extents.unmap(mapper, run.clone())?;
+            run.filter_map(|page| self.table.entry(page).end_exposure())
+                .for_each(|since| mapper.exposed(since, closed));
         }
         Ok(())
     }
@@ -173,17 +189,17 @@ impl Strategy for Tracked {
     }
 
     fn acquire(&self, mapper: &Mapper, request: &Request) -> Outcome<Placement> {
-        let pages = &request.pages;
-        let unpinned = self.table.states(pages).filter(|page| !page.enter()).count();
-        let reused = unpinned == 0
-            || (self.pin(&mut lock(&self.ledger), mapper, pages))
-                .inspect_err(|_| self.table.states(pages).for_each(PageState::leave))?;
-        Ok(Placement { at: pages.start, reused, exposure: self.table.end_exposure(pages.start) })
+        let (pages, first) = (&request.pages, self.table.entry(request.pages.start));
+        let is_pinned = first.state.enter();
+        let reused = is_pinned && pages.len() == 1 || self.enter_rest(mapper, pages, is_pinned)?;
+        Ok(Placement { at: pages.start, reused, open_since: first.end_exposure() })
     }
 
     fn release(&self, _: &Mapper, request: &Request, _: usize) -> Outcome {
-        self.table.start_exposure(request.pages.start);
-        self.table.states(&request.pages).for_each(PageState::leave);
+        let (pages, first) = (&request.pages, self.table.entry(request.pages.start));
+        first.start_exposure();
+        first.state.leave();
+        self.table.states(&(pages.start + 1..pages.end)).for_each(PageState::leave);
         Ok(())
     }
 
