@@ -10,8 +10,8 @@ FIO_VERSION = $(shell sed -n 's/^FIO_VERSION = //p' '$(FIO_SRC)/FIO-VERSION-FILE
 # An enum constant, which the preprocessor cannot see. fio 3.28 lacks it.
 FIO_FEATURES = $(shell grep -q SETS_ISSUE_TIME '$(FIO_SRC)/ioengines.h' && echo -DHAVE_SETS_ISSUE_TIME)
 
-# Always relinked, since FIO_SRC may be another tree than last time. Renamed into place, since a
-# running fio may have the old file mapped.
+# Always relinked, since FIO_SRC may be another tree than last time. Renamed into place, and only
+# if it differs, since a running fio or guest may be using the old file.
 #   nodelete: fio closes the plugin while threads and exit handlers still run its code.
 #   lazy:     a fio that lacks one of its functions must get as far as our refusal.
 .PHONY: plugin
@@ -22,4 +22,4 @@ plugin:
 	    -Iinclude -isystem '$(FIO_SRC)' -include config-host.h \
 	    shim/*.c $(LIBRARY) -lpthread -ldl -lm -o '$(DRAFT)' \
 	    -Wl,--version-script=shim/exports.map,-Bsymbolic,--gc-sections,--strip-debug,-z,nodelete,-z,lazy
-	mv '$(DRAFT)' '$(OUT)'
+	if cmp -s '$(DRAFT)' '$(OUT)'; then rm '$(DRAFT)'; else mv '$(DRAFT)' '$(OUT)'; fi

@@ -45,10 +45,15 @@ guest_kernel() {
     "$root/scripts/guest/build-kernel" "$root/scripts/guest/kernel.config" "$cache"
 }
 
-# Side by side, since each has long steps that use one CPU. A pipeline, so that Ctrl-C ends both.
+# Runs two commands at once. As a pipeline that carries nothing, so that Ctrl-C ends both.
+side_by_side() {
+    # shellcheck disable=SC2260
+    { "$1" >&3 | "$2"; } 3>&1
+}
+
+# Each has long steps that use one CPU.
 build_with_guest_kernel() {
-    # shellcheck disable=SC2260 # nothing is meant to pass
-    guest_kernel >/dev/null | "$root/scripts/build"
+    side_by_side guest_kernel "$root/scripts/build" >/dev/null
 }
 
 # A field of the workspace's manifest, such as `version`.

@@ -102,7 +102,7 @@ impl State {
 
     fn move_part(&mut self, iova: u64, part: Range<usize>, is_read: bool) -> Option<()> {
         let data = &mut self.staging[part];
-        let page = if is_read { self.iommu.write(iova, data) } else { self.iommu.read(iova, data) };
-        page.map(|page| self.iotlb.touch(page))
+        let iommu = &self.iommu;
+        self.iotlb.timed(|| if is_read { iommu.write(iova, data) } else { iommu.read(iova, data) })
     }
 }

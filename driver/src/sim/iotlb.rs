@@ -3,6 +3,10 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+/// What moving a page's data takes. Longer than the copy, so that the CPU's own caches and TLB do
+/// not pass for an IOTLB.
+const HIT_TIME: Duration = Duration::from_micros(1);
+
 pub(super) struct Iotlb {
     /// Page addresses, most recently used first.
     pages: VecDeque<u64>,
@@ -15,14 +19,14 @@ impl Iotlb {
         Self { pages: VecDeque::new(), entries, miss_cost }
     }
 
-    /// Takes the miss cost, counted from the start of the search, if `page` is not cached.
-    pub(super) fn touch(&mut self, page: u64) {
-        if self.entries > 0 {
-            let began = Instant::now();
-            if !self.look_up(page) {
-                while began.elapsed() < self.miss_cost {}
-            }
-        }
+    /// Does `dma`, which gives the page that it touched, and takes the time of a hit or a miss.
+    pub(super) fn timed(&mut self, dma: impl FnOnce() -> Option<u64>) -> Option<()> {
+        let began = Instant::now();
+        let page = dma()?;
+        let is_miss = self.entries > 0 && !self.look_up(page);
+        let time = if is_miss { HIT_TIME.saturating_add(self.miss_cost) } else { HIT_TIME };
+        while began.elapsed() < time {}
+        Some(())
     }
 
     fn look_up(&mut self, page: u64) -> bool {

@@ -11,7 +11,7 @@ use crate::{FIRST, MODES, free_2m_pages, start};
 
 const KILLS: usize = 50;
 const PAGES: usize = 6;
-const PATTERN: u64 = 0xa5a5_5a5a_a5a5_5a5a;
+const PATTERN: u8 = 0xa5;
 /// Longer than the throttled drive takes over a full queue.
 const DRAIN: Duration = Duration::from_millis(300);
 
@@ -24,12 +24,10 @@ fn free_pages_stay_whole() -> bool {
         let pages =
             libc::mmap(ptr::null_mut(), len, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0);
         assert_ne!(pages, libc::MAP_FAILED);
-        let expected = vec![PATTERN; 1 << 18];
-        let words = slice::from_raw_parts_mut(pages.cast::<u64>(), len / 8);
-        words.chunks_mut(expected.len()).for_each(|page| page.copy_from_slice(&expected));
+        pages.write_bytes(PATTERN, len);
         sleep(DRAIN);
-        let is_whole =
-            std::hint::black_box(words).chunks(expected.len()).all(|page| page == expected);
+        let bytes = slice::from_raw_parts(std::hint::black_box(pages).cast::<u8>(), len);
+        let is_whole = bytes[0] == PATTERN && bytes[1..] == bytes[..len - 1];
         libc::munmap(pages, len);
         is_whole
     }

@@ -38,12 +38,12 @@ fn verify_every_policy(mode: &str) {
 
 #[test]
 fn every_policy_verifies_under_vfio() {
-    in_guest(&[], || verify_every_policy("vfio"));
+    in_guest(&["--cpus", "2"], || verify_every_policy("vfio"));
 }
 
 #[test]
 fn every_policy_verifies_under_iommufd() {
-    in_guest(&[], || verify_every_policy("iommufd"));
+    in_guest(&["--cpus", "2"], || verify_every_policy("iommufd"));
 }
 
 #[test]

@@ -26,7 +26,7 @@ fn holdings(process: u32) -> [usize; 3] {
 #[ignore = "takes 20 minutes: scripts/soak runs it"]
 fn twenty_minutes_of_verified_mixed_io() {
     const MINUTES: u64 = 20;
-    in_guest(&["--timeout", "30m"], || {
+    in_guest(&["--cpus", "2", "--timeout", "30m"], || {
         bind(1, "phys");
         bind(2, "vfio");
         let mut fio = Fio::new(&format!(

@@ -10,6 +10,9 @@ pub fn on_host() -> bool {
 }
 
 /// Boots a guest with these options of `nvfio vm` and runs `body` in it, as root.
+///
+/// It has one CPU unless they say otherwise. Tests run side by side, and where guests have more
+/// CPUs than the host, each spins on its other one and takes three times as long.
 #[track_caller]
 pub fn in_guest(vm_options: &[&str], body: impl FnOnce()) {
     if on_host() {
@@ -25,8 +28,10 @@ pub fn in_guest(vm_options: &[&str], body: impl FnOnce()) {
 pub fn run_in_guest(vm_options: &[&str]) -> String {
     let thread = std::thread::current();
     let test = thread.name().expect("the test harness names its threads");
+    let one_cpu = (!vm_options.contains(&"--cpus")).then_some("--cpus=1");
     let guest = run(nvfio()
         .arg("vm")
+        .args(one_cpu)
         .args(vm_options)
         .args(["--", "env", &format!("{MARKER}=1"), "RUST_BACKTRACE=0"])
         .arg(std::env::current_exe().expect("the test program has a path"))

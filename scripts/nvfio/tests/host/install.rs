@@ -53,7 +53,7 @@ fn an_installation_under_a_prefix_outlives_its_checkout() {
         test "$(nvfio engine-path)" = "$0/lib/libnvfio.so"
         fio --ioengine="$(nvfio engine-path)" --filename=sim {VERIFY}
         nvfio sweep --vm --suite queue-depth --quick --modes iommufd --page-sizes 2m --iodepths 4 \
-            --repeat 1 --out results
+            --cpus 1 --repeat 1 --out results
         test -s results/report.html
         . "$0/share/bash-completion/completions/nvfio"
         COMP_WORDS=(nvfio doc) COMP_CWORD=1; _nvfio nvfio doc nvfio; echo "completes $COMPREPLY"

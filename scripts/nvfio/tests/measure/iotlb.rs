@@ -32,8 +32,9 @@ fn finds_no_step_where_there_is_none() {
 #[test]
 fn the_guest_counts_qemus_misses() {
     let here = Workspace::with_job("");
-    let probe =
-        here.nvfio("iotlb --vm --modes vfio --page-sizes 4k,1g --max-pages 8 --repeat 3 --out out");
+    let probe = here.nvfio(
+        "iotlb --vm --cpus 1 --modes vfio --page-sizes 4k,1g --max-pages 8 --repeat 3 --out out",
+    );
     probe.succeeded().said(&["Emulated drive", "raise --max-span"]);
     let rows = here.rows("out/iotlb.csv");
     assert_eq!(rows.len(), 4);

@@ -12,7 +12,7 @@ use crate::workspace::{Workspace, number};
 fn every_mode_verifies_and_the_platform_is_recorded() {
     let here = Workspace::with_job("[v] rw=randwrite size=1m iodepth=4 verify=crc32c");
     here.nvfio(
-        "sweep job.fio --vm --iommu lazy --modes phys,vfio,iommufd,io_uring-poll,io_uring_cmd \
+        "sweep job.fio --vm --cpus 1 --iommu lazy --modes phys,vfio,iommufd,io_uring-poll,io_uring_cmd \
          --page-sizes 4k,1g --domains strict --repeat 1 --require-all --out out",
     )
     .succeeded()
@@ -29,7 +29,7 @@ fn every_mode_verifies_and_the_platform_is_recorded() {
     assert_eq!(platform["iommu"], "Intel VT-d");
     assert_eq!(platform["iommu_setting"], "lazy");
     assert_eq!(platform["drives"][0]["serial"], "nvfio1");
-    assert_eq!(platform["drives"][0]["job_cpus"], "1");
+    assert_eq!(platform["drives"][0]["job_cpus"], "0");
     assert_eq!(run["command"].as_array().unwrap()[..3], ["nvfio", "sweep", "job.fio"]);
 }
 
@@ -37,7 +37,7 @@ fn every_mode_verifies_and_the_platform_is_recorded() {
 fn without_an_iommu_the_vfio_cells_are_listed_with_a_remedy() {
     let here = Workspace::with_job("[a] size=1m");
     here.nvfio(
-        "sweep job.fio --vm --iommu none --modes phys,vfio --page-sizes 2m --repeat 1 --out out",
+        "sweep job.fio --vm --cpus 1 --iommu none --modes phys,vfio --page-sizes 2m --repeat 1 --out out",
     )
     .succeeded()
     .said(&["Skipped vfio", "intel_iommu=on"]);
@@ -47,7 +47,7 @@ fn without_an_iommu_the_vfio_cells_are_listed_with_a_remedy() {
 #[test]
 fn a_mode_that_would_leave_out_the_flushes_is_skipped() {
     let here = Workspace::with_job("[a] rw=write size=64k fsync=4 [b] stonewall rw=trim size=1m");
-    here.nvfio("sweep job.fio --vm --modes io_uring,io_uring-poll --repeat 1 --out out")
+    here.nvfio("sweep job.fio --vm --cpus 1 --modes io_uring,io_uring-poll --repeat 1 --out out")
         .succeeded()
         .said(&["a polled io_uring cannot flush"]);
     assert_eq!(here.summary("out", "mode direction"), ["io_uring trim", "io_uring write"]);
@@ -65,6 +65,7 @@ fn policies_run_with_and_without_the_sidecore() {
         here.summary("out", "policy sidecore"),
         ["static false", "strict false", "strict true"]
     );
+    assert_eq!(here.json("out/run.json")["platform"]["drives"][0]["job_cpus"], "1");
     for row in here.rows("out/summary.csv") {
         assert_eq!(number(&row, "map_calls_per_io") >= 1.0, row["policy"] == "strict", "{row:?}");
     }
@@ -73,7 +74,8 @@ fn policies_run_with_and_without_the_sidecore() {
 #[test]
 fn an_interrupted_sweep_says_how_to_go_on() {
     let here = Workspace::with_job("[a] time_based runtime=1h");
-    let mut sweep = here.command("sweep job.fio --vm --modes vfio --page-sizes 4k --out out");
+    let mut sweep =
+        here.command("sweep job.fio --vm --cpus 1 --modes vfio --page-sizes 4k --out out");
     let child = sweep.stderr(Stdio::piped()).spawn().unwrap();
     eventually(|| here.path("out/run.json").exists().then_some(()));
     kill(Pid::from_raw(child.id().cast_signed()), Signal::SIGINT).unwrap();

@@ -32,8 +32,8 @@ fn folders_of_format_version_1_open_whole() {
 #[test]
 fn the_report_of_a_guest_sweep_shows_what_fio_measured() {
     let folder = Folder::empty();
-    let grid = "--vm --modes phys,iommufd,io_uring --page-sizes 2m --policies static,optimistic \
-        --repeat 2 --runtime 400ms --require-all";
+    let grid = "--vm --cpus 1 --modes phys,iommufd,io_uring --page-sizes 2m \
+        --policies static,optimistic --repeat 2 --runtime 400ms --require-all";
     let job = repository().join("fio-jobs/protection.fio");
     let mut sweep = nvfio();
     run(sweep.arg("sweep").arg(job).args(grid.split(' ')).arg("--out").arg(folder.path()))
