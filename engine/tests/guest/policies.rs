@@ -12,7 +12,8 @@ const POLICIES: [&str; 7] =
     ["static", "strict", "shared", "deferred", "async", "optimistic", "tracked"];
 
 fn verify_every_policy(mode: &str) {
-    (1..=2).for_each(|drive| bind(drive, "vfio"));
+    // Elsewhere in each mode and section, so that a lost write cannot hide behind an earlier one.
+    let start = if mode == "vfio" { 0 } else { 128 };
     let mut job = format!(
         "dma_mode={mode} rw=randwrite verify=crc32c verify_state_save=0 iodepth=4 size=2m
          bssplit=4k/40:20k/40:600k/20 filename={FIRST}:{SECOND} numjobs=2 offset_increment=2m dma_span=6m"
@@ -21,9 +22,8 @@ fn verify_every_policy(mode: &str) {
     for policy in POLICIES {
         let variants = ["dma_page_size=2m", "", "dma_sidecore=1 dma_span_order=random"];
         for variant in variants.iter().take(if policy == "static" { 1 } else { 3 }) {
-            // Other data each time, so that a lost write cannot hide behind an earlier one.
-            job +=
-                &format!(" [a] stonewall dma_policy={policy} {variant} offset={}m", expected.len());
+            let offset = start + expected.len();
+            job += &format!(" [a] stonewall dma_policy={policy} {variant} offset={offset}m");
             expected.extend([(policy, variant.contains("2m"), variant.contains("sidecore")); 4]);
         }
     }
@@ -37,13 +37,11 @@ fn verify_every_policy(mode: &str) {
 }
 
 #[test]
-fn every_policy_verifies_under_vfio() {
-    in_guest(&["--cpus", "2"], || verify_every_policy("vfio"));
-}
-
-#[test]
-fn every_policy_verifies_under_iommufd() {
-    in_guest(&["--cpus", "2"], || verify_every_policy("iommufd"));
+fn every_policy_verifies_in_both_modes() {
+    in_guest(&["--cpus", "2"], || {
+        (1..=2).for_each(|drive| bind(drive, "vfio"));
+        IOMMU_MODES.into_iter().for_each(verify_every_policy);
+    });
 }
 
 #[test]

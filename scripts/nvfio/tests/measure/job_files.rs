@@ -12,12 +12,14 @@ fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
     paths.filter(|path| path.extension().is_some_and(|found| found == extension)).collect()
 }
 
-/// Runs the commands that a dry run printed, as far as fio's parser.
+/// Has fio parse the job of every command that a dry run printed, under the last one's arguments.
 #[track_caller]
 fn fio_parses(here: &Workspace, commands: &str) {
     here.write("commands.sh", commands);
     here.bash(
-        r#"mkdir -p SCRATCH; fio() { command "${FIO:-fio}" --parse-only "$@"; }; . ./commands.sh"#,
+        r#"rm -rf SCRATCH; mkdir SCRATCH; fio() { cat >"SCRATCH/$((++n)).fio"; flags=("$@"); }
+           . ./commands.sh; unset "flags[-1]"
+           command "${FIO:-fio}" --parse-only "${flags[@]/--readonly/--eta=never}" SCRATCH/*.fio"#,
     );
 }
 
