@@ -126,6 +126,24 @@ fn an_idle_job_loses_its_mappings_to_the_age_limit() {
 }
 
 #[test]
+fn the_wait_for_a_buffers_next_io_counts_as_exposure() {
+    const WAIT: Duration = Duration::from_millis(30);
+    for policy in [Policy::Optimistic, Policy::Tracked] {
+        let bench = Bench::new(100);
+        let mut gate = bench.gate(PageSize::Small, with(policy, FOREVER));
+        for wait in [Duration::ZERO, WAIT] {
+            std::thread::sleep(wait);
+            gate.open(0, 0..2 * PAGE, Access::Both).unwrap();
+            gate.close(0).unwrap();
+        }
+        let statistics = gate.finish().unwrap();
+        assert_eq!((statistics.maps, statistics.reuse_rate), (1, 0.5), "{policy}");
+        assert!(statistics.longest_exposure >= Some(WAIT), "{policy}");
+        assert!(statistics.mean_exposure >= Some(WAIT / 2), "{policy}");
+    }
+}
+
+#[test]
 fn a_mapping_of_its_own_opens_one_direction_only() {
     for policy in [Policy::Strict, Policy::Deferred, Policy::Async] {
         let bench = Bench::new(100);

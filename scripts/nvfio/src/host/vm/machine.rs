@@ -89,7 +89,11 @@ impl Guest {
         // Offered "fast" string instructions, Linux and libc copy byte by byte when emulated.
         let is_native = accelerator == Accelerator::Kvm;
         qemu.option("-cpu", if is_native { "max" } else { "max,-erms,-fsrm" });
-        qemu.option("-smp", self.cpu_count().to_string());
+        // QEMU before 8.1 drops memory barriers where there can be only one CPU. Its drives run on
+        // another thread all the same, and would then miss a shadow doorbell now and then.
+        let cpus = self.cpu_count();
+        let most = if accelerator == Accelerator::Emulation { cpus.max(2) } else { cpus };
+        qemu.option("-smp", format!("cpus={cpus},maxcpus={most}"));
         qemu.option("-m", format!("{}M", self.memory >> 20));
         // Drives are pulled through PCIe's own hot-plug, which the kernel has.
         qemu.option("-global", "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off");
@@ -128,13 +132,13 @@ impl Guest {
             Iommu::None => "intel_iommu=off",
         };
         let clock = clock::kilohertz(accelerator).map(|rate| format!("tsc_early_khz={rate}"));
+        let cpus = self.cpu_count();
         let Self { hugepages_2m, hugepages_1g, .. } = self;
         let arguments = format!(
             "console=ttyS0 quiet panic=-1 norandmaps tsc=reliable {} no_timer_check {iommu} \
-             nvme.poll_queues={} transparent_hugepage=always \
+             nr_cpus={cpus} nvme.poll_queues={cpus} transparent_hugepage=always \
              hugepagesz=1G hugepages={hugepages_1g} hugepagesz=2M hugepages={hugepages_2m} {}",
             clock.unwrap_or_default(),
-            self.cpu_count(),
             self.append.join(" ")
         );
         arguments.trim_end().to_owned()
