@@ -133,6 +133,24 @@ fn a_user_without_root_boots_a_kernel_of_their_own() {
     assert_eq!(run(guest.current_dir(&folder)).succeeded().stdout, "0\n");
 }
 
+/// Without them the drive, which runs on another thread, can miss a shadow doorbell.
+#[test]
+fn a_guest_with_one_cpu_keeps_its_memory_barriers() {
+    let folder = TempDir::new().unwrap();
+    let source = r#"__attribute__((section(".fence"))) int main(void) { asm("mfence"); }"#;
+    fs::write(folder.path().join("fence.c"), source).unwrap();
+    let compile = options("fence.c -o fence -no-pie -Wl,--section-start=.fence=0x12340000");
+    run(Command::new("cc").args(compile).current_dir(&folder)).succeeded();
+
+    // Logs what QEMU translates that function into.
+    let logging = options("-d op -dfilter 0x12340000+64 -D log");
+    let mut vm = nvfio();
+    vm.args(options("vm --no-kvm --cpus 1")).current_dir(&folder);
+    vm.args(logging.iter().map(|word| format!("--qemu-arg={word}")));
+    run(vm.args(["--", "./fence"])).succeeded();
+    assert!(fs::read_to_string(folder.path().join("log")).unwrap().contains("\n mb "));
+}
+
 #[test]
 fn a_guest_that_does_not_finish_is_reported() {
     run(nvfio().args(["vm", "--timeout", "1s", "--", "sleep", "1000"]))
