@@ -12,14 +12,17 @@ fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
     paths.filter(|path| path.extension().is_some_and(|found| found == extension)).collect()
 }
 
-/// Has fio parse the job of every command that a dry run printed, under the last one's arguments.
+/// Has fio parse the job of every command that a dry run printed, under that command's arguments.
 #[track_caller]
 fn fio_parses(here: &Workspace, commands: &str) {
     here.write("commands.sh", commands);
     here.bash(
-        r#"rm -rf SCRATCH; mkdir SCRATCH; fio() { cat >"SCRATCH/$((++n)).fio"; flags=("$@"); }
-           . ./commands.sh; unset "flags[-1]"
-           command "${FIO:-fio}" --parse-only "${flags[@]/--readonly/--eta=never}" SCRATCH/*.fio"#,
+        r#"rm -rf SCRATCH; mkdir SCRATCH; declare -A files
+           fio() { n=$((n + 1)); cat >"SCRATCH/$n.fio"; files[${*%-}]+=" SCRATCH/$n.fio"; }
+           . ./commands.sh; ((n)) || exit
+           for flags in "${!files[@]}"; do
+               command "${FIO:-fio}" --parse-only $flags ${files[$flags]} || exit
+           done"#,
     );
 }
 
