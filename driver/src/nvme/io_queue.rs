@@ -263,6 +263,7 @@ impl IoQueue {
 
     #[inline(never)]
     fn wait_for_any(&mut self) -> Option<Completion> {
+        // `poll_all` would find it too, but only after the spin has been set up.
         if let Some(completion) = self.poll_gated(self.current) {
             return Some(completion);
         }
