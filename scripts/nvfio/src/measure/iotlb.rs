@@ -102,6 +102,8 @@ impl Iotlb {
         let mut plan = Plan::new(Suite::of("iotlb".into(), source), axes, Length::default(), &[])?;
         // A miss costs less than the width of one of fio's percentile buckets.
         plan.detail = Detail::LatencyHistogram;
+        // In order, a slow spell would fall on neighbouring points, and look like a step.
+        plan.shuffles_spans = true;
         let ios = if simulated || self.session.vm { IOS_OTHERWISE } else { IOS_ON_HARDWARE };
         for cell in &mut plan.cells {
             let ios = ios.max(FEWEST_ROUNDS * pages(cell));

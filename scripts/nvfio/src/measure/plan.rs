@@ -49,6 +49,8 @@ pub(super) struct Plan {
     pub(super) preconditions: bool,
     pub(super) counted: bool,
     pub(super) detail: Detail,
+    /// Each round takes the spans of a mode and page size in a random order.
+    pub(super) shuffles_spans: bool,
     job: Job,
     one_buffer_a_page: bool,
 }
@@ -90,6 +92,7 @@ impl Plan {
             preconditions: axes.precondition.unwrap_or(false),
             counted: length.counted,
             detail: if length.counted { Detail::None } else { Detail::IopsOverTime },
+            shuffles_spans: false,
             job,
             one_buffer_a_page: !axes.pages.is_empty(),
         })
@@ -139,6 +142,13 @@ impl Plan {
         let mut runs = Vec::new();
         for stage in order.chunk_by_mut(|a, b| a.0 == b.0) {
             for repeat in 0..self.repeats {
+                if self.shuffles_spans {
+                    let series =
+                        |index: usize| (self.cells[index].mode, self.cells[index].page_size);
+                    stage
+                        .chunk_by_mut(|a, b| series(a.2) == series(b.2))
+                        .for_each(fastrand::shuffle);
+                }
                 runs.extend(stage.iter().map(|&(_, _, index)| (index, repeat)));
                 stage.reverse();
             }
@@ -214,6 +224,8 @@ fn replace(section: &mut Section, name: &str, value: &str) {
 
 #[cfg(test)]
 pub(super) mod tests {
+    use std::collections::BTreeSet;
+
     use std::path::Path;
 
     use clap::Parser;
@@ -252,6 +264,20 @@ pub(super) mod tests {
         let cells: Vec<_> =
             plan("[a]", flags).unwrap().schedule().iter().map(|run| run.0).collect();
         assert_eq!(cells, [2, 0, 3, 1, 1, 3, 0, 2, 2, 0, 3, 1]);
+    }
+
+    #[test]
+    fn shuffled_spans_stay_with_their_mode_and_page_size() {
+        let flags = "--modes phys,vfio --page-sizes 2m,1g --pages 1,2,4,8,16,32 --repeat 2";
+        let mut plan = plan("[a]", flags).unwrap();
+        let in_order = plan.schedule();
+        plan.shuffles_spans = true;
+        let shuffled = plan.schedule();
+        assert_ne!(shuffled, in_order);
+        let series = |runs: &[(usize, usize)]| -> Vec<BTreeSet<_>> {
+            runs.chunks(6).map(|runs| runs.iter().copied().collect()).collect()
+        };
+        assert_eq!(series(&shuffled), series(&in_order));
     }
 
     #[test]

@@ -132,8 +132,11 @@ fn finding(probe: &Probe, all: &[Probe]) -> Option<String> {
                 )
             }
         }
-        None if probe.has_enough_points() => format!("no step found from {first} to {last} pages"),
-        None => format!("no step found, but {first} to {last} pages are too few to show one"),
+        None if probe.has_enough_runs() => format!("no step found from {first} to {last} pages"),
+        None => format!(
+            "no step found, but the runs from {first} to {last} pages are too few to show one: \
+             raise --max-pages, --max-span or --repeat"
+        ),
     };
     let counted = match probe.counted_step() {
         Some((fits, overflows)) => {

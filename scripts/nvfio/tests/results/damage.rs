@@ -87,8 +87,8 @@ fn numbers(value: &Value, path: &str) -> Vec<String> {
 #[test]
 fn no_number_however_absurd_makes_it_crash() {
     let cells = [("vfio", 1), ("vfio", 2), ("phys", 1)];
-    let points =
-        [1, 2, 4, 8].map(|pages| json!({"pages": pages, "latency_ns": [pages / 4 * 900 + 9]}));
+    let points = [1, 2, 4, 8]
+        .map(|pages| json!({"pages": pages, "latency_ns": vec![pages / 4 * 900 + 9; 5]}));
     let probe = json!({"mode": "vfio", "page_size": HUGE, "points": points});
     let folder = Folder::new(cells.map(|(mode, depth)| Cell::steady(mode, Some(HUGE), depth, 1e5)));
     let folder = folder.edited(|run| run["probes"] = json!([probe]));
