@@ -225,7 +225,6 @@ fn replace(section: &mut Section, name: &str, value: &str) {
 #[cfg(test)]
 pub(super) mod tests {
     use std::collections::BTreeSet;
-
     use std::path::Path;
 
     use clap::Parser;
