@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -36,18 +36,37 @@ pub(super) fn kernel() -> Result<PathBuf> {
 /// Whether a guest boots under KVM. Nested and sandboxed machines can have a /dev/kvm that opens
 /// and then hangs, so `boots` tries it, once per boot of the host.
 pub(super) fn kvm_works(boots: impl FnOnce() -> bool) -> Result<bool> {
-    if File::options().read(true).write(true).open("/dev/kvm").is_err() {
+    let is_forbidden = std::env::var_os("NVFIO_NO_KVM").is_some_and(|value| !value.is_empty());
+    if is_forbidden || File::options().read(true).write(true).open("/dev/kvm").is_err() {
         return Ok(false);
     }
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    let folder = folder()?;
+    Ok(once_per_boot(&folder()?, &boot, boots))
+}
+
+fn once_per_boot(folder: &Path, boot: &str, boots: impl FnOnce() -> bool) -> bool {
     let record = folder.join("kvm-works");
     let known = fs::read_to_string(&record).unwrap_or_default();
-    if let Some(Ok(works)) = known.strip_prefix(&boot).map(|answer| answer.trim().parse()) {
-        return Ok(works);
+    if let Some(Ok(works)) = known.strip_prefix(boot).map(|answer| answer.trim().parse()) {
+        return works;
     }
     let works = boots();
     // Without a writable cache, the next run only has to try again.
     let _ = fs::create_dir_all(folder).and_then(|()| fs::write(record, format!("{boot}{works}\n")));
-    Ok(works)
+    works
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kvm_is_tried_once_for_each_boot_of_the_host() {
+        let home = tempfile::TempDir::new().unwrap();
+        let folder = home.path().join("cache");
+        assert!(!once_per_boot(&folder, "first\n", || false));
+        assert!(!once_per_boot(&folder, "first\n", || true));
+        assert!(once_per_boot(&folder, "second\n", || true));
+        assert!(once_per_boot(&folder, "second\n", || false));
+    }
 }
