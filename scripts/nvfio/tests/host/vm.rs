@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use nvfio_testkit::{eventually, guest_kernel, nvfio, on_host, run, run_in_guest, shell};
+use nvfio_testkit::{eventually, guest_kernel, in_guest, nvfio, on_host, run, run_in_guest, shell};
 use tempfile::TempDir;
 
 use crate::support::{NOBODY, folder_with_mode, options};
@@ -149,6 +149,30 @@ fn a_guest_with_one_cpu_keeps_its_memory_barriers() {
     vm.args(logging.iter().map(|word| format!("--qemu-arg={word}")));
     run(vm.args(["--", "./fence"])).succeeded();
     assert!(fs::read_to_string(folder.path().join("log")).unwrap().contains("\n mb "));
+}
+
+/// In a guest, where a plain file stands in for /dev/kvm and a script for QEMU.
+#[test]
+fn kvm_is_tried_once_and_only_where_allowed() {
+    in_guest(&[], || {
+        let folder = TempDir::new().unwrap();
+        let (qemu, log) = (folder.path().join("qemu-system-x86_64"), folder.path().join("log"));
+        fs::File::create_new("/dev/kvm").unwrap();
+        fs::write(&qemu, format!("#!/bin/sh\necho \"$@\" >>{}\n", log.display())).unwrap();
+        fs::set_permissions(&qemu, fs::Permissions::from_mode(0o755)).unwrap();
+        let path = format!("{}:{}", folder.path().display(), std::env::var("PATH").unwrap());
+        let tries_so_far = |no_kvm: &str, flags: &str| {
+            let mut vm = nvfio();
+            vm.env("PATH", &path).env("XDG_CACHE_HOME", folder.path()).env("NVFIO_NO_KVM", no_kvm);
+            vm.args(options(&format!("vm {flags} --kernel {} -- true", qemu.display())));
+            run(&mut vm).failed_with(&["ended before its command"]);
+            fs::read_to_string(&log).unwrap().matches("-accel kvm").count()
+        };
+        assert_eq!(tries_so_far("1", ""), 0);
+        assert_eq!(tries_so_far("", "--no-kvm"), 0);
+        assert_eq!(tries_so_far("", ""), 1);
+        assert_eq!(tries_so_far("", ""), 1);
+    });
 }
 
 #[test]
