@@ -1,0 +1,189 @@
+/* SPDX-License-Identifier: MIT OR Apache-2.0 */
+
+#ifndef NVFIO_H
+#define NVFIO_H
+
+/* Written by cbindgen. To refresh it: NVFIO_UPDATE_HEADER=1 cargo test -p nvfio-engine header */
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// What an I/O does.
+typedef enum NvfioOperation {
+  // Into the tag's buffer.
+  NVFIO_OPERATION_READ,
+  // From the tag's buffer.
+  NVFIO_OPERATION_WRITE,
+  // Deallocates a range.
+  NVFIO_OPERATION_TRIM,
+  // Makes completed writes durable. Offset and length are ignored.
+  NVFIO_OPERATION_FLUSH,
+  // The same, for hosts that tell `fdatasync` from `fsync`.
+  NVFIO_OPERATION_FLUSH_DATA,
+} NvfioOperation;
+
+// What the host is doing with a job.
+typedef enum NvfioJobState {
+  // It will be started later. Its drives stay attached for it.
+  NVFIO_JOB_STATE_WAITING,
+  // It is about to be started, or has been. The others of its phase wait to start with it.
+  NVFIO_JOB_STATE_LAUNCHED,
+  // It is ending, or will never be started.
+  NVFIO_JOB_STATE_ENDING,
+} NvfioJobState;
+
+// A started job. It belongs to one thread at a time.
+typedef struct NvfioQueue NvfioQueue;
+
+// A set of jobs. Its functions may be called from any thread.
+typedef struct NvfioRun NvfioRun;
+
+// An I/O that has ended.
+typedef struct NvfioEvent {
+  // The tag that it was submitted with.
+  uint32_t tag;
+  // 0 or an errno.
+  int32_t error;
+} NvfioEvent;
+
+// Shows a message, which has no final newline. NULL prints to standard error.
+typedef void (*NvfioSay)(bool is_error, const char *message);
+
+// Gives a job's `NvfioJobState`. With NULL, every job is waiting until it is started.
+typedef uint32_t (*NvfioStateOf)(void *context);
+
+// Fills one buffer with data to write. With NULL, buffers stay as they are.
+typedef void (*NvfioFill)(void *context, uint8_t *buffer, size_t len);
+
+// The I/O that a job will do.
+typedef struct NvfioWorkload {
+  // The most bytes in one read or write.
+  size_t largest_io;
+  // How far past a page boundary the first buffer lies.
+  size_t buffer_shift;
+  // For `dma_span_order`.
+  uint64_t seed;
+  // The most I/Os in flight. Tags run from 0 to below this.
+  uint32_t depth;
+  // It reads.
+  bool reads;
+  // It writes.
+  bool writes;
+  // It trims.
+  bool trims;
+  // Each write is to be durable once it completes.
+  bool durable_writes;
+} NvfioWorkload;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// The start of the memory in which all the buffers lie.
+uint8_t *nvfio_queue_memory(const struct NvfioQueue *queue);
+
+// The buffer that `tag`'s reads and writes use; NULL if there is no such tag.
+uint8_t *nvfio_queue_buffer(const struct NvfioQueue *queue, uint32_t tag);
+
+// Whether there are more buffers than tags, so that `nvfio_queue_next_buffer` is of use.
+bool nvfio_queue_walks(const struct NvfioQueue *queue);
+
+// Moves `tag`, which must not be in flight, to its next buffer of `dma_span`, and returns that.
+uint8_t *nvfio_queue_next_buffer(struct NvfioQueue *queue, uint32_t tag);
+
+// Queues an I/O for the next commit. `operation` is an `NvfioOperation`. Returns 0, or an errno
+// if nothing was queued.
+int nvfio_queue_submit(struct NvfioQueue *queue,
+                       uint32_t tag,
+                       uint32_t operation,
+                       uint32_t file,
+                       uint64_t offset,
+                       size_t len);
+
+// Hands what is queued to the drives.
+void nvfio_queue_commit(struct NvfioQueue *queue);
+
+// Stores up to `most` events, after waiting for `least` or for all that is in flight. Returns how
+// many, or a negative errno.
+int nvfio_queue_reap(struct NvfioQueue *queue,
+                     uint32_t least,
+                     uint32_t most,
+                     struct NvfioEvent *events);
+
+// The name of the option at `index`, or NULL past the last.
+const char *nvfio_option_name(size_t index);
+
+// One line about the option at `index`, or NULL past the last.
+const char *nvfio_option_help(size_t index);
+
+// A run without jobs. The callbacks may be called on any thread.
+struct NvfioRun *nvfio_run_new(NvfioSay say, NvfioStateOf state_of, NvfioFill fill);
+
+// Adds a job and returns its index. `number` goes into the statistics. Jobs of one `phase` may run
+// together, and phases follow one another. `context` is handed to the callbacks.
+//
+// What is wrong with a job's description is reported by `nvfio_run_prepare`.
+uint32_t nvfio_run_add_job(const struct NvfioRun *run,
+                           const char *name,
+                           uint32_t number,
+                           uint32_t phase,
+                           void *context);
+
+// Sets one of the options that `nvfio_option_name` lists.
+void nvfio_job_set_option(const struct NvfioRun *run,
+                          uint32_t job,
+                          const char *name,
+                          const char *value);
+
+// Adds a namespace, such as "0000.01.00.0/1" or "sim". Files count from 0 in the order added.
+void nvfio_job_add_file(const struct NvfioRun *run, uint32_t job, const char *name);
+
+// Says what I/O the job will do. It may be said again until the job starts.
+void nvfio_job_set_workload(const struct NvfioRun *run,
+                            uint32_t job,
+                            const struct NvfioWorkload *workload);
+
+// Names a size or distance that must be whole blocks on each of the job's files.
+void nvfio_job_add_length(const struct NvfioRun *run,
+                          uint32_t job,
+                          const char *option,
+                          uint64_t bytes);
+
+// Names an option of fio's own that the job uses, so that it is refused if it cannot work.
+void nvfio_job_uses_fio_option(const struct NvfioRun *run, uint32_t job, const char *option);
+
+// Claims and resets the drives, and checks every job against them. Call it once, after the last
+// job is described.
+int nvfio_run_prepare(const struct NvfioRun *run);
+
+// A file's size in bytes, once the run is prepared; 0 on error.
+uint64_t nvfio_job_file_size(const struct NvfioRun *run, uint32_t job, uint32_t file);
+
+// Checks that the bytes from `start` up to `end` begin on a block and lie within a file.
+int nvfio_job_check_range(const struct NvfioRun *run,
+                          uint32_t job,
+                          uint32_t file,
+                          uint64_t start,
+                          uint64_t end);
+
+// Starts a job on the thread that will run it, and returns its queue; NULL on error. It returns
+// once the launched jobs of its phase have all started, and fails if one of them does.
+struct NvfioQueue *nvfio_job_start(const struct NvfioRun *run, uint32_t job);
+
+// Ends a job: waits for its I/O, frees its queue, and writes its statistics. `queue` is NULL if it
+// did not start. After the last job, the drives are released.
+int nvfio_job_finish(const struct NvfioRun *run, uint32_t job, struct NvfioQueue *queue);
+
+// Shuts the drives down and puts their bindings back, unless a job is running. No job can start
+// after that.
+int nvfio_run_release(const struct NvfioRun *run);
+
+// Releases and frees a run whose jobs have all finished.
+void nvfio_run_free(struct NvfioRun *run);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* NVFIO_H */
