@@ -17,19 +17,17 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! `examples/read_block.rs` does the same on a real drive.
+//! `examples/read_block.rs` does the same on a real drive. A message that speaks of a setting gives
+//! its field's name in backticks, so that a program can put its own word there.
 
-mod deadline;
 pub mod dma;
-mod hardware;
-mod lock;
 mod name;
 mod nvme;
-mod parallel;
 pub mod pci;
 pub mod sim;
 mod spec;
 mod sys;
+mod transport;
 pub mod units;
 
 pub use dma::{Mode, PageSize, Policy};

@@ -1,6 +1,6 @@
 //! Model-checks the race between `tracked`'s I/O thread and its manager, on the real page state.
 
-#[path = "../src/dma/policy/page_state.rs"]
+#[path = "../src/dma/policy/tracked/page_state.rs"]
 mod page_state;
 
 use loom::cell::UnsafeCell;
@@ -12,8 +12,8 @@ use page_state::{PageState, try_unpin};
 #[derive(Default)]
 struct Model {
     pages: [PageState; 2],
-    /// The policy's lock, and whether its ledger has the extent.
-    ledger: Mutex<bool>,
+    /// The policy's lock, and whether its pinned set has the extent.
+    pinned: Mutex<bool>,
     /// The IOMMU. Loom fails a use of it that is not ordered with every map and unmap.
     is_mapped: UnsafeCell<bool>,
 }
@@ -22,17 +22,17 @@ struct Model {
 unsafe impl Sync for Model {}
 
 impl Model {
-    fn set_mapped(&self, ledger: &mut bool, is_mapped: bool) {
+    fn set_mapped(&self, pinned: &mut bool, is_mapped: bool) {
         // SAFETY: see `Sync`.
         self.is_mapped.with_mut(|cell| unsafe { *cell = is_mapped });
-        *ledger = is_mapped;
+        *pinned = is_mapped;
     }
 
     fn io(&self, page: usize) {
         if !self.pages[page].enter() {
-            let mut ledger = self.ledger.lock().unwrap();
-            if !*ledger {
-                self.set_mapped(&mut ledger, true);
+            let mut pinned = self.pinned.lock().unwrap();
+            if !*pinned {
+                self.set_mapped(&mut pinned, true);
                 self.pages.iter().for_each(PageState::set_pinned);
             }
         }
@@ -42,10 +42,10 @@ impl Model {
     }
 
     fn scan(&self, unpin: fn(&[PageState]) -> bool) {
-        let mut ledger = self.ledger.lock().unwrap();
+        let mut pinned = self.pinned.lock().unwrap();
         let is_idle = self.pages.iter().filter(|page| page.take_activity()).count() == 0;
-        if *ledger && is_idle && unpin(&self.pages) {
-            self.set_mapped(&mut ledger, false);
+        if *pinned && is_idle && unpin(&self.pages) {
+            self.set_mapped(&mut pinned, false);
         }
     }
 }
@@ -63,7 +63,7 @@ fn check(unpin: fn(&[PageState]) -> bool) {
         model.io(0);
         manager.join().unwrap();
         (0..2).for_each(|_| model.scan(unpin));
-        assert!(!*model.ledger.lock().unwrap(), "an idle extent stayed pinned");
+        assert!(!*model.pinned.lock().unwrap(), "an idle extent stayed pinned");
     });
 }
 

@@ -64,6 +64,14 @@ void describe_workload(NvfioRun *run, uint32_t job, struct thread_data *td)
 	nvfio_job_set_workload(run, job, &workload);
 }
 
+/* Once its queue is full, a job submits no more at a time than it has reaped. */
+static uint32_t batch_size(const struct thread_options *o)
+{
+	const unsigned int down_to_low = o->iodepth - min(o->iodepth, o->iodepth_low);
+
+	return min(o->iodepth_batch, max(o->iodepth_batch_complete_max, down_to_low));
+}
+
 uint32_t describe_job(NvfioRun *run, struct thread_data *td, uint32_t phase)
 {
 	const struct engine_options *options = td->eo;
@@ -75,6 +83,7 @@ uint32_t describe_job(NvfioRun *run, struct thread_data *td, uint32_t phase)
 	for (unsigned int i = 0; i < td->files_index; i++)
 		nvfio_job_add_file(run, job, td->files[i]->file_name);
 	describe_workload(run, job, td);
+	nvfio_job_set_batch(run, job, batch_size(&td->o));
 	describe_lengths(run, job, td);
 	describe_special_options(run, job, &td->o);
 	return job;

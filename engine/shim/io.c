@@ -80,7 +80,16 @@ int io_commit(struct thread_data *td)
 {
 	struct job *job = td->io_ops_data;
 
-	return job->uncommitted_count ? commit(job) : 0;
+	if (!job->uncommitted_count)
+		return 0;
+	if (job->uncommitted_count != job->plain_commit)
+		return commit(job);
+	/* What io_u_mark_submit() does for one I/O. */
+	td->ts.io_u_submit[1]++;
+	td->ts.total_submit++;
+	job->uncommitted_count = 0;
+	nvfio_queue_commit(job->queue);
+	return 0;
 }
 
 /* fio gives a timeout only with a `min` of 0. */

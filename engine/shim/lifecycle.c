@@ -153,6 +153,7 @@ int job_post_init(struct thread_data *td)
 		io_u->buf_filled_len = 0;
 	}
 	job->stamps_issue_time = fio_fill_issue_time(td);
+	job->plain_commit = !job->stamps_issue_time;
 	/* fio checks a buffer after its completion, but refills one before prep. */
 	if (nvfio_queue_walks(job->queue) && verifies)
 		td->io_ops = &engine_with_prep;

@@ -43,6 +43,8 @@ struct job {
 	NvfioEvent *events;
 	struct io_u **uncommitted;
 	unsigned int uncommitted_count;
+	/* The count at which a commit has nothing to note but itself: 1, or 0 for never. */
+	unsigned int plain_commit;
 	bool stamps_issue_time;
 	/* An io_u gets its next buffer of dma_span when it completes. */
 	bool moves_on_completion;

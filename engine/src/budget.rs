@@ -1,12 +1,11 @@
 //! Whether the memory is there for jobs that run together, and on which pages.
 
-use std::collections::BTreeMap;
-
 use nvfio_driver::dma::{check_hugepages, check_memlock};
 use nvfio_driver::{Mode, PageSize, Policy};
+use nvfio_interface::PageDemand;
 
-use crate::Refusal;
 use crate::job::Job;
+use crate::refusal::Refusal;
 
 /// The least that a queue pair pins. The suggested limit leaves room for more.
 const QUEUE_BYTES: u64 = 32 << 10;
@@ -17,12 +16,14 @@ pub(crate) struct Demand<'a> {
     pub(crate) mode: Option<Mode>,
     pub(crate) node: Option<u32>,
     pub(crate) files: usize,
+    /// The same for the jobs of one address space.
+    pub(crate) space: usize,
 }
 
 impl Demand<'_> {
     fn page_size(&self, preferred: PageSize) -> PageSize {
-        let is_static = self.job.settings.protection.policy == Policy::Static;
-        self.job.settings.page_size.unwrap_or(match self.mode {
+        let is_static = self.job.options.protection.policy == Policy::Static;
+        self.job.options.page_size.unwrap_or(match self.mode {
             Some(Mode::Phys) => PageSize::Huge,
             Some(_) if is_static => preferred,
             _ => PageSize::Small,
@@ -41,38 +42,32 @@ pub(crate) fn page_sizes(demands: &[Demand<'_>]) -> Result<Vec<PageSize>, Refusa
 }
 
 fn check(demands: &[Demand<'_>], sizes: &[PageSize]) -> Result<(), Refusal> {
-    let mut huge_bytes = BTreeMap::<_, u64>::new();
-    let mut add = |size, node, bytes| {
-        let total = huge_bytes.entry((size, node)).or_default();
-        *total = total.saturating_add(bytes);
-    };
-    let (mut pinned, mut shared_pinned) = (0u64, 0u64);
-    for (demand, &size) in demands.iter().zip(sizes) {
-        let options = demand.job.queue_options(size).map_err(demand.job.blame())?;
-        options.check(demand.mode).map_err(demand.job.blame())?;
-        let Some(mode) = demand.mode else { continue };
-        let (page, bytes) = (size.bytes() as u64, options.buffer_size as u64);
-        let is_shared = size == PageSize::Gigantic && bytes < page;
+    let (mut hugepages, mut shared_pages) = (PageDemand::default(), PageDemand::default());
+    let mut pinned = 0u64;
+    for (&Demand { job, mode, node, files, space }, &size) in demands.iter().zip(sizes) {
+        let options = job.queue_options(size).map_err(job.blame())?;
+        options.check(mode).map_err(job.blame())?;
+        let Some(mode) = mode else { continue };
+        let (bytes, queues) = (options.buffer_size as u64, QUEUE_BYTES * files as u64);
+        // Without an IOMMU, all memory is one address space.
+        let space = if mode == Mode::Phys { 0 } else { space + 1 };
         if size != PageSize::Small {
-            add(
-                size,
-                demand.node,
-                if is_shared { bytes } else { bytes.div_ceil(page).saturating_mul(page) },
-            );
+            hugepages.add_buffers(node, size, space, bytes, 1);
         }
-        let queues = QUEUE_BYTES * demand.files as u64;
         if mode == Mode::Phys {
-            add(PageSize::Huge, demand.node, queues);
+            hugepages.add_physical_queues(node, queues);
         }
-        let total = if is_shared { &mut shared_pinned } else { &mut pinned };
-        *total = total.saturating_add(if is_shared { bytes } else { options.pinned_bytes() });
+        if PageDemand::is_shared(size, bytes) {
+            shared_pages.add_buffers(node, size, space, bytes, 1);
+        } else {
+            pinned = pinned.saturating_add(options.pinned_bytes());
+        }
         pinned = pinned.saturating_add(queues);
     }
-    for ((size, node), bytes) in huge_bytes {
-        check_hugepages(size, node, bytes.div_ceil(size.bytes() as u64))
-            .map_err(demands[0].job.blame())?;
+    for ((node, size), pages) in hugepages.pages() {
+        check_hugepages(size, node, pages).map_err(demands[0].job.blame())?;
     }
-    let pinned =
-        pinned.saturating_add(shared_pinned.next_multiple_of(PageSize::Gigantic.bytes() as u64));
-    check_memlock(pinned).map_err(demands[0].job.blame())
+    let shared: u64 =
+        shared_pages.pages().values().sum::<u64>() * PageSize::Gigantic.bytes() as u64;
+    check_memlock(pinned.saturating_add(shared)).map_err(demands[0].job.blame())
 }

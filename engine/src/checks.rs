@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use nvfio_driver::{Controller, Error, Namespace};
+use nvfio_driver::{Controller, Namespace};
 
-use crate::Refusal;
 use crate::job::Job;
 use crate::plan::{Assignment, Plan};
+use crate::refusal::Refusal;
 
 /// What is kept of a namespace while its drive is detached.
 #[derive(Debug, Clone, Default)]
@@ -65,7 +65,7 @@ pub(crate) fn check_queue_pairs(
     controller: &Controller,
     jobs: &[Job],
     plan: &Plan,
-) -> Result<(), Error> {
+) -> Result<(), Refusal> {
     let (drive, available) = (controller.drive(), controller.queue_pairs());
     let mut by_phase = BTreeMap::<u32, usize>::new();
     for (job, assignment) in jobs.iter().zip(&plan.assignments) {
@@ -73,7 +73,11 @@ pub(crate) fn check_queue_pairs(
         *by_phase.entry(job.phase).or_default() += usize::from(uses_it);
     }
     match by_phase.into_values().max() {
-        Some(needed) if needed > available => Err(Error::QueuePairs { drive, available, needed }),
+        Some(needed) if needed > available => Err(format!(
+            "{drive}: has {available} queue pairs, and {needed} jobs need one each.\n\
+             Use numjobs={available} or fewer"
+        )
+        .into()),
         _ => Ok(()),
     }
 }

@@ -7,15 +7,15 @@ use std::sync::Arc;
 use nvfio_driver::pci::{Binding, Claim, Owner, PciAddress, PciDevice};
 use nvfio_driver::{Mode, dma};
 
-use crate::Refusal;
+use crate::refusal::Refusal;
 
-struct Held {
+struct ClaimedDrive {
     claim: Arc<Claim>,
     original: Binding,
 }
 
 #[derive(Default)]
-pub(crate) struct Drives(BTreeMap<PciAddress, Held>);
+pub(crate) struct Drives(BTreeMap<PciAddress, ClaimedDrive>);
 
 /// The mode that `dma_mode=auto` means for a drive as it is bound now.
 pub(crate) fn automatic_mode(device: &PciDevice) -> Result<Mode, Refusal> {
@@ -48,7 +48,9 @@ pub(crate) fn needs_rebind(
         Err(error @ (dma::Error::WrongDriver { .. } | dma::Error::Translating { .. }))
             if is_ours =>
         {
-            may_rebind.then_some(true).ok_or_else(|| format!("{error}, or set dma_rebind=1").into())
+            may_rebind
+                .then_some(true)
+                .ok_or_else(|| format!("{}, or set dma_rebind=1", Refusal::from(error)).into())
         }
         Err(error) => Err(error.into()),
     }
@@ -60,7 +62,7 @@ impl Drives {
         if let Entry::Vacant(entry) = self.0.entry(device.address()) {
             let claim = Arc::new(Claim::take(device.clone())?);
             nvfio_driver::reclaim(&claim)?;
-            entry.insert(Held { claim, original: device.binding() });
+            entry.insert(ClaimedDrive { claim, original: device.binding() });
         }
         Ok(())
     }
@@ -80,7 +82,7 @@ impl Drives {
 
     /// Puts back the bindings of the drives that no controller is attached to, and lets them go.
     pub(crate) fn release(&mut self) -> Result<(), Refusal> {
-        let restore = |Held { claim, original }| match Arc::into_inner(claim) {
+        let restore = |ClaimedDrive { claim, original }| match Arc::into_inner(claim) {
             Some(claim)
                 if claim.device().path().exists() && claim.device().binding() != original =>
             {

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::ffi::{CString, c_void};
 use std::sync::Mutex;
 
-use crate::lock;
+use nvfio_util::lock;
+
 use crate::types::{Fill, JobState, Say, StateOf};
 
 /// The host's own handle on a job.

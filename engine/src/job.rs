@@ -2,11 +2,10 @@
 
 use nvfio_driver::dma::Access;
 use nvfio_driver::{DeviceName, Drive, PageSize, QueueOptions};
+use nvfio_interface::{BufferLayout, EngineOptions};
 
-use crate::Refusal;
 use crate::host::Context;
-use crate::layout::Layout;
-use crate::settings::Settings;
+use crate::refusal::Refusal;
 use crate::types::Workload;
 
 #[derive(Clone)]
@@ -16,8 +15,10 @@ pub(crate) struct Job {
     /// Jobs of one phase may run together, and jobs of different phases do not.
     pub(crate) phase: u32,
     pub(crate) context: Context,
-    pub(crate) settings: Settings,
+    pub(crate) options: EngineOptions,
     pub(crate) workload: Workload,
+    /// The I/Os that go with one commit.
+    pub(crate) batch: u32,
     pub(crate) file_names: Vec<String>,
     /// What must be whole blocks, each with the option that it comes from.
     pub(crate) lengths: Vec<(String, u64)>,
@@ -27,8 +28,8 @@ pub(crate) struct Job {
 
 impl Job {
     /// Puts the job's name in front of a refusal.
-    pub(crate) fn blame<E: std::fmt::Display>(&self) -> impl FnOnce(E) -> Refusal {
-        move |error| format!("{}: {error}", self.name).into()
+    pub(crate) fn blame<E: Into<Refusal>>(&self) -> impl FnOnce(E) -> Refusal {
+        move |error| format!("{}: {}", self.name, error.into()).into()
     }
 
     pub(crate) fn note_fault(&mut self, fault: impl ToString) {
@@ -83,8 +84,9 @@ impl Job {
         }
     }
 
-    pub(crate) fn layout(&self) -> Result<Layout, Refusal> {
-        Layout::new(&self.settings, &self.workload)
+    pub(crate) fn layout(&self) -> Result<BufferLayout, Refusal> {
+        let Workload { depth, largest_io, buffer_shift, .. } = self.workload;
+        Ok(BufferLayout::new(&self.options, depth as usize, largest_io, buffer_shift)?)
     }
 
     pub(crate) fn queue_options(&self, page_size: PageSize) -> Result<QueueOptions, Refusal> {
@@ -98,9 +100,9 @@ impl Job {
             (false, true) => Access::DeviceReads,
             _ => Access::Both,
         };
-        options.protection = self.settings.protection;
-        options.queue_size = self.settings.queue_size;
-        options.timeout = self.settings.controller.timeout;
+        options.protection = self.options.protection;
+        options.queue_size = self.options.queue_size;
+        options.timeout = self.options.timeout();
         Ok(options)
     }
 }

@@ -1,13 +1,14 @@
 //! A running job: its I/O queue, and the buffer that each tag holds.
 
+use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use nvfio_driver::{Completion, Failure, Io, IoError, IoQueue, Operation, Policy};
+use nvfio_interface::BufferLayout;
 
-use crate::Refusal;
 use crate::host::Host;
-use crate::layout::Layout;
-use crate::statistics::Record;
+use crate::refusal::Refusal;
+use crate::statistics::StartedJob;
 use crate::types::Event;
 use crate::walk::Walk;
 
@@ -17,19 +18,19 @@ pub struct Queue {
     /// By `types::Operation`.
     operations: [Operation; 5],
     memory: *mut u8,
-    layout: Layout,
+    layout: BufferLayout,
     walk: Walk,
-    pub(crate) record: Record,
+    pub(crate) started: StartedJob,
     host: Arc<Host>,
 }
 
 impl Queue {
-    pub(crate) fn open(record: Record, host: Arc<Host>) -> Result<Self, Refusal> {
-        let (job, workload) = (&record.job, record.job.workload);
+    pub(crate) fn open(started: StartedJob, host: Arc<Host>) -> Result<Self, Refusal> {
+        let (job, workload) = (&started.job, started.job.workload);
         let (layout, depth) = (job.layout()?, workload.depth as usize);
-        let io = IoQueue::open(&record.namespaces, &job.queue_options(record.page_size)?)?;
+        let io = IoQueue::open(&started.namespaces, &job.queue_options(started.page_size)?)?;
         // Under `tracked`, memory that is never used is never faulted in.
-        let fills_late = job.settings.protection.policy == Policy::Tracked;
+        let fills_late = job.options.protection.policy == Policy::Tracked;
         let write =
             if workload.durable_writes { Operation::DurableWrite } else { Operation::Write };
         let mut queue = Self {
@@ -43,8 +44,8 @@ impl Queue {
                 Operation::Flush,
             ],
             layout,
-            walk: Walk::new(layout.buffers, depth, job.settings.order, workload.seed, fills_late),
-            record,
+            walk: Walk::new(layout.buffers, depth, job.options.order, workload.seed, fills_late),
+            started,
             host,
         };
         for buffer in 0..if fills_late { depth } else { layout.buffers } {
@@ -56,7 +57,7 @@ impl Queue {
 
     /// Drives take shortcuts with zeros, so every buffer gets the data that the job asks for.
     fn fill(&self, buffer: usize) {
-        let job = &self.record.job;
+        let job = &self.started.job;
         let start = self.memory.wrapping_add(self.layout.offset(buffer));
         if job.workload.writes {
             // SAFETY: the layout keeps each buffer within the memory, and no I/O is using this one.
@@ -73,7 +74,7 @@ impl Queue {
     }
 
     pub(crate) fn walks(&self) -> bool {
-        self.layout.buffers > self.record.job.workload.depth as usize
+        self.layout.buffers > self.started.job.workload.depth as usize
     }
 
     pub(crate) fn next_buffer(&mut self, tag: usize) -> Option<*mut u8> {
@@ -113,39 +114,40 @@ impl Queue {
     pub(crate) fn submit(&mut self, tag: usize, io: Option<Io>) -> i32 {
         let io = io.ok_or(IoError::Invalid("its operation is unknown"));
         let submitted = io.and_then(|io| self.io.submit(tag, io));
-        submitted.map_or_else(|error| report(&self.host, &self.record, error), |()| 0)
+        submitted.map_or_else(|error| report(&self.host, &self.started, error), |()| 0)
     }
 
     /// Waits for `least` events, or for as many as are in flight, and returns how many it stored.
     #[inline]
-    pub(crate) fn reap(&mut self, least: usize, events: &mut [Event]) -> usize {
+    pub(crate) fn reap(&mut self, least: usize, events: &mut [MaybeUninit<Event>]) -> usize {
         for (count, event) in events.iter_mut().enumerate() {
             let next = if count < least { self.io.wait() } else { self.io.poll() };
             let Some(Completion { tag, outcome }) = next else { return count };
             let error =
-                outcome.map_or_else(|error| report(&self.host, &self.record, error), |()| 0);
-            *event = Event::new(tag, error);
+                outcome.map_or_else(|error| report(&self.host, &self.started, error), |()| 0);
+            event.write(Event::new(tag, error));
         }
         events.len()
     }
 
     /// Writes the statistics, once the buffers are unmapped and they are complete.
     pub(crate) fn close(self) -> Result<(), Refusal> {
-        let statistics = self.io.close().map_err(self.record.job.blame())?;
-        self.record.append(&self.layout, &statistics).map_err(self.record.job.blame())
+        let statistics = self.io.close().map_err(self.started.job.blame())?;
+        self.started.append(&self.layout, &statistics).map_err(self.started.job.blame())
     }
 }
 
 /// Says in words why an I/O failed, and returns its errno. Only `EIO` lets a job go on under fio's
 /// `continue_on_error`, and only errors after which it can go on get that.
 #[cold]
-fn report(host: &Host, record: &Record, error: IoError) -> i32 {
-    host.error(format_args!("{}: an I/O failed: {error}", record.job.name));
-    match error {
+fn report(host: &Host, started: &StartedJob, error: IoError) -> i32 {
+    let errno = match error {
         IoError::Invalid(_) => libc::EINVAL,
         IoError::Aborted | IoError::Controller(Failure::Timeout(_)) => libc::ETIMEDOUT,
         IoError::Controller(_) => libc::ENODEV,
         IoError::Mapping(_) => libc::ENOMEM,
         _ => libc::EIO,
-    }
+    };
+    host.error(format_args!("{}: an I/O failed: {}", started.job.name, Refusal::from(error)));
+    errno
 }

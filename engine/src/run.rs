@@ -1,19 +1,24 @@
-//! A run: its jobs from description to end, and the stations that come and go under them.
+//! A run: its jobs from description to end, and the attaching and detaching of their drives.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, RwLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use nvfio_driver::sim::Simulator;
+use nvfio_util::{in_parallel, lock};
+
+use crate::attach::{AttachOptions, AttachedDrives, mode_label};
 use crate::checks::{Geometry, check_queue_pairs};
+use crate::drives::Drives;
 use crate::host::Host;
 use crate::job::Job;
 use crate::plan::Plan;
 use crate::queue::Queue;
-use crate::station::{Hardware, Setup, Station, mode_label};
-use crate::statistics::Record;
+use crate::refusal::Refusal;
+use crate::statistics;
+use crate::statistics::StartedJob;
 use crate::types::JobState;
-use crate::{Refusal, lock, statistics};
 
 const START_POLL: Duration = Duration::from_micros(200);
 
@@ -31,7 +36,8 @@ enum Stage {
 pub struct Run {
     pub(crate) host: Arc<Host>,
     jobs: Mutex<Vec<(Job, Stage)>>,
-    hardware: Hardware,
+    drives: RwLock<Drives>,
+    simulator: Simulator,
     prepared: OnceLock<Prepared>,
 }
 
@@ -40,14 +46,14 @@ struct Prepared {
     plan_time: Duration,
     /// By job and file.
     geometries: Vec<Vec<Geometry>>,
-    /// By setup. Lock one of these before `jobs`, and never two at once.
-    stations: Vec<Mutex<Option<Station>>>,
+    /// By address space. Lock one of these before `jobs`, and never two at once.
+    attached: Vec<Mutex<Option<AttachedDrives>>>,
 }
 
 impl Run {
     pub(crate) fn new(host: Host) -> Self {
-        let (jobs, hardware, prepared) = Default::default();
-        Self { host: Arc::new(host), jobs, hardware, prepared }
+        let (jobs, drives, simulator, prepared) = Default::default();
+        Self { host: Arc::new(host), jobs, drives, simulator, prepared }
     }
 
     pub(crate) fn add_job(&self, job: Job) -> usize {
@@ -77,17 +83,16 @@ impl Run {
         let began = Instant::now();
         let jobs: Vec<Job> = lock(&self.jobs).iter().map(|(job, _)| job.clone()).collect();
         for job in &jobs {
-            job.settings
+            job.options
                 .statistics
                 .as_deref()
                 .map(statistics::open)
                 .transpose()
                 .map_err(job.blame())?;
         }
-        let plan = Plan::new(
-            &jobs,
-            &mut *self.hardware.drives.write().map_err(|_| "an earlier step crashed")?,
-        )?;
+        let plan =
+            Plan::new(&jobs, &mut *self.drives.write().map_err(|_| "an earlier step crashed")?)?;
+        plan.notices.iter().for_each(|notice| self.host.notice(notice));
         let mut prepared = Prepared {
             plan_time: began.elapsed(),
             geometries: plan
@@ -95,36 +100,32 @@ impl Run {
                 .iter()
                 .map(|a| vec![Geometry::default(); a.files.len()])
                 .collect(),
-            stations: plan.setups.iter().map(|_| Mutex::default()).collect(),
+            attached: plan.spaces.iter().map(|_| Mutex::default()).collect(),
             plan,
         };
-        for (setup, station) in self.attach_every_drive(&prepared.plan)? {
-            prepared.check(&jobs, &station)?;
-            if let Some(index) = prepared.plan.setups.iter().position(|planned| *planned == setup) {
-                prepared.stations[index] = Mutex::new(Some(station));
+        for (space, drives) in self.attach_every_drive(&prepared.plan)? {
+            prepared.check(&jobs, &drives)?;
+            if let Some(index) = prepared.plan.spaces.iter().position(|planned| *planned == space) {
+                prepared.attached[index] = Mutex::new(Some(drives));
             }
         }
         self.prepared.set(prepared).map_err(|_| "the run is prepared already".into())
     }
 
     /// Attaches each drive as its first job will need it, all at once.
-    fn attach_every_drive(&self, plan: &Plan) -> Result<Vec<(Setup, Station)>, Refusal> {
+    fn attach_every_drive(
+        &self,
+        plan: &Plan,
+    ) -> Result<Vec<(AttachOptions, AttachedDrives)>, Refusal> {
         let mut seen = BTreeSet::new();
-        let unseen_part = |setup: &Setup| {
+        let unseen_part = |space: &AttachOptions| {
             let drives: BTreeSet<_> =
-                setup.drives.iter().copied().filter(|&drive| seen.insert(drive)).collect();
-            (!drives.is_empty()).then(|| Setup { drives, ..setup.clone() })
+                space.drives.iter().copied().filter(|&drive| seen.insert(drive)).collect();
+            (!drives.is_empty()).then(|| AttachOptions { drives, ..space.clone() })
         };
-        let setups: Vec<_> = plan.setups.iter().filter_map(unseen_part).collect();
-        thread::scope(|scope| {
-            let attach = |setup: Setup| {
-                scope.spawn(move || setup.attach(&self.hardware).map(|station| (setup, station)))
-            };
-            let threads: Vec<_> = setups.into_iter().map(attach).collect();
-            threads
-                .into_iter()
-                .map(|thread| thread.join().map_err(|_| "attaching crashed")?)
-                .collect()
+        let spaces: Vec<_> = plan.spaces.iter().filter_map(unseen_part).collect();
+        in_parallel(spaces, |space| {
+            space.attach(&self.drives, &self.simulator).map(|drives| (space, drives))
         })
     }
 
@@ -162,13 +163,13 @@ impl Run {
     fn open_queue(&self, index: usize, job: &Job) -> Result<Queue, Refusal> {
         let prepared = self.prepared()?;
         let assignment = prepared.plan.assignments.get(index).ok_or("it was added too late")?;
-        let setup = prepared.plan.setup_of(index);
+        let space = prepared.plan.space_of(index);
         for (other, _) in prepared
             .plan
-            .setups
+            .spaces
             .iter()
             .enumerate()
-            .filter(|(_, o)| *o != setup && o.overlaps(setup))
+            .filter(|(_, o)| *o != space && o.overlaps(space))
         {
             if !self.detach_if(prepared, other, || true) {
                 return Err(
@@ -177,20 +178,20 @@ impl Run {
                 );
             }
         }
-        let mut guard = lock(&prepared.stations[assignment.setup]);
-        let station = match &mut *guard {
-            Some(station) => station,
-            empty => empty.insert(setup.attach(&self.hardware)?),
+        let mut guard = lock(&prepared.attached[assignment.space]);
+        let drives = match &mut *guard {
+            Some(drives) => drives,
+            empty => empty.insert(space.attach(&self.drives, &self.simulator)?),
         };
         let began = Instant::now();
-        let namespaces = assignment.files.iter().filter_map(|file| station.namespace(file));
+        let namespaces = assignment.files.iter().filter_map(|file| drives.namespace(file));
         let namespaces = namespaces.collect::<Result<Vec<_>, _>>()?;
-        let before = prepared.plan_time + station.attach_time;
+        let before = prepared.plan_time + drives.attach_time;
         drop(guard);
 
-        let (mode, page_size) = (mode_label(setup.mode), assignment.page_size);
+        let (mode, page_size) = (mode_label(space.mode), assignment.page_size);
         let is_emulated = namespaces.iter().any(|namespace| namespace.controller().is_emulated());
-        if is_emulated || job.settings.mode.is_none() || job.settings.page_size.is_none() {
+        if is_emulated || job.options.mode.is_none() || job.options.page_size.is_none() {
             let emulated = if is_emulated {
                 " (emulated: the figures say nothing about hardware)"
             } else {
@@ -198,26 +199,26 @@ impl Run {
             };
             self.host.notice(&format!("{}: mode {mode}, {page_size} pages{emulated}", job.name));
         }
-        let record = Record { job: job.clone(), namespaces, page_size, startup_time: before };
-        let mut queue = Queue::open(record, Arc::clone(&self.host))?;
-        queue.record.startup_time += began.elapsed();
+        let started = StartedJob { job: job.clone(), namespaces, page_size, startup_time: before };
+        let mut queue = Queue::open(started, Arc::clone(&self.host))?;
+        queue.started.startup_time += began.elapsed();
         Ok(queue)
     }
 
-    /// Detaches a station that no job is using, if it has failed or `is_unwanted`. False if in use.
+    /// Detaches the drives of a space that no job is using, if one has failed or `is_unwanted`. False if in use.
     fn detach_if(
         &self,
         prepared: &Prepared,
-        setup: usize,
+        space: usize,
         is_unwanted: impl FnOnce() -> bool,
     ) -> bool {
-        let mut station = lock(&prepared.stations[setup]);
+        let mut drives = lock(&prepared.attached[space]);
         let is_used = (lock(&self.jobs).iter().zip(&prepared.plan.assignments)).any(
             |((_, stage), assignment)| {
-                assignment.setup == setup && matches!(stage, Stage::Starting | Stage::Started)
+                assignment.space == space && matches!(stage, Stage::Starting | Stage::Started)
             },
         );
-        station.take_if(|station| !is_used && (station.has_failed() || is_unwanted()));
+        drives.take_if(|drives| !is_used && (drives.has_failed() || is_unwanted()));
         !is_used
     }
 
@@ -231,7 +232,7 @@ impl Run {
         (0..jobs.len()).filter(is_coming).collect()
     }
 
-    /// Ends a job, started or not. Its station stays attached if the next job on it needs the same.
+    /// Ends a job, started or not. Its drives stay attached if the next job on them needs the same.
     pub(crate) fn finish(&self, index: usize, queue: Option<Queue>) -> Result<(), Refusal> {
         let closed = queue.map_or(Ok(()), Queue::close);
         let Some(prepared) = self.prepared.get().filter(|ready| index < ready.geometries.len())
@@ -244,9 +245,9 @@ impl Run {
             *stage = Stage::Finished;
         }
         let plan = &prepared.plan;
-        self.detach_if(prepared, plan.assignments[index].setup, || {
-            let mut setups = self.coming().into_iter().map(|job| plan.setup_of(job));
-            setups.find(|next| next.overlaps(plan.setup_of(index))) != Some(plan.setup_of(index))
+        self.detach_if(prepared, plan.assignments[index].space, || {
+            let mut spaces = self.coming().into_iter().map(|job| plan.space_of(job));
+            spaces.find(|next| next.overlaps(plan.space_of(index))) != Some(plan.space_of(index))
         });
         let released = if self.coming().is_empty() { self.release() } else { Ok(()) };
         closed.and(released)
@@ -255,28 +256,28 @@ impl Run {
     /// Shuts down the drives and puts their bindings back, unless a job is still running.
     pub(crate) fn release(&self) -> Result<(), Refusal> {
         let in_use = self.prepared.get().map_or(0, |prepared| {
-            (0..prepared.stations.len())
-                .filter(|&setup| !self.detach_if(prepared, setup, || true))
+            (0..prepared.attached.len())
+                .filter(|&space| !self.detach_if(prepared, space, || true))
                 .count()
         });
         if in_use > 0 {
             return Ok(());
         }
-        self.hardware.drives.write().map_err(|_| "an earlier step crashed")?.release()
+        self.drives.write().map_err(|_| "an earlier step crashed")?.release()
     }
 }
 
 impl Prepared {
-    /// Checks every file that lies on `station`, and notes its geometry.
-    fn check(&mut self, jobs: &[Job], station: &Station) -> Result<(), Refusal> {
-        for controller in &station.controllers {
+    /// Checks every file that lies on `drives`, and notes its geometry.
+    fn check(&mut self, jobs: &[Job], drives: &AttachedDrives) -> Result<(), Refusal> {
+        for controller in &drives.controllers {
             check_queue_pairs(controller, jobs, &self.plan)?;
         }
         for ((job, assignment), geometries) in
             jobs.iter().zip(&self.plan.assignments).zip(&mut self.geometries)
         {
             for (file, geometry) in assignment.files.iter().zip(geometries) {
-                if let Some(namespace) = station.namespace(file) {
+                if let Some(namespace) = drives.namespace(file) {
                     *geometry =
                         Geometry::check(job, assignment, &namespace?).map_err(job.blame())?;
                 }

@@ -1,20 +1,19 @@
 //! The `nvfio_stats` file: one line of JSON for each job and file.
 
-use std::fmt::Display;
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
 use nvfio_driver::{Namespace, NamespaceStatistics, PageSize, Statistics};
+use nvfio_interface::{BufferLayout, EngineStatistics, Real};
 
-use crate::Refusal;
+use crate::attach::mode_label;
 use crate::job::Job;
-use crate::layout::Layout;
-use crate::station::mode_label;
+use crate::refusal::Refusal;
 
 /// How a job really ran.
-pub(crate) struct Record {
+pub(crate) struct StartedJob {
     pub(crate) job: Job,
     pub(crate) namespaces: Vec<Namespace>,
     pub(crate) page_size: PageSize,
@@ -27,12 +26,19 @@ pub(crate) fn open(path: &Path) -> Result<File, Refusal> {
     })
 }
 
-impl Record {
-    pub(crate) fn append(&self, layout: &Layout, statistics: &Statistics) -> Result<(), Refusal> {
-        let Some(path) = &self.job.settings.statistics else { return Ok(()) };
+impl StartedJob {
+    pub(crate) fn append(
+        &self,
+        layout: &BufferLayout,
+        statistics: &Statistics,
+    ) -> Result<(), Refusal> {
+        let Some(path) = &self.job.options.statistics else { return Ok(()) };
         let files = self.namespaces.iter().zip(&statistics.namespaces);
-        let lines: String =
-            files.map(|(file, counts)| self.line(layout, statistics, file, counts)).collect();
+        let mut lines = String::new();
+        for (file, counts) in files {
+            let line = serde_json::to_string(&self.line(layout, statistics, file, counts));
+            lines += &(line.map_err(|error| error.to_string())? + "\n");
+        }
         // In one write, so that the lines of different jobs do not mix.
         let written = open(path)?.write_all(lines.as_bytes());
         written.map_err(|error| format!("cannot write {}: {error}", path.display()).into())
@@ -40,73 +46,52 @@ impl Record {
 
     fn line(
         &self,
-        layout: &Layout,
+        layout: &BufferLayout,
         all: &Statistics,
         namespace: &Namespace,
         counts: &NamespaceStatistics,
-    ) -> String {
+    ) -> EngineStatistics {
         let (controller, mapping) = (namespace.controller(), &all.mapping);
-        let protection = &self.job.settings.protection;
-        let point = |(time, bytes): &(Duration, u64)| format!("[{},{bytes}]", time.as_millis());
-        let timeline: Vec<_> = mapping.pinned_timeline.iter().map(point).collect();
-        let fields: &[(&str, &dyn Display)] = &[
-            ("version", &quoted(env!("CARGO_PKG_VERSION"))),
-            ("job", &quoted(&self.job.name)),
-            ("job_number", &self.job.number),
-            ("device", &quoted(controller.drive())),
-            ("nsid", &namespace.nsid()),
-            ("emulated", &controller.is_emulated()),
-            ("model", &quoted(controller.model())),
-            ("serial", &quoted(controller.serial())),
-            ("firmware", &quoted(controller.firmware())),
-            ("block_size", &namespace.block_size()),
-            ("mode", &quoted(mode_label(controller.mode()))),
-            ("page_size", &self.page_size.bytes()),
-            ("span", &layout.span),
-            ("stride", &layout.stride),
-            ("policy", &quoted(protection.policy)),
-            ("sidecore", &or_null(protection.sidecore)),
-            ("queue_size", &counts.queue_size),
-            ("shadow_doorbells", &controller.has_shadow_doorbells()),
-            ("ios", &counts.ios),
-            ("commands", &counts.commands),
-            ("doorbells", &counts.doorbells),
-            ("maps", &mapping.maps),
-            ("unmaps", &mapping.unmaps),
-            ("map_ns", &mapping.map_time.as_nanos()),
-            ("unmap_ns", &mapping.unmap_time.as_nanos()),
-            ("reuse_rate", &mapping.reuse_rate),
-            ("exposure_max_ns", &or_null(mapping.longest_exposure.map(|time| time.as_nanos()))),
-            ("exposure_mean_ns", &or_null(mapping.mean_exposure.map(|time| time.as_nanos()))),
-            ("peak_pinned_bytes", &mapping.peak_pinned_bytes),
-            ("pinned_timeline", &format!("[{}]", timeline.join(","))),
-            ("startup_ns", &self.startup_time.as_nanos()),
-            ("reset_ns", &controller.reset_time().as_nanos()),
-            ("pin_ns", &all.pin_time.as_nanos()),
-        ];
-        let fields: Vec<_> =
-            fields.iter().map(|(name, value)| format!("\"{name}\":{value}")).collect();
-        format!("{{{}}}\n", fields.join(","))
-    }
-}
-
-fn or_null(value: Option<impl Display>) -> String {
-    value.map_or_else(|| "null".to_owned(), |value| value.to_string())
-}
-
-fn quoted(text: impl Display) -> String {
-    let escape = |c: char| match c {
-        '"' | '\\' | '\0'..' ' => format!("\\u{:04x}", u32::from(c)),
-        _ => c.to_string(),
-    };
-    format!("\"{}\"", text.to_string().chars().map(escape).collect::<String>())
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn any_name_stays_text() {
-        let name = "a\"b\\c\n\u{1}é</script>";
-        assert_eq!(serde_json::from_str::<String>(&super::quoted(name)).unwrap(), name);
+        let protection = &self.job.options.protection;
+        let nanoseconds = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
+        let exposure = |time: Duration| Real(time.as_nanos() as f64);
+        let point =
+            |&(time, bytes): &(Duration, u64)| (Real(time.as_millis() as f64), Real(bytes as f64));
+        EngineStatistics {
+            version: env!("CARGO_PKG_VERSION").into(),
+            job: self.job.name.clone(),
+            job_number: self.job.number,
+            device: controller.drive().to_string(),
+            nsid: namespace.nsid().get(),
+            emulated: controller.is_emulated(),
+            model: controller.model().into(),
+            serial: controller.serial().into(),
+            firmware: controller.firmware().into(),
+            block_size: namespace.block_size(),
+            mode: mode_label(controller.mode()),
+            page_size: self.page_size.bytes() as u64,
+            span: layout.span as u64,
+            stride: layout.stride as u64,
+            policy: protection.policy.to_string(),
+            sidecore: protection.sidecore,
+            queue_size: counts.queue_size,
+            shadow_doorbells: controller.has_shadow_doorbells(),
+            ios: counts.ios,
+            commands: counts.commands,
+            doorbells: counts.doorbells,
+            maps: mapping.maps,
+            unmaps: mapping.unmaps,
+            map_ns: nanoseconds(mapping.map_time),
+            unmap_ns: nanoseconds(mapping.unmap_time),
+            reuse_rate: Some(Real(mapping.reuse_rate)),
+            exposure_max_ns: mapping.longest_exposure.map(exposure),
+            exposure_mean_ns: mapping.mean_exposure.map(exposure),
+            peak_pinned_bytes: mapping.peak_pinned_bytes,
+            pinned_timeline: mapping.pinned_timeline.iter().map(point).collect(),
+            startup_ns: nanoseconds(self.startup_time),
+            reset_ns: nanoseconds(controller.reset_time()),
+            pin_ns: nanoseconds(all.pin_time),
+            rest: serde_json::Map::new(),
+        }
     }
 }

@@ -1,15 +1,6 @@
 //! The walk over `dma_span`: which buffer a tag uses next.
 
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub(crate) enum Order {
-    #[default]
-    Sequential,
-    Random,
-    /// Buffer `n`, from 1, is picked in proportion to `1 / n^theta`.
-    Zipf(f64),
-    /// At random within this many bytes at the span's start.
-    Hot(usize),
-}
+use nvfio_interface::Order;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Buffer {

@@ -11,18 +11,18 @@ use crate::units::Size;
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Error {
     #[error(
-        "{address}: is bound to {driver}, which dma_mode={mode} cannot use.\n\
+        "{address}: is bound to {driver}, which `mode`={mode} cannot use.\n\
          Bind it: sudo nvfio bind {address} --mode {mode}"
     )]
     WrongDriver { address: PciAddress, driver: String, mode: Mode },
     #[error(
         "{0}: has no IOMMU, which vfio and iommufd need.\n\
-         Turn VT-d or AMD-Vi on in the firmware and boot with intel_iommu=on, or use dma_mode=phys"
+         Turn VT-d or AMD-Vi on in the firmware and boot with intel_iommu=on, or use `mode`=phys"
     )]
     NoIommu(PciAddress),
     #[error(
         "{0}: this kernel has no IOMMUFD for it.\n\
-         Use dma_mode=vfio, or Linux 6.6 or later with CONFIG_IOMMUFD and CONFIG_VFIO_DEVICE_CDEV"
+         Use `mode`=vfio, or Linux 6.6 or later with CONFIG_IOMMUFD and CONFIG_VFIO_DEVICE_CDEV"
     )]
     NoIommufd(PciAddress),
     #[error(
@@ -37,8 +37,8 @@ pub enum Error {
     )]
     NoPermission { address: PciAddress, node: PathBuf, mode: Mode },
     #[error(
-        "{0}: dma_mode=phys needs root, since it reads physical addresses.\n\
-         Run as root, or use dma_mode=vfio or iommufd"
+        "{0}: `mode`=phys needs root, since it reads physical addresses.\n\
+         Run as root, or use `mode`=vfio or iommufd"
     )]
     NotRoot(PciAddress),
     #[error(
@@ -47,12 +47,12 @@ pub enum Error {
     )]
     Translating { address: PciAddress, domain: String },
     #[error(
-        "{0}: kernel lockdown (Secure Boot) forbids dma_mode=phys.\n\
-         Boot without lockdown, or use dma_mode=vfio or iommufd"
+        "{0}: kernel lockdown (Secure Boot) forbids `mode`=phys.\n\
+         Boot without lockdown, or use `mode`=vfio or iommufd"
     )]
     Lockdown(PciAddress),
     #[error(
-        "dma_mode=phys cannot use dma_page_size=4k: the kernel may move such pages under the \
+        "`mode`=phys cannot use `page_size`=4k: the kernel may move such pages under the \
          drive.\nUse 2m or 1g"
     )]
     SmallPhysicalPages,
@@ -71,7 +71,7 @@ pub enum Error {
         total: u64,
         control: PathBuf,
     },
-    #[error("this machine has no {0} pages.\nUse another dma_page_size")]
+    #[error("this machine has no {0} pages.\nUse another `page_size`")]
     NoSuchPages(PageSize),
     #[error(
         "needs {} KiB of pinned memory, and the memlock limit is {} KiB.\n\
@@ -87,15 +87,15 @@ pub enum Error {
     MappingLimit,
     #[error("the IOMMU has no {} of free addresses in one piece.\nUse less memory", Size(*.0))]
     NoAddresses(u64),
-    #[error("dma_policy={policy} cannot be used with {with}: {reason}")]
+    #[error("`policy`={policy} cannot be used with {with}: {reason}")]
     Senseless { policy: Policy, with: &'static str, reason: &'static str },
     #[error(
-        "dma_quota={} is below the {} that the I/Os in flight need.\n\
+        "`quota`={} is below the {} that the I/Os in flight need.\n\
          Raise it, or lower the depth or block size",
         Size(*quota), Size(*needed)
     )]
     Quota { quota: u64, needed: u64 },
-    #[error("dma_sidecore={cpu}: {reason}.\nName a CPU that is online and runs no job")]
+    #[error("`sidecore`={cpu}: {reason}.\nName a CPU that is online and runs no job")]
     Sidecore { cpu: usize, reason: &'static str },
     #[error("cannot {action}: {cause}")]
     System { action: String, cause: io::Error },

@@ -2,41 +2,28 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
-use super::iommu::Iommu;
-use super::memory::{Memory, PageKind, Source};
-use super::region::{Exposure, Mapped, Region};
-use super::shared_page::Lease;
-use super::{Error, Mode, PageSize, iommufd, physical, vfio};
-use crate::lock::lock;
-use crate::pci::{Function, Owner, PciAddress, PciDevice};
+use nvfio_util::lock;
+
+use super::backend::iommu::IommuDomain;
+use super::backend::{Backend, iommufd, physical, vfio};
+use super::memory::pages::{Memory, PageKind};
+use super::region::{MappedMemory, Region};
+use super::{Error, Mode, PageSize};
+use crate::Drive;
+use crate::pci::{Function, Owner, PciDevice};
 use crate::spec::PAGE;
 use crate::sys::process::{base_page_size, raise_memlock_limit};
-
-/// What the three modes, and the simulator, each do in their own way.
-pub(crate) trait Backend: Send + Sync {
-    fn source(&self) -> Source;
-
-    /// Pins `memory` and lets every device in the space read and write it.
-    fn expose(self: Arc<Self>, memory: &Memory) -> Result<Exposure, Error>;
-
-    /// The last look at `memory` before its exposure is undone.
-    fn before_unmap(&self, _memory: &Memory) {}
-
-    /// Hears that `drive` could not be stopped, and so may write to memory at any time.
-    fn distrust(&self, _drive: PciAddress) {}
-
-    /// The IOMMU, for mapping at run time.
-    fn iommu(self: Arc<Self>) -> Option<Arc<Iommu>>;
-}
 
 /// The memory that a set of drives can reach. They all see it at the same addresses.
 pub(crate) struct AddressSpace {
     backend: Arc<dyn Backend>,
+    /// The same again, where it can map at run time.
+    iommu: Option<Arc<IommuDomain>>,
     /// `None` for the simulator.
     mode: Option<Mode>,
     /// Memory comes from this drive's NUMA node.
     first_drive: Option<PciDevice>,
-    shared_pages: Mutex<Vec<Weak<Mapped>>>,
+    shared_pages: Mutex<Vec<Weak<MappedMemory>>>,
 }
 
 impl Mode {
@@ -74,36 +61,41 @@ impl AddressSpace {
         }
         devices.iter().try_for_each(|device| mode.check(device))?;
         raise_memlock_limit();
-        let (backend, functions) = match mode {
-            Mode::Phys => physical::open(devices),
-            Mode::Vfio => vfio::open(devices),
-            Mode::Iommufd => iommufd::open(devices),
+        let with_iommu = |(domain, functions)| (Self::behind(domain), functions);
+        let (space, functions) = match mode {
+            Mode::Phys => physical::open(devices)
+                .map(|(backend, functions)| (Self::new(Arc::new(backend), None), functions)),
+            Mode::Vfio => vfio::open(devices).map(with_iommu),
+            Mode::Iommufd => iommufd::open(devices).map(with_iommu),
         }?;
         let first_drive = devices.first().map(|&device| device.clone());
-        Ok((
-            Self { backend, mode: Some(mode), first_drive, shared_pages: Mutex::default() },
-            functions,
-        ))
+        Ok((Self { mode: Some(mode), first_drive, ..space }, functions))
     }
 
-    pub(crate) fn simulated(iommu: Iommu) -> Self {
-        let backend = Arc::new(iommu);
-        Self { backend, mode: None, first_drive: None, shared_pages: Mutex::default() }
+    /// With no mode and no drive, as the simulator has it.
+    pub(crate) fn behind(domain: IommuDomain) -> Self {
+        let domain = Arc::new(domain);
+        Self::new(Arc::clone(&domain) as Arc<dyn Backend>, Some(domain))
+    }
+
+    fn new(backend: Arc<dyn Backend>, iommu: Option<Arc<IommuDomain>>) -> Self {
+        Self { backend, iommu, mode: None, first_drive: None, shared_pages: Mutex::default() }
     }
 
     pub(crate) fn mode(&self) -> Option<Mode> {
         self.mode
     }
 
-    pub(crate) fn distrust(&self, drive: PciAddress) {
-        self.backend.distrust(drive);
+    /// Hears that `drive` could not be stopped, and so may write to memory at any time.
+    pub(crate) fn note_unstopped(&self, drive: Drive) {
+        self.backend.unstopped().add(drive);
     }
 
-    pub(super) fn iommu(&self) -> Option<Arc<Iommu>> {
-        Arc::clone(&self.backend).iommu()
+    pub(super) fn iommu(&self) -> Option<Arc<IommuDomain>> {
+        self.iommu.clone()
     }
 
-    /// Memory for I/O buffers. A 1 GiB page is too much for one user, so those are shared.
+    /// Memory for I/O buffers. A 1 GiB page is too much for one user, so the users of one space share it.
     pub(crate) fn buffers(&self, len: usize, page_size: PageSize) -> Result<Region, Error> {
         if page_size == PageSize::Gigantic && len < page_size.bytes() {
             self.part_of_page(len, page_size)
@@ -121,7 +113,8 @@ impl AddressSpace {
             Some(Mode::Phys) => self.own_pages(len, PageSize::Huge),
             _ => self.own_pages(len, PageSize::Small),
         }?;
-        region.clear();
+        // SAFETY: the bytes are the new region's, and nobody else knows of them yet.
+        unsafe { region.start().write_bytes(0, region.len()) };
         Ok(region)
     }
 
@@ -143,7 +136,7 @@ impl AddressSpace {
 
     fn kind(&self, size: PageSize) -> PageKind {
         let node = self.first_drive.as_ref().and_then(PciDevice::numa_node);
-        PageKind { source: self.backend.source(), size, node }
+        PageKind { source: self.backend.page_source(), size, node }
     }
 
     fn own_pages(&self, len: usize, page_size: PageSize) -> Result<Region, Error> {
@@ -151,23 +144,26 @@ impl AddressSpace {
     }
 
     fn part_of_page(&self, len: usize, page_size: PageSize) -> Result<Region, Error> {
-        let lease = Lease::take(self.kind(page_size), len, || self.populated(1, page_size))?;
+        let slice = self
+            .backend
+            .page_pool()
+            .take(self.kind(page_size), len, || self.populated(1, page_size))?;
         let mut pages = lock(&self.shared_pages);
         pages.retain(|page| page.strong_count() > 0);
-        let is_leased = |page: &Arc<Mapped>| Arc::ptr_eq(&page.memory, lease.memory());
-        let mapped = match pages.iter().filter_map(Weak::upgrade).find(is_leased) {
+        let is_sliced = |page: &Arc<MappedMemory>| Arc::ptr_eq(&page.memory, slice.memory());
+        let mapped = match pages.iter().filter_map(Weak::upgrade).find(is_sliced) {
             Some(mapped) => mapped,
             None => {
-                let mapped = self.map(Arc::clone(lease.memory()))?;
+                let mapped = self.map(Arc::clone(slice.memory()))?;
                 pages.push(Arc::downgrade(&mapped));
                 mapped
             }
         };
-        Ok(Region::part(mapped, lease, len))
+        Ok(Region::part(mapped, slice, len.next_multiple_of(PAGE)))
     }
 
-    fn map(&self, memory: Arc<Memory>) -> Result<Arc<Mapped>, Error> {
-        let exposure = Arc::clone(&self.backend).expose(&memory)?;
-        Ok(Arc::new(Mapped { exposure, memory, backend: Arc::clone(&self.backend) }))
+    fn map(&self, memory: Arc<Memory>) -> Result<Arc<MappedMemory>, Error> {
+        let mapping = Arc::clone(&self.backend).map(&memory)?;
+        Ok(Arc::new(MappedMemory { mapping, memory, backend: Arc::clone(&self.backend) }))
     }
 }

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use crate::spec::{Nsid, Status};
-use crate::{Drive, dma};
+use crate::{Drive, dma, pci};
 
 /// Why a controller, namespace or queue cannot be had.
 #[derive(Debug, thiserror::Error)]
@@ -33,23 +33,25 @@ pub enum Error {
     )]
     CommandSet { drive: Drive, nsid: Nsid, kind: &'static str },
     #[error(
-        "{drive}: has {available} queue pairs, and {needed} jobs need one each.\n\
-         Use numjobs={available} or fewer"
+        "{drive}: has {available} queue pairs, and {needed} queues need one each.\n\
+         Open {available} or fewer"
     )]
     QueuePairs { drive: Drive, available: usize, needed: usize },
     #[error(
-        "{drive}: iodepth={depth} needs a queue of {} entries, and {limit} is {entries}.\n\
-         Use iodepth={} or less, or a larger queue",
+        "{drive}: `depth`={depth} needs a queue of {} entries, and {limit} is {entries}.\n\
+         Use `depth`={} or less, or a larger queue",
         depth + 1, entries.saturating_sub(1)
     )]
     Depth { drive: Drive, depth: usize, entries: usize, limit: &'static str },
     #[error(
-        "{drive}: nvme_queue_size={entries} is more than its largest queue, {largest}.\n\
+        "{drive}: `queue_size`={entries} is more than its largest queue, {largest}.\n\
          Use that or less, or max"
     )]
     QueueSize { drive: Drive, entries: usize, largest: usize },
     #[error("cannot open a queue: {0}")]
     Misuse(&'static str),
+    #[error(transparent)]
+    Claim(pci::Error),
 }
 
 /// Why a controller was given up. It has then been stopped, and all its I/O fails.
@@ -75,7 +77,7 @@ pub enum Failure {
     Stuck { action: &'static str, waited: Duration },
     #[error(
         "a command did not complete within {0:?} and could not be aborted, so the controller was \
-         reset.\nIf the drive is merely slow, raise nvme_timeout"
+         reset.\nIf the drive is merely slow, raise `timeout`"
     )]
     Timeout(Duration),
     #[error(
@@ -96,7 +98,7 @@ pub enum IoError {
     #[error("{0}")]
     Status(Status),
     /// It took too long, and the drive gave it up when asked.
-    #[error("it did not complete within nvme_timeout, and was aborted")]
+    #[error("it did not complete within `timeout`, and was aborted")]
     Aborted,
     /// The whole controller failed.
     #[error(transparent)]
@@ -104,4 +106,10 @@ pub enum IoError {
     /// Its buffer could not be mapped or unmapped.
     #[error(transparent)]
     Mapping(#[from] Box<dma::Error>),
+}
+
+impl From<Status> for IoError {
+    fn from(status: Status) -> Self {
+        if status == Status::ABORT_REQUESTED { Self::Aborted } else { Self::Status(status) }
+    }
 }

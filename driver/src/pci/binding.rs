@@ -1,12 +1,9 @@
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::{Claim, Error, PciDevice, write_attribute};
-use crate::sys;
-
-pub(super) const VFIO_PCI: &str = "vfio-pci";
-pub(super) const PCI_STUB: &str = "pci-stub";
-const UIO_PCI_GENERIC: &str = "uio_pci_generic";
+use super::drivers::{PCI_STUB, UIO_PCI_GENERIC, VFIO_PCI, driver_path, load_driver};
+use super::error::at;
+use super::{Error, PciDevice};
 
 /// Who may drive a device, going by the driver bound to it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,7 +18,7 @@ pub enum Owner {
     Nobody,
 }
 
-/// How the kernel holds a device: all that [`Claim::rebind`] changes, and so all it takes to undo.
+/// How the kernel holds a device: all that [`rebind`](super::Claim::rebind) changes, and so all it takes to undo.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Binding {
     /// The bound driver.
@@ -53,17 +50,6 @@ impl Binding {
     }
 }
 
-fn driver_path(driver: &str) -> PathBuf {
-    Path::new("/sys/bus/pci/drivers").join(driver)
-}
-
-fn load_driver(driver: &str) -> bool {
-    if !driver_path(driver).exists() {
-        sys::process::modprobe(driver);
-    }
-    driver_path(driver).exists()
-}
-
 impl PciDevice {
     /// Who may drive it now.
     pub fn owner(&self) -> Owner {
@@ -86,21 +72,20 @@ impl PciDevice {
     }
 }
 
-impl Claim {
-    /// Moves the device to `target`, or leaves it as it was. Needs root.
-    ///
-    /// This takes a drive from the kernel's driver without asking what uses it: check that first.
-    pub fn rebind(&self, target: &Binding) -> Result<(), Error> {
-        let device = self.device();
-        if let Some(driver) = target.driver.as_ref().filter(|driver| !load_driver(driver)) {
-            return Err(Error::NoDriver { address: device.address(), driver: driver.clone() });
-        }
-        let before = device.binding();
-        apply(device, target).inspect_err(|_| {
-            // The first error is the one to report.
-            let _ = apply(device, &before);
-        })
+/// Moves the device to `target`, or leaves it as it was.
+pub(super) fn rebind(device: &PciDevice, target: &Binding) -> Result<(), Error> {
+    if let Some(driver) = target.driver.as_ref().filter(|driver| !load_driver(driver)) {
+        return Err(Error::NoDriver { address: device.address(), driver: driver.clone() });
     }
+    let before = device.binding();
+    apply(device, target).inspect_err(|_| {
+        // The first error is the one to report.
+        let _ = apply(device, &before);
+    })
+}
+
+fn write_attribute(path: &Path, value: &str) -> Result<(), Error> {
+    fs::write(path, value).map_err(at(path))
 }
 
 fn apply(device: &PciDevice, target: &Binding) -> Result<(), Error> {

@@ -1,10 +1,15 @@
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use super::{Error, Owner, PciDevice, at, names_in, read_attribute};
-use crate::deadline::wait_for;
+use nvfio_util::{attribute, names_in, wait_for};
+
+use super::binding::rebind;
+use super::error::at;
+use super::{Binding, Error, Owner, PciDevice};
 
 /// A process that was just killed lets go of its drive a moment later.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -16,7 +21,18 @@ const PATIENCE: Duration = Duration::from_millis(500);
 #[derive(Debug)]
 pub struct Claim {
     device: PciDevice,
+    /// Whether its [`ControllerLock`] is out.
+    is_locked: Arc<AtomicBool>,
     _lock: Option<File>,
+}
+
+/// The right to reset a claimed controller. There is one at a time, and a running controller has it.
+pub(crate) struct ControllerLock(Arc<AtomicBool>);
+
+impl Drop for ControllerLock {
+    fn drop(&mut self) {
+        self.0.store(false, Ordering::Release);
+    }
 }
 
 impl Claim {
@@ -37,12 +53,28 @@ impl Claim {
             let holder = holder(&device).map(|name| format!(" ({name})")).unwrap_or_default();
             return Err(Error::Busy { address: device.address(), holder });
         }
-        Ok(Self { device, _lock: lock })
+        Ok(Self { device, is_locked: Arc::default(), _lock: lock })
     }
 
     /// The claimed device.
     pub fn device(&self) -> &PciDevice {
         &self.device
+    }
+
+    /// Moves the device to `target`, or leaves it as it was. Needs root, and is refused while a
+    /// controller is attached.
+    ///
+    /// This takes a drive from the kernel's driver without asking what uses it: check that first.
+    pub fn rebind(&self, target: &Binding) -> Result<(), Error> {
+        let _lock = self.lock_controller()?;
+        rebind(&self.device, target)
+    }
+
+    pub(crate) fn lock_controller(&self) -> Result<ControllerLock, Error> {
+        if self.is_locked.swap(true, Ordering::Acquire) {
+            return Err(Error::Attached(self.device.address()));
+        }
+        Ok(ControllerLock(Arc::clone(&self.is_locked)))
     }
 }
 
@@ -82,6 +114,6 @@ fn holder(device: &PciDevice) -> Option<String> {
         targets.any(|target| nodes.contains(&Some(target))) || maps_bar(process, device)
     };
     let process = other_processes().find(holds)?;
-    let name = read_attribute(&process.join("comm"))?;
+    let name: String = attribute(process.join("comm"))?;
     Some(format!("{name}, pid {}", process.file_name()?.display()))
 }

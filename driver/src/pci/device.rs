@@ -1,6 +1,8 @@
 use std::path::{Path, PathBuf};
 
-use super::{Error, IommuGroup, PciAddress, link_name, names_in, read_attribute};
+use nvfio_util::{attribute, link_name, names_in};
+
+use super::{Error, IommuGroup, PciAddress};
 
 const DEVICES: &str = "/sys/bus/pci/devices";
 const NVME_CLASS: &str = "0x010802";
@@ -43,12 +45,12 @@ impl PciDevice {
 
     /// One of its sysfs attributes, trimmed.
     pub fn attribute(&self, name: &str) -> Option<String> {
-        read_attribute(&self.path.join(name))
+        attribute(self.path.join(name))
     }
 
     /// The kernel driver bound to it.
     pub fn driver(&self) -> Option<String> {
-        link_name(&self.path.join("driver"))
+        link_name(self.path.join("driver"))
     }
 
     /// The NUMA node it hangs on, where the platform says.
@@ -58,7 +60,7 @@ impl PciDevice {
 
     /// Its IOMMU group; `None` without an IOMMU.
     pub fn iommu_group(&self) -> Option<IommuGroup> {
-        Some(IommuGroup::new(link_name(&self.path.join("iommu_group"))?.parse().ok()?))
+        Some(IommuGroup::new(link_name(self.path.join("iommu_group"))?.parse().ok()?))
     }
 
     /// Its VFIO character device, which exists under `vfio-pci` on kernels with IOMMUFD.

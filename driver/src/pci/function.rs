@@ -1,12 +1,12 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::ptr::NonNull;
+use std::sync::Arc;
 
 use super::PciDevice;
-use crate::hardware::Hardware;
-use crate::sys::mmio::Mmio;
+use crate::sys::mmio::{Mmio, Register};
 use crate::sys::{open_node, vfio};
+use crate::transport::Transport;
 
 const COMMAND_REGISTER: u64 = 0x04;
 const MEMORY_SPACE: u16 = 1 << 1;
@@ -16,6 +16,8 @@ const INTX_DISABLE: u16 = 1 << 10;
 /// An open PCI function: its first BAR and its configuration space.
 pub(crate) struct Function {
     bar: Mmio,
+    /// The same BAR again, so that it can be revoked while `bar` resets the controller.
+    doorbells: Arc<Mmio>,
     config: File,
     config_offset: u64,
 }
@@ -23,29 +25,30 @@ pub(crate) struct Function {
 impl Function {
     pub(crate) fn from_sysfs(device: &PciDevice) -> io::Result<Self> {
         let bar = open_node(&device.path().join("resource0"))?;
-        let bar = map_bar(&bar, 0, bar.metadata()?.len())?;
-        Self::new(bar, open_node(&device.path().join("config"))?, 0)
+        let mappings = map_twice(&bar, 0, bar.metadata()?.len())?;
+        Self::new(mappings, open_node(&device.path().join("config"))?, 0)
     }
 
     pub(crate) fn from_vfio(device: File) -> io::Result<Self> {
         let (offset, len) = vfio::region(&device, vfio::BAR0_REGION)?;
         let (config_offset, _) = vfio::region(&device, vfio::CONFIG_REGION)?;
-        Self::new(map_bar(&device, offset, len)?, device, config_offset)
+        Self::new(map_twice(&device, offset, len)?, device, config_offset)
     }
 
     /// DMA stays off until the controller is reset: it may still hold a dead process's queues.
-    fn new(bar: Mmio, config: File, config_offset: u64) -> io::Result<Self> {
-        let function = Self { bar, config, config_offset };
+    fn new([bar, doorbells]: [Mmio; 2], config: File, config_offset: u64) -> io::Result<Self> {
+        let function = Self { bar, doorbells: Arc::new(doorbells), config, config_offset };
         function.allow_dma(false)?;
         Ok(function)
     }
 }
 
-fn map_bar(file: &File, offset: u64, len: u64) -> io::Result<Mmio> {
-    Mmio::map(file, offset, len.try_into().map_err(io::Error::other)?)
+fn map_twice(file: &File, offset: u64, len: u64) -> io::Result<[Mmio; 2]> {
+    let len = len.try_into().map_err(io::Error::other)?;
+    Ok([Mmio::map(file, offset, len)?, Mmio::map(file, offset, len)?])
 }
 
-impl Hardware for Function {
+impl Transport for Function {
     fn read(&self, offset: usize) -> u32 {
         self.bar.read(offset)
     }
@@ -58,8 +61,13 @@ impl Hardware for Function {
         self.bar.len()
     }
 
-    fn address_of(&self, offset: usize) -> Option<NonNull<u32>> {
-        self.bar.register(offset)
+    fn doorbell(&self, offset: usize) -> Option<Register> {
+        self.doorbells.register(offset)
+    }
+
+    fn revoke_doorbells(&self) {
+        // It fails only for want of memory. The reset that follows matters more.
+        let _ = self.doorbells.revoke();
     }
 
     fn allow_dma(&self, allowed: bool) -> io::Result<()> {

@@ -1,7 +1,8 @@
 use std::path::{Path, PathBuf};
 
-use super::binding::{PCI_STUB, VFIO_PCI};
-use super::{link_name, names_in, read_attribute};
+use nvfio_util::{attribute, link_name, names_in};
+
+use super::drivers::{PCI_STUB, VFIO_PCI};
 
 /// Devices that the IOMMU cannot tell apart.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,14 +27,14 @@ impl IommuGroup {
 
     /// The kernel's domain for it: `identity`, `DMA` (strict) or `DMA-FQ` (lazy).
     pub fn domain_type(self) -> Option<String> {
-        read_attribute(&self.path().join("type"))
+        attribute(self.path().join("type"))
     }
 
     /// The members, each with its driver, that do DMA for the kernel and so keep VFIO out.
     pub fn blockers(self) -> Vec<(String, String)> {
         let members = self.path().join("devices");
         let blocker = |member: String| {
-            let driver = link_name(&members.join(&member).join("driver"))?;
+            let driver = link_name(members.join(&member).join("driver"))?;
             let harmless = [VFIO_PCI, PCI_STUB, "pcieport"].contains(&driver.as_str());
             (!harmless).then_some((member, driver))
         };

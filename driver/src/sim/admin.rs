@@ -1,8 +1,9 @@
 //! The simulated controller's admin commands.
 
 use super::Fault;
-use super::device::{Queue, State};
 use super::medium::{BLOCK_SHIFTS, NAMESPACE_BYTES};
+use super::queue::Queue;
+use super::state::State;
 use crate::spec::command::{Command, admin};
 use crate::spec::identify::{ONCS_DATASET_MANAGEMENT, Page, offset, structure};
 use crate::spec::{PAGE, Status};

@@ -1,204 +1,124 @@
-//! The simulated controller's registers and rings. It does its work inside the doorbell write.
+//! The simulated controller as the driver sees it, and when it does its work.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::ptr::NonNull;
-use std::sync::atomic::{Ordering, fence};
+use std::io;
 use std::sync::{Arc, Mutex};
-use std::{io, mem};
+use std::thread::{self, Thread};
+use std::time::Duration;
 
-use zerocopy::{FromZeros, IntoBytes};
+use nvfio_util::lock;
 
-use super::iommu::SimulatedIommu;
-use super::iotlb::Iotlb;
-use super::medium::Medium;
-use super::{Fault, SimulatorOptions};
-use crate::hardware::Hardware;
-use crate::lock::lock;
-use crate::spec::Status;
-use crate::spec::command::{Command, Completion, Verdict};
-use crate::spec::registers::{self, Capabilities, Configuration, ControllerStatus, version};
+use super::state::State;
+use crate::spec::registers::{self, Configuration};
+use crate::sys::mmio::Register;
+use crate::transport::Transport;
 
-pub(super) struct Device(Mutex<State>);
+/// Before each command of a late controller.
+const DELAY: Duration = Duration::from_micros(20);
 
-pub(super) struct State {
-    pub(super) options: SimulatorOptions,
-    pub(super) iommu: Arc<SimulatedIommu>,
-    pub(super) medium: Arc<Mutex<Medium>>,
-    pub(super) iotlb: Iotlb,
-    /// The registers that only hold what was written.
-    written: BTreeMap<usize, u32>,
-    pub(super) status: ControllerStatus,
-    pub(super) queues: BTreeMap<u16, Queue>,
-    pub(super) io_commands: u64,
-    /// The queue and identifier of a command that waits for its abort.
-    pub(super) stalled: Option<(u16, u16)>,
-    /// A command's data, on its way.
-    pub(super) staging: Vec<u8>,
-}
-
-/// A queue pair. Its submission ring comes second, and has the same size.
-pub(super) struct Queue {
-    pub(super) submissions: Option<u64>,
-    completions: u64,
-    entries: u32,
-    next_command: u32,
-    next_completion: u32,
-    released: u32,
-    phase: u32,
-    /// Identifier, status and result of the completions that have no room yet.
-    pub(super) backlog: VecDeque<(u16, Status, u32)>,
-}
-
-impl Queue {
-    pub(super) fn new(submissions: Option<u64>, completions: u64, entries: u32) -> Self {
-        Self {
-            submissions,
-            completions,
-            entries,
-            next_command: 0,
-            next_completion: 0,
-            released: 0,
-            phase: Verdict::PHASE,
-            backlog: VecDeque::new(),
-        }
-    }
-
-    fn fetch(&mut self, iommu: &SimulatedIommu, tail: u32) -> Option<Command> {
-        let ring = self.submissions.filter(|_| self.next_command != tail % self.entries)?;
-        let mut command = Command::new_zeroed();
-        iommu.read(
-            ring + (u64::from(self.next_command) << Command::SHIFT),
-            command.as_mut_bytes(),
-        )?;
-        self.next_command = (self.next_command + 1) % self.entries;
-        Some(command)
-    }
-
-    fn post_backlog(&mut self, iommu: &SimulatedIommu) {
-        while (self.next_completion + 1) % self.entries != self.released
-            && let Some((id, status, result)) = self.backlog.pop_front()
-        {
-            let entry = self.completions + (u64::from(self.next_completion) << Completion::SHIFT);
-            iommu.write(entry, result.as_bytes());
-            // The phase tells another thread that all else is there.
-            fence(Ordering::Release);
-            let verdict = entry + mem::offset_of!(Completion, verdict) as u64;
-            iommu.write(verdict, Verdict::new(id, self.phase, status).as_bytes());
-            self.next_completion = (self.next_completion + 1) % self.entries;
-            if self.next_completion == 0 {
-                self.phase ^= Verdict::PHASE;
-            }
-        }
-    }
+pub(super) struct Device {
+    state: Arc<Mutex<State>>,
+    /// The thread of a late controller, which ends once it has the state to itself.
+    worker: Option<Thread>,
 }
 
 impl Device {
-    pub(super) fn new(
-        options: SimulatorOptions,
-        iommu: Arc<SimulatedIommu>,
-        medium: Arc<Mutex<Medium>>,
-    ) -> Self {
-        let capabilities = Capabilities::new()
-            .with_last_queue_entry(options.queue_entries - 1)
-            .with_doorbell_stride(options.doorbell_stride)
-            .with_timeout(1)
-            .with_nvm_command_set(true);
-        let [low, high]: [u32; 2] = zerocopy::transmute!(capabilities.into_bits());
-        let fixed = [
-            (registers::CAPABILITIES, low),
-            (registers::CAPABILITIES + 4, high),
-            (registers::VERSION, version(1, 4)),
-        ];
-        Self(Mutex::new(State {
-            iotlb: Iotlb::new(options.iotlb_entries, options.iotlb_miss_cost),
-            options,
-            iommu,
-            medium,
-            written: fixed.into(),
-            status: ControllerStatus::new(),
-            queues: BTreeMap::new(),
-            io_commands: 0,
-            stalled: None,
-            staging: Vec::new(),
-        }))
+    pub(super) fn new(state: State) -> Self {
+        let (is_late, state) = (state.options.is_late, Arc::new(Mutex::new(state)));
+        let shared = Arc::downgrade(&state);
+        let work = move || {
+            let mut random = fastrand::Rng::with_seed(1);
+            let mut step = |state: Arc<Mutex<State>>| lock(&state).run_one(&mut random);
+            while let Some(was_busy) = shared.upgrade().map(&mut step) {
+                if !was_busy {
+                    thread::park_timeout(Duration::from_secs(1));
+                }
+                thread::sleep(DELAY);
+            }
+        };
+        Self { state, worker: is_late.then(|| thread::spawn(work).thread().clone()) }
     }
 }
 
 impl State {
-    fn register(&self, offset: usize) -> u32 {
-        self.written.get(&offset).copied().unwrap_or(0)
-    }
-
-    fn configure(&mut self, configuration: Configuration) {
-        if !configuration.enable() {
-            self.queues.clear();
-            self.status = ControllerStatus::new();
-        } else if configuration.shutdown() != 0 {
-            self.status.set_shutdown(ControllerStatus::SHUTDOWN_COMPLETE);
-        } else if self.options.fault != Some(Fault::NeverReady) {
-            let address =
-                |at| u64::from(self.register(at)) | u64::from(self.register(at + 4)) << 32;
-            let admin = Queue::new(
-                Some(address(registers::ADMIN_SUBMISSION_QUEUE)),
-                address(registers::ADMIN_COMPLETION_QUEUE),
-                (self.register(registers::ADMIN_QUEUE_SIZES) & 0xfff) + 1,
-            );
-            self.queues.insert(0, admin);
-            self.status.set_ready(true);
+    /// Takes the doorbell write, and returns its queue.
+    fn ring(&mut self, offset: usize, index: u32) -> Option<u16> {
+        // Like the drives that a doorbell harms while they are reset.
+        if !self.status.ready() {
+            self.status.set_fatal(true);
         }
-    }
-
-    fn ring(&mut self, offset: usize, index: u32) -> Option<()> {
         let doorbell = offset >> (2 + self.options.doorbell_stride);
         let number = u16::try_from(doorbell / 2).ok()?;
-        if doorbell % 2 == 1 {
-            self.queues.get_mut(&number)?.released = index;
+        let queue = self.queues.get_mut(&number)?;
+        *(if doorbell % 2 == 1 {
+            &mut queue.completion_head
         } else {
-            while !self.status.fatal()
-                && let Some(command) = self.queues.get_mut(&number)?.fetch(&self.iommu, index)
-            {
-                if number == 0 { self.run_admin(&command) } else { self.run_io(number, &command) }
+            &mut queue.submission_tail
+        }) = index;
+        queue.post_backlog(&self.iommu);
+        Some(number)
+    }
+
+    fn fetch_io(&mut self) {
+        for (&number, queue) in self.queues.range_mut(1..) {
+            while let Some(command) = queue.fetch(&self.iommu) {
+                self.io_commands += 1;
+                self.pending.push((number, command, self.io_commands));
             }
         }
-        self.post_backlog(number)
     }
 
-    /// Later commands complete first, so that nobody can count on the order.
-    pub(super) fn complete(&mut self, queue: u16, id: u16, outcome: Result<u32, Status>) {
-        if let Some(queue) = self.queues.get_mut(&queue) {
-            queue.backlog.push_front((
-                id,
-                outcome.err().unwrap_or(Status::SUCCESS),
-                outcome.unwrap_or(0),
-            ));
+    /// Runs any one of the I/O commands that wait. False if there is none.
+    fn run_one(&mut self, random: &mut fastrand::Rng) -> bool {
+        self.fetch_io();
+        let Some(index) = random.choice(0..self.pending.len()) else { return false };
+        let (queue, command, number) = self.pending.swap_remove(index);
+        self.run_io(queue, &command, number);
+        self.post_backlog(queue);
+        true
+    }
+
+    /// Runs every command that waits, the admin queue's last.
+    fn run_all(&mut self) {
+        self.fetch_io();
+        let mut pending = std::mem::take(&mut self.pending);
+        pending.drain(..).for_each(|(queue, command, number)| self.run_io(queue, &command, number));
+        self.pending = pending;
+        self.queues.values_mut().for_each(|queue| queue.post_backlog(&self.iommu));
+        while !self.status.fatal()
+            && let Some(command) =
+                self.queues.get_mut(&0).and_then(|admin| admin.fetch(&self.iommu))
+        {
+            self.run_admin(&command);
+            self.post_backlog(0);
         }
-    }
-
-    pub(super) fn post_backlog(&mut self, queue: u16) -> Option<()> {
-        self.queues.get_mut(&queue).map(|queue| queue.post_backlog(&self.iommu))
     }
 }
 
-impl Hardware for Device {
+impl Transport for Device {
     fn read(&self, offset: usize) -> u32 {
-        let state = lock(&self.0);
+        let mut state = lock(&self.state);
+        // The driver looks when a command is slow. A thread that was not scheduled is no fault.
+        state.run_all();
         let is_status = offset == registers::STATUS || state.status.is_absent();
         if is_status { state.status.into_bits() } else { state.register(offset) }
     }
 
     fn write(&self, offset: usize, value: u32) {
-        let mut state = lock(&self.0);
+        let mut state = lock(&self.state);
         if state.status.is_absent() {
             return;
         }
-        if let Some(doorbell) = offset.checked_sub(registers::DOORBELLS) {
-            // The doorbell of a queue that does not exist does nothing.
-            state.ring(doorbell, value);
+        let Some(doorbell) = offset.checked_sub(registers::DOORBELLS) else {
+            state.written.insert(offset, value);
+            if offset == registers::CONFIGURATION {
+                state.configure(Configuration::from_bits(value));
+            }
             return;
-        }
-        state.written.insert(offset, value);
-        if offset == registers::CONFIGURATION {
-            state.configure(Configuration::from_bits(value));
+        };
+        match (state.has_doorbells.then(|| state.ring(doorbell, value)).flatten(), &self.worker) {
+            (None, _) => {}
+            (Some(1..), Some(worker)) => worker.unpark(),
+            (Some(_), _) => state.run_all(),
         }
     }
 
@@ -206,11 +126,15 @@ impl Hardware for Device {
         4 * registers::DOORBELLS
     }
 
-    fn address_of(&self, _: usize) -> Option<NonNull<u32>> {
+    fn doorbell(&self, _: usize) -> Option<Register> {
         None
     }
 
-    /// It does no DMA outside a doorbell write, so there is nothing to cut off.
+    fn revoke_doorbells(&self) {
+        lock(&self.state).has_doorbells = false;
+    }
+
+    /// Only the reset stops it, so that the tests show whether the driver waits for that.
     fn allow_dma(&self, _: bool) -> io::Result<()> {
         Ok(())
     }

@@ -2,36 +2,37 @@
 
 use std::ops::Range;
 
+use nvfio_util::lock;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::Fault;
 use super::admin::block_shift;
-use super::device::State;
 use super::medium::NAMESPACE_BYTES;
-use crate::lock::lock;
+use super::state::State;
 use crate::spec::command::{BlockRange, Command, io};
 use crate::spec::registers::ControllerStatus;
 use crate::spec::{PAGE, Status};
 
 impl State {
-    pub(super) fn run_io(&mut self, queue: u16, command: &Command) {
-        self.io_commands += 1;
-        let (id, now) = (command.id, self.io_commands);
+    /// `number` counts the I/O commands in the order fetched.
+    pub(super) fn run_io(&mut self, queue: u16, command: &Command, number: u64) {
+        let id = command.id;
         match self.options.fault {
-            Some(Fault::Hang(at)) if at == now => {}
-            Some(Fault::Stall(at)) if at == now => self.stalled = Some((queue, id)),
-            Some(Fault::Fatal(at)) if at == now => self.status.set_fatal(true),
-            Some(Fault::Removal(at)) if at == now => {
+            _ if self.status.fatal() => {}
+            Some(Fault::Hang(at)) if at == number => {}
+            Some(Fault::Stall(at)) if at == number => self.stalled = Some((queue, id)),
+            Some(Fault::Fatal(at)) if at == number => self.status.set_fatal(true),
+            Some(Fault::Removal(at)) if at == number => {
                 self.status = ControllerStatus::from_bits(u32::MAX)
             }
-            Some(Fault::UnknownId(at)) if at == now => self.complete(queue, !id, Ok(0)),
-            Some(Fault::MediaError(at)) if at == now => {
+            Some(Fault::UnknownId(at)) if at == number => self.complete(queue, !id, Ok(0)),
+            Some(Fault::MediaError(at)) if at == number => {
                 self.complete(queue, id, Err(Status::UNRECOVERED_READ_ERROR));
             }
             fault => {
                 let outcome = if self.options.moves_data { self.execute(command) } else { Ok(()) };
                 self.complete(queue, id, outcome.map(|()| 0));
-                if fault == Some(Fault::RepeatedId(now)) {
+                if fault == Some(Fault::RepeatedId(number)) {
                     self.complete(queue, id, Ok(0));
                 }
             }
@@ -74,6 +75,11 @@ impl State {
         let has_list = self.staging.len() - part.end > PAGE;
         self.move_part(command.prp[0], part.clone(), is_read)?;
         let mut entry = command.prp[1];
+        // As strict as any drive: a list is aligned to 512 bytes, and ends within its page.
+        let list_bytes = 8 * (self.staging.len() - part.end).div_ceil(PAGE) as u64;
+        if has_list && (!entry.is_multiple_of(512) || entry % 4096 + list_bytes > 4096) {
+            return None;
+        }
         while part.end < self.staging.len() {
             part = part.end..self.staging.len().min(part.end + PAGE);
             let mut page = entry;

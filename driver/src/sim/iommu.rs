@@ -1,12 +1,16 @@
 //! A simulated IOMMU, as strict as VFIO's type1. It records what is mapped, so tests can ask.
 
 use std::collections::BTreeMap;
+use std::io;
+use std::ptr::{self, NonNull};
 use std::sync::{Arc, Mutex};
-use std::{io, ptr};
+
+use nvfio_util::lock;
 
 use crate::dma::PageSize;
-use crate::dma::iommu::{Calls, Iommu, Source};
-use crate::lock::lock;
+use crate::dma::backend::iommu::{IommuDomain, IommuOps};
+use crate::dma::memory::pages::PageSource;
+use crate::dma::views::Dwords;
 use crate::sys::DmaMapping;
 
 pub(crate) struct SimulatedIommu {
@@ -27,9 +31,9 @@ impl SimulatedIommu {
     }
 
     /// With a hole for interrupt messages, as on x86.
-    pub(crate) fn as_backend(self: &Arc<Self>) -> Iommu {
+    pub(crate) fn as_backend(self: &Arc<Self>) -> IommuDomain {
         let usable = [0..=0xfedf_ffff, 0xfef0_0000..=(1 << 48) - 1];
-        Iommu::new(Arc::clone(self) as Arc<dyn Calls>, &usable, Source::Simulated)
+        IommuDomain::new(Arc::clone(self) as Arc<dyn IommuOps>, &usable, PageSource::Simulated)
     }
 
     /// Calls `access` with the host address of `len` bytes at `iova`, and the IOVA of their page,
@@ -51,21 +55,31 @@ impl SimulatedIommu {
     }
 
     /// DMA from memory. Returns the page that it touched, or `None` for a fault.
-    pub(super) fn read(&self, iova: u64, data: &mut [u8]) -> Option<u64> {
-        self.translate(iova, data.len(), false, |host, page| {
-            // SAFETY: `Calls::map`'s caller keeps the memory allocated while it is mapped.
-            unsafe { host.copy_to(data.as_mut_ptr(), data.len()) };
-            page
-        })
+    pub(crate) fn read(&self, iova: u64, data: &mut [u8]) -> Option<u64> {
+        self.access(iova, data.len(), false, |memory| memory.read(0, data))
     }
 
     /// DMA to memory.
     pub(super) fn write(&self, iova: u64, data: &[u8]) -> Option<u64> {
-        self.translate(iova, data.len(), true, |host, page| {
-            // SAFETY: as in `read`, and the caller also promised that it holds no Rust value.
-            unsafe { host.copy_from(data.as_ptr(), data.len()) };
-            page
-        })
+        self.access(iova, data.len(), true, |memory| memory.write(0, data))
+    }
+
+    /// NVMe moves whole, aligned dwords.
+    fn access(
+        &self,
+        iova: u64,
+        len: usize,
+        is_write: bool,
+        copy: impl FnOnce(Dwords<'_>),
+    ) -> Option<u64> {
+        self.translate(iova, len, is_write, |host, page| {
+            let start =
+                NonNull::new(host).filter(|start| (start.addr().get() | len).is_multiple_of(4))?;
+            // SAFETY: `IommuOps::map`'s caller keeps the memory allocated while it is mapped, and
+            // knows that a device may use it.
+            copy(unsafe { Dwords::new(start, len) });
+            Some(page)
+        })?
     }
 
     #[cfg(test)]
@@ -74,7 +88,7 @@ impl SimulatedIommu {
     }
 }
 
-impl Calls for SimulatedIommu {
+impl IommuOps for SimulatedIommu {
     unsafe fn map(&self, new: DmaMapping, page_size: PageSize) -> io::Result<()> {
         let mut mappings = lock(&self.mappings);
         let before_end = mappings.range(..new.iova + new.len).next_back();

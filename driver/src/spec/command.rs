@@ -27,6 +27,7 @@ const PHYSICALLY_CONTIGUOUS: u32 = 1 << 0;
 /// Round robin should ignore it, but some drives take the default of 0 as urgent.
 const MEDIUM_PRIORITY: u32 = 0b10 << 1;
 const DEALLOCATE: u32 = 1 << 2;
+const FORCE_UNIT_ACCESS: u64 = 1 << 30;
 
 /// A submission queue entry.
 #[repr(C)]
@@ -56,23 +57,12 @@ impl Command {
         Self { opcode, nsid, prp, operands, ..Self::new_zeroed() }
     }
 
-    /// A read or write of 1 to 65536 blocks (§6.9, §6.15).
-    #[inline]
-    pub(crate) fn transfer(opcode: u8, nsid: Nsid, at: Lba, blocks: u64, prp: [u64; 2]) -> Self {
-        Self { operands: [at.0, blocks - 1, 0], ..Self::new(opcode, nsid.get(), prp, 0, 0) }
-    }
-
     /// Overwrites an earlier command of ours, or zeros. The fields that we never use stay zero.
     #[inline]
     pub(crate) fn store_in(self, entry: &mut Self) {
         (entry.opcode, entry.id, entry.nsid, entry.prp) =
             (self.opcode, self.id, self.nsid, self.prp);
         (entry.operands[0], entry.operands[1]) = (self.operands[0], self.operands[1]);
-    }
-
-    pub(crate) fn with_force_unit_access(mut self) -> Self {
-        self.operands[1] |= 1 << 30;
-        self
     }
 
     /// §6.8.
@@ -136,6 +126,29 @@ impl Command {
     }
 }
 
+/// All of a read or write but its blocks and its buffer (§6.9, §6.15).
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct TransferTemplate {
+    opcode: u8,
+    nsid: u32,
+    /// Dwords 12 and 13 for no blocks at all. They count from 0, so adding the blocks completes them.
+    control: u64,
+}
+
+impl TransferTemplate {
+    pub(crate) fn new(opcode: u8, nsid: Nsid, force_unit_access: bool) -> Self {
+        let flags = if force_unit_access { FORCE_UNIT_ACCESS } else { 0 };
+        Self { opcode, nsid: nsid.get(), control: flags.wrapping_sub(1) }
+    }
+
+    /// For 1 to 65536 blocks.
+    #[inline(always)]
+    pub(crate) fn command(&self, at: Lba, blocks: u64, prp: [u64; 2]) -> Command {
+        let operands = [at.0, self.control.wrapping_add(blocks), 0];
+        Command { operands, ..Command::new(self.opcode, self.nsid, prp, 0, 0) }
+    }
+}
+
 fn halves(low: u16, high: u16) -> u32 {
     u32::from(low) | u32::from(high) << 16
 }
@@ -149,25 +162,20 @@ pub(crate) struct BlockRange {
     pub(crate) first: u64,
 }
 
-/// A completion queue entry.
-#[repr(C)]
-#[derive(Debug, Clone, Copy, FromBytes, IntoBytes, Immutable)]
-pub(crate) struct Completion {
-    pub(crate) result: u32,
-    pub(crate) unused: [u32; 2],
-    pub(crate) verdict: Verdict,
-}
-
-impl Completion {
+/// Where a completion queue entry has what we read of it.
+pub(crate) mod completion {
     pub(crate) const SHIFT: u8 = 4;
+    pub(crate) const DWORDS: usize = 4;
+    pub(crate) const RESULT: usize = 0;
+    pub(crate) const STATUS: usize = 3;
 }
 
 /// A completion's last dword: all that the I/O path needs, in one load.
 #[repr(transparent)]
 #[derive(Debug, Clone, Copy, FromBytes, IntoBytes, Immutable)]
-pub(crate) struct Verdict(u32);
+pub(crate) struct StatusDword(pub(crate) u32);
 
-impl Verdict {
+impl StatusDword {
     pub(crate) const PHASE: u32 = 1 << 16;
     const STATUS_SHIFT: u32 = 17;
     const STATUS: u32 = 0x7ff << Self::STATUS_SHIFT;
@@ -193,6 +201,7 @@ impl Verdict {
         u16::try_from(self.0 ^ phase).ok()
     }
 
+    #[inline]
     pub(crate) fn is_success(self) -> bool {
         self.0 & Self::STATUS == 0
     }
@@ -203,4 +212,4 @@ impl Verdict {
 }
 
 const _: () = assert!(size_of::<Command>() == 1 << Command::SHIFT);
-const _: () = assert!(size_of::<Completion>() == 1 << Completion::SHIFT);
+const _: () = assert!(size_of::<[u32; completion::DWORDS]>() == 1 << completion::SHIFT);

@@ -16,17 +16,17 @@ const MPOL_BIND: libc::c_long = 2;
 /// A range of this process's address space, unmapped on drop. It hands out pointers and never
 /// references, since a device may change it at any time.
 #[derive(Debug)]
-pub(crate) struct Mapping {
+pub(crate) struct Mmap {
     start: NonNull<u8>,
     len: usize,
 }
 
 // SAFETY: a mapping belongs to the process, not to a thread.
-unsafe impl Send for Mapping {}
-// SAFETY: `&Mapping` gives access to the address only.
-unsafe impl Sync for Mapping {}
+unsafe impl Send for Mmap {}
+// SAFETY: `&Mmap` gives access to the address only.
+unsafe impl Sync for Mmap {}
 
-impl Mapping {
+impl Mmap {
     /// Ordinary pages, which transparent hugepages will leave alone.
     pub(crate) fn small_pages(len: usize) -> io::Result<Self> {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
@@ -102,7 +102,7 @@ impl Mapping {
     }
 }
 
-impl Drop for Mapping {
+impl Drop for Mmap {
     fn drop(&mut self) {
         // SAFETY: the range is ours, and whoever holds a pointer into it also holds us.
         unsafe { libc::munmap(self.start.as_ptr().cast(), self.len) };

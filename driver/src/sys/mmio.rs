@@ -6,11 +6,11 @@
 
 use std::fs::File;
 use std::ptr::{self, NonNull};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::{io, mem};
 
-use super::memory::Mapping;
+use super::memory::Mmap;
 
 /// Where a mapping lies. Atomics, since a signal handler may take no lock.
 struct Watched {
@@ -18,18 +18,18 @@ struct Watched {
     len: AtomicUsize,
 }
 
-static WATCHED: [Watched; 256] =
-    [const { Watched { start: AtomicUsize::new(0), len: AtomicUsize::new(0) } }; 256];
+static WATCHED: [Watched; 512] =
+    [const { Watched { start: AtomicUsize::new(0), len: AtomicUsize::new(0) } }; 512];
 static PREVIOUS_HANDLER: OnceLock<libc::sigaction> = OnceLock::new();
 
 pub(crate) struct Mmio {
-    mapping: Mapping,
+    mapping: Mmap,
     watched: &'static Watched,
 }
 
 impl Mmio {
     pub(crate) fn map(file: &File, offset: u64, len: usize) -> io::Result<Self> {
-        let mapping = Mapping::file(file, offset, len)?;
+        let mapping = Mmap::file(file, offset, len)?;
         PREVIOUS_HANDLER.get_or_init(install_handler);
         let start = mapping.start().addr().get();
         let take = |entry: &&Watched| {
@@ -45,8 +45,19 @@ impl Mmio {
         self.mapping.len()
     }
 
-    /// The 32-bit register at `offset`, if there is one.
-    pub(crate) fn register(&self, offset: usize) -> Option<NonNull<u32>> {
+    /// The 32-bit register at `offset`, if there is one, checked once for all writes.
+    pub(crate) fn register(self: &Arc<Self>, offset: usize) -> Option<Register> {
+        Some(Register { address: self.address_of(offset)?, _mapping: Arc::clone(self) })
+    }
+
+    /// Puts ordinary memory in the registers' place. The kernel flushes every CPU's TLB before it
+    /// returns, so no later store of any thread reaches the device through this mapping.
+    pub(crate) fn revoke(&self) -> io::Result<()> {
+        let is_replaced = replace_with_ones(self.mapping.start().addr().get(), self.len());
+        if is_replaced { Ok(()) } else { Err(io::Error::last_os_error()) }
+    }
+
+    fn address_of(&self, offset: usize) -> Option<NonNull<u32>> {
         let exists = offset.is_multiple_of(4) && offset < self.mapping.len();
         // SAFETY: the offset is within the mapping.
         exists.then(|| unsafe { self.mapping.start().add(offset).cast() })
@@ -54,14 +65,31 @@ impl Mmio {
 
     pub(crate) fn read(&self, offset: usize) -> u32 {
         // SAFETY: the register is mapped and aligned.
-        self.register(offset).map_or(u32::MAX, |at| u32::from_le(unsafe { at.read_volatile() }))
+        self.address_of(offset).map_or(u32::MAX, |at| u32::from_le(unsafe { at.read_volatile() }))
     }
 
     pub(crate) fn write(&self, offset: usize, value: u32) {
-        if let Some(register) = self.register(offset) {
+        if let Some(register) = self.address_of(offset) {
             // SAFETY: the register is mapped and aligned.
             unsafe { register.write_volatile(value.to_le()) };
         }
+    }
+}
+
+/// One register, which a single store writes.
+pub(crate) struct Register {
+    address: NonNull<u32>,
+    _mapping: Arc<Mmio>,
+}
+
+// SAFETY: the address is within `_mapping`, which any thread may use.
+unsafe impl Send for Register {}
+
+impl Register {
+    #[inline(always)]
+    pub(crate) fn write(&self, value: u32) {
+        // SAFETY: the register is aligned, and mapped for as long as `self`.
+        unsafe { self.address.write_volatile(value.to_le()) };
     }
 }
 
@@ -108,7 +136,7 @@ extern "C" fn on_bus_error(signal: i32, info: *mut libc::siginfo_t, _: *mut libc
 fn replace_with_ones(start: usize, len: usize) -> bool {
     let protection = libc::PROT_READ | libc::PROT_WRITE;
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-    // SAFETY: the target is a live `Mmio`, which the faulting thread is using. The new pages are
+    // SAFETY: the target is a live `Mmio`, which the calling thread is using. The new pages are
     // filled before they are moved there, so no other thread sees zeros.
     unsafe {
         let ones = libc::mmap(ptr::null_mut(), len, protection, flags, -1, 0);
@@ -123,6 +151,18 @@ fn replace_with_ones(start: usize, len: usize) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_register_of_a_revoked_mapping_no_longer_reaches_the_device() {
+        let file = tempfile::tempfile().unwrap();
+        file.set_len(8192).unwrap();
+        let [device, doorbells] = [(); 2].map(|()| Arc::new(Mmio::map(&file, 0, 8192).unwrap()));
+        let doorbell = doorbells.register(0x1008).unwrap();
+        doorbell.write(1);
+        doorbells.revoke().unwrap();
+        doorbell.write(2);
+        assert_eq!(device.read(0x1008), 1);
+    }
 
     #[test]
     fn revoked_registers_read_as_all_ones() {

@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::ptr;
 
 use super::check;
-use super::memory::Mapping;
+use super::memory::Mmap;
 
 const REGISTER_BUFFERS: libc::c_long = 0;
 const UNREGISTER_BUFFERS: libc::c_long = 1;
@@ -20,7 +20,7 @@ pub(crate) struct Pin {
 }
 
 impl Pin {
-    pub(crate) fn new(mapping: &Mapping) -> io::Result<Self> {
+    pub(crate) fn new(mapping: &Mmap) -> io::Result<Self> {
         let mut parameters = [0u64; 15];
         // SAFETY: `parameters` is a zeroed `struct io_uring_params`, which is 120 bytes.
         let ring =

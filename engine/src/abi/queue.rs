@@ -71,11 +71,18 @@ extern "C" fn submit_any(
 /// Hands what is queued to the drives.
 #[unsafe(no_mangle)]
 pub extern "C" fn nvfio_queue_commit(queue: &mut Queue) {
+    if !guard(false, || queue.io.commit_plain()) {
+        commit_any(queue);
+    }
+}
+
+#[inline(never)]
+extern "C" fn commit_any(queue: &mut Queue) {
     guard((), || queue.io.commit());
 }
 
 /// Stores up to `most` events, after waiting for `least` or for all that is in flight. Returns how
-/// many, or a negative errno.
+/// many, or a negative errno. `events` may be NULL if `most` is 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvfio_queue_reap(
     queue: &mut Queue,
@@ -101,12 +108,37 @@ unsafe extern "C" fn reap_any(
     most: u32,
     events: *mut Event,
 ) -> c_int {
-    // SAFETY: the caller has room for `most` events, and any bits are a valid one.
-    let events = unsafe { slice::from_raw_parts_mut(events, most as usize) };
+    if most == 0 {
+        return 0;
+    }
+    // SAFETY: the caller has room for `most` events, which need not hold anything yet.
+    let events = unsafe { slice::from_raw_parts_mut(events.cast(), most as usize) };
     #[expect(
         clippy::cast_possible_truncation,
         clippy::cast_possible_wrap,
         reason = "at most the depth"
     )]
     guard(-libc::EFAULT, || queue.reap(least as usize, events) as c_int)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::*;
+    use super::*;
+
+    /// A debug build aborts on a slice that is made from NULL.
+    #[test]
+    fn reaping_nothing_needs_no_room() {
+        let workload = Workload { depth: 1, largest_io: 512, reads: true, ..Workload::default() };
+        // SAFETY: there are no callbacks, the names are C strings, and no event is asked for.
+        unsafe {
+            let run = nvfio_run_new(None, None, None);
+            let job = nvfio_run_add_job(&run, c"a".as_ptr(), 1, 0, ptr::null_mut());
+            nvfio_job_add_file(&run, job, c"sim".as_ptr());
+            nvfio_job_set_workload(&run, job, &workload);
+            assert_eq!(nvfio_run_prepare(&run), 0);
+            let mut queue = nvfio_job_start(&run, job).unwrap();
+            assert_eq!(nvfio_queue_reap(&mut queue, 0, 0, ptr::null_mut()), 0);
+        }
+    }
 }

@@ -3,11 +3,12 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 
+use nvfio_interface::{EngineOptions, OPTIONS};
+
 use super::{Fill, Queue, Run, Say, StateOf, Workload, guard};
-use crate::Refusal;
 use crate::host::{Context, Host};
 use crate::job::Job;
-use crate::settings::{SETTINGS, Settings};
+use crate::refusal::Refusal;
 
 /// # Safety
 /// `text` must be NULL or a C string.
@@ -33,13 +34,13 @@ fn describe(run: &Run, job: u32, change: impl FnOnce(&mut Job)) {
 /// The name of the option at `index`, or NULL past the last.
 #[unsafe(no_mangle)]
 pub extern "C" fn nvfio_option_name(index: usize) -> *const c_char {
-    SETTINGS.get(index).map_or(ptr::null(), |setting| setting.name.as_ptr())
+    OPTIONS.get(index).map_or(ptr::null(), |option| option.name.as_ptr())
 }
 
 /// One line about the option at `index`, or NULL past the last.
 #[unsafe(no_mangle)]
 pub extern "C" fn nvfio_option_help(index: usize) -> *const c_char {
-    SETTINGS.get(index).map_or(ptr::null(), |setting| setting.help.as_ptr())
+    OPTIONS.get(index).map_or(ptr::null(), |option| option.help.as_ptr())
 }
 
 /// A run without jobs. The callbacks may be called on any thread.
@@ -67,8 +68,9 @@ pub unsafe extern "C" fn nvfio_run_add_job(
         number,
         phase,
         context: Context(context),
-        settings: Settings::default(),
+        options: EngineOptions::default(),
         workload: Workload::default(),
+        batch: 1,
         file_names: Vec::new(),
         lengths: Vec::new(),
         fault: None,
@@ -86,7 +88,7 @@ pub unsafe extern "C" fn nvfio_job_set_option(
 ) {
     // SAFETY: the caller passes C strings.
     let (name, value) = unsafe { (owned(name), owned(value)) };
-    describe(run, job, |job| job.settings.set(&name, &value).unwrap_or_else(|e| job.note_fault(e)));
+    describe(run, job, |job| job.options.set(&name, &value).unwrap_or_else(|e| job.note_fault(e)));
 }
 
 /// Adds a namespace, such as "0000.01.00.0/1" or "sim". Files count from 0 in the order added.
@@ -100,6 +102,13 @@ pub unsafe extern "C" fn nvfio_job_add_file(run: &Run, job: u32, name: *const c_
 #[unsafe(no_mangle)]
 pub extern "C" fn nvfio_job_set_workload(run: &Run, job: u32, workload: &Workload) {
     describe(run, job, |job| job.workload = *workload);
+}
+
+/// Says how many I/Os the job hands over with each commit, once it is under way. It is 1 unless this
+/// says otherwise, and decides the default of `nvme_shadow_doorbells`.
+#[unsafe(no_mangle)]
+pub extern "C" fn nvfio_job_set_batch(run: &Run, job: u32, ios: u32) {
+    describe(run, job, |job| job.batch = ios);
 }
 
 /// Names a size or distance that must be whole blocks on each of the job's files.

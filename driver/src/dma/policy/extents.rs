@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use slab::Slab;
 
-use super::{Load, Mapper, Outcome};
+use super::BufferUsage;
+use super::mapper::{Mapper, Outcome};
 use crate::dma::{Access, PageSize};
 use crate::sys::clock::Moment;
 
@@ -27,9 +28,14 @@ pub(super) struct Extents<T> {
 }
 
 impl<T: Default> Extents<T> {
-    pub(super) fn new(load: &Load) -> Self {
-        let longest = if load.page_size == PageSize::Small { usize::MAX } else { 1 };
-        Self { all: Slab::new(), keys: vec![None; load.pages].into(), access: load.access, longest }
+    pub(super) fn new(usage: &BufferUsage) -> Self {
+        let longest = if usage.page_size == PageSize::Small { usize::MAX } else { 1 };
+        Self {
+            all: Slab::new(),
+            keys: vec![None; usage.pages].into(),
+            access: usage.access,
+            longest,
+        }
     }
 
     #[inline]

@@ -5,13 +5,22 @@ use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::meter::{Meter, Uses};
-use super::{Failure, MappingStatistics, Outcome};
-use crate::dma::iommu::Window;
-use crate::dma::memory::Memory;
+use nvfio_util::lock;
+
+use super::meter::{MappingStatistics, Meter, Uses};
+use crate::dma::backend::iommu::Window;
+use crate::dma::memory::pages::Memory;
 use crate::dma::{Access, Iova};
-use crate::lock::lock;
 use crate::sys::clock::Moment;
+
+#[derive(Debug)]
+pub(super) enum MapFailure {
+    /// The quota or one of the kernel's limits is reached. Evicting a mapping may help.
+    Full(io::Error),
+    Broken(io::Error),
+}
+
+pub(super) type Outcome<T = ()> = Result<T, MapFailure>;
 
 /// The fields' order is the rule: unmap, then free.
 pub(super) struct Mapper {
@@ -41,7 +50,7 @@ impl Mapper {
         let bytes = self.window.bytes(pages.len());
         (self.allowance)
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(bytes))
-            .map_err(|_| Failure::Full(io::ErrorKind::QuotaExceeded.into()))?;
+            .map_err(|_| MapFailure::Full(io::ErrorKind::QuotaExceeded.into()))?;
         let began = Moment::now();
         // SAFETY: `memory` is dropped after `window`.
         match unsafe { self.window.map(at, &self.memory, pages, access) } {
@@ -52,8 +61,8 @@ impl Mapper {
             Err(error) => {
                 self.allowance.fetch_add(bytes, Ordering::Relaxed);
                 Err(match error.raw_os_error() {
-                    Some(libc::ENOSPC | libc::ENOMEM) => Failure::Full(error),
-                    _ => Failure::Broken(error),
+                    Some(libc::ENOSPC | libc::ENOMEM) => MapFailure::Full(error),
+                    _ => MapFailure::Broken(error),
                 })
             }
         }
@@ -63,7 +72,7 @@ impl Mapper {
     /// was done.
     pub(super) fn unmap(&self, range: Range<usize>, pages: usize) -> Outcome<Moment> {
         let began = Moment::now();
-        self.window.unmap(range, pages).map_err(Failure::Broken)?;
+        self.window.unmap(range, pages).map_err(MapFailure::Broken)?;
         let (bytes, ended) = (self.window.bytes(pages), Moment::now());
         lock(&self.meter).unmapped(bytes, began, ended);
         self.allowance.fetch_add(bytes, Ordering::Relaxed);

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use super::Placement;
 use crate::sys::clock::Moment;
 
 const TIMELINE_POINTS: usize = 256;
@@ -62,12 +61,12 @@ pub(super) struct Uses {
 
 impl Uses {
     #[inline(always)]
-    pub(super) fn add(&mut self, placement: &Placement) {
+    pub(super) fn add(&mut self, is_reused: bool, open_since: Option<Moment>) {
         self.ios += 1;
-        if !placement.reused {
+        if !is_reused {
             self.misses += 1;
         }
-        if let Some(since) = placement.open_since {
+        if let Some(since) = open_since {
             self.exposures.add(since, Moment::now());
         }
     }

@@ -7,11 +7,11 @@ use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Mutex, Weak};
 use std::{hint, thread};
 
+use nvfio_util::{attribute, lock};
+
 use super::worker::Worker;
-use crate::dma::iommu::Calls;
+use crate::dma::backend::iommu::IommuOps;
 use crate::dma::{Error, PageSize};
-use crate::lock::lock;
-use crate::pci::read_attribute;
 use crate::sys::DmaMapping;
 use crate::sys::process::{pin_thread, thread_cpus};
 
@@ -38,7 +38,7 @@ enum Call {
 }
 
 struct Mailbox {
-    calls: Arc<dyn Calls>,
+    ops: Arc<dyn IommuOps>,
     answer: Mutex<io::Result<u64>>,
     is_answered: AtomicBool,
 }
@@ -51,13 +51,12 @@ struct Proxy {
 
 pub(super) fn check(cpu: usize) -> Result<(), Error> {
     let folder = Path::new("/sys/devices/system/cpu").join(format!("cpu{cpu}"));
-    let is_online =
-        folder.exists() && read_attribute(&folder.join("online")).as_deref() != Some("0");
+    let is_online = folder.exists() && attribute(folder.join("online")) != Some(0u8);
     if is_online { Ok(()) } else { Err(Error::Sidecore { cpu, reason: "no such CPU is online" }) }
 }
 
-/// Has `calls` made on `cpu`, and moves the calling thread off that CPU.
-pub(super) fn on_cpu(cpu: usize, calls: Arc<dyn Calls>) -> Result<Arc<dyn Calls>, Error> {
+/// Has the calls of `ops` made on `cpu`, and moves the calling thread off that CPU.
+pub(super) fn on_cpu(cpu: usize, ops: Arc<dyn IommuOps>) -> Result<Arc<dyn IommuOps>, Error> {
     let mut others = thread_cpus().map_err(Error::doing("read this thread's CPUs"))?;
     others.retain(|&other| other != cpu);
     pin_thread(None, &others)
@@ -75,7 +74,7 @@ pub(super) fn on_cpu(cpu: usize, calls: Arc<dyn Calls>) -> Result<Arc<dyn Calls>
             sidecore
         }
     };
-    let mailbox = Mailbox { calls, answer: Mutex::new(Ok(0)), is_answered: AtomicBool::new(false) };
+    let mailbox = Mailbox { ops, answer: Mutex::new(Ok(0)), is_answered: AtomicBool::new(false) };
     Ok(Arc::new(Proxy { sidecore, mailbox: Mutex::new(Arc::new(mailbox)) }))
 }
 
@@ -99,11 +98,11 @@ impl Sidecore {
 
 impl Post {
     fn answer(self) {
-        let Mailbox { calls, answer, is_answered } = &*self.mailbox;
+        let Mailbox { ops, answer, is_answered } = &*self.mailbox;
         *lock(answer) = match self.call {
             // SAFETY: `Proxy::map`'s caller made the promise, and is waiting for this call.
-            Call::Map(mapping, page_size) => unsafe { calls.map(mapping, page_size) }.map(|()| 0),
-            Call::Unmap { iova, len } => calls.unmap(iova, len),
+            Call::Map(mapping, page_size) => unsafe { ops.map(mapping, page_size) }.map(|()| 0),
+            Call::Unmap { iova, len } => ops.unmap(iova, len),
         };
         is_answered.store(true, Ordering::Release);
     }
@@ -124,7 +123,7 @@ impl Proxy {
     }
 }
 
-impl Calls for Proxy {
+impl IommuOps for Proxy {
     unsafe fn map(&self, mapping: DmaMapping, page_size: PageSize) -> io::Result<()> {
         self.post(Call::Map(mapping, page_size)).map(drop)
     }

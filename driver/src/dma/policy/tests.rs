@@ -4,14 +4,16 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nvfio_util::wait_for;
 use proptest::prelude::*;
 
-use super::gate::strategy;
+use super::mapper::Mapper;
 use super::meter::Uses;
-use super::{Gate, Load, Mapper, Policy, Protection, Request};
-use crate::deadline::wait_for;
-use crate::dma::iommu::Window;
-use crate::dma::{Access, AddressSpace, Iova, PageSize};
+use super::strategy::Request;
+use super::streaming::strategy;
+use super::{BufferUsage, Protection, StreamingBuffers};
+use crate::dma::backend::iommu::Window;
+use crate::dma::{Access, AddressSpace, Iova, PageSize, Policy};
 use crate::sim::iommu::SimulatedIommu;
 use crate::spec::PAGE;
 
@@ -19,27 +21,33 @@ const DEPTH: usize = 4;
 const BUFFERS: usize = 24;
 const FOREVER: Duration = Duration::from_secs(3600);
 
-struct Bench {
+struct RecordedSpace {
     recorder: Arc<SimulatedIommu>,
     space: AddressSpace,
 }
 
-impl Bench {
+impl RecordedSpace {
     fn new(most_mappings: usize) -> Self {
         let recorder = Arc::new(SimulatedIommu::with_limit(most_mappings));
-        Self { space: AddressSpace::simulated(recorder.as_backend()), recorder }
+        Self { space: AddressSpace::behind(recorder.as_backend()), recorder }
     }
 
-    fn gate(&self, page_size: PageSize, protection: Protection) -> Gate {
-        Gate::new(&self.space, load(page_size), &protection).unwrap().unwrap()
+    fn buffers(&self, page_size: PageSize, protection: Protection) -> StreamingBuffers {
+        StreamingBuffers::new(&self.space, usage(page_size), &protection).unwrap().unwrap()
     }
 
-    /// Whether the device finds `bytes` of the gate's memory at `iova`.
-    fn reaches(&self, gate: &Gate, iova: Iova, bytes: &Range<usize>, is_write: bool) -> bool {
+    /// Whether the device finds `bytes` of the buffers' memory at `iova`.
+    fn reaches(
+        &self,
+        buffers: &StreamingBuffers,
+        iova: Iova,
+        bytes: &Range<usize>,
+        is_write: bool,
+    ) -> bool {
         // No buffer here has more than three pages.
         [0, bytes.len() / 2, bytes.len() - 1].into_iter().all(|offset| {
             let found = self.recorder.translate((iova + offset).0, 1, is_write, |host, _| host);
-            found == Some(gate.start().as_ptr().wrapping_add(bytes.start + offset))
+            found == Some(buffers.start().as_ptr().wrapping_add(bytes.start + offset))
         })
     }
 }
@@ -49,10 +57,10 @@ fn stride(page_size: PageSize) -> usize {
     if page_size == PageSize::Small { 3 * PAGE } else { page_size.bytes() / 4 * 3 }
 }
 
-fn load(page_size: PageSize) -> Load {
+fn usage(page_size: PageSize) -> BufferUsage {
     let pages = (BUFFERS * stride(page_size)).div_ceil(page_size.bytes());
     let pages_per_io = if page_size == PageSize::Small { 3 } else { 2 };
-    Load { page_size, pages, depth: DEPTH, pages_per_io, access: Access::Both }
+    BufferUsage { page_size, pages, depth: DEPTH, pages_per_io, access: Access::Both }
 }
 
 fn with(policy: Policy, age: Duration) -> Protection {
@@ -72,28 +80,28 @@ proptest! {
         steps in prop::collection::vec((0..DEPTH, 0..BUFFERS, 1..=3usize, any::<bool>()), 300),
     ) {
         for &policy in &Policy::ALL[1..] {
-            let bench = Bench::new(most_mappings);
-            let quota = has_quota.then(|| load(page_size).bytes_in_flight());
-            let mut gate = bench.gate(page_size, Protection { count, quota, ..with(policy, age) });
+            let recorded = RecordedSpace::new(most_mappings);
+            let quota = has_quota.then(|| usage(page_size).bytes_in_flight());
+            let mut buffers = recorded.buffers(page_size, Protection { count, quota, ..with(policy, age) });
             let mut in_flight: [Option<(Iova, Range<usize>, bool)>; DEPTH] = Default::default();
             for &(tag, buffer, thirds, is_write) in &steps {
                 let start = buffer * stride(page_size);
                 if in_flight[tag].take().is_some() {
-                    gate.close(tag).unwrap();
+                    buffers.release(tag).unwrap();
                 } else if in_flight.iter().flatten().all(|io| io.1.start != start) {
                     let bytes = start..start + thirds * stride(page_size) / 3;
                     let access = if is_write { Access::DeviceWrites } else { Access::DeviceReads };
-                    in_flight[tag] = Some((gate.open(tag, bytes.clone(), access).unwrap(), bytes, is_write));
+                    in_flight[tag] = Some((buffers.acquire(tag, bytes.clone(), access).unwrap(), bytes, is_write));
                 }
                 for (iova, bytes, is_write) in in_flight.iter().flatten() {
-                    prop_assert!(bench.reaches(&gate, *iova, bytes, *is_write), "{}", policy);
+                    prop_assert!(recorded.reaches(&buffers, *iova, bytes, *is_write), "{}", policy);
                 }
-                prop_assert!(bench.recorder.mapped_bytes() <= quota.unwrap_or(u64::MAX), "{}", policy);
+                prop_assert!(recorded.recorder.mapped_bytes() <= quota.unwrap_or(u64::MAX), "{}", policy);
             }
-            (0..DEPTH).for_each(|tag| gate.close(tag).unwrap());
-            let statistics = gate.finish().unwrap();
+            (0..DEPTH).for_each(|tag| buffers.release(tag).unwrap());
+            let statistics = buffers.finish().unwrap();
             prop_assert!(statistics.maps > 0 && statistics.unmaps > 0);
-            prop_assert_eq!(bench.recorder.mapped_bytes(), 0, "{}", policy);
+            prop_assert_eq!(recorded.recorder.mapped_bytes(), 0, "{}", policy);
         }
     }
 }
@@ -104,24 +112,24 @@ fn only_the_policies_that_say_so_leave_a_finished_buffer_open() {
     for (policy, stays_open) in
         [(Strict, false), (Shared, false), (Deferred, true), (Optimistic, true), (Tracked, true)]
     {
-        let bench = Bench::new(100);
-        let mut gate = bench.gate(PageSize::Small, with(policy, FOREVER));
-        let iova = gate.open(0, 0..PAGE, Access::DeviceWrites).unwrap();
-        gate.close(0).unwrap();
-        assert_eq!(bench.reaches(&gate, iova, &(0..PAGE), true), stays_open, "{policy}");
+        let recorded = RecordedSpace::new(100);
+        let mut buffers = recorded.buffers(PageSize::Small, with(policy, FOREVER));
+        let iova = buffers.acquire(0, 0..PAGE, Access::DeviceWrites).unwrap();
+        buffers.release(0).unwrap();
+        assert_eq!(recorded.reaches(&buffers, iova, &(0..PAGE), true), stays_open, "{policy}");
     }
 }
 
 #[test]
 fn an_idle_job_loses_its_mappings_to_the_age_limit() {
     for policy in [Policy::Deferred, Policy::Async, Policy::Optimistic, Policy::Tracked] {
-        let bench = Bench::new(100);
-        let mut gate = bench.gate(PageSize::Small, with(policy, Duration::from_millis(5)));
-        gate.open(0, 0..PAGE, Access::DeviceWrites).unwrap();
-        gate.close(0).unwrap();
-        let is_closed = || (bench.recorder.mapped_bytes() == 0).then_some(());
+        let recorded = RecordedSpace::new(100);
+        let mut buffers = recorded.buffers(PageSize::Small, with(policy, Duration::from_millis(5)));
+        buffers.acquire(0, 0..PAGE, Access::DeviceWrites).unwrap();
+        buffers.release(0).unwrap();
+        let is_closed = || (recorded.recorder.mapped_bytes() == 0).then_some(());
         assert!(wait_for(Duration::from_secs(20), is_closed).is_some(), "{policy}");
-        assert!(gate.finish().unwrap().longest_exposure > Some(Duration::ZERO), "{policy}");
+        assert!(buffers.finish().unwrap().longest_exposure > Some(Duration::ZERO), "{policy}");
     }
 }
 
@@ -129,14 +137,14 @@ fn an_idle_job_loses_its_mappings_to_the_age_limit() {
 fn the_wait_for_a_buffers_next_io_counts_as_exposure() {
     const WAIT: Duration = Duration::from_millis(30);
     for policy in [Policy::Optimistic, Policy::Tracked] {
-        let bench = Bench::new(100);
-        let mut gate = bench.gate(PageSize::Small, with(policy, FOREVER));
+        let recorded = RecordedSpace::new(100);
+        let mut buffers = recorded.buffers(PageSize::Small, with(policy, FOREVER));
         for wait in [Duration::ZERO, WAIT] {
             std::thread::sleep(wait);
-            gate.open(0, 0..2 * PAGE, Access::Both).unwrap();
-            gate.close(0).unwrap();
+            buffers.acquire(0, 0..2 * PAGE, Access::Both).unwrap();
+            buffers.release(0).unwrap();
         }
-        let statistics = gate.finish().unwrap();
+        let statistics = buffers.finish().unwrap();
         assert_eq!((statistics.maps, statistics.reuse_rate), (1, 0.5), "{policy}");
         assert!(statistics.longest_exposure >= Some(WAIT), "{policy}");
         assert!(statistics.mean_exposure >= Some(WAIT / 2), "{policy}");
@@ -146,37 +154,40 @@ fn the_wait_for_a_buffers_next_io_counts_as_exposure() {
 #[test]
 fn a_mapping_of_its_own_opens_one_direction_only() {
     for policy in [Policy::Strict, Policy::Deferred, Policy::Async] {
-        let bench = Bench::new(100);
-        let mut gate = bench.gate(PageSize::Small, with(policy, FOREVER));
-        let iova = gate.open(0, 0..PAGE, Access::DeviceReads).unwrap();
-        assert!(bench.reaches(&gate, iova, &(0..PAGE), false));
-        assert!(!bench.reaches(&gate, iova, &(0..PAGE), true), "{policy}");
+        let recorded = RecordedSpace::new(100);
+        let mut buffers = recorded.buffers(PageSize::Small, with(policy, FOREVER));
+        let iova = buffers.acquire(0, 0..PAGE, Access::DeviceReads).unwrap();
+        assert!(recorded.reaches(&buffers, iova, &(0..PAGE), false));
+        assert!(!recorded.reaches(&buffers, iova, &(0..PAGE), true), "{policy}");
     }
 }
 
 #[test]
 fn at_the_kernels_limit_a_neighbours_idle_mapping_is_evicted() {
-    let bench = Bench::new(2);
-    let mut hoarder = bench.gate(PageSize::Small, with(Policy::Optimistic, FOREVER));
+    let recorded = RecordedSpace::new(2);
+    let mut hoarder = recorded.buffers(PageSize::Small, with(Policy::Optimistic, FOREVER));
     for page in 0..2 {
-        hoarder.open(0, page * PAGE..(page + 1) * PAGE, Access::Both).unwrap();
-        hoarder.close(0).unwrap();
+        hoarder.acquire(0, page * PAGE..(page + 1) * PAGE, Access::Both).unwrap();
+        hoarder.release(0).unwrap();
     }
-    let mut newcomer = bench.gate(PageSize::Small, with(Policy::Strict, FOREVER));
-    let iova = newcomer.open(0, 0..PAGE, Access::Both).unwrap();
-    assert!(bench.reaches(&newcomer, iova, &(0..PAGE), true));
+    let mut newcomer = recorded.buffers(PageSize::Small, with(Policy::Strict, FOREVER));
+    let iova = newcomer.acquire(0, 0..PAGE, Access::Both).unwrap();
+    assert!(recorded.reaches(&newcomer, iova, &(0..PAGE), true));
 }
 
 #[test]
 fn tracked_pins_neighbours_with_a_rhythm_ahead_and_in_one_call() {
-    // Without a gate, so that this test and no thread decides when scans happen.
-    let (bench, load) = (Bench::new(100), load(PageSize::Small));
-    let tracked = strategy(&load, &with(Policy::Tracked, FOREVER)).unwrap();
-    let iommu = bench.space.iommu().unwrap();
+    // Without `StreamingBuffers`, so that this test and no thread decides when scans happen.
+    let (recorded, usage) = (RecordedSpace::new(100), usage(PageSize::Small));
+    let tracked = strategy(&usage, &with(Policy::Tracked, FOREVER)).unwrap();
+    let iommu = recorded.space.iommu().unwrap();
     let window =
-        Window::new(Arc::clone(&iommu), iommu.calls(), load.pages, load.page_size).unwrap();
-    let mapper =
-        Mapper::new(window, bench.space.allocate(load.pages * PAGE, load.page_size).unwrap(), None);
+        Window::new(Arc::clone(&iommu), iommu.ops(), usage.pages, usage.page_size).unwrap();
+    let mapper = Mapper::new(
+        window,
+        recorded.space.allocate(usage.pages * PAGE, usage.page_size).unwrap(),
+        None,
+    );
 
     let round = || {
         let maps_before = mapper.statistics(&Uses::default()).maps;
@@ -189,7 +200,7 @@ fn tracked_pins_neighbours_with_a_rhythm_ahead_and_in_one_call() {
         let mut least_pinned = u64::MAX;
         for _ in 0..100 {
             tracked.tend(&mapper).unwrap();
-            least_pinned = least_pinned.min(bench.recorder.mapped_bytes());
+            least_pinned = least_pinned.min(recorded.recorder.mapped_bytes());
         }
         (reuses, mapper.statistics(&Uses::default()).maps - maps_before, least_pinned)
     };

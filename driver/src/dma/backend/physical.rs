@@ -1,0 +1,133 @@
+//! `phys`: the device is given physical addresses, and nothing stands in its way.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nvfio_util::attribute;
+
+use super::{Backend, DeviceMapping, Unstopped};
+use crate::dma::memory::pages::{Memory, PageSource};
+use crate::dma::memory::shared_page::PagePool;
+use crate::dma::{AddressMap, Error, Iova};
+use crate::pci::{Function, PciAddress, PciDevice};
+use crate::spec::PAGE;
+use crate::sys::pin::Pin;
+use crate::sys::process::is_privileged;
+
+const PAGEMAP_PRESENT: u64 = 1 << 63;
+const PAGEMAP_FRAME: u64 = (1 << 55) - 1;
+
+pub(in crate::dma) struct Physical {
+    drives: Vec<PciAddress>,
+    unstopped: Unstopped,
+}
+
+pub(in crate::dma) fn check_privileges(address: PciAddress) -> Result<(), Error> {
+    let lockdown = attribute::<String>("/sys/kernel/security/lockdown");
+    if !is_privileged() {
+        Err(Error::NotRoot(address))
+    } else if lockdown.is_some_and(|levels| !levels.contains("[none]")) {
+        Err(Error::Lockdown(address))
+    } else {
+        Ok(())
+    }
+}
+
+pub(in crate::dma) fn check_domain(device: &PciDevice) -> Result<(), Error> {
+    match device.binding().domain_type {
+        Some(domain) if domain != "identity" => {
+            Err(Error::Translating { address: device.address(), domain })
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(in crate::dma) fn open(devices: &[&PciDevice]) -> Result<(Physical, Vec<Function>), Error> {
+    let open = |device: &&PciDevice| {
+        let action = format!("open the registers of {}", device.address());
+        Function::from_sysfs(device).map_err(Error::doing(action))
+    };
+    let drives = devices.iter().map(|device| device.address()).collect();
+    let functions = devices.iter().map(open).collect::<Result<_, _>>()?;
+    Ok((Physical { drives, unstopped: Unstopped::default() }, functions))
+}
+
+impl Backend for Physical {
+    fn page_source(&self) -> PageSource {
+        PageSource::Named
+    }
+
+    /// One for the process: nothing keeps any such drive from any memory.
+    fn page_pool(&self) -> &PagePool {
+        static POOL: PagePool = PagePool::new();
+        &POOL
+    }
+
+    fn unstopped(&self) -> &Unstopped {
+        &self.unstopped
+    }
+
+    fn map(self: Arc<Self>, memory: &Memory) -> Result<DeviceMapping, Error> {
+        let file = memory.file().ok_or(Error::SmallPhysicalPages)?;
+        (self.drives.iter().try_for_each(|&drive| file.link_for(drive)))
+            .map_err(Error::doing("name the hugepages after their drives"))?;
+        // Pin first: until then the kernel may still move the pages.
+        let pin = Pin::new(memory.mapping()).map_err(Error::doing(
+            "pin hugepages through io_uring (is kernel.io_uring_disabled set?)",
+        ))?;
+        let start = memory.start().addr().get();
+        let pages = physical_addresses((start..start + memory.len()).step_by(AddressMap::RUN))
+            .map_err(Error::doing("read physical addresses from /proc/self/pagemap"))?;
+        let addresses = AddressMap::from_runs(pages);
+        Ok(DeviceMapping { addresses, maps: 0, map_time: Duration::ZERO, _guard: Box::new(pin) })
+    }
+}
+
+/// Looks each page up by itself: hugepages are not contiguous with each other.
+fn physical_addresses(pages: impl Iterator<Item = usize>) -> io::Result<Box<[Iova]>> {
+    let pagemap = File::open("/proc/self/pagemap")?;
+    let look_up = |page: usize| {
+        let mut entry = [0; 8];
+        pagemap.read_exact_at(&mut entry, (page / PAGE * size_of::<u64>()) as u64)?;
+        let entry = u64::from_ne_bytes(entry);
+        // The kernel gives frame 0 to those who may not know.
+        match entry & PAGEMAP_FRAME {
+            frame if frame != 0 && entry & PAGEMAP_PRESENT != 0 => Ok(Iova(frame * PAGE as u64)),
+            _ => Err(io::ErrorKind::PermissionDenied.into()),
+        }
+    };
+    pages.map(look_up).collect()
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+    use crate::dma::views::Dwords;
+    use crate::spec::PAGE;
+    use crate::sys::memory::Mmap;
+
+    /// A pinned page that is in no address space, for a test to aim a device at.
+    pub(crate) struct UnmappedPage {
+        _pin: Pin,
+        page: Mmap,
+    }
+
+    impl UnmappedPage {
+        pub(crate) fn new() -> Self {
+            let page = Mmap::small_pages(PAGE).unwrap();
+            Self { _pin: Pin::new(&page).unwrap(), page }
+        }
+
+        pub(crate) fn physical_address(&self) -> Iova {
+            physical_addresses([self.page.start().addr().get()].into_iter()).unwrap()[0]
+        }
+
+        pub(crate) fn dwords(&self) -> Dwords<'_> {
+            // SAFETY: the page is mapped, and this is the only way to it.
+            unsafe { Dwords::new(self.page.start(), PAGE) }
+        }
+    }
+}

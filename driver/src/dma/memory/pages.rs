@@ -1,0 +1,104 @@
+//! Whole pages of one size, before any device can reach them.
+
+use std::ptr::NonNull;
+
+use super::hugefile::HugeFile;
+use super::limits::check_hugepages;
+use crate::dma::{Error, PageSize};
+use crate::pci::PciAddress;
+use crate::sys::memory::Mmap;
+
+/// Where pages come from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum PageSource {
+    /// They go when the process does.
+    Anonymous,
+    /// They outlive the process: see [`HugeFile`].
+    Named,
+    /// Ordinary memory that the simulator treats as pages of any size.
+    Simulated,
+}
+
+/// All that makes one page as good as another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::dma) struct PageKind {
+    pub(in crate::dma) source: PageSource,
+    pub(in crate::dma) size: PageSize,
+    pub(in crate::dma) node: Option<u32>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Memory {
+    mapping: Mmap,
+    file: Option<HugeFile>,
+    kind: PageKind,
+}
+
+impl Memory {
+    /// At least `len` bytes, none of them faulted in yet. Named pages are named after `drive`.
+    pub(in crate::dma) fn new(
+        kind: PageKind,
+        len: usize,
+        drive: Option<PciAddress>,
+    ) -> Result<Self, Error> {
+        let len = len.checked_next_multiple_of(kind.size.bytes());
+        let len = len.ok_or(Error::NoAddresses(u64::MAX))?;
+        let is_huge = kind.size != PageSize::Small && kind.source != PageSource::Simulated;
+        if is_huge {
+            check_hugepages(kind.size, kind.node, (len >> kind.size.shift()) as u64)?;
+        }
+        let allocated = match (kind.source, drive) {
+            (PageSource::Named, _) if !is_huge => return Err(Error::SmallPhysicalPages),
+            (PageSource::Named, Some(drive)) => {
+                HugeFile::create(drive, kind.size, len).map(|(file, pages)| (Some(file), pages))
+            }
+            _ if is_huge => Mmap::huge_pages(len, kind.size.shift()).map(|pages| (None, pages)),
+            _ => Mmap::small_pages(len).map(|pages| (None, pages)),
+        };
+        let (file, mapping) = allocated
+            .map_err(Error::doing(format_args!("allocate {len} bytes of {} pages", kind.size)))?;
+        if let Some(node) = kind.node {
+            let action = format!("take memory from NUMA node {node}");
+            mapping.bind_to_node(node).map_err(Error::doing(action))?;
+        }
+        Ok(Self { mapping, file, kind })
+    }
+
+    /// Faults every page in. `scattered` takes the even pages and then the odd ones, so that
+    /// neighbours get frames that are far apart.
+    pub(in crate::dma) fn populate(&self, scattered: bool) -> Result<(), Error> {
+        let (page, len) = (self.kind.size.bytes(), self.len());
+        let populated = match (self.kind.source, scattered) {
+            (PageSource::Simulated, _) => Ok(()),
+            (_, false) => self.mapping.populate(0..len),
+            (_, true) => ((0..len).step_by(2 * page).chain((page..len).step_by(2 * page)))
+                .try_for_each(|start| self.mapping.populate(start..start + page)),
+        };
+        populated
+            .map_err(Error::doing(format_args!("fault in {len} bytes of {} pages", self.kind.size)))
+    }
+
+    pub(crate) fn start(&self) -> NonNull<u8> {
+        self.mapping.start()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.mapping.len()
+    }
+
+    pub(in crate::dma) fn page_size(&self) -> PageSize {
+        self.kind.size
+    }
+
+    pub(in crate::dma) fn kind(&self) -> PageKind {
+        self.kind
+    }
+
+    pub(in crate::dma) fn mapping(&self) -> &Mmap {
+        &self.mapping
+    }
+
+    pub(in crate::dma) fn file(&self) -> Option<&HugeFile> {
+        self.file.as_ref()
+    }
+}

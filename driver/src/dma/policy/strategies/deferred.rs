@@ -1,0 +1,58 @@
+//! `deferred`: each I/O is mapped at a fresh IOVA, and many are unmapped in one call.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use nvfio_util::lock;
+
+use super::iova_pool::IovaPool;
+use crate::dma::policy::mapper::{Mapper, Outcome};
+use crate::dma::policy::strategy::{Placement, Request, Strategy};
+use crate::dma::policy::{BufferUsage, Protection};
+
+pub(in crate::dma::policy) struct Deferred {
+    pool: Mutex<IovaPool>,
+    count: usize,
+    age: Duration,
+}
+
+impl Deferred {
+    pub(in crate::dma::policy) fn new(usage: &BufferUsage, limits: &Protection) -> Self {
+        // With twice the room, a slow I/O seldom stands in the way when the pool comes round.
+        let pool = Mutex::new(IovaPool::new(usage, 2 * limits.count + usage.depth));
+        Self { pool, count: limits.count, age: limits.age }
+    }
+}
+
+impl Strategy for Deferred {
+    fn window(&self) -> usize {
+        lock(&self.pool).window()
+    }
+
+    fn acquire(&self, mapper: &Mapper, request: &Request) -> Outcome<Placement> {
+        lock(&self.pool).map(mapper, request)
+    }
+
+    fn release(&self, mapper: &Mapper, request: &Request, at: usize) -> Outcome {
+        let mut pool = lock(&self.pool);
+        pool.finish(request, at);
+        let held = &pool.finished;
+        let is_old = held[held.len() - 1].since - held[0].since >= self.age;
+        if held.len() >= self.count || is_old { pool.unmap_finished(mapper) } else { Ok(()) }
+    }
+
+    fn evict(&self, mapper: &Mapper) -> Outcome<bool> {
+        let mut pool = lock(&self.pool);
+        let any = !pool.finished.is_empty();
+        pool.unmap_finished(mapper).map(|()| any)
+    }
+
+    fn tend(&self, mapper: &Mapper) -> Outcome<Option<Duration>> {
+        let mut pool = lock(&self.pool);
+        let oldest = pool.finished.front().map_or(Duration::ZERO, |range| range.since.elapsed());
+        if oldest < self.age {
+            return Ok(Some(self.age - oldest));
+        }
+        pool.unmap_finished(mapper).map(|()| Some(self.age))
+    }
+}

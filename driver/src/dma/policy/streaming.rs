@@ -1,0 +1,259 @@
+//! Streaming DMA, in which buffers are mapped as I/O needs them: what every policy needs done around it.
+
+use std::ops::Range;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+use std::{io, thread};
+
+use nvfio_util::{lock, wait_for};
+
+use super::mapper::{MapFailure, Mapper, Outcome};
+use super::meter::Uses;
+use super::strategies::asynchronous::Asynchronous;
+use super::strategies::deferred::Deferred;
+use super::strategies::optimistic::Optimistic;
+use super::strategies::shared::Shared;
+use super::strategies::strict::Strict;
+use super::strategy::{Placement, Request, Strategy};
+use super::tracked::Tracked;
+use super::worker::Worker;
+use super::{BufferUsage, MappingStatistics, Protection, sidecore};
+use crate::dma::backend::iommu::{IommuDomain, Shrinker, Window, explain_map_failure};
+use crate::dma::views::Dwords;
+use crate::dma::{Access, AddressSpace, Error, Iova, Policy};
+use crate::sys::process::process_cpus;
+
+/// Keeps a tiny age limit from turning the background thread into a poller.
+const SHORTEST_REST: Duration = Duration::from_micros(100);
+/// How long an I/O waits for other jobs to leave it a mapping.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// What the I/O thread, the background thread and the neighbours share.
+struct ActivePolicy {
+    strategy: Box<dyn Strategy>,
+    mapper: Mapper,
+    /// What went wrong where there was nobody to tell.
+    background_error: Mutex<Option<io::Error>>,
+    /// Spares the I/O thread that lock.
+    has_background_error: AtomicBool,
+}
+
+/// Buffer memory that the devices can reach only between `acquire` and `release`, give or take what
+/// the policy allows.
+pub(crate) struct StreamingBuffers {
+    worker: Option<Worker>,
+    policy: Arc<ActivePolicy>,
+    iommu: Arc<IommuDomain>,
+    /// The mapper's first IOVA and the page size's shift, where the I/O path has them at hand.
+    window: Iova,
+    shift: u32,
+    /// By tag.
+    held: Box<[TagMapping]>,
+    uses: Uses,
+    is_eager: bool,
+}
+
+/// A tag's last I/O, and where it is mapped while it is in flight.
+#[derive(Clone)]
+struct TagMapping {
+    request: Request,
+    at: Option<usize>,
+}
+
+/// `None` for `static`.
+pub(super) fn strategy(usage: &BufferUsage, limits: &Protection) -> Option<Box<dyn Strategy>> {
+    Some(match limits.policy {
+        Policy::Static => return None,
+        Policy::Strict => Box::new(Strict(*usage)),
+        Policy::Shared => Box::new(Shared::new(usage)),
+        Policy::Deferred => Box::new(Deferred::new(usage, limits)),
+        Policy::Async => Box::new(Asynchronous::new(usage, limits)),
+        Policy::Optimistic => Box::new(Optimistic::new(usage, limits)),
+        Policy::Tracked => Box::new(Tracked::new(usage, limits)),
+    })
+}
+
+impl ActivePolicy {
+    #[inline]
+    fn note<T: Default>(&self, outcome: Outcome<T>) -> T {
+        outcome.unwrap_or_else(|failure| self.keep_error(failure))
+    }
+
+    #[cold]
+    fn keep_error<T: Default>(
+        &self,
+        (MapFailure::Full(cause) | MapFailure::Broken(cause)): MapFailure,
+    ) -> T {
+        lock(&self.background_error).get_or_insert(cause);
+        self.has_background_error.store(true, Ordering::Release);
+        T::default()
+    }
+
+    fn tend_and_rest(&self) {
+        match self.note(self.strategy.tend(&self.mapper)) {
+            Some(rest) => thread::park_timeout(rest.max(SHORTEST_REST)),
+            None => thread::park(),
+        }
+    }
+}
+
+impl Shrinker for ActivePolicy {
+    fn evict(&self) -> bool {
+        self.note(self.strategy.evict(&self.mapper))
+    }
+}
+
+impl StreamingBuffers {
+    /// `None` for `static`, which needs none.
+    pub(crate) fn new(
+        space: &AddressSpace,
+        usage: BufferUsage,
+        protection: &Protection,
+    ) -> Result<Option<Self>, Error> {
+        protection.check(space.mode(), &usage)?;
+        let Some((strategy, iommu)) = strategy(&usage, protection).zip(space.iommu()) else {
+            return Ok(None);
+        };
+        let len = usage.pages << usage.page_size.shift();
+        // The others would only add page faults to their first I/Os.
+        let memory = match protection.policy {
+            Policy::Tracked => space.allocate(len, usage.page_size),
+            _ => space.populated(len, usage.page_size),
+        }?;
+        let ops = match protection.sidecore {
+            Some(cpu) => sidecore::on_cpu(cpu, iommu.ops())?,
+            None => iommu.ops(),
+        };
+        let window = Window::new(Arc::clone(&iommu), ops, strategy.window(), usage.page_size)?;
+        let mapper = Mapper::new(window, memory, protection.quota);
+        let (is_eager, background_error, has_background_error) =
+            (strategy.is_eager(), Mutex::default(), false.into());
+        let policy =
+            Arc::new(ActivePolicy { strategy, mapper, background_error, has_background_error });
+
+        let tended = Arc::clone(&policy);
+        let worker = Worker::spawn("nvfio-policy", move || tended.tend_and_rest())
+            .and_then(|worker| worker.run_on(&process_cpus()?).map(|()| Some(worker)))
+            .map_err(Error::doing("start the policy's thread"))?;
+        lock(&iommu.shrinkers).push(Arc::downgrade(&policy) as Weak<dyn Shrinker>);
+        let unused = |tag| TagMapping {
+            request: Request { tag, pages: 0..0, access: usage.access },
+            at: None,
+        };
+        let held = (0..usage.depth).map(unused).collect();
+        let (window, shift) = (policy.mapper.first_iova(), usage.page_size.shift());
+        Ok(Some(Self {
+            worker,
+            policy,
+            iommu,
+            window,
+            shift,
+            held,
+            uses: Uses::default(),
+            is_eager,
+        }))
+    }
+
+    pub(crate) fn start(&self) -> NonNull<u8> {
+        self.policy.mapper.memory().start()
+    }
+
+    pub(crate) fn dwords(&self) -> Dwords<'_> {
+        self.policy.mapper.memory().dwords()
+    }
+
+    /// Lets the devices reach `bytes` of the buffer, and returns where they find the first. `tag`
+    /// must hold nothing, and the I/O must be within the [`BufferUsage`].
+    #[inline(always)]
+    pub(crate) fn acquire(
+        &mut self,
+        tag: usize,
+        bytes: Range<usize>,
+        access: Access,
+    ) -> Result<Iova, Box<Error>> {
+        let shift = self.shift;
+        let request = &mut self.held[tag].request;
+        request.pages = bytes.start >> shift..((bytes.end - 1) >> shift) + 1;
+        request.access = access;
+        let placement = match self.policy.strategy.acquire(&self.policy.mapper, request) {
+            Ok(placement) => placement,
+            Err(failure) => self.try_again(&self.held[tag].request, failure)?,
+        };
+        self.held[tag].at = Some(placement.at);
+        self.uses.add(placement.reused, placement.open_since);
+        Ok(self.window + (placement.at << shift | bytes.start & ((1 << shift) - 1)))
+    }
+
+    /// At a limit, evicts idle mappings until there is room.
+    #[cold]
+    fn try_again(&self, request: &Request, failure: MapFailure) -> Result<Placement, Box<Error>> {
+        let attempt = || self.policy.strategy.acquire(&self.policy.mapper, request);
+        let make_room = |mut outcome| loop {
+            match outcome {
+                Err(MapFailure::Full(_)) if self.policy.evict() => {}
+                // Only the kernel's limits are shared.
+                Err(MapFailure::Full(cause))
+                    if cause.raw_os_error().is_some() && self.evict_elsewhere() => {}
+                Err(MapFailure::Full(_)) => return None,
+                outcome => return Some(outcome),
+            }
+            outcome = attempt();
+        };
+        let outcome =
+            make_room(Err(failure)).or_else(|| wait_for(PATIENCE, || make_room(attempt())));
+        let bytes = (request.pages.len() as u64) << self.shift;
+        let explain = |(MapFailure::Full(cause) | MapFailure::Broken(cause))| {
+            explain_map_failure(cause, bytes)
+        };
+        Ok(outcome.unwrap_or_else(attempt).map_err(explain)?)
+    }
+
+    fn evict_elsewhere(&self) -> bool {
+        // With the list locked, so that no neighbour ends while we hold it.
+        lock(&self.iommu.shrinkers).iter().filter_map(Weak::upgrade).any(|policy| policy.evict())
+    }
+
+    /// Tells the policy that the devices are done with what `tag` holds.
+    #[inline(always)]
+    pub(crate) fn release(&mut self, tag: usize) -> Result<(), Box<Error>> {
+        let TagMapping { request, at } = &mut self.held[tag];
+        let Some(at) = at.take() else { return Ok(()) };
+        let ActivePolicy { strategy, mapper, .. } = &*self.policy;
+        self.policy.note(strategy.release(mapper, request, at));
+        if self.is_eager
+            && let Some(worker) = &self.worker
+        {
+            worker.wake();
+        }
+        if self.policy.has_background_error.load(Ordering::Acquire) {
+            self.background_error()
+        } else {
+            Ok(())
+        }
+    }
+
+    #[cold]
+    fn background_error(&self) -> Result<(), Box<Error>> {
+        self.policy.has_background_error.store(false, Ordering::Relaxed);
+        let background_error = lock(&self.policy.background_error).take();
+        background_error
+            .map_or(Ok(()), |cause| Err(Error::doing("keep to the mapping policy")(cause).into()))
+    }
+
+    /// Unmaps what the policy still holds, and says what it all came to.
+    pub(crate) fn finish(mut self) -> Result<MappingStatistics, Error> {
+        self.worker = None;
+        while self.policy.evict() {}
+        self.background_error().map_err(|error| *error)?;
+        Ok(self.policy.mapper.statistics(&self.uses))
+    }
+}
+
+impl Drop for StreamingBuffers {
+    fn drop(&mut self) {
+        lock(&self.iommu.shrinkers)
+            .retain(|other| !ptr::addr_eq(other.as_ptr(), Arc::as_ptr(&self.policy)));
+    }
+}

@@ -1,0 +1,258 @@
+//! The ways to touch DMA memory. Each is checked here, so that the NVMe layer needs no `unsafe`.
+//!
+//! What a device may write is only ever seen as atomics. What it only reads is written plainly: an
+//! entry is ours from the end of one command until the doorbell for the next, and the barrier before
+//! that doorbell publishes it.
+
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::slice;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::memory::pages::Memory;
+use super::{AddressSpace, Error, Iova, Region};
+
+const DWORD: usize = size_of::<u32>();
+
+/// Memory that a device may change at any time.
+#[derive(Clone, Copy)]
+pub(crate) struct Dwords<'a>(&'a [AtomicU32]);
+
+impl Dwords<'_> {
+    /// # Safety
+    /// `start` must be aligned, and valid for `len` bytes and the lifetime. Meanwhile nothing in this
+    /// process may access them but through atomics of this size.
+    pub(crate) unsafe fn new(start: NonNull<u8>, len: usize) -> Self {
+        // SAFETY: the caller's promise, and any bits are a valid atomic.
+        Self(unsafe { slice::from_raw_parts(start.cast().as_ptr(), len / DWORD) })
+    }
+
+    /// Fills `data` from `offset` on. Each dword that a device is changing is old or new.
+    pub(crate) fn read(self, offset: usize, data: &mut [u8]) {
+        let (head, rest) = data.split_at_mut(head_len(offset, data.len()));
+        let (body, tail) = rest.as_chunks_mut::<DWORD>();
+        let (first, last) = (offset.div_ceil(DWORD), offset.div_ceil(DWORD) + body.len());
+        for (bytes, dword) in body.iter_mut().zip(&self.0[first..last]) {
+            *bytes = dword.load(Relaxed).to_ne_bytes();
+        }
+        for (at, byte) in (offset..).zip(head).chain((last * DWORD..).zip(tail)) {
+            *byte = self.0[at / DWORD].load(Relaxed).to_ne_bytes()[at % DWORD];
+        }
+    }
+
+    /// Stores `data` from `offset` on, and changes no other byte.
+    pub(crate) fn write(self, offset: usize, data: &[u8]) {
+        let (head, rest) = data.split_at(head_len(offset, data.len()));
+        let (body, tail) = rest.as_chunks::<DWORD>();
+        let (first, last) = (offset.div_ceil(DWORD), offset.div_ceil(DWORD) + body.len());
+        for (bytes, dword) in body.iter().zip(&self.0[first..last]) {
+            dword.store(u32::from_ne_bytes(*bytes), Relaxed);
+        }
+        for (at, &byte) in (offset..).zip(head).chain((last * DWORD..).zip(tail)) {
+            let with_byte = |old: u32| {
+                let mut bytes = old.to_ne_bytes();
+                bytes[at % DWORD] = byte;
+                Some(u32::from_ne_bytes(bytes))
+            };
+            let _always_ok = self.0[at / DWORD].fetch_update(Relaxed, Relaxed, with_byte);
+        }
+    }
+}
+
+/// How many of `len` bytes at `offset` lie before the first whole dword.
+fn head_len(offset: usize, len: usize) -> usize {
+    len.min(offset.next_multiple_of(DWORD) - offset)
+}
+
+impl Region {
+    pub(crate) fn dwords(&self) -> Dwords<'_> {
+        // SAFETY: it starts a page. The views that write plainly own their region, and lend it to
+        // nobody.
+        unsafe { Dwords::new(self.start(), self.len()) }
+    }
+}
+
+impl Memory {
+    pub(super) fn dwords(&self) -> Dwords<'_> {
+        // SAFETY: it starts a page, and this is for memory that lies in no region.
+        unsafe { Dwords::new(self.start(), self.len()) }
+    }
+}
+
+/// One dword of a region, found once.
+pub(crate) struct Dword {
+    address: NonNull<AtomicU32>,
+    _region: Arc<Region>,
+}
+
+// SAFETY: the address is of an atomic within `_region`.
+unsafe impl Send for Dword {}
+
+impl Dword {
+    pub(crate) fn new(region: &Arc<Region>, offset: usize) -> Self {
+        Self { address: (&region.dwords().0[offset / DWORD]).into(), _region: Arc::clone(region) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self) -> &AtomicU32 {
+        // SAFETY: it came from a reference into the region, which `self` keeps.
+        unsafe { self.address.as_ref() }
+    }
+}
+
+/// Values that lie one after another in a region of their own.
+pub(crate) struct Array<T> {
+    first: NonNull<T>,
+    len: usize,
+    region: Region,
+}
+
+// SAFETY: the pointer is into `region`, which any thread may use.
+unsafe impl<T> Send for Array<T> {}
+
+impl<T> Array<T> {
+    /// `len` zeroed values in the space's queue memory.
+    pub(crate) fn new(space: &AddressSpace, len: usize) -> Result<Self, Error> {
+        let region = space.queue_memory(len * size_of::<T>())?;
+        assert!(len <= region.len() / size_of::<T>() && region.start().cast::<T>().is_aligned());
+        Ok(Self { first: region.start().cast(), len, region })
+    }
+
+    #[inline]
+    pub(crate) fn iova(&self, index: usize) -> Iova {
+        self.region.iova(index * size_of::<T>())
+    }
+
+    /// The first of `range`, all of which must lie within the array.
+    #[inline(always)]
+    fn checked(&self, range: &Range<usize>) -> NonNull<T> {
+        assert!(range.start <= range.end && range.end <= self.len);
+        // SAFETY: as just checked.
+        unsafe { self.first.add(range.start) }
+    }
+}
+
+impl<T: FromBytes + IntoBytes> Array<T> {
+    /// Some values that the device only ever reads, and that no command in flight names.
+    #[inline(always)]
+    pub(crate) fn get_mut(&mut self, range: Range<usize>) -> &mut [T] {
+        // SAFETY: they lie within the array, any bits are valid, and no device writes them.
+        unsafe { slice::from_raw_parts_mut(self.checked(&range).as_ptr(), range.len()) }
+    }
+
+    /// Copies values that the device only ever reads to a place that no command in flight names.
+    #[inline(always)]
+    pub(crate) fn copy_within(&mut self, from: Range<usize>, to: usize) {
+        let (source, target) = (self.checked(&from), self.checked(&(to..to + from.len())));
+        // SAFETY: as in `get_mut`, for both ranges.
+        unsafe { target.copy_from(source, from.len()) };
+    }
+
+    /// Some values that the device only ever reads.
+    #[inline(always)]
+    pub(crate) fn get(&self, range: Range<usize>) -> &[T] {
+        // SAFETY: as in `get_mut`.
+        unsafe { slice::from_raw_parts(self.checked(&range).as_ptr(), range.len()) }
+    }
+}
+
+/// An array with a place in it that goes round.
+pub(crate) struct Ring<T> {
+    /// Always below the array's length.
+    index: usize,
+    entries: Array<T>,
+}
+
+impl<T> Ring<T> {
+    pub(crate) fn new(entries: Array<T>) -> Self {
+        assert!(entries.len > 0 && u32::try_from(entries.len).is_ok());
+        Self { index: 0, entries }
+    }
+
+    pub(crate) fn iova(&self) -> Iova {
+        self.entries.iova(0)
+    }
+
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "`new` checked the length")]
+    pub(crate) fn index(&self) -> u32 {
+        self.index as u32
+    }
+
+    #[inline(always)]
+    pub(crate) fn advance(&mut self) {
+        self.index += 1;
+        if self.index == self.entries.len {
+            self.wrap();
+        }
+    }
+
+    #[cold]
+    #[inline(always)]
+    fn wrap(&mut self) {
+        self.index = 0;
+    }
+
+    #[inline(always)]
+    fn current(&self) -> NonNull<T> {
+        // SAFETY: the index is within the array.
+        unsafe { self.entries.first.add(self.index) }
+    }
+}
+
+impl<T: FromBytes + IntoBytes> Ring<T> {
+    /// Steps past the current entry and returns it, in a ring that the device only reads.
+    #[inline(always)]
+    pub(crate) fn produce(&mut self) -> &mut T {
+        let mut entry = self.current();
+        self.advance();
+        // SAFETY: as in `Array::get_mut`.
+        unsafe { entry.as_mut() }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn last_produced(&self) -> &T {
+        let index = self.index.checked_sub(1).unwrap_or(self.entries.len - 1);
+        &self.entries.get(index..index + 1)[0]
+    }
+}
+
+impl<const DWORDS: usize> Ring<[AtomicU32; DWORDS]> {
+    /// The current entry, in a ring that the device writes.
+    #[inline(always)]
+    pub(crate) fn peek(&self) -> &[AtomicU32; DWORDS] {
+        // SAFETY: any bits are valid atomics, which others may change.
+        unsafe { self.current().as_ref() }
+    }
+
+    pub(crate) fn entries(&self) -> &[[AtomicU32; DWORDS]] {
+        // SAFETY: as in `peek`, for the whole array.
+        unsafe { slice::from_raw_parts(self.entries.first.as_ptr(), self.entries.len) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_at_any_offset_moves_its_bytes_and_no_others() {
+        for (offset, len) in
+            (0..8).flat_map(|offset| (0..=16 - offset).map(move |len| (offset, len)))
+        {
+            let memory = [const { AtomicU32::new(u32::MAX) }; 4];
+            let data: Vec<u8> = (1..).take(len).collect();
+            Dwords(&memory).write(offset, &data);
+            let mut expected = [0xff; 16];
+            expected[offset..][..len].copy_from_slice(&data);
+            assert_eq!(memory.each_ref().map(|dword| dword.load(Relaxed)).as_bytes(), expected);
+            let mut read = vec![0; len];
+            Dwords(&memory).read(offset, &mut read);
+            assert_eq!(read, data);
+        }
+    }
+}

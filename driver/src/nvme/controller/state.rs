@@ -1,0 +1,215 @@
+//! A controller from reset to shutdown, shared by every queue pair on it.
+
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use nvfio_util::lock;
+
+use super::admin::AdminQueue;
+use super::quirks::Quirks;
+use super::registers::Registers;
+use crate::Drive;
+use crate::dma::{AddressSpace, Mode, Region};
+use crate::nvme::{Error, Failure};
+use crate::pci::{Claim, ControllerLock};
+use crate::spec::command::Command;
+use crate::spec::identify::{self, ControllerData, Page, structure};
+use crate::spec::registers::{Capabilities, DOORBELLS, Side, version};
+use crate::spec::{PAGE, Status};
+use crate::transport::Transport;
+
+/// However short the I/O timeout, admin commands get this long.
+const SHORTEST_ADMIN_TIMEOUT: Duration = Duration::from_secs(5);
+const SHUTDOWN_TIMEOUTS: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
+
+/// What must be stopped before its memory goes.
+pub(in crate::nvme) struct ControllerState {
+    /// Set once the controller has been stopped for this reason.
+    failure: OnceLock<Failure>,
+    pub(super) drive: Drive,
+    timeout: Duration,
+    shutdown_timeout: OnceLock<Duration>,
+    pub(super) free_queues: Mutex<Vec<u16>>,
+    admin: Mutex<AdminQueue>,
+    pub(super) shadow: OnceLock<Arc<Region>>,
+    pub(in crate::nvme) registers: Registers,
+    pub(in crate::nvme) space: Arc<AddressSpace>,
+    /// Let go after the device is closed.
+    controller_lock: Mutex<Option<ControllerLock>>,
+    pub(super) claim: Option<Arc<Claim>>,
+}
+
+/// What the controller said of itself.
+pub(in crate::nvme) struct ControllerInfo {
+    pub(super) capabilities: Capabilities,
+    pub(in crate::nvme) data: ControllerData,
+    pub(in crate::nvme) largest_deallocation: u32,
+    pub(super) queue_pairs: u16,
+    pub(super) reset_time: Duration,
+}
+
+fn check_capabilities(drive: Drive, registers: &Registers, quirks: Quirks) -> Result<(), Error> {
+    let capabilities = registers.capabilities();
+    let unsupported = |reason| Err(Error::Unsupported { drive, reason });
+    if quirks.has_odd_queues {
+        unsupported("has Apple's own kind of queues")
+    } else if !capabilities.nvm_command_set() && !capabilities.io_command_sets() {
+        unsupported("has no NVM command set")
+    } else if capabilities.smallest_page() != 0 {
+        unsupported("needs memory pages larger than 4 KiB")
+    } else if capabilities.last_queue_entry() == 0 {
+        Err(Error::Nonsense { drive, field: "its queue size" })
+    } else if DOORBELLS + capabilities.doorbell_offset(1, Side::Completion)
+        >= registers.transport().size()
+    {
+        Err(Error::Nonsense { drive, field: "its doorbell stride" })
+    } else {
+        Ok(())
+    }
+}
+
+impl ControllerState {
+    /// Resets the controller, and starts it on a new admin queue. Without a claim it is the simulator.
+    pub(super) fn enable(
+        transport: Arc<dyn Transport>,
+        space: Arc<AddressSpace>,
+        claim: Option<(Arc<Claim>, ControllerLock)>,
+        timeout: Duration,
+    ) -> Result<Self, Error> {
+        let (claim, controller_lock) = claim.unzip();
+        let device = claim.as_deref().map(Claim::device);
+        let drive = device.map_or(Drive::Sim, |device| Drive::Pci(device.address()));
+        let quirks = device.map(Quirks::of).unwrap_or_default();
+        let registers = Registers::new(transport, quirks);
+        registers.disable().map_err(|failure| Error::Controller { drive, failure })?;
+        check_capabilities(drive, &registers, quirks)?;
+
+        // From here on, dropping the state stops the controller before its memory is freed.
+        let state = Self {
+            failure: OnceLock::new(),
+            drive,
+            timeout: timeout.max(SHORTEST_ADMIN_TIMEOUT),
+            shutdown_timeout: OnceLock::new(),
+            free_queues: Mutex::default(),
+            admin: Mutex::new(AdminQueue::new(&space, &registers)?),
+            shadow: OnceLock::new(),
+            registers,
+            space,
+            controller_lock: Mutex::new(controller_lock),
+            claim,
+        };
+        state.with_admin(|admin| admin.enable(&state.registers))?;
+        Ok(state)
+    }
+
+    /// Learns what the controller can do, and settles on its queues and doorbells.
+    pub(super) fn configure(
+        &self,
+        may_shadow: bool,
+        reset_time: Duration,
+    ) -> Result<ControllerInfo, Error> {
+        let capabilities = self.registers.capabilities();
+        let page =
+            self.identify(structure::CONTROLLER, 0)?.map_err(self.refusal("identify itself"))?;
+        let data = ControllerData::decode(&page).map_err(self.nonsense())?;
+        let [shortest, longest] = SHUTDOWN_TIMEOUTS;
+        self.shutdown_timeout.get_or_init(|| data.shutdown_time.clamp(shortest, longest));
+
+        // Older controllers may not decode all bits of the structure's number.
+        let may_have_limits = data.has_deallocate && self.registers.version() >= version(1, 2);
+        let limits = may_have_limits.then(|| self.identify(structure::NVM_COMMAND_SET_LIMITS, 0));
+        let limits = limits.transpose()?.and_then(Result::ok);
+        let largest_deallocation =
+            limits.map_or(u32::MAX, |page| identify::largest_deallocation(&page));
+
+        let granted = self.command("set the number of queues", Command::request_all_queues())?;
+        let [submission, completion]: [u16; 2] = zerocopy::transmute!(granted);
+        let mut doorbell_bytes = self.registers.transport().size() - DOORBELLS;
+        let shadow_fits = capabilities.doorbell_offset(1, Side::Completion) < PAGE;
+        if may_shadow && data.has_shadow_doorbells && shadow_fits {
+            let pages = Arc::new(self.space.queue_memory(2 * PAGE)?);
+            let pages = self.shadow.get_or_init(|| pages);
+            let command = Command::set_shadow_doorbells(pages.iova(0).0, pages.iova(PAGE).0);
+            self.command("use shadow doorbells", command)?;
+            doorbell_bytes = doorbell_bytes.min(PAGE);
+        }
+        let has_doorbell =
+            |&queue: &u16| capabilities.doorbell_offset(queue, Side::Completion) < doorbell_bytes;
+        let queues = (1..=submission.min(completion).saturating_add(1)).take_while(has_doorbell);
+        let queue_pairs = queues.last().unwrap_or(0);
+        *lock(&self.free_queues) = (1..=queue_pairs).rev().collect();
+        Ok(ControllerInfo { capabilities, data, largest_deallocation, queue_pairs, reset_time })
+    }
+
+    fn with_admin<T>(
+        &self,
+        step: impl FnOnce(&mut AdminQueue) -> Result<T, Failure>,
+    ) -> Result<T, Error> {
+        let mut admin = lock(&self.admin);
+        let outcome = self.failure().map_or_else(|| step(&mut admin), Err);
+        outcome
+            .map_err(|failure| Error::Controller { drive: self.drive, failure: self.fail(failure) })
+    }
+
+    /// Returns the completion's result dword.
+    pub(in crate::nvme) fn command(
+        &self,
+        action: &'static str,
+        command: Command,
+    ) -> Result<u32, Error> {
+        let execute =
+            |admin: &mut AdminQueue| admin.execute(&self.registers, command, self.timeout);
+        self.with_admin(execute)?.map_err(self.refusal(action))
+    }
+
+    pub(super) fn identify(&self, structure: u8, nsid: u32) -> Result<Result<Page, Status>, Error> {
+        self.with_admin(|admin| admin.identify(&self.registers, structure, nsid, self.timeout))
+    }
+
+    pub(super) fn refusal(&self, action: &'static str) -> impl FnOnce(Status) -> Error {
+        let drive = self.drive;
+        move |status| Error::Refused { drive, action, status }
+    }
+
+    pub(super) fn nonsense(&self) -> impl FnOnce(&'static str) -> Error {
+        let drive = self.drive;
+        move |field| Error::Nonsense { drive, field }
+    }
+
+    /// Why it was given up, once it can no longer reach memory.
+    pub(in crate::nvme) fn failure(&self) -> Option<Failure> {
+        self.failure.get().copied()
+    }
+
+    /// Gives the controller up, and returns the first reason that anyone had. By then it can no
+    /// longer reach memory.
+    pub(in crate::nvme) fn fail(&self, reason: Failure) -> Failure {
+        *self.failure.get_or_init(|| {
+            self.stop();
+            // We will not touch it again. Under VFIO our open device would still block a rebind.
+            if self.space.mode() == Some(Mode::Phys) {
+                lock(&self.controller_lock).take();
+            }
+            reason
+        })
+    }
+
+    fn stop(&self) {
+        // Other threads may be about to ring, and some drives are harmed by that during a reset.
+        self.registers.transport().revoke_doorbells();
+        if self.registers.disable().is_err() {
+            self.space.note_unstopped(self.drive);
+        }
+    }
+}
+
+impl Drop for ControllerState {
+    fn drop(&mut self) {
+        if self.failure().is_none() {
+            let limit = self.shutdown_timeout.get().copied().unwrap_or(SHUTDOWN_TIMEOUTS[0]);
+            // A drive that does not finish is reset all the same.
+            let _ = self.registers.shut_down(limit);
+            self.stop();
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Taking completions, waiting for them, and keeping deadlines meanwhile.
+
+use std::hint;
+
+use super::buffers::BufferMemory;
+use super::pair::QueuePair;
+use super::slots::{Slot, SlotState};
+use super::{Completion, IoQueue, Statistics};
+use crate::nvme::{Error, Failure, IoError};
+use crate::spec::command::StatusDword;
+
+/// Empty polls between two looks at the clock.
+const POLLS_PER_WATCH: u32 = 1024;
+/// What a batch of completions counts as, so that deadlines are kept when no poll comes up empty.
+const POLLS_PER_BATCH: u32 = 64;
+
+impl IoQueue {
+    /// An I/O that has ended, if there is one. Deadlines are kept only while this or
+    /// [`wait`](Self::wait) is being called.
+    #[inline(always)]
+    pub fn poll(&mut self) -> Option<Completion> {
+        self.poll_plain().map(Completion::success).or_else(|| self.next::<false>())
+    }
+
+    /// The next I/O to end, or `None` if none is in flight. It spins, and it ends: an I/O that
+    /// misses its deadline fails.
+    #[inline(always)]
+    pub fn wait(&mut self) -> Option<Completion> {
+        self.poll_plain().map(Completion::success).or_else(|| self.next::<true>())
+    }
+
+    /// The part of [`poll`](Self::poll) that calls nothing: the tag of a plain I/O that succeeded,
+    /// if one is next. `None` says nothing, and must be followed by `poll` or `wait`.
+    #[inline(always)]
+    pub fn poll_plain(&mut self) -> Option<usize> {
+        self.pairs.get_mut(self.current)?.completions.pop_success(|id| {
+            let (tag, slot) = self.slots.find(id, self.current)?;
+            (slot.state == SlotState::Whole).then(|| slot.free()).map(|()| tag)
+        })
+    }
+
+    /// Ends commands until one ends an I/O. Without `WAITS`, it looks at each pair once.
+    #[inline(never)]
+    fn next<const WAITS: bool>(&mut self) -> Option<Completion> {
+        let mut empty_pairs = 0;
+        loop {
+            let pair = self.current;
+            let success = self.pairs[pair].completions.pop_success(|id| {
+                self.slots
+                    .find(id, pair)
+                    .filter(|(_, slot)| slot.is_in_flight())
+                    .map(|found| found.0)
+            });
+            if let Some(slot) = success {
+                if let Some(completion) = self.end_command(slot, None) {
+                    return Some(completion);
+                }
+            } else if self.pairs[pair].has_news()
+                && let Some(completion) = self.end_unusual()
+            {
+                return Some(completion);
+            } else {
+                self.turn();
+                empty_pairs += 1;
+                if empty_pairs == self.pairs.len() {
+                    empty_pairs = 0;
+                    if !WAITS {
+                        self.count_polls(1);
+                        return None;
+                    }
+                    self.spin()?;
+                }
+            }
+        }
+    }
+
+    /// Ends the command in `slot`. Returns the completion of its I/O, if that is over.
+    #[inline(always)]
+    fn end_command(&mut self, slot: usize, error: Option<IoError>) -> Option<Completion> {
+        let (tag, error) = if self.slots[slot].state == SlotState::Piece {
+            if let Some(error) = error {
+                self.fail_piece(slot, error);
+            }
+            self.end_piece(slot)?
+        } else {
+            (slot, error)
+        };
+        self.slots[tag].free();
+        // The I/O fails too if a policy cannot let go of its buffer.
+        if let BufferMemory::Streaming(buffers) = &mut self.buffers.memory
+            && let Err(cause) = buffers.release(tag)
+        {
+            return Some(Completion { tag, outcome: Err(error.unwrap_or(cause.into())) });
+        }
+        Some(Completion { tag, outcome: error.map_or(Ok(()), Err) })
+    }
+
+    /// The current pair's other cases: an error, the end of a batch, or a controller that failed.
+    #[cold]
+    fn end_unusual(&mut self) -> Option<Completion> {
+        let pair = self.current;
+        loop {
+            let (slot, error) = match self.pairs[pair].completions.peek() {
+                Some(entry) => match self.pop(pair, entry) {
+                    Some(slot) => (slot, (!entry.is_success()).then(|| entry.status().into())),
+                    None => continue,
+                },
+                None => {
+                    let failure = IoError::Controller(self.pairs[pair].failure?);
+                    (self.slots.iter().position(|slot| slot.is_on(pair))?, Some(failure))
+                }
+            };
+            if let Some(completion) = self.end_command(slot, error) {
+                return Some(completion);
+            }
+        }
+    }
+
+    /// Takes `entry`, the next of `pair`, and returns the slot of its command.
+    fn pop(&mut self, pair: usize, entry: StatusDword) -> Option<usize> {
+        if self.pairs[pair].completions.is_at_batch_end() {
+            // First, while the watchdog can still see that this command has completed.
+            self.count_polls(POLLS_PER_BATCH);
+            self.turn();
+        }
+        self.pairs[pair].completions.pop();
+        let found = self.slots.find(entry.id(), pair).filter(|(_, slot)| slot.is_in_flight());
+        if found.is_none() {
+            // A controller that completes what it was not sent may also write where it should not.
+            let pair = &mut self.pairs[pair];
+            pair.failure = Some(pair.controller.state.fail(Failure::UnknownCompletion(entry.id())));
+        }
+        found.map(|(index, _)| index)
+    }
+
+    #[inline(always)]
+    fn turn(&mut self) {
+        self.current = if self.current + 1 == self.pairs.len() { 0 } else { self.current + 1 };
+    }
+
+    /// Spins until a drive has news or the watchdog has looked. `None` if nothing is in flight.
+    #[inline(never)]
+    fn spin(&mut self) -> Option<()> {
+        let mut polls = self.polls_until_watch;
+        // As little as can be between the drive's write and our seeing it.
+        match &*self.pairs {
+            // At depth 1 a pause would only add to every I/O's latency.
+            [pair] if self.options.depth == 1 => {
+                spin(&mut polls, || {}, || pair.completions.peek().is_some());
+            }
+            [pair] => spin(&mut polls, hint::spin_loop, || pair.completions.peek().is_some()),
+            pairs => spin(&mut polls, hint::spin_loop, || pairs.iter().any(QueuePair::has_news)),
+        }
+        self.polls_until_watch = polls;
+        self.count_polls(1);
+        (polls > 1 || self.slots.iter().any(Slot::is_in_flight)).then_some(())
+    }
+
+    #[inline(always)]
+    fn count_polls(&mut self, polls: u32) {
+        self.polls_until_watch = self.polls_until_watch.saturating_sub(polls);
+        if self.polls_until_watch == 0 {
+            self.watch();
+        }
+    }
+
+    #[cold]
+    pub(super) fn watch(&mut self) {
+        self.polls_until_watch = POLLS_PER_WATCH;
+        self.watchdog.watch(&mut self.slots, &mut self.pairs);
+    }
+
+    /// Waits for the I/O in flight, deletes the queue pairs, unmaps the buffer, and reports.
+    pub fn close(mut self) -> Result<Statistics, Error> {
+        self.commit();
+        while self.wait().is_some() {}
+        self.into_statistics()
+    }
+}
+
+/// Spins until `is_over`, or until `polls` have run out.
+#[inline(always)]
+fn spin(polls: &mut u32, rest: fn(), is_over: impl Fn() -> bool) {
+    while *polls > 0 && !is_over() {
+        rest();
+        *polls -= 1;
+    }
+}

@@ -1,0 +1,101 @@
+//! Isolation, shown on the guest's IOMMU by aiming reads where no I/O of ours would.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use nvfio_testkit::{bind, in_guest};
+
+use super::slots::SlotState;
+use super::tests::{finish, io, one};
+use super::{IoQueue, Operation, QueueOptions};
+use crate::dma::Iova;
+use crate::dma::backend::physical::tests::UnmappedPage;
+use crate::pci::{Claim, PciDevice};
+use crate::spec::PAGE;
+use crate::{Controller, ControllerOptions, Mode, PageSize, Policy};
+
+const DEPTH: usize = 8;
+const ON_DRIVE: [u8; PAGE] = [0xd1; PAGE];
+const IN_MEMORY: [u8; PAGE] = [0x3e; PAGE];
+
+/// A queue on a drive whose first block holds `ON_DRIVE`.
+fn open(mode: Mode, policy: Policy, age: Duration) -> IoQueue {
+    let claim = Claim::take(PciDevice::find("01:00.0".parse().unwrap()).unwrap()).unwrap();
+    let controllers =
+        Controller::attach(&[Arc::new(claim)], mode, &ControllerOptions::default()).unwrap();
+    let mut options = QueueOptions::new(DEPTH, PAGE);
+    options.page_size = if mode == Mode::Phys { PageSize::Huge } else { PageSize::Small };
+    (options.buffer_alignment, options.protection.policy, options.protection.age) =
+        (PAGE, policy, age);
+    let mut queue = IoQueue::open(&[controllers[0].namespace(None).unwrap()], &options).unwrap();
+    queue.copy_to_buffer(PAGE, &ON_DRIVE);
+    queue.submit(1, io(Operation::Write, 0, PAGE)).unwrap();
+    finish(&mut queue, 1).remove(0).unwrap();
+    queue
+}
+
+/// Sends a read to `address` amid proper ones, which must all arrive.
+fn aim_read_at(queue: &mut IoQueue, address: Iova) {
+    for tag in 1..DEPTH {
+        queue.copy_to_buffer(tag * PAGE, &IN_MEMORY);
+        queue.submit(tag, io(Operation::Read, 0, PAGE)).unwrap();
+        if tag == DEPTH / 2 {
+            let mut stray = queue.command(&io(Operation::Read, 0, PAGE), 0, 0, 0);
+            stray.prp[0] = address.0;
+            queue.post(stray, 0, 0, SlotState::Whole);
+        }
+    }
+    assert!(finish(queue, DEPTH)[1..].iter().all(Result::is_ok));
+    assert!((1..DEPTH).all(|tag| page_at(queue, tag * PAGE) == ON_DRIVE));
+}
+
+fn page_at(queue: &IoQueue, offset: usize) -> [u8; PAGE] {
+    let mut page = [0; PAGE];
+    queue.copy_from_buffer(offset, &mut page);
+    page
+}
+
+fn lands_in_finished_buffer(mode: Mode, policy: Policy, age: Duration, wait: Duration) -> bool {
+    let mut queue = open(mode, policy, age);
+    // A real read first, so that the IOTLB has seen the address.
+    one(&mut queue, io(Operation::Read, 0, PAGE)).unwrap();
+    let address = Iova(queue.pairs[0].submissions.last_posted().prp[0]);
+    assert_eq!(page_at(&queue, 0), ON_DRIVE);
+    std::thread::sleep(wait);
+    queue.copy_to_buffer(0, &IN_MEMORY);
+    aim_read_at(&mut queue, address);
+    let page = page_at(&queue, 0);
+    assert!(page == ON_DRIVE || page == IN_MEMORY);
+    page == ON_DRIVE
+}
+
+fn lands_in_unmapped_memory(mode: Mode) -> bool {
+    let victim = UnmappedPage::new();
+    victim.dwords().write(0, &IN_MEMORY);
+    aim_read_at(&mut open(mode, Policy::Static, Duration::ZERO), victim.physical_address());
+    let mut page = [0; PAGE];
+    victim.dwords().read(0, &mut page);
+    assert!([ON_DRIVE, IN_MEMORY].contains(&page));
+    page == ON_DRIVE
+}
+
+#[test]
+fn the_iommu_keeps_stray_reads_out_exactly_when_it_should() {
+    in_guest(&[], || {
+        let (short, long, now) =
+            (Duration::from_millis(10), Duration::from_secs(3600), Duration::ZERO);
+        bind(1, "vfio");
+        for mode in [Mode::Vfio, Mode::Iommufd] {
+            assert!(lands_in_finished_buffer(mode, Policy::Static, short, now), "{mode}");
+            assert!(!lands_in_finished_buffer(mode, Policy::Strict, short, now), "{mode}");
+            assert!(lands_in_finished_buffer(mode, Policy::Optimistic, long, now), "{mode}");
+            assert!(
+                !lands_in_finished_buffer(mode, Policy::Optimistic, short, 100 * short),
+                "{mode}"
+            );
+            assert!(!lands_in_unmapped_memory(mode), "{mode}");
+        }
+        bind(1, "phys");
+        assert!(lands_in_unmapped_memory(Mode::Phys));
+    });
+}

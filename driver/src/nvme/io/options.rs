@@ -1,0 +1,162 @@
+//! What an [`IoQueue`](super::IoQueue) is asked for, and the queue pairs that takes.
+
+use std::time::Duration;
+
+use super::prp;
+use crate::dma::policy::BufferUsage;
+use crate::dma::{self, Access, Mode, PageSize, Policy, Protection};
+use crate::nvme::{Controller, Error};
+use crate::spec::PAGE;
+
+/// With this many entries, few completions need a doorbell even at depth 1.
+const SMALLEST_AUTOMATIC_QUEUE: usize = 256;
+/// Commands beyond the depth, for the pieces of I/Os that are split.
+const MOST_SPARE_COMMANDS: usize = 256;
+
+/// How many entries a queue has.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum QueueSize {
+    /// Enough for the depth, with room to ring the completion doorbell seldom.
+    #[default]
+    Automatic,
+    /// As many as the controller allows, up to 32768.
+    Largest,
+    /// This many.
+    Entries(usize),
+}
+
+/// How to open an [`IoQueue`](super::IoQueue).
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QueueOptions {
+    /// The most I/Os in flight. Tags run from 0 to below this.
+    pub depth: usize,
+    /// The most bytes that one read or write moves.
+    pub largest_io: usize,
+    /// The bytes of memory in which the tags' buffers lie.
+    pub buffer_size: usize,
+    /// Every buffer's offset is a multiple of this power of two, which is at least 4. A policy needs
+    /// less room if it is larger.
+    pub buffer_alignment: usize,
+    /// The pages behind the buffer.
+    pub page_size: PageSize,
+    /// The directions in which data will move. Policies that keep mappings open no other.
+    pub access: Access,
+    /// When the buffer is mapped.
+    pub protection: Protection,
+    /// The size of each drive's queue pair.
+    pub queue_size: QueueSize,
+    /// A command's deadline.
+    pub timeout: Duration,
+}
+
+/// The size of one queue pair, and of its commands.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct PairSize {
+    pub(super) entries: u16,
+    /// The most commands in flight: the depth, and spares.
+    pub(super) commands: u16,
+    /// The most bytes that one command moves.
+    pub(super) largest_transfer: usize,
+}
+
+impl QueueOptions {
+    /// For `depth` I/Os of up to `largest_io` bytes, each with its own part of the buffer, which is
+    /// on 4 KiB pages and mapped once.
+    pub fn new(depth: usize, largest_io: usize) -> Self {
+        Self {
+            depth,
+            largest_io,
+            buffer_size: depth.saturating_mul(largest_io),
+            buffer_alignment: 4,
+            page_size: PageSize::Small,
+            access: Access::Both,
+            protection: Protection::default(),
+            queue_size: QueueSize::Automatic,
+            timeout: Duration::from_secs(30),
+        }
+    }
+
+    /// Refuses what no drive could do in `mode`, which is `None` for the simulator.
+    pub fn check(&self, mode: Option<Mode>) -> Result<(), Error> {
+        if self.buffer_alignment < 4 || !self.buffer_alignment.is_power_of_two() {
+            return Err(Error::Misuse("the buffers' alignment is no power of two from 4 up"));
+        }
+        if self.depth == 0 || self.depth.saturating_mul(self.first_stride()) > self.buffer_size {
+            return Err(Error::Misuse("the depth is 0, or the memory has no room for each tag"));
+        }
+        if mode == Some(Mode::Phys) && self.page_size == PageSize::Small {
+            self.protection.check(mode, &self.usage())?;
+            return Err(dma::Error::SmallPhysicalPages.into());
+        }
+        Ok(self.protection.check(mode, &self.usage())?)
+    }
+
+    /// Refuses a depth or queue size that `controller` cannot give.
+    pub fn check_against(&self, controller: &Controller) -> Result<(), Error> {
+        self.pair_size(controller).map(drop)
+    }
+
+    /// The bytes of buffer that must be pinned at once.
+    pub fn pinned_bytes(&self) -> u64 {
+        let usage = self.usage();
+        let whole = (usage.pages as u64).saturating_mul(self.page_size.bytes() as u64);
+        match self.protection.policy {
+            Policy::Static => whole,
+            Policy::Strict | Policy::Deferred | Policy::Async => usage.bytes_in_flight(),
+            _ => usage.bytes_in_flight().min(whole),
+        }
+    }
+
+    /// The distance between the tags' buffers until they are moved.
+    pub(super) fn first_stride(&self) -> usize {
+        self.largest_io.div_ceil(self.buffer_alignment).saturating_mul(self.buffer_alignment)
+    }
+
+    pub(super) fn usage(&self) -> BufferUsage {
+        let page = self.page_size.bytes();
+        let alignment = self.buffer_alignment.clamp(1, page);
+        // A buffer that is no longer than its alignment stays within it.
+        let furthest_start = if self.largest_io <= alignment { 0 } else { page - alignment };
+        let pages = self.buffer_size.div_ceil(page).max(1);
+        BufferUsage {
+            page_size: self.page_size,
+            pages,
+            depth: self.depth,
+            pages_per_io: furthest_start
+                .saturating_add(self.largest_io)
+                .div_ceil(page)
+                .clamp(1, pages),
+            access: self.access,
+        }
+    }
+
+    pub(super) fn pair_size(&self, controller: &Controller) -> Result<PairSize, Error> {
+        let (drive, depth) = (controller.drive(), self.depth);
+        let largest = usize::from(controller.largest_queue());
+        let largest_transfer = (controller.info.data.largest_transfer)
+            .and_then(|bytes| usize::try_from(bytes).ok())
+            .map_or(prp::LARGEST_TRANSFER, |bytes| bytes.min(prp::LARGEST_TRANSFER));
+        let extra_pieces = self.largest_io.max(PAGE).div_ceil(largest_transfer) - 1;
+        let wanted =
+            depth.saturating_add(depth.saturating_mul(extra_pieces).min(MOST_SPARE_COMMANDS));
+
+        let (entries, limit) = match self.queue_size {
+            QueueSize::Entries(entries) if entries > largest => {
+                return Err(Error::QueueSize { drive, entries, largest });
+            }
+            QueueSize::Entries(entries) => (entries, "`queue_size`"),
+            QueueSize::Largest => (largest, "its largest"),
+            QueueSize::Automatic => {
+                (wanted.saturating_mul(2).max(SMALLEST_AUTOMATIC_QUEUE).min(largest), "its largest")
+            }
+        };
+        // A full ring has one entry empty (§4.1.2).
+        match (u16::try_from(entries), u16::try_from(wanted.min(entries.saturating_sub(1)))) {
+            (Ok(entries), Ok(commands)) if usize::from(commands) >= depth => {
+                Ok(PairSize { entries, commands, largest_transfer })
+            }
+            _ => Err(Error::Depth { drive, depth, entries, limit }),
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! Physical region pages: how a command says where its data lies (§4.3).
+//!
+//! Each tag has one list in DMA memory, with an entry for every page of its buffer but the first. It
+//! depends on the buffer alone, so it serves I/O of any length, and each piece of a split I/O is a
+//! run of it.
+
+use zerocopy::transmute;
+
+use crate::dma::views::Array;
+use crate::dma::{self, AddressMap, AddressSpace, Iova};
+use crate::spec::PAGE;
+use crate::spec::command::BlockRange;
+
+const ENTRIES_PER_PAGE: usize = PAGE / size_of::<u64>();
+/// In entries. Some drives need every list to start on a multiple of 512 bytes.
+const LIST_ALIGNMENT: usize = 512 / size_of::<u64>();
+const RANGE_ENTRIES: usize = size_of::<BlockRange>() / size_of::<u64>();
+
+/// The most that one command moves. Its list then fits a page, and never chains: where a list
+/// chains depends on the length.
+pub(super) const LARGEST_TRANSFER: usize = ENTRIES_PER_PAGE * PAGE;
+
+/// What a command needs of a buffer, for any length.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Prps {
+    first: u64,
+    /// The bytes from `first` to the end of its page.
+    first_len: usize,
+    second: u64,
+    list: u64,
+}
+
+impl Prps {
+    /// A command's two entries for the buffer's first `len` bytes.
+    #[inline(always)]
+    pub(super) fn entries(&self, len: usize) -> [u64; 2] {
+        if len <= self.first_len {
+            [self.first, 0]
+        } else {
+            [self.first, if len - self.first_len <= PAGE { self.second } else { self.list }]
+        }
+    }
+}
+
+/// A list for each tag, and then some scratch entries for each slot.
+pub(super) struct PrpLists {
+    entries: Array<u64>,
+    /// A power of two or whole pages, so that no command's run of a list crosses a page.
+    list_len: usize,
+    scratch_start: usize,
+    scratch_len: usize,
+}
+
+impl PrpLists {
+    /// For I/Os of up to `largest_io` bytes, split at `shortest_piece` or a multiple of it. That is
+    /// a power of two above a page.
+    pub(super) fn new(
+        space: &AddressSpace,
+        (tags, slots): (usize, usize),
+        largest_io: usize,
+        shortest_piece: usize,
+    ) -> Result<Self, dma::Error> {
+        let list_len = match largest_io.div_ceil(PAGE) {
+            pages @ ..=ENTRIES_PER_PAGE => pages.next_power_of_two().max(LIST_ALIGNMENT),
+            pages => pages.next_multiple_of(ENTRIES_PER_PAGE),
+        };
+        let has_unaligned_runs = shortest_piece < largest_io.min(LIST_ALIGNMENT * PAGE);
+        let scratch_len = if has_unaligned_runs { LIST_ALIGNMENT } else { RANGE_ENTRIES };
+        let scratch_start = tags * list_len;
+        let entries = Array::new(space, scratch_start + slots * scratch_len)?;
+        Ok(Self { entries, list_len, scratch_start, scratch_len })
+    }
+
+    /// For `tag` before it has a buffer.
+    pub(super) fn blank(&self, tag: usize) -> Prps {
+        Prps { first: 0, first_len: 0, second: 0, list: self.entries.iova(tag * self.list_len).0 }
+    }
+
+    /// Makes `tag`'s `prps` and list describe `len` bytes at `offset` of some memory. The device
+    /// finds each byte of that at its `address`, which jumps only between an address map's runs.
+    #[inline(always)]
+    pub(super) fn describe(
+        &mut self,
+        (tag, prps): (usize, &mut Prps),
+        offset: usize,
+        len: usize,
+        address: impl Fn(usize) -> Iova,
+    ) {
+        let first_len = PAGE - offset % PAGE;
+        (prps.first, prps.first_len) = (address(offset).0, first_len);
+        if len > first_len {
+            self.describe_rest((tag, prps), offset + first_len, len - first_len, address);
+        }
+    }
+
+    /// From the second page on.
+    #[inline(never)]
+    fn describe_rest(
+        &mut self,
+        (tag, prps): (usize, &mut Prps),
+        mut offset: usize,
+        len: usize,
+        address: impl Fn(usize) -> Iova,
+    ) {
+        prps.second = address(offset).0;
+        if len <= PAGE {
+            return;
+        }
+        let start = tag * self.list_len;
+        let mut rest = self.entries.get_mut(start..start + len.div_ceil(PAGE));
+        while !rest.is_empty() {
+            let pages_in_run = (AddressMap::RUN - offset % AddressMap::RUN) / PAGE;
+            let (run, later) = rest.split_at_mut(pages_in_run.min(rest.len()));
+            let mut page = address(offset).0;
+            for entry in &mut *run {
+                (*entry, page) = (page, page + PAGE as u64);
+            }
+            (offset, rest) = (offset + run.len() * PAGE, later);
+        }
+    }
+
+    /// The piece of `len` bytes that starts `skipped` bytes into the buffer that `whole` describes,
+    /// for a command in `slot`. It skips whole pieces, and at least one.
+    #[inline(always)]
+    pub(super) fn piece(
+        &mut self,
+        (tag, whole): (usize, &Prps),
+        slot: usize,
+        skipped: usize,
+        len: usize,
+    ) -> Prps {
+        let mut run = tag * self.list_len + skipped / PAGE;
+        let around = self.entries.get(run - 1..run + 1);
+        let (first, second) = (around[0] + whole.first % PAGE as u64, around[1]);
+        if !run.is_multiple_of(LIST_ALIGNMENT) {
+            let (scratch, pages) = (self.scratch(slot), len.div_ceil(PAGE));
+            self.entries.copy_within(run..run + pages, scratch);
+            run = scratch;
+        }
+        Prps { first, first_len: whole.first_len, second, list: self.entries.iova(run).0 }
+    }
+
+    /// Stores a range to deallocate for the command in `slot`. Returns its address, and that of a
+    /// whole page which the drive may read.
+    pub(super) fn store_range(&mut self, slot: usize, range: BlockRange) -> [Iova; 2] {
+        let (scratch, range): (_, [u64; RANGE_ENTRIES]) = (self.scratch(slot), transmute!(range));
+        self.entries.get_mut(scratch..scratch + RANGE_ENTRIES).copy_from_slice(&range);
+        [self.entries.iova(scratch), self.entries.iova(0)]
+    }
+
+    #[inline(always)]
+    fn scratch(&self, slot: usize) -> usize {
+        self.scratch_start + slot * self.scratch_len
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use proptest::prelude::*;
+    use zerocopy::IntoBytes;
+
+    use super::*;
+    use crate::sim::iommu::SimulatedIommu;
+
+    fn lists(tags: usize, largest_io: usize, piece: usize) -> (Arc<SimulatedIommu>, PrpLists) {
+        let iommu = Arc::<SimulatedIommu>::default();
+        let space = AddressSpace::behind(iommu.as_backend());
+        (iommu, PrpLists::new(&space, (tags, tags), largest_io, piece).unwrap())
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(512))]
+
+        #[test]
+        fn the_entries_name_exactly_the_buffers_pages(
+            shift in prop_oneof![Just(0), (0..1024usize).prop_map(|dwords| 4 * dwords)],
+            first_page in prop_oneof![0..1024usize, 508..=512usize],
+            blocks in prop_oneof![1..=24usize, 1..=4096usize, Just(4096), 4090..=12300usize],
+            unused_blocks in prop_oneof![Just(0), 0..5000usize],
+            mdts in 1..=9,
+        ) {
+            let (start, len, piece) = (first_page * PAGE + shift, blocks * 512, PAGE << mdts);
+            let largest_io = len + unused_blocks * 512;
+            let (iommu, mut lists) = lists(3, largest_io, piece);
+            // Every run lies apart from its neighbours.
+            const RUN: usize = AddressMap::RUN;
+            let scattered = |at: usize| Iova(((1000 - at / RUN) * 3 * RUN + at % RUN) as u64);
+            let mut whole = lists.blank(1);
+            lists.describe((1, &mut whole), start, largest_io, scattered);
+            for neighbour in [0, 2] {
+                let mut prps = lists.blank(neighbour);
+                lists.describe((neighbour, &mut prps), 4, largest_io, |_| Iova(0));
+            }
+
+            for skipped in (0..len).step_by(piece) {
+                let (start, len) = (start + skipped, piece.min(len - skipped));
+                let prps = if skipped == 0 { whole } else { lists.piece((1, &whole), 2, skipped, len) };
+                let entries = prps.entries(len);
+                let later_pages = start / PAGE + 1..(start + len).div_ceil(PAGE);
+                let later_pages: Vec<_> = later_pages.map(|page| scattered(page * PAGE).0).collect();
+                prop_assert_eq!(entries[0], scattered(start).0);
+                match later_pages[..] {
+                    [] => prop_assert_eq!(entries[1], 0),
+                    [second] => prop_assert_eq!(entries[1], second),
+                    _ => {
+                        let mut list = vec![0u64; later_pages.len()];
+                        iommu.read(entries[1], list.as_mut_bytes()).unwrap();
+                        prop_assert_eq!(entries[1] % 512, 0);
+                        prop_assert!(entries[1] % 4096 + 8 * list.len() as u64 <= 4096);
+                        prop_assert_eq!(list, later_pages);
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn lists_take_under_a_hundredth_of_the_buffers_beyond_512_bytes_a_command() {
+        const TAGS: usize = 256;
+        for largest_io in [4 << 10, 12 << 10, 260 << 10, 1 << 20, (2 << 20) + 512, 64 << 20] {
+            for piece in [32 << 10, 128 << 10, LARGEST_TRANSFER] {
+                let (iommu, _lists) = lists(TAGS, largest_io, piece);
+                let allowed = TAGS * (512 + largest_io / 100);
+                assert!(iommu.mapped_bytes() <= allowed as u64, "{largest_io} {piece}");
+            }
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! What a drive or another thread may do while the caller is busy with something else.
+
+use std::slice;
+
+use super::tests::{finish, io, on_both, one, open};
+use super::{Io, IoQueue, Operation, QueueOptions};
+use crate::sim::{Fault, Simulator, SimulatorOptions};
+use crate::spec::PAGE;
+use crate::{Failure, IoError, PageSize};
+
+fn late() -> SimulatorOptions {
+    SimulatorOptions { is_late: true, ..Default::default() }
+}
+
+#[test]
+fn a_late_controller_does_its_dma_after_the_doorbell_and_out_of_order() {
+    const DEPTH: usize = 32;
+    // The tags in the order that they ended, and the reads that had not landed after the doorbell.
+    let observe = |drive: SimulatorOptions| {
+        let mut queue = open(&drive, &QueueOptions::new(DEPTH, 512)).unwrap();
+        queue.copy_to_buffer(0, &[1; DEPTH * 512]);
+        (0..DEPTH).for_each(|tag| queue.submit(tag, io(Operation::Read, 0, 512)).unwrap());
+        queue.commit();
+        let mut data = [0; DEPTH * 512];
+        queue.copy_from_buffer(0, &mut data);
+        let order: Vec<_> = std::iter::from_fn(|| queue.wait()).map(|ended| ended.tag).collect();
+        let is_ordered = order.is_sorted() || order.iter().rev().is_sorted();
+        (is_ordered, data.contains(&1))
+    };
+    assert_eq!(observe(SimulatorOptions::default()), (true, false));
+    // This thread may lose its CPU after the doorbell, but not every time.
+    assert!((0..100).any(|_| observe(late()) == (false, true)));
+}
+
+#[test]
+fn a_copy_from_under_a_read_gets_each_dword_old_or_new() {
+    const LEN: usize = 256 << 10;
+    let mut queue = open(&late(), &QueueOptions::new(1, LEN)).unwrap();
+    let mut data = vec![0xff; LEN];
+    queue.copy_to_buffer(0, &data);
+    queue.submit(0, io(Operation::Read, 0, LEN)).unwrap();
+    queue.commit();
+    while queue.poll().is_none() {
+        queue.copy_from_buffer(0, &mut data);
+        assert!(data.chunks(4).all(|dword| dword == [0; 4] || dword == [0xff; 4]));
+    }
+    queue.copy_from_buffer(0, &mut data);
+    assert!(!data.contains(&0xff));
+}
+
+#[test]
+fn a_buffer_that_is_moved_in_flight_moves_for_the_next_io_only() {
+    const LEN: usize = 16 * PAGE;
+    for mdts in [2, 7] {
+        let options = QueueOptions { buffer_size: 2 * LEN, ..QueueOptions::new(1, LEN) };
+        let mut queue = open(&SimulatorOptions { mdts, ..late() }, &options).unwrap();
+        let mut data = vec![1; 2 * LEN];
+        queue.copy_to_buffer(0, &data);
+        queue.submit(0, io(Operation::Read, 0, LEN)).unwrap();
+        queue.place_buffer(0, LEN).unwrap();
+        finish(&mut queue, 1).remove(0).unwrap();
+        queue.copy_from_buffer(0, &mut data);
+        assert!(!data[..LEN].contains(&1) && !data[LEN..].contains(&0));
+        one(&mut queue, io(Operation::Read, 0, LEN)).unwrap();
+        queue.copy_from_buffer(0, &mut data);
+        assert!(!data.contains(&1));
+    }
+}
+
+#[test]
+fn a_tag_is_in_flight_for_all_the_drives_of_its_queue() {
+    on_both(|drive| {
+        let controllers = Simulator::default().attach_together(&[drive.clone(), drive]).unwrap();
+        let namespaces: Vec<_> = controllers.iter().map(|c| c.namespace(None).unwrap()).collect();
+        let mut queue = IoQueue::open(&namespaces, &QueueOptions::new(1, PAGE)).unwrap();
+        let read = io(Operation::Read, 0, PAGE);
+        let elsewhere = Io { namespace: 1, ..read };
+        assert!(queue.submit_plain(0, read));
+        assert!(!queue.submit_plain(0, elsewhere) && queue.submit(0, elsewhere).is_err());
+        finish(&mut queue, 1).remove(0).unwrap();
+        one(&mut queue, elsewhere).unwrap();
+    });
+}
+
+#[test]
+fn no_memory_is_handed_out_again_beside_a_drive_that_could_not_be_stopped() {
+    for (fault, is_reused) in [(Fault::Fatal(1), true), (Fault::Removal(1), false)] {
+        let faulty = SimulatorOptions { fault: Some(fault), ..Default::default() };
+        let controllers = Simulator::default().attach_together(&[late(), faulty]).unwrap();
+        let options = QueueOptions { page_size: PageSize::Gigantic, ..QueueOptions::new(1, PAGE) };
+        let open = |drive: usize| {
+            IoQueue::open(&[controllers[drive].namespace(None).unwrap()], &options).unwrap()
+        };
+        let (_keeps_the_page, mut failing) = (open(0), open(1));
+        one(&mut failing, io(Operation::Read, 0, PAGE)).unwrap_err();
+        let buffer = failing.buffer();
+        drop(failing);
+        assert_eq!(open(0).buffer() == buffer, is_reused, "{fault:?}");
+    }
+}
+
+#[test]
+fn a_queue_that_has_not_heard_of_a_reset_rings_no_doorbell() {
+    on_both(|drive| {
+        let drive = SimulatorOptions { fault: Some(Fault::UnknownId(1)), ..drive };
+        let namespace = Simulator::default().attach(&drive).unwrap().namespace(None).unwrap();
+        let open = || IoQueue::open(slice::from_ref(&namespace), &QueueOptions::new(1, PAGE));
+        let (mut first, mut unaware) = (open().unwrap(), open().unwrap());
+        one(&mut first, io(Operation::Read, 0, PAGE)).unwrap_err();
+        let fate = one(&mut unaware, io(Operation::Read, 0, PAGE));
+        assert!(matches!(fate, Err(IoError::Controller(Failure::UnknownCompletion(_)))));
+        // A doorbell that reaches the simulator while it is reset makes its status fatal.
+        let status = namespace.controller().state.registers.failure();
+        assert_eq!(status, Some(Failure::NoLongerReady));
+    });
+}

@@ -1,0 +1,130 @@
+//! Checking an I/O, giving it addresses, and handing it to the drive.
+
+use super::buffers::BufferMemory;
+use super::slots::SlotState;
+use super::{Io, IoQueue, Operation};
+use crate::nvme::IoError;
+
+impl IoQueue {
+    /// Queues `io` for the next [`commit`](Self::commit). `tag` is below the depth, and is the
+    /// caller's again once its [`Completion`](super::Completion) has been taken. After an error
+    /// nothing is queued.
+    #[inline(always)]
+    pub fn submit(&mut self, tag: usize, io: Io) -> Result<(), IoError> {
+        if self.submit_plain(tag, io) {
+            return Ok(());
+        }
+        self.submit_any(tag, io.operation, io.namespace, io.offset, io.len)
+    }
+
+    /// The part of [`submit`](Self::submit) that calls nothing, for callers who count instructions.
+    /// It takes a valid read or write that fits one command, and whose buffer is mapped already.
+    /// If it returns false it has done nothing, and `submit` must follow.
+    #[inline(always)]
+    #[must_use]
+    pub fn submit_plain(&mut self, tag: usize, io: Io) -> bool {
+        let Ok(pair) = self.validate::<true>(tag, &io) else { return false };
+        self.namespaces[io.namespace].ios += 1;
+        self.post(self.transfer(&io, &self.slots[tag].prps), pair, tag, SlotState::Whole);
+        true
+    }
+
+    /// Takes the I/O in parts, so that the plain case can keep it in registers.
+    #[inline(never)]
+    fn submit_any(
+        &mut self,
+        tag: usize,
+        operation: Operation,
+        namespace: usize,
+        offset: u64,
+        len: usize,
+    ) -> Result<(), IoError> {
+        let io = Io { operation, namespace, offset, len };
+        let pair = self.validate::<false>(tag, &io).map_err(IoError::Invalid)?;
+        let state = self.find_buffer(tag, &io)?;
+        let namespace = &mut self.namespaces[namespace];
+        namespace.ios += 1;
+        if len <= namespace.rules(operation).longest_command {
+            let command = self.command(&io, tag, 0, tag);
+            self.post(command, pair, tag, state);
+        } else {
+            self.begin_split(tag, io);
+        }
+        Ok(())
+    }
+
+    /// Every I/O passes here, and gets the queue pair that it goes to. With `PLAIN`, all but the
+    /// plain ones are refused too, and the reason means nothing.
+    #[inline(always)]
+    fn validate<const PLAIN: bool>(&self, tag: usize, io: &Io) -> Result<usize, &'static str> {
+        let require = |holds: bool, otherwise| if holds { Ok(()) } else { Err(otherwise) };
+        let is_free = |state| state == SlotState::Ready || !PLAIN && state == SlotState::Idle;
+        let is_free = self.slots.get(tag).is_some_and(|slot| is_free(slot.state));
+        require(is_free, "its tag is in flight, or not below the depth")?;
+        let namespace = self.namespaces.get(io.namespace);
+        let namespace = namespace.filter(|namespace| namespace.pair < self.pairs.len());
+        let namespace = namespace.ok_or("the queue has no such namespace")?;
+        if PLAIN || io.operation != Operation::Flush {
+            let rules = namespace.rules(io.operation);
+            let longest = if PLAIN { rules.longest_plain } else { rules.longest_io };
+            if io.len.wrapping_sub(1) >= longest {
+                return Err(self.explain_length(io));
+            }
+            let end = io.offset.checked_add(io.len as u64);
+            require(
+                end.is_some_and(|end| (io.offset | end) & namespace.block_mask == 0),
+                NOT_BLOCKS,
+            )?;
+        }
+        Ok(namespace.pair)
+    }
+
+    #[inline(always)]
+    fn explain_length(&self, io: &Io) -> &'static str {
+        match io.operation.access() {
+            _ if io.len == 0 => NOT_BLOCKS,
+            None => "the drive cannot trim",
+            Some(access) if self.options.access.allows(access) => {
+                "it is larger than the queue was opened for"
+            }
+            Some(_) => "the queue was opened for the other direction",
+        }
+    }
+
+    /// Makes the tag's PRPs describe the I/O's buffer, which a policy maps for it. Returns the state
+    /// for a command with all of the I/O.
+    #[inline(always)]
+    fn find_buffer(&mut self, tag: usize, io: &Io) -> Result<SlotState, IoError> {
+        let slot = &mut self.slots[tag];
+        if slot.state == SlotState::Idle {
+            if let (BufferMemory::Streaming(buffers), Some(access)) =
+                (&mut self.buffers.memory, io.operation.access())
+            {
+                let offset = slot.buffer_offset;
+                let start = buffers.acquire(tag, offset..offset + io.len, access)?;
+                let address = move |at| start + (at - offset);
+                self.lists.describe((tag, &mut slot.prps), offset, io.len, address);
+                return Ok(SlotState::Mapped);
+            }
+            self.make_ready(tag);
+        }
+        Ok(SlotState::Whole)
+    }
+
+    /// Hands what was submitted to the drives, with one doorbell for each that has news.
+    #[inline]
+    pub fn commit(&mut self) {
+        self.pairs.iter_mut().for_each(|pair| pair.submissions.commit());
+    }
+
+    /// The part of [`commit`](Self::commit) that calls nothing: that of a queue on one real drive.
+    /// If it returns false it has done nothing, and `commit` must follow.
+    #[inline(always)]
+    #[must_use]
+    pub fn commit_plain(&mut self) -> bool {
+        let [pair] = &mut *self.pairs else { return false };
+        pair.submissions.commit_by_store()
+    }
+}
+
+const NOT_BLOCKS: &str = "it is not made of whole blocks";

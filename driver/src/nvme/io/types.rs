@@ -1,0 +1,90 @@
+//! What goes into an [`IoQueue`](super::IoQueue), and what comes out.
+
+use std::time::Duration;
+
+use crate::dma::{Access, MappingStatistics};
+use crate::nvme::IoError;
+
+/// What an I/O does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Operation {
+    /// Makes completed writes durable. It has no range and no buffer.
+    Flush,
+    /// From the buffer to the drive.
+    Write,
+    /// From the drive into the buffer.
+    Read,
+    /// A write that is durable once it completes (Force Unit Access).
+    DurableWrite,
+    /// Deallocates a range. It has no buffer.
+    Trim,
+}
+
+impl Operation {
+    /// By discriminant.
+    pub(super) const ALL: [Self; 5] =
+        [Self::Flush, Self::Write, Self::Read, Self::DurableWrite, Self::Trim];
+
+    /// What the drive does with the buffer, if it has one.
+    #[inline(always)]
+    pub(super) fn access(self) -> Option<Access> {
+        let access = if self == Self::Read { Access::DeviceWrites } else { Access::DeviceReads };
+        (!matches!(self, Self::Trim | Self::Flush)).then_some(access)
+    }
+}
+
+/// One I/O. Its data is in the buffer of the tag that it is submitted with.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Io {
+    /// What it does.
+    pub operation: Operation,
+    /// Which of the queue's namespaces, counting from 0 in the order given.
+    pub namespace: usize,
+    /// Where on it, in bytes.
+    pub offset: u64,
+    /// How many bytes.
+    pub len: usize,
+}
+
+/// An I/O that has ended. The drive is done with its buffer.
+#[derive(Debug)]
+pub struct Completion {
+    /// The tag that it was submitted with.
+    pub tag: usize,
+    /// How it went.
+    pub outcome: Result<(), IoError>,
+}
+
+impl Completion {
+    #[inline]
+    pub(super) fn success(tag: usize) -> Self {
+        Self { tag, outcome: Ok(()) }
+    }
+}
+
+/// What a queue did.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Statistics {
+    /// For each namespace, in the order given.
+    pub namespaces: Vec<NamespaceStatistics>,
+    /// For the buffer, which they share.
+    pub mapping: MappingStatistics,
+    /// The time it took to allocate the buffer and, under `static`, to pin and map it.
+    pub pin_time: Duration,
+}
+
+/// What a queue did on one namespace.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NamespaceStatistics {
+    /// I/Os submitted.
+    pub ios: u64,
+    /// Commands sent for them: more, where I/Os were split.
+    pub commands: u64,
+    /// Writes to the doorbell registers. Those of a drive are counted on its first namespace.
+    pub doorbells: u64,
+    /// The entries in its drive's queue.
+    pub queue_size: usize,
+}

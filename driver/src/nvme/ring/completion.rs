@@ -1,0 +1,113 @@
+//! The ring in which the controller posts completions.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use super::Doorbell;
+use crate::dma::views::{Array, Ring};
+use crate::dma::{self, AddressSpace, Iova};
+use crate::spec::command::{StatusDword, completion};
+use crate::sys::barrier;
+
+type Entry = [AtomicU32; completion::DWORDS];
+
+/// The ring's index is its head.
+pub(in crate::nvme) struct CompletionRing {
+    entries: Ring<Entry>,
+    /// The phase bit of a new entry. It flips with each lap.
+    phase: u32,
+    /// The entry after which the doorbell is rung. The last one always is such.
+    batch_end: u32,
+    /// How many entries may be taken before the controller must be told.
+    batch_len: u32,
+    last: u32,
+    doorbell: Doorbell,
+}
+
+#[inline(always)]
+fn status_of(entry: &Entry) -> StatusDword {
+    StatusDword(entry[completion::STATUS].load(Acquire))
+}
+
+impl CompletionRing {
+    /// The doorbell is rung as seldom as leaves the controller room for `in_flight` completions.
+    pub(in crate::nvme) fn new(
+        space: &AddressSpace,
+        len: u16,
+        in_flight: u16,
+        doorbell: Doorbell,
+    ) -> Result<Self, dma::Error> {
+        let (batch_len, last) = (u32::from(len - in_flight), u32::from(len - 1));
+        let entries = Ring::new(Array::new(space, len.into())?);
+        let (phase, batch_end) = (StatusDword::PHASE, batch_len - 1);
+        Ok(Self { entries, phase, batch_end, batch_len, last, doorbell })
+    }
+
+    pub(in crate::nvme) fn iova(&self) -> Iova {
+        self.entries.iova()
+    }
+
+    /// The next entry's status, if it has come.
+    #[inline(always)]
+    pub(in crate::nvme) fn peek(&self) -> Option<StatusDword> {
+        let status = status_of(self.entries.peek());
+        // The rest of the entry, and the data, must not be read before the phase.
+        status.has_phase(self.phase).then_some(status).inspect(|_| barrier::after_loads())
+    }
+
+    /// Takes the next entry if it has come, reports success, ends no batch, and has an identifier
+    /// that `accept` knows.
+    #[inline(always)]
+    pub(in crate::nvme) fn pop_success<T>(
+        &mut self,
+        accept: impl FnOnce(u16) -> Option<T>,
+    ) -> Option<T> {
+        let id = status_of(self.entries.peek()).successful_id(self.phase)?;
+        if self.is_at_batch_end() {
+            return None;
+        }
+        let accepted = accept(id)?;
+        self.entries.advance();
+        // As in `peek`.
+        barrier::after_loads();
+        Some(accepted)
+    }
+
+    /// The result dword of the entry that `peek` saw.
+    pub(in crate::nvme) fn result(&self) -> u32 {
+        self.entries.peek()[completion::RESULT].load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub(in crate::nvme) fn is_at_batch_end(&self) -> bool {
+        self.entries.index() == self.batch_end
+    }
+
+    /// Steps past the entry that `peek` saw. After a batch, it gives the entries back to the
+    /// controller. `peek` has ordered their reads before this.
+    pub(in crate::nvme) fn pop(&mut self) {
+        let ends_batch = self.is_at_batch_end();
+        self.entries.advance();
+        if ends_batch {
+            let head = self.entries.index();
+            if head == 0 {
+                self.phase ^= StatusDword::PHASE;
+            }
+            self.batch_end = self.last.min(head + self.batch_len - 1);
+            self.doorbell.ring(head);
+        }
+    }
+
+    /// The entries that have come and are not taken yet.
+    pub(in crate::nvme) fn waiting(&self) -> impl Iterator<Item = StatusDword> {
+        let (next_lap, this_lap) = self.entries.entries().split_at(self.entries.index() as usize);
+        let with_phase = |phase| move |entry| (status_of(entry), phase);
+        (this_lap.iter().map(with_phase(self.phase)))
+            .chain(next_lap.iter().map(with_phase(self.phase ^ StatusDword::PHASE)))
+            .map_while(|(status, phase)| status.has_phase(phase).then_some(status))
+    }
+
+    pub(in crate::nvme) fn doorbell_writes(&self) -> u64 {
+        self.doorbell.writes()
+    }
+}

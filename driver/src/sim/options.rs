@@ -1,0 +1,43 @@
+use std::time::Duration;
+
+use super::Fault;
+
+/// How the simulated controller behaves.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SimulatorOptions {
+    /// The pages of buffer that its IOTLB holds, least recently used first out. 0 is no IOTLB.
+    pub iotlb_entries: usize,
+    /// How much longer an I/O takes for each page that is not there.
+    pub iotlb_miss_cost: Duration,
+    /// What goes wrong.
+    pub fault: Option<Fault>,
+    /// If false, reads and writes succeed and do nothing: for measuring the driver alone.
+    pub moves_data: bool,
+    /// Works on a thread of its own, some time after the doorbell and in a random order, as a real
+    /// drive may. Otherwise all is done within the doorbell write.
+    pub(crate) is_late: bool,
+    pub(crate) queue_pairs: u16,
+    pub(crate) queue_entries: u16,
+    /// A command moves up to `4096 << this` bytes.
+    pub(crate) mdts: u8,
+    pub(crate) doorbell_stride: u8,
+    pub(crate) largest_deallocation: u32,
+}
+
+impl Default for SimulatorOptions {
+    fn default() -> Self {
+        Self {
+            iotlb_entries: 0,
+            iotlb_miss_cost: Duration::from_micros(1),
+            fault: None,
+            moves_data: true,
+            is_late: false,
+            queue_pairs: 64,
+            queue_entries: 2048,
+            mdts: 7,
+            doorbell_stride: 0,
+            largest_deallocation: 1 << 16,
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The simulated controller's registers and queues.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use super::iommu::SimulatedIommu;
+use super::iotlb::Iotlb;
+use super::medium::Medium;
+use super::queue::Queue;
+use super::{Fault, SimulatorOptions};
+use crate::spec::Status;
+use crate::spec::command::Command;
+use crate::spec::registers::{self, Capabilities, Configuration, ControllerStatus, version};
+
+pub(super) struct State {
+    pub(super) options: SimulatorOptions,
+    pub(super) iommu: Arc<SimulatedIommu>,
+    pub(super) medium: Arc<Mutex<Medium>>,
+    pub(super) iotlb: Iotlb,
+    /// The registers that only hold what was written.
+    pub(super) written: BTreeMap<usize, u32>,
+    pub(super) status: ControllerStatus,
+    pub(super) queues: BTreeMap<u16, Queue>,
+    /// The I/O commands fetched so far.
+    pub(super) io_commands: u64,
+    /// Those of them that have yet to run, each with its queue and its number.
+    pub(super) pending: Vec<(u16, Command, u64)>,
+    pub(super) has_doorbells: bool,
+    /// The queue and identifier of a command that waits for its abort.
+    pub(super) stalled: Option<(u16, u16)>,
+    /// A command's data, on its way.
+    pub(super) staging: Vec<u8>,
+}
+
+impl State {
+    pub(super) fn new(
+        options: SimulatorOptions,
+        iommu: Arc<SimulatedIommu>,
+        medium: Arc<Mutex<Medium>>,
+    ) -> Self {
+        let capabilities = Capabilities::new()
+            .with_last_queue_entry(options.queue_entries - 1)
+            .with_doorbell_stride(options.doorbell_stride)
+            .with_timeout(1)
+            .with_nvm_command_set(true);
+        let [low, high]: [u32; 2] = zerocopy::transmute!(capabilities.into_bits());
+        let fixed = [
+            (registers::CAPABILITIES, low),
+            (registers::CAPABILITIES + 4, high),
+            (registers::VERSION, version(1, 4)),
+        ];
+        Self {
+            iotlb: Iotlb::new(options.iotlb_entries, options.iotlb_miss_cost),
+            options,
+            iommu,
+            medium,
+            written: fixed.into(),
+            status: ControllerStatus::new(),
+            queues: BTreeMap::new(),
+            io_commands: 0,
+            pending: Vec::new(),
+            has_doorbells: true,
+            stalled: None,
+            staging: Vec::new(),
+        }
+    }
+
+    pub(super) fn register(&self, offset: usize) -> u32 {
+        self.written.get(&offset).copied().unwrap_or(0)
+    }
+
+    pub(super) fn configure(&mut self, configuration: Configuration) {
+        if !configuration.enable() {
+            self.queues.clear();
+            self.pending.clear();
+            self.status = ControllerStatus::new();
+        } else if configuration.shutdown() != 0 {
+            self.status.set_shutdown(ControllerStatus::SHUTDOWN_COMPLETE);
+        } else if self.options.fault != Some(Fault::NeverReady) {
+            let address =
+                |at| u64::from(self.register(at)) | u64::from(self.register(at + 4)) << 32;
+            let admin = Queue::new(
+                Some(address(registers::ADMIN_SUBMISSION_QUEUE)),
+                address(registers::ADMIN_COMPLETION_QUEUE),
+                (self.register(registers::ADMIN_QUEUE_SIZES) & 0xfff) + 1,
+            );
+            self.queues.insert(0, admin);
+            self.status.set_ready(true);
+        }
+    }
+
+    /// Later commands complete first, so that nobody can count on the order.
+    pub(super) fn complete(&mut self, queue: u16, id: u16, outcome: Result<u32, Status>) {
+        if let Some(queue) = self.queues.get_mut(&queue) {
+            queue.backlog.push_front((
+                id,
+                outcome.err().unwrap_or(Status::SUCCESS),
+                outcome.unwrap_or(0),
+            ));
+        }
+    }
+
+    pub(super) fn post_backlog(&mut self, queue: u16) -> Option<()> {
+        self.queues.get_mut(&queue).map(|queue| queue.post_backlog(&self.iommu))
+    }
+}

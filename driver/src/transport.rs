@@ -1,0 +1,25 @@
+//! What the NVMe layer needs of a controller, real or simulated, beside DMA.
+
+use std::io;
+
+use crate::sys::mmio::Register;
+
+/// A controller's registers, and its right to reach memory.
+pub(crate) trait Transport: Send + Sync {
+    /// All ones where nothing answers.
+    fn read(&self, offset: usize) -> u32;
+
+    fn write(&self, offset: usize, value: u32);
+
+    /// How many bytes of registers there are.
+    fn size(&self) -> usize;
+
+    /// The doorbell at `offset`, if a store rings it. One that has none is rung by `write`.
+    fn doorbell(&self, offset: usize) -> Option<Register>;
+
+    /// Once this returns, no doorbell write reaches the controller, whichever thread makes it.
+    fn revoke_doorbells(&self);
+
+    /// Lets the controller do DMA, or cuts it off.
+    fn allow_dma(&self, allowed: bool) -> io::Result<()>;
+}

@@ -1,0 +1,13 @@
+//! Helpers that nvfio's crates share, kept here so that they stay out of the driver's public API.
+
+#![forbid(unsafe_code)]
+
+mod deadline;
+mod lock;
+mod parallel;
+mod sysfs;
+
+pub use deadline::{wait_for, wait_until};
+pub use lock::lock;
+pub use parallel::in_parallel;
+pub use sysfs::{attribute, link_name, names_in};
