@@ -36,7 +36,7 @@ jobs:
         uses: actions/cache@v4
         with:
           path: ~/.cache/nvfio
-          key: nvfio-${{ hashFiles('new/scripts/guest/*', 'new/scripts/lib/*') }}
+          key: nvfio-${{ hashFiles('new/scripts/guest/*kernel*', 'new/scripts/lib/*') }}
 
       - name: Lint and test
         run: new/.ci/run

@@ -105,7 +105,7 @@ int nvfio_queue_submit(struct NvfioQueue *queue,
 void nvfio_queue_commit(struct NvfioQueue *queue);
 
 // Stores up to `most` events, after waiting for `least` or for all that is in flight. Returns how
-// many, or a negative errno.
+// many, or a negative errno. `events` may be NULL if `most` is 0.
 int nvfio_queue_reap(struct NvfioQueue *queue,
                      uint32_t least,
                      uint32_t most,
@@ -143,6 +143,10 @@ void nvfio_job_add_file(const struct NvfioRun *run, uint32_t job, const char *na
 void nvfio_job_set_workload(const struct NvfioRun *run,
                             uint32_t job,
                             const struct NvfioWorkload *workload);
+
+// Says how many I/Os the job hands over with each commit, once it is under way. It is 1 unless this
+// says otherwise, and decides the default of `nvme_shadow_doorbells`.
+void nvfio_job_set_batch(const struct NvfioRun *run, uint32_t job, uint32_t ios);
 
 // Names a size or distance that must be whole blocks on each of the job's files.
 void nvfio_job_add_length(const struct NvfioRun *run,

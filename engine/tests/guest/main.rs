@@ -1,5 +1,6 @@
 //! The engine in the guest, through real fio, VFIO, IOMMUFD and an emulated NVMe controller.
 
+mod boundaries;
 #[path = "../common/mod.rs"]
 mod common;
 mod data;

@@ -1,26 +1,81 @@
-//! The `nvfio` command: everything that runs around fio.
+//! The `nvfio` command: its flags, and what it prints. The other crates do the work.
 
-mod host;
+mod bind;
+mod doctor;
+mod iotlb;
+mod list;
 mod manuals;
-mod measure;
 mod output;
-mod results;
+mod session;
+mod sweep;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::Result;
 use clap::{CommandFactory, Parser};
+use nvfio_guest::Guest;
+use nvfio_host::process::INTERRUPTED;
+use nvfio_host::programs;
+
+use crate::output::print;
 
 /// Measure what DMA protection costs an NVMe drive
 #[derive(Parser)]
 #[command(name = "nvfio", version)]
 enum Command {
-    #[command(flatten)]
-    Measure(measure::Command),
-    #[command(flatten)]
-    Results(results::Command),
-    #[command(flatten)]
-    Host(host::Command),
+    /// Run one job file over a grid of modes, page sizes, depths and more
+    ///
+    /// Every section is aimed at the chosen drives, whatever it names itself. The drives' bindings
+    /// and the hugepages are put back at the end.
+    Sweep(Box<sweep::Sweep>),
+    /// Estimate the IOTLB's size from the latency of I/O to more and more pages
+    Iotlb(Box<iotlb::Iotlb>),
+    /// Write a result folder's HTML report, Markdown summary and CSV, and print its table
+    Report {
+        /// The --out of a sweep or an IOTLB probe
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
+    /// Judge one result folder against another: exit 0 no regression, 1 regression, 2 error
+    Compare {
+        /// The result folder to hold the other to
+        base: PathBuf,
+        /// The same sweep after a change
+        new: PathBuf,
+        /// How much worse a figure may get [default: 5, or 2 for sweeps with --count]
+        #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+        threshold: Option<f64>,
+        /// Print Markdown, for a CI page
+        #[arg(long)]
+        markdown: bool,
+    },
+    /// List the NVMe drives, and what uses them
+    List(list::List),
+    /// Say which modes and page sizes can run here, and the remedy for each that cannot
+    ///
+    /// Exits with 1 if the engine can run in no mode, even after set-up.
+    Doctor(doctor::Doctor),
+    /// Take drives from the kernel, for plain fio runs
+    ///
+    /// Refuses a drive that is in use. `nvfio release` undoes it.
+    Bind(bind::Bind),
+    /// Give drives and hugepages back as they were, also after a kill
+    Release(bind::Release),
+    /// Run a command in a QEMU guest with an emulated IOMMU and NVMe drives
+    ///
+    /// The command runs as root, in this folder and environment, among this machine's files. What
+    /// it writes is thrown away, except under --share. Its output and exit status are passed on.
+    Vm {
+        #[command(flatten)]
+        guest: Guest,
+        /// The command and its arguments
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
+    /// Print the plugin's path, for fio's --ioengine
+    EnginePath,
     /// Write man pages and completions, for scripts/install and scripts/package
     #[command(hide = true)]
     WriteManuals { share: PathBuf },
@@ -29,16 +84,42 @@ enum Command {
 /// The status of every error, as of a usage error. 1 is kept for a verdict.
 const ERROR: u8 = 2;
 
-fn main() -> ExitCode {
-    let outcome = match Command::parse() {
-        Command::Measure(command) => command.run(),
-        Command::Results(command) => command.run(),
-        Command::Host(command) => command.run(),
-        Command::WriteManuals { share } => {
-            manuals::write(Command::command(), &share).map(|()| ExitCode::SUCCESS)
+impl Command {
+    fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Sweep(sweep) => return sweep.run(),
+            Self::Iotlb(probe) => return probe.run(),
+            Self::Report { folder } => print(nvfio_report::publish(&folder)?.terminal())?,
+            Self::Compare { base, new, threshold, markdown } => {
+                let (printout, has_regressed) = nvfio_report::compare(&base, &new, threshold)?;
+                print(if markdown { printout.markdown() } else { printout.terminal() })?;
+                return Ok(u8::from(has_regressed).into());
+            }
+            Self::List(list) => print(list.run()?)?,
+            Self::Doctor(doctor) => return doctor.run(),
+            Self::Bind(bind) => bind.run()?,
+            Self::Release(release) => release.run()?,
+            Self::Vm { guest, command } => {
+                return Ok(guest.run(&command)?.unwrap_or(INTERRUPTED).into());
+            }
+            Self::EnginePath => print(programs::engine(None)?.display())?,
+            Self::WriteManuals { share } => manuals::write(Self::command(), &share)?,
         }
-    };
-    outcome.unwrap_or_else(|error| {
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// As a fraction.
+fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let percent = text.strip_suffix('%').unwrap_or(text).parse::<f64>().ok();
+    let percent = percent.filter(|percent| (0.0..100.0).contains(percent));
+    percent
+        .map(|percent| percent / 100.0)
+        .ok_or("give a percentage from 0 to below 100, such as 2.5")
+}
+
+fn main() -> ExitCode {
+    Command::parse().run().unwrap_or_else(|error| {
         eprintln!("nvfio: {error:#}");
         ExitCode::from(ERROR)
     })

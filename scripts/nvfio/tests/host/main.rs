@@ -3,6 +3,7 @@
 mod bind;
 mod docs;
 mod doctor;
+mod imports;
 mod install;
 mod scripts;
 mod support;

@@ -1,0 +1,137 @@
+//! Bindings that outlast the command that makes them, and undoing them.
+
+use anyhow::{Context, Error, Result, bail, ensure};
+use nix::unistd::{Uid, User};
+use nvfio_driver::pci::{self, Owner, PciAddress, PciDevice};
+use nvfio_driver::{Drive, Mode};
+
+use crate::drive::{resolve, resolve_controller};
+use crate::lease::DriveLease;
+use crate::record::{Description, DriveRecord};
+use crate::setup::Setup;
+use crate::system::is_root;
+use crate::{doctor, grant, hugepages, shared_access};
+
+/// Hears of each step once it is done.
+type Say = fn(String) -> Result<()>;
+
+/// Binds all of the named drives or none, until [`release`]. `user` may then run jobs on them.
+pub fn bind(names: &[String], mode: Mode, user: Option<&str>, say: Say) -> Result<()> {
+    let mut devices: Vec<_> =
+        names.iter().map(|name| resolve_controller(name)).collect::<Result<_>>()?;
+    devices.sort_by_key(PciDevice::address);
+    devices.dedup();
+    let user = user.map(find_user).transpose()?;
+    ensure!(
+        user.is_none() || mode != Mode::Phys,
+        "--user goes with vfio or iommufd: physical addresses are for root alone"
+    );
+    ensure!(is_root(), "binding a drive needs root. Run this with sudo");
+    let setup = Setup::Engine(mode);
+    if let Some(obstacle) = doctor::obstacle(&devices, setup) {
+        return Err(obstacle.into());
+    }
+    if user.is_some() {
+        grant::ensure_nothing_else_is_granted(&devices)?;
+    }
+
+    let mut leases: Vec<_> = devices.into_iter().map(DriveLease::take).collect::<Result<_>>()?;
+    leases.iter_mut().try_for_each(|lease| lease.switch(setup))?;
+    // Some of what a mode needs shows only once the drive is bound.
+    let devices: Vec<_> = leases.iter().map(|lease| lease.device().clone()).collect();
+    if let Some(obstacle) = doctor::obstacle(&devices, setup) {
+        return Err(obstacle.into());
+    }
+    for lease in &mut leases {
+        lease.keep(user.as_ref())?;
+        report_binding(lease.device(), say)?;
+    }
+    if let Some(user) = &user {
+        let reach = match shared_access::lift_memlock_of_caller(user) {
+            true => "in this shell and in later logins",
+            false => "from the next login",
+        };
+        say(format!(
+            "{} has no memlock limit {reach} ({})",
+            user.name,
+            shared_access::LIMITS_FILE
+        ))?;
+    }
+    Ok(())
+}
+
+fn find_user(name: &str) -> Result<User> {
+    let by_number = || User::from_uid(Uid::from_raw(name.parse().ok()?)).ok()?;
+    User::from_name(name)?
+        .or_else(by_number)
+        .with_context(|| format!("--user {name}: no such user"))
+}
+
+fn report_binding(device: &PciDevice, say: Say) -> Result<()> {
+    let address = device.address();
+    let driver = device.driver().unwrap_or_default();
+    say(format!("{address} is on {driver}. In a job file: filename={}", address.dotted()))?;
+    let signatures = DriveRecord::of(address)?.map(|record| record.signatures).unwrap_or_default();
+    for (nsid, found) in signatures.iter().filter(|(_, found)| !found.is_empty()) {
+        say(format!(
+            "  Namespace {nsid} holds data that a write job destroys: {}",
+            found.join(", ")
+        ))?;
+    }
+    Ok(())
+}
+
+/// Gives back the named drives, or all, and the hugepages of killed commands. It does as much as it
+/// can, and returns what went wrong with the rest.
+pub fn release(names: &[String], say: Say) -> Result<Vec<Error>> {
+    let mut addresses: Vec<_> = names.iter().map(|name| address_of(name)).collect::<Result<_>>()?;
+    ensure!(is_root(), "releasing a drive needs root. Run this with sudo");
+    if addresses.is_empty() {
+        addresses = DriveRecord::addresses();
+        let is_foreign = |device: &PciDevice| {
+            device.owner() != Owner::Kernel && !addresses.contains(&device.address())
+        };
+        for device in PciDevice::all().into_iter().filter(is_foreign) {
+            let address = device.address();
+            say(format!("{address} stays: nvfio has no record of it. Name it to release it"))?;
+        }
+    }
+
+    let mut failures: Vec<_> =
+        addresses.into_iter().filter_map(|a| release_drive(a, say).err()).collect();
+    // Last, as the drives may have held hugepages.
+    match hugepages::restore_abandoned() {
+        Ok(changes) => changes.into_iter().try_for_each(say)?,
+        Err(error) => failures.push(error),
+    }
+    failures.extend(shared_access::update().err());
+    Ok(failures)
+}
+
+fn address_of(name: &str) -> Result<PciAddress> {
+    let hint = "A bound drive has no such node: name it by the address that `nvfio list` shows";
+    match resolve(name) {
+        Ok(name) => match name.drive {
+            Drive::Pci(address) => Ok(address),
+            Drive::Sim => bail!("the simulator is never bound. `nvfio list` shows the real drives"),
+        },
+        Err(error) if error.is::<std::io::Error>() => bail!("{error:#}. {hint}"),
+        Err(error) => Err(error),
+    }
+}
+
+fn release_drive(address: PciAddress, say: Say) -> Result<()> {
+    let device = match PciDevice::find(address) {
+        Err(pci::Error::Absent(_)) if DriveRecord::of(address)?.is_some() => {
+            say(format!("{address} is gone from the machine"))?;
+            return DriveRecord::state_file(address).clear();
+        }
+        found => found?,
+    };
+    DriveLease::release(device.clone())?;
+    let namespaces = Description::current(&device).map(|now| now.namespaces).unwrap_or_default();
+    let nodes: String = namespaces.iter().map(|ns| format!(" {}", ns.block.display())).collect();
+    let driver = device.driver().unwrap_or_else(|| "no driver".to_owned());
+    say(format!("{address} is on {driver}{}{nodes}", if nodes.is_empty() { "" } else { ":" }))?;
+    Ok(())
+}

@@ -1,0 +1,59 @@
+//! The outcome of one check.
+
+use serde::Serialize;
+
+use crate::obstacle::Obstacle;
+use crate::system::is_root;
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Ready,
+    /// Takes a step that `nvfio sweep` does by itself, as root.
+    Setup,
+    Blocked,
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ready => "ready",
+            Self::Setup => "setup",
+            Self::Blocked => "blocked",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub status: Status,
+    pub found: String,
+    pub remedy: Option<String>,
+}
+
+/// A check that has a name and awaits its outcome.
+pub(super) struct Named(pub(super) &'static str);
+
+impl Named {
+    pub(super) fn ready(self, found: impl Into<String>) -> Check {
+        Check { name: self.0, status: Status::Ready, found: found.into(), remedy: None }
+    }
+
+    pub(super) fn setup(self, found: impl Into<String>, remedy: impl Into<String>) -> Check {
+        Check { status: Status::Setup, remedy: Some(remedy.into()), ..self.ready(found) }
+    }
+
+    pub(super) fn blocked(self, found: impl Into<String>, remedy: impl Into<String>) -> Check {
+        Check { status: Status::Blocked, ..self.setup(found, remedy) }
+    }
+}
+
+impl Check {
+    /// What stands in the way of a sweep by this user.
+    pub(super) fn obstacle(self) -> Option<Obstacle> {
+        let stands = self.status == Status::Blocked || self.status == Status::Setup && !is_root();
+        Some(Obstacle::new(self.found, self.remedy.filter(|_| stands)?))
+    }
+}

@@ -1,0 +1,12 @@
+//! What can run here, and the remedy for what cannot.
+
+mod check;
+mod drive;
+mod machine;
+mod report;
+mod requirements;
+
+pub use check::{Check, Status};
+pub use machine::iommu_kind;
+pub use report::{Cell, DriveReport, Report};
+pub use requirements::{obstacle, passthrough_obstacle, polling_obstacle};

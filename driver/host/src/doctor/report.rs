@@ -1,0 +1,141 @@
+//! Puts the checks together for each mode and page size.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use anyhow::Result;
+use nvfio_driver::pci::PciDevice;
+use nvfio_driver::{Mode, PageSize};
+use serde::Serialize;
+
+use super::check::{Check, Named, Status};
+use super::requirements::{drive_checks, machine_checks};
+use super::{drive, machine};
+use crate::drive::resolve_controller;
+use crate::programs::Fio;
+use crate::record::Description;
+use crate::setup::{Domain, Setup};
+
+#[derive(Serialize)]
+pub struct Report {
+    pub machine: Vec<Check>,
+    pub drives: Vec<DriveReport>,
+    /// Whether the engine can run at all: on a drive or, given `sim`, on the simulator.
+    #[serde(skip)]
+    pub can_run: bool,
+}
+
+#[derive(Serialize)]
+pub struct DriveReport {
+    pub address: String,
+    pub model: Option<String>,
+    pub cells: Vec<Cell>,
+}
+
+/// One way to run a drive.
+#[derive(Serialize)]
+pub struct Cell {
+    pub mode: String,
+    pub page_size: Option<String>,
+    pub status: Status,
+    /// The checks that are not ready.
+    pub obstacles: Vec<Check>,
+}
+
+impl Cell {
+    fn new(mode: impl Display, page_size: Option<PageSize>, mut checks: Vec<Check>) -> Self {
+        let status = checks.iter().map(|check| check.status).max().unwrap_or(Status::Ready);
+        // Set-up is beside the point while something blocks.
+        checks.retain(|check| check.status == status && status != Status::Ready);
+        let page_size = page_size.map(|size| size.to_string());
+        Self { mode: mode.to_string(), page_size, status, obstacles: checks }
+    }
+}
+
+impl Report {
+    /// Examines the machine, and the named drive or all. `engine` is a plugin that is not the usual one.
+    pub fn new(device: Option<&str>, engine: Option<&Path>) -> Result<Self> {
+        let is_sim = device == Some("sim");
+        let devices = match device {
+            Some(_) if is_sim => Vec::new(),
+            Some(name) => vec![resolve_controller(name)?],
+            None => PciDevice::all(),
+        };
+        let fio = Fio::find();
+        let tools = Tools {
+            fio: machine::fio(&fio),
+            plugin: machine::plugin(fio.as_ref().ok(), engine),
+            io_uring_cmd: machine::io_uring_cmd(fio.as_ref().ok()),
+        };
+        let mut machine = vec![tools.fio.clone(), tools.plugin.clone()];
+        if !is_sim {
+            machine.extend([
+                machine::iommu(),
+                machine::vfio_pci(),
+                machine::vfio(),
+                machine::iommufd(),
+                machine::physical(),
+                machine::memlock(PageSize::Huge),
+                machine::hugepages(PageSize::Huge, None, 1),
+                machine::hugepages(PageSize::Gigantic, None, 1),
+                machine::io_uring(),
+                tools.io_uring_cmd.clone(),
+            ]);
+        }
+        if devices.is_empty() && !is_sim {
+            let remedy = "Use the guest's: nvfio vm -- nvfio doctor";
+            machine.push(Named("drives").blocked("there is no NVMe drive", remedy));
+        }
+        let drives: Vec<_> = devices.iter().map(|device| tools.examine(device)).collect();
+        let mut cells = drives.iter().flat_map(|drive| &drive.cells);
+        let can_run = is_sim && tools.plugin.status == Status::Ready
+            || cells.any(|cell| cell.page_size.is_some() && cell.status != Status::Blocked);
+        Ok(Self { machine, drives, can_run })
+    }
+}
+
+/// The checks that run a program, and so are made once.
+struct Tools {
+    fio: Check,
+    plugin: Check,
+    io_uring_cmd: Check,
+}
+
+impl Tools {
+    fn examine(&self, device: &PciDevice) -> DriveReport {
+        let unused = drive::unused(device);
+        let checks_for = |tool: &Check, setup, passthrough| {
+            let of_drive = drive_checks(device, setup, &[], passthrough);
+            [vec![tool.clone(), unused.clone()], machine_checks(setup), of_drive].concat()
+        };
+        let pages = |size, count| machine::hugepages(size, device.numa_node(), count);
+
+        let mut cells = Vec::new();
+        for mode in Mode::ALL {
+            let common = checks_for(&self.plugin, Setup::Engine(mode), false);
+            for size in PageSize::ALL {
+                // In `phys`, the drive's and the job's queues take a 2 MiB page each.
+                let memory = match (mode, size) {
+                    (Mode::Phys, PageSize::Small) => continue,
+                    (Mode::Phys, PageSize::Huge) => vec![pages(size, 3)],
+                    (Mode::Phys, _) => vec![pages(size, 1), pages(PageSize::Huge, 2)],
+                    (_, PageSize::Small) => vec![machine::memlock(size)],
+                    _ => vec![machine::memlock(size), pages(size, 1)],
+                };
+                cells.push(Cell::new(mode, Some(size), [common.clone(), memory].concat()));
+            }
+        }
+        let kernel = Setup::Kernel(Domain::of(device).unwrap_or(Domain::Identity));
+        for (mode, passthrough, extra) in [
+            ("io_uring", false, None),
+            ("io_uring-poll", false, Some(drive::poll_queues(device))),
+            ("io_uring_cmd", true, Some(self.io_uring_cmd.clone())),
+        ] {
+            let mut checks = checks_for(&self.fio, kernel, passthrough);
+            checks.extend(extra);
+            cells.push(Cell::new(mode, None, checks));
+        }
+        let model = Description::of(device).map(|known| known.identity.model);
+        DriveReport { address: device.address().to_string(), model, cells }
+    }
+}

@@ -1,0 +1,50 @@
+//! The checks that each way to a drive must pass.
+
+use nvfio_driver::Mode;
+use nvfio_driver::pci::PciDevice;
+
+use super::check::Check;
+use super::{drive, machine};
+use crate::obstacle::Obstacle;
+use crate::programs::Fio;
+use crate::setup::Setup;
+
+/// What keeps this user's sweep from running these drives so. Hugepages are for
+/// [`Reservation`](crate::hugepages::Reservation) to judge, and use for a
+/// [`DriveLease`](crate::lease::DriveLease).
+pub fn obstacle(devices: &[PciDevice], setup: Setup) -> Option<Obstacle> {
+    let of_drives = devices.iter().flat_map(|device| drive_checks(device, setup, devices, false));
+    machine_checks(setup).into_iter().chain(of_drives).find_map(Check::obstacle)
+}
+
+/// What else keeps `io_uring-poll` from running.
+pub fn polling_obstacle(devices: &[PciDevice]) -> Option<Obstacle> {
+    devices.iter().map(drive::poll_queues).find_map(Check::obstacle)
+}
+
+/// What else keeps `io_uring_cmd` from running.
+pub fn passthrough_obstacle(fio: &Fio) -> Option<Obstacle> {
+    machine::io_uring_cmd(Some(fio)).obstacle()
+}
+
+pub(super) fn machine_checks(setup: Setup) -> Vec<Check> {
+    match setup {
+        Setup::Engine(Mode::Phys) => vec![machine::physical()],
+        Setup::Engine(Mode::Vfio) => vec![machine::iommu(), machine::vfio_pci(), machine::vfio()],
+        Setup::Engine(Mode::Iommufd) => {
+            vec![machine::iommu(), machine::vfio_pci(), machine::iommufd()]
+        }
+        Setup::Kernel(_) => vec![machine::io_uring()],
+    }
+}
+
+pub(super) fn drive_checks(
+    device: &PciDevice,
+    setup: Setup,
+    together: &[PciDevice],
+    passthrough: bool,
+) -> Vec<Check> {
+    let mut checks = vec![drive::group(device, setup, together), drive::binding(device, setup)];
+    checks.extend(drive::permissions(device, setup, passthrough));
+    checks
+}

@@ -1,0 +1,194 @@
+//! What the kernel's driver shows of a drive: its names, its namespaces and their nodes.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::stat::{major, minor};
+use nvfio_driver::pci::PciDevice;
+use nvfio_driver::{DeviceName, Drive, Nsid};
+use nvfio_util::{attribute, names_in};
+use serde::{Deserialize, Serialize};
+
+/// Reads a `DEV` argument: a name that the engine takes, or any path to an NVMe node.
+pub fn resolve(text: &str) -> Result<DeviceName> {
+    if !text.starts_with('/') {
+        return Ok(text.parse()?);
+    }
+    let name = kernel_name(Path::new(text))?;
+    for device in PciDevice::all() {
+        let Some(controller) = Controller::of(&device) else { continue };
+        let namespaces = controller.namespaces();
+        let namespace = namespaces.iter().find(|ns| ns.block == name || ns.generic == name);
+        if namespace.is_some() || controller.node() == name {
+            let nsid = namespace.and_then(|namespace| Nsid::new(namespace.nsid));
+            return Ok(DeviceName { drive: Drive::Pci(device.address()), nsid });
+        }
+    }
+    bail!("{text}: not a local NVMe drive. `nvfio list` shows those")
+}
+
+/// The path that the kernel gives the whole device to which `path` leads.
+fn kernel_name(path: &Path) -> Result<PathBuf> {
+    let shown = path.display();
+    let node = fs::metadata(path).with_context(|| shown.to_string())?;
+    let kind = match node.file_type() {
+        kind if kind.is_block_device() => "block",
+        kind if kind.is_char_device() => "char",
+        _ => bail!("{shown}: not a device. `nvfio list` shows the NVMe drives"),
+    };
+    let number = format!("/sys/dev/{kind}/{}:{}", major(node.rdev()), minor(node.rdev()));
+    let folder = fs::canonicalize(number).with_context(|| format!("{shown}: no such device"))?;
+    ensure!(
+        !folder.join("partition").exists(),
+        "{shown} is a partition, and nvfio takes whole drives. Name the drive if all of it may be used"
+    );
+    Ok(Path::new("/dev").join(folder.file_name().unwrap_or_default()))
+}
+
+/// The controller that a `DEV` argument names.
+pub(crate) fn resolve_controller(text: &str) -> Result<PciDevice> {
+    match resolve(text)?.drive {
+        Drive::Pci(address) => Ok(PciDevice::find(address)?),
+        Drive::Sim => bail!("the simulator needs no set-up. `nvfio list` shows the real drives"),
+    }
+}
+
+/// What a drive says of itself.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Identity {
+    pub model: String,
+    pub serial: String,
+    pub firmware: String,
+}
+
+/// A namespace under the kernel's driver. Its nodes can be named otherwise after a rebind.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Namespace {
+    pub nsid: u32,
+    pub block_size: u64,
+    pub bytes: u64,
+    /// `/dev/nvmeXnY`.
+    pub block: PathBuf,
+    /// `/dev/ngXnY`, for `io_uring_cmd`.
+    pub generic: PathBuf,
+}
+
+impl Namespace {
+    /// Its folder in sysfs.
+    pub(crate) fn folder(&self) -> PathBuf {
+        Path::new("/sys/block").join(self.block.file_name().unwrap_or_default())
+    }
+
+    /// Whether the nodes are there, and by their numbers lead to this namespace.
+    pub(crate) fn has_nodes(&self) -> bool {
+        let is_right = |node: &Path| kernel_name(node).is_ok_and(|name| name == node);
+        let has_generic = Path::new("/sys/class/nvme-generic").exists();
+        is_right(&self.block) && (!has_generic || is_right(&self.generic))
+    }
+}
+
+/// A drive that the kernel's `nvme` driver has.
+pub(crate) struct Controller {
+    /// `nvmeX`.
+    name: String,
+}
+
+impl Controller {
+    pub(crate) fn of(device: &PciDevice) -> Option<Self> {
+        names_in(device.path().join("nvme")).pop().map(|name| Self { name })
+    }
+
+    fn folder(&self) -> PathBuf {
+        Path::new("/sys/class/nvme").join(&self.name)
+    }
+
+    pub(crate) fn node(&self) -> PathBuf {
+        Path::new("/dev").join(&self.name)
+    }
+
+    pub(crate) fn is_live(&self) -> bool {
+        attribute::<String>(self.folder().join("state")).is_some_and(|state| state == "live")
+    }
+
+    pub(crate) fn identity(&self) -> Option<Identity> {
+        let read = |name| attribute(self.folder().join(name));
+        Some(Identity {
+            model: read("model")?,
+            serial: read("serial")?,
+            firmware: read("firmware_rev")?,
+        })
+    }
+
+    /// Its namespaces, by NSID.
+    pub(crate) fn namespaces(&self) -> Vec<Namespace> {
+        let disks = names_in(self.folder());
+        let mut namespaces: Vec<_> = disks.iter().filter_map(|disk| self.namespace(disk)).collect();
+        namespaces.sort_by_key(|namespace| namespace.nsid);
+        namespaces
+    }
+
+    /// `disk` is `nvmeSnY`, or with multipath the hidden `nvmeScXnY`, for subsystem S.
+    fn namespace(&self, disk: &str) -> Option<Namespace> {
+        let (owner, index) = disk.strip_prefix("nvme")?.split_once('n')?;
+        let (subsystem, generic_owner) = match owner.split_once('c') {
+            Some((subsystem, _)) => (subsystem, subsystem),
+            None => (owner, self.name.strip_prefix("nvme")?),
+        };
+        let read = |name| attribute::<u64>(self.folder().join(disk).join(name));
+        Some(Namespace {
+            nsid: read("nsid")?.try_into().ok()?,
+            block_size: read("queue/logical_block_size")?,
+            bytes: read("size")? * 512,
+            block: format!("/dev/nvme{subsystem}n{index}").into(),
+            generic: format!("/dev/ng{generic_owner}n{index}").into(),
+        })
+    }
+
+    /// The controllers of its subsystem, itself among them: a dual-ported drive has two.
+    pub(crate) fn subsystem(&self) -> Vec<Self> {
+        let subsystems = Path::new("/sys/class/nvme-subsystem");
+        let mut members = names_in(subsystems).into_iter().map(|s| names_in(subsystems.join(s)));
+        let ours = members.find(|members| members.contains(&self.name));
+        let controllers = ours.unwrap_or_else(|| vec![self.name.clone()]).into_iter();
+        controllers.map(|name| Self { name }).filter(|member| member.folder().exists()).collect()
+    }
+}
+
+/// A drive's PCIe link, as negotiated.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Link {
+    /// Per second and lane.
+    pub gigatransfers: f64,
+    pub width: u32,
+    /// In bytes. Only root can read it.
+    pub max_payload: Option<u32>,
+}
+
+impl Link {
+    pub fn of(device: &PciDevice) -> Option<Self> {
+        let speed = device.attribute("current_link_speed")?;
+        Some(Self {
+            gigatransfers: speed.split(' ').next()?.parse().ok()?,
+            width: device.attribute("current_link_width")?.parse().ok()?,
+            max_payload: max_payload(device),
+        })
+    }
+}
+
+/// Max_Payload_Size, from the PCI Express capability's Device Control register.
+fn max_payload(device: &PciDevice) -> Option<u32> {
+    const FIRST_CAPABILITY: usize = 0x34;
+    const PCI_EXPRESS: u8 = 0x10;
+    const DEVICE_CONTROL: usize = 8;
+    let mut config = [0; 256];
+    File::open(device.path().join("config")).ok()?.read_exact(&mut config).ok()?;
+    let follow = |pointer: usize| Some(usize::from(config[pointer] & !3)).filter(|&next| next != 0);
+    // Bounded, as a broken list can loop.
+    let capability = std::iter::successors(follow(FIRST_CAPABILITY), |at| follow(at + 1))
+        .take(config.len())
+        .find(|&at| config[at] == PCI_EXPRESS)?;
+    Some(128 << (config.get(capability + DEVICE_CONTROL)? >> 5))
+}

@@ -1,0 +1,254 @@
+//! Moving a drive between drivers, in such a way that it can always be put back.
+
+use std::fs::{File, TryLockError};
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use nvfio_driver::pci::{Binding, Claim, Owner, PciDevice};
+use nvfio_driver::{Mode, Nsid};
+use nvfio_util::wait_until;
+
+use crate::drive::{Controller, Namespace};
+use crate::grant::Grant;
+use crate::record::{Description, DriveRecord};
+use crate::setup::{Domain, KERNEL_DRIVER, Setup, kernel_binding};
+use crate::system::{is_root, system_tool};
+use crate::{shared_access, usage};
+
+/// For the kernel to reset a drive and find its namespaces.
+const PROBE_LIMIT: Duration = Duration::from_secs(60);
+/// The kernel does not say when it has found the last namespace of a drive that we do not know.
+const SCAN_ALLOWANCE: Duration = Duration::from_millis(500);
+
+/// The use of a drive. Dropping it puts the drive back as it was found; after a kill,
+/// `nvfio release` does. Without root, the drive can be used only as it is.
+pub struct DriveLease {
+    device: PciDevice,
+    /// Keeps other nvfio commands away. fio takes the driver's `Claim`, so that cannot.
+    _lock: Option<File>,
+    record: DriveRecord,
+    /// What to go back to, if not the original: the binding that `nvfio bind` made.
+    bound_as: Option<Binding>,
+    must_restore: bool,
+}
+
+impl DriveLease {
+    /// Refuses a drive that is in use, by the kernel or by another process. Changes nothing.
+    pub fn take(device: PciDevice) -> Result<Self> {
+        let mut lease = Self::open(device)?;
+        // What a killed command left is put back too, but only by a lease that was granted.
+        let was_abandoned = std::mem::take(&mut lease.must_restore);
+        Claim::take(lease.device.clone())?;
+        usage::exclude_others(&lease.device)?;
+        lease.must_restore = was_abandoned;
+        Ok(lease)
+    }
+
+    fn open(device: PciDevice) -> Result<Self> {
+        let address = device.address();
+        let lock = is_root().then(|| DriveRecord::state_file(address).lock_file()).transpose()?;
+        if let Some(Err(TryLockError::WouldBlock)) = lock.as_ref().map(File::try_lock) {
+            bail!("{address}: another nvfio command is using it. Wait for that to end, or stop it");
+        }
+        let saved = DriveRecord::of(address)?;
+        let must_restore = is_root() && saved.as_ref().is_some_and(|record| !record.bound);
+        let mut record = saved.unwrap_or_else(|| DriveRecord {
+            original: device.binding(),
+            bound: false,
+            grant: None,
+            description: None,
+            signatures: Vec::new(),
+        });
+        record.description = Description::current(&device).or(record.description);
+        let bound_as = record.bound.then(|| device.binding());
+        Ok(Self { device, _lock: lock, record, bound_as, must_restore })
+    }
+
+    pub fn device(&self) -> &PciDevice {
+        &self.device
+    }
+
+    /// Rebinds the drive, unless it is set up so already.
+    pub fn switch(&mut self, setup: Setup) -> Result<()> {
+        let address = self.device.address();
+        if setup.holds_for(&self.device) {
+            return Ok(());
+        }
+        ensure!(is_root(), "{address}: rebinding a drive needs root. Run this with sudo");
+        ensure!(
+            self.device.iommu_group().is_some()
+                || matches!(setup, Setup::Engine(Mode::Phys) | Setup::Kernel(Domain::Identity)),
+            "{address} is behind no IOMMU. `nvfio doctor` says how to turn it on"
+        );
+        self.move_to(&setup.binding())?;
+        ensure!(setup.holds_for(&self.device), "{address}: the kernel undid the rebind. See dmesg");
+        Ok(())
+    }
+
+    /// The namespace, or the first, with the nodes that it has now. Ask after every switch to the
+    /// kernel's driver, which may have renumbered them.
+    pub fn namespace(&self, nsid: Option<Nsid>) -> Result<Namespace> {
+        let address = self.device.address();
+        let now = Description::current(&self.device).with_context(|| {
+            format!("{address}: the kernel's driver does not have it. See dmesg")
+        })?;
+        if let Some(before) = &self.record.description {
+            let (was, is) = (&before.identity.serial, &now.identity.serial);
+            ensure!(was == is, "{address} had the serial {was} and now has {is}: another drive");
+        }
+        let namespace = now.namespace(nsid).map_err(|reason| anyhow!("{address}: {reason}"))?;
+        ensure!(
+            namespace.has_nodes(),
+            "{address}: {} is missing, or leads to another device. Is /dev a devtmpfs?",
+            namespace.block.display()
+        );
+        Ok(namespace.clone())
+    }
+
+    /// The partition tables and filesystems on a namespace, as of when the kernel last had the
+    /// drive. `None` if another tool took it from the kernel, so that we never saw.
+    pub fn signatures(&self, nsid: Option<Nsid>) -> Result<Option<Vec<String>>> {
+        if Controller::of(&self.device).is_some() {
+            return usage::signatures(&self.namespace(nsid)?).map(Some);
+        }
+        let mut saved = self.record.signatures.iter();
+        let found = saved.find(|(number, _)| nsid.is_none_or(|nsid| nsid.get() == *number));
+        Ok(found.map(|(_, signatures)| signatures.clone()))
+    }
+
+    /// Puts the drive back, as dropping does, but with the error.
+    pub fn end(mut self) -> Result<()> {
+        self.restore()
+    }
+
+    /// Keeps the present binding until `nvfio release`, for `user` too.
+    pub(crate) fn keep(&mut self, user: Option<&nix::unistd::User>) -> Result<()> {
+        self.revoke()?;
+        self.record.grant = user.map(Grant::to);
+        self.save_and_grant()?;
+        self.record.bound = true;
+        self.save()?;
+        self.must_restore = false;
+        Ok(())
+    }
+
+    /// Undoes all that nvfio did to the drive. One that it has no record of goes to the kernel's
+    /// driver, in the default domain.
+    pub(crate) fn release(device: PciDevice) -> Result<()> {
+        let is_recorded = DriveRecord::of(device.address())?.is_some();
+        if !is_recorded && device.owner() == Owner::Kernel {
+            nvfio_driver::reclaim(&Claim::take(device)?)?;
+            return Ok(());
+        }
+        let mut lease = Self::open(device)?;
+        if !is_recorded {
+            lease.record.original = kernel_binding("auto");
+        }
+        lease.bound_as = None;
+        lease.must_restore = true;
+        lease.restore()
+    }
+
+    fn restore(&mut self) -> Result<()> {
+        if !self.must_restore {
+            return Ok(());
+        }
+        let target = self.bound_as.clone().unwrap_or_else(|| self.record.original.clone());
+        let outcome = self.move_to(&target).and_then(|()| match self.bound_as {
+            Some(_) => self.save_and_grant(),
+            None => self.forget(),
+        });
+        self.must_restore = false;
+        outcome
+    }
+
+    fn forget(&mut self) -> Result<()> {
+        self.revoke()?;
+        DriveRecord::state_file(self.device.address()).clear()?;
+        shared_access::update()
+    }
+
+    fn revoke(&mut self) -> Result<()> {
+        self.record.grant.take().map_or(Ok(()), |grant| grant.revoke(&self.device))
+    }
+
+    fn save_and_grant(&mut self) -> Result<()> {
+        if let Some(grant) = &mut self.record.grant {
+            grant.note_owners(&self.device);
+        }
+        self.save()?;
+        self.record.grant.iter().try_for_each(|grant| grant.apply(&self.device))?;
+        shared_access::update()
+    }
+
+    fn save(&self) -> Result<()> {
+        DriveRecord::state_file(self.device.address()).store(&self.record)
+    }
+
+    fn move_to(&mut self, target: &Binding) -> Result<()> {
+        let claim = Claim::take(self.device.clone())?;
+        nvfio_driver::reclaim(&claim)?;
+        let before = self.device.binding();
+        let stays = before.driver == target.driver
+            && (target.domain_type.is_none() || before.domain_type == target.domain_type);
+        if stays {
+            return Ok(claim.rebind(target)?);
+        }
+
+        let exclusion = usage::exclude_others(&self.device)?;
+        if let Some(description) = Description::current(&self.device) {
+            // A drive that cannot be read can still be bound; what it holds is then unknown.
+            let look = |ns: &Namespace| Some((ns.nsid, usage::signatures(ns).ok()?));
+            if self.record.signatures.is_empty() {
+                self.record.signatures = description.namespaces.iter().filter_map(look).collect();
+            }
+            self.record.description.get_or_insert(description);
+        }
+        self.save()?;
+        self.must_restore = true;
+        // In two steps: while the old nodes are open, the kernel would number the new ones anew.
+        claim.rebind(&Binding { driver: None, ..before })?;
+        drop(exclusion);
+        claim.rebind(target)?;
+
+        if target.driver.as_deref() == Some(KERNEL_DRIVER) {
+            self.wait_for_namespaces();
+        }
+        settle_udev();
+        Ok(())
+    }
+
+    fn wait_for_namespaces(&self) {
+        let expected = self.record.description.as_ref().map(|known| known.namespaces.len());
+        wait_until(PROBE_LIMIT, || {
+            // The kernel drops a controller that fails its probe.
+            Controller::of(&self.device).is_none_or(|controller| {
+                let namespaces = controller.namespaces();
+                controller.is_live()
+                    && namespaces.len() >= expected.unwrap_or(0)
+                    && namespaces.iter().all(Namespace::has_nodes)
+            })
+        });
+        if expected.is_none() {
+            std::thread::sleep(SCAN_ALLOWANCE);
+        }
+    }
+}
+
+impl Drop for DriveLease {
+    fn drop(&mut self) {
+        if let Err(error) = self.restore() {
+            let address = self.device.address();
+            eprintln!("nvfio: {error:#}\nnvfio: put it back with: sudo nvfio release {address}");
+        }
+    }
+}
+
+/// udev opens new nodes and sets their owners, so it has to finish before we do either.
+fn settle_udev() {
+    if let Some(udevadm) = system_tool("udevadm").filter(|_| Path::new("/run/udev").exists()) {
+        let _ = Command::new(udevadm).args(["settle", "--timeout=10"]).status();
+    }
+}

@@ -1,0 +1,22 @@
+//! The machine's side of a run: what uses a drive, taking it from the kernel and giving it back,
+//! hugepages, and whether each mode can run. Every change is noted first, so that it can be undone
+//! after a kill.
+
+#![allow(missing_docs, reason = "it serves the command alone, and is no public API")]
+
+pub mod bind;
+pub mod doctor;
+pub mod drive;
+mod grant;
+pub mod hugepages;
+pub mod inventory;
+pub mod lease;
+pub mod obstacle;
+pub mod process;
+pub mod programs;
+pub mod record;
+pub mod setup;
+mod shared_access;
+mod state;
+mod system;
+mod usage;

@@ -1,0 +1,82 @@
+//! What is remembered of a drive between its first rebind and its release.
+
+use anyhow::Result;
+use nvfio_driver::Nsid;
+use nvfio_driver::pci::{Binding, PciAddress, PciDevice};
+use serde::{Deserialize, Serialize};
+
+use crate::drive::{Controller, Identity, Namespace};
+use crate::grant::Grant;
+use crate::state::StateFile;
+
+const KIND: &str = "drive";
+
+#[derive(Deserialize, Serialize)]
+#[serde(remote = "Binding")]
+struct SavedBinding {
+    driver: Option<String>,
+    driver_override: Option<String>,
+    domain_type: Option<String>,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub(crate) struct DriveRecord {
+    /// What `nvfio release` goes back to.
+    #[serde(with = "SavedBinding")]
+    pub(crate) original: Binding,
+    /// Whether `nvfio bind` asked for the change, so that it outlasts a sweep.
+    pub(crate) bound: bool,
+    pub(crate) grant: Option<Grant>,
+    pub(crate) description: Option<Description>,
+    /// What each namespace held when the kernel last had it.
+    pub(crate) signatures: Vec<(u32, Vec<String>)>,
+}
+
+impl DriveRecord {
+    pub(crate) fn state_file(address: PciAddress) -> StateFile {
+        StateFile::new(KIND, address)
+    }
+
+    pub(crate) fn of(address: PciAddress) -> Result<Option<Self>> {
+        Self::state_file(address).load()
+    }
+
+    /// The drives that have a record.
+    pub(crate) fn addresses() -> Vec<PciAddress> {
+        StateFile::keys(KIND).iter().filter_map(|key| key.parse().ok()).collect()
+    }
+}
+
+/// A drive as the kernel's driver shows it.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Description {
+    pub identity: Identity,
+    pub namespaces: Vec<Namespace>,
+}
+
+impl Description {
+    /// As it is now, or else as it was when nvfio took it; its nodes are then of no use. `None` if
+    /// another tool took the drive from the kernel.
+    pub fn of(device: &PciDevice) -> Option<Self> {
+        Self::current(device).or_else(|| DriveRecord::of(device.address()).ok()??.description)
+    }
+
+    pub(crate) fn current(device: &PciDevice) -> Option<Self> {
+        let controller = Controller::of(device)?;
+        Some(Self { identity: controller.identity()?, namespaces: controller.namespaces() })
+    }
+
+    /// The namespace with this NSID, or the first.
+    pub fn namespace(&self, nsid: Option<Nsid>) -> Result<&Namespace, String> {
+        let is_wanted = |found: &&Namespace| nsid.is_none_or(|nsid| nsid.get() == found.nsid);
+        self.namespaces.iter().find(is_wanted).ok_or_else(|| {
+            let known: Vec<_> = self.namespaces.iter().map(|ns| ns.nsid.to_string()).collect();
+            match nsid {
+                Some(nsid) if !known.is_empty() => {
+                    format!("no namespace {nsid}. It has: {}", known.join(", "))
+                }
+                _ => "the kernel shows no namespace. See dmesg".to_owned(),
+            }
+        })
+    }
+}

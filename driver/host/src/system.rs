@@ -1,0 +1,32 @@
+//! Small questions to the system, and writing to sysfs.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use nvfio_util::names_in;
+
+pub(crate) fn set_attribute(path: &Path, value: impl ToString) -> Result<()> {
+    fs::write(path, value.to_string()).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Every process, with its folder in /proc.
+pub(crate) fn processes() -> impl Iterator<Item = (u32, PathBuf)> {
+    let folder = |name: String| Some((name.parse().ok()?, Path::new("/proc").join(name)));
+    names_in("/proc").into_iter().filter_map(folder)
+}
+
+/// Compares a version such as "6.1.0-9-amd64" or "fio-3.33" by its numbers.
+pub(crate) fn is_older_than(version: &str, release: [u32; 2]) -> bool {
+    let parts = version.split(|c: char| !c.is_ascii_digit());
+    parts.filter_map(|part| part.parse::<u32>().ok()).lt(release)
+}
+
+pub(crate) fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+/// A system tool, which an ordinary user's PATH may lack.
+pub(crate) fn system_tool(name: &str) -> Option<PathBuf> {
+    which::which(name).or_else(|_| which::which_in(name, Some("/usr/sbin:/sbin"), "/")).ok()
+}

@@ -1,0 +1,86 @@
+//! The jobs whose instructions are counted, each against the floor for the same job.
+
+use crate::workload::DRIVE;
+
+pub(crate) const DRIVES: usize = 8;
+/// Each mode with each of its page sizes.
+const CELLS: [(&str, &str); 8] = [
+    ("phys", "2m"),
+    ("phys", "1g"),
+    ("vfio", "4k"),
+    ("vfio", "2m"),
+    ("vfio", "1g"),
+    ("iommufd", "4k"),
+    ("iommufd", "2m"),
+    ("iommufd", "1g"),
+];
+/// The largest transfer of QEMU's drive.
+const MDTS_KIB: u32 = 512;
+
+pub(crate) struct Case {
+    pub(crate) name: String,
+    /// fio's options, which the floor gets too.
+    pub(crate) job: String,
+    /// The drive, and the engine's options.
+    pub(crate) engine: String,
+    /// The commands that one I/O takes.
+    pub(crate) commands: u32,
+    /// The most instructions above the floor for each of them.
+    pub(crate) target: Option<u32>,
+}
+
+impl Case {
+    fn new(name: &str, job: &str, engine: &str, target: impl Into<Option<u32>>) -> Self {
+        let (name, job, engine) = (name.to_owned(), job.to_owned(), format!("{DRIVE} {engine}"));
+        Self { name, job, engine, commands: 1, target: target.into() }
+    }
+}
+
+/// Those of one mode follow each other, which saves rebinding.
+pub(crate) fn all() -> Vec<Case> {
+    let mut cases = Vec::new();
+    for (mode, pages) in CELLS {
+        let engine = format!("dma_mode={mode} dma_page_size={pages}");
+        for (io, job, target) in [
+            ("4k reads", "", 160),
+            ("4k writes", "rw=randwrite", 160),
+            ("512k reads", "bs=512k", 220),
+        ] {
+            cases.push(Case::new(&format!("{io}, {mode}, {pages} pages"), job, &engine, target));
+        }
+    }
+    for (name, job, engine, target) in [
+        ("512-byte reads", "bs=512", "", 220),
+        ("8k reads", "bs=8k", "", 220),
+        ("12k writes", "bs=12k rw=randwrite", "", 220),
+        ("128k reads", "bs=128k", "", 220),
+        ("500k reads", "bs=500k", "", 220),
+        ("512k writes", "bs=512k rw=randwrite", "", 220),
+        ("4k reads, `iomem_align=512`", "iomem_align=512", "", 260),
+        ("128k writes, `iomem_align=4`", "bs=128k rw=randwrite iomem_align=4", "", 260),
+        ("reads of 4k, 12k and 256k", "bssplit=4k/50:12k/30:256k/20", "", 260),
+        ("4k reads, `dma_span=1g`", "", "dma_span=1g", 230),
+        ("128k reads, `dma_span=1g`", "bs=128k", "dma_span=1g", 420),
+    ] {
+        cases.push(Case::new(name, job, engine, target));
+    }
+    for (kib, direction) in [(516, "write"), (1024, "read"), (4096, "read")] {
+        let commands = u32::div_ceil(kib, MDTS_KIB);
+        let name = format!("each of the {commands} commands of {kib}k {direction}s");
+        let case = Case::new(&name, &format!("bs={kib}k rw=rand{direction}"), "", 220);
+        cases.push(Case { commands, ..case });
+    }
+    let all_drives: Vec<_> = (1..=DRIVES).map(|drive| format!("0000.0{drive}.00.0")).collect();
+    let engine = format!("filename={}", all_drives.join(":"));
+    cases.extend([
+        Case::new("no shadow doorbells", "", "nvme_shadow_doorbells=0", None),
+        Case::new("depth 1024", "", "iodepth=1024", None),
+        Case { engine, ..Case::new("eight drives", "", "", None) },
+    ]);
+    cases
+}
+
+/// The name of the plainest case in a mode.
+pub(crate) fn plain(mode: &str) -> String {
+    format!("4k reads, {mode}, 2m pages")
+}

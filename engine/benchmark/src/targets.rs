@@ -1,0 +1,110 @@
+//! What each figure is to be.
+
+use crate::cases::{self, Case, plain};
+use crate::figures::{Figures, above_the_floor, instructions};
+use crate::timed::{MODES, REUSERS, SHAPES};
+
+const MEBIBYTE: f64 = (1 << 20) as f64;
+
+/// A figure, and its limit.
+pub(crate) struct Target {
+    pub(crate) measure: String,
+    value: f64,
+    decimals: usize,
+    limit: f64,
+    is_upper_limit: bool,
+}
+
+fn at_most(measure: impl Into<String>, value: f64, decimals: usize, limit: f64) -> Target {
+    Target { measure: measure.into(), value, decimals, limit, is_upper_limit: true }
+}
+
+fn at_least(measure: String, value: f64, limit: f64) -> Target {
+    Target { is_upper_limit: false, ..at_most(measure, value, 2, limit) }
+}
+
+impl Target {
+    pub(crate) fn is_met(&self) -> bool {
+        if self.is_upper_limit { self.value <= self.limit } else { self.value >= self.limit }
+    }
+
+    pub(crate) fn value(&self) -> String {
+        format!("{:.*}", self.decimals, self.value)
+    }
+
+    pub(crate) fn bound(&self) -> String {
+        format!("at {} {}", if self.is_upper_limit { "most" } else { "least" }, self.limit)
+    }
+}
+
+/// The engine's exact counts.
+pub(crate) fn counts(figures: &Figures) -> Vec<Target> {
+    let of_case = |case: &Case| {
+        let measure = format!("instructions above the floor: {}", case.name);
+        Some(at_most(measure, above_the_floor(figures, case), 0, case.target?.into()))
+    };
+    let mut targets: Vec<_> = cases::all().iter().filter_map(of_case).collect();
+    for (name, case, base, limit) in [
+        ("vfio", plain("vfio"), "phys", 2.0),
+        ("iommufd", plain("iommufd"), "phys", 2.0),
+        ("depth 1024", "depth 1024".into(), "iommufd", 10.0),
+        ("eight drives", "eight drives".into(), "iommufd", 10.0),
+    ] {
+        let ratio = instructions(figures, &case) / instructions(figures, &plain(base));
+        let measure = format!("instructions per I/O, % from {base}: {name}");
+        targets.push(at_most(measure, 100.0 * (ratio - 1.0).abs(), 1, limit));
+    }
+    for (name, limit) in [("default", 1.05), ("batched", 0.15)] {
+        let measure = format!("doorbell writes per I/O, no shadow: {name}");
+        targets.push(at_most(measure, figures[&format!("doorbells: {name}")], 3, limit));
+    }
+    let alone = instructions(figures, "driver alone");
+    targets.push(at_most("the driver alone: instructions to submit and reap", alone, 1, 80.0));
+    targets
+}
+
+/// The exact counts that take another engine's.
+pub(crate) fn counts_of_others(figures: &Figures) -> Vec<Target> {
+    let share = instructions(figures, &plain("iommufd")) / instructions(figures, "null");
+    vec![at_most("instructions per I/O, as a share of fio's `null`", share, 2, 0.8)]
+}
+
+/// The figures that depend on the host, and so gate nothing.
+pub(crate) fn timed(figures: &Figures) -> Vec<Target> {
+    let mut targets = Vec::new();
+    for (depth, limit) in [(128, 4.0), (1024, 32.0)] {
+        let size = figures[&format!("memory: depth {depth}")] / MEBIBYTE;
+        targets.push(at_most(format!("MiB beyond the buffers at depth {depth}"), size, 2, limit));
+    }
+    targets.push(at_most("seconds to attach, beyond reset and pinning", figures["attach"], 3, 0.1));
+    for ((shape, _), limit) in SHAPES.into_iter().zip([1.6, 1.7, 2.0]) {
+        let [ours, kernels] =
+            ["nvfio", "polled io_uring"].map(|name| figures[&format!("iops: {name}, {shape}")]);
+        targets.push(at_least(
+            format!("IOPS against polled io_uring: {shape}"),
+            ours / kernels,
+            limit,
+        ));
+    }
+    for mode in MODES {
+        for (policy, limit) in REUSERS {
+            let [share, low, high] = ["", ", low", ", high"]
+                .map(|end| figures[&format!("share: {policy}, {mode}{end}")]);
+            let case = format!("{policy}, {mode} (quartiles {low:.2} and {high:.2})");
+            targets.push(at_least(
+                format!("IOPS against `static`, 512 KiB span: {case}"),
+                share,
+                limit,
+            ));
+        }
+        let [slow, fast] =
+            ["static", "tracked"].map(|policy| figures[&format!("start: {policy}, {mode}")]);
+        let times = format!("`static` ({slow:.2} s) over `tracked` ({fast:.2} s)");
+        targets.push(at_least(
+            format!("start with a 1 GiB span, {times}: {mode}"),
+            slow / fast,
+            10.0,
+        ));
+    }
+    targets
+}

@@ -1,0 +1,96 @@
+//! The guest's first filesystem: busybox, `init`, and what `init` is to run.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::{BufWriter, Cursor, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use cpio::NewcBuilder;
+
+use crate::{Accelerator, Guest};
+
+const INIT: &[u8] = include_bytes!("../init");
+const FOLDER: u32 = 0o040_755;
+const PROGRAM: u32 = 0o100_755;
+
+pub(crate) fn write(
+    file: &File,
+    guest: &Guest,
+    accelerator: Accelerator,
+    shares: &[PathBuf],
+    command: &[OsString],
+) -> Result<()> {
+    let working_folder = std::env::current_dir().context("the current folder is gone")?;
+    let entries = [
+        ("bin", FOLDER, Vec::new()),
+        ("bin/busybox", PROGRAM, static_busybox()?),
+        ("init", PROGRAM, INIT.to_vec()),
+        ("settings", PROGRAM, settings(guest, accelerator, shares, &working_folder)?),
+        ("command", PROGRAM, command_script(command, &working_folder)?),
+    ];
+    let entries = entries
+        .into_iter()
+        .map(|(name, mode, content)| (NewcBuilder::new(name).mode(mode), Cursor::new(content)));
+    Ok(cpio::write_cpio(entries, BufWriter::new(file))?.flush()?)
+}
+
+fn static_busybox() -> Result<Vec<u8>> {
+    const NEED: &str =
+        "the guest needs a static busybox (on Debian: sudo apt-get install busybox-static)";
+    let path = which::which("busybox").context(NEED)?;
+    // Under this variable the dynamic loader lists a program's libraries and runs nothing.
+    let probe = Command::new(&path).arg("true").env("LD_TRACE_LOADED_OBJECTS", "1").output()?;
+    ensure!(probe.stdout.is_empty(), "{NEED}, and {} is linked dynamically", path.display());
+    Ok(fs::read(path)?)
+}
+
+fn settings(
+    guest: &Guest,
+    accelerator: Accelerator,
+    shares: &[PathBuf],
+    working_folder: &Path,
+) -> Result<Vec<u8>> {
+    let nvfio = std::env::current_exe()?;
+    let namespaces: usize = guest.drives.iter().map(|drive| usize::from(drive.namespaces)).sum();
+    let mut script =
+        format!("accelerator={}\nnamespaces={namespaces}\n", accelerator.name()).into();
+    line(&mut script, "working_folder=", [working_folder])?;
+    line(&mut script, "nvfio_folder=", nvfio.parent())?;
+    line(&mut script, "set -- ", shares)?;
+    Ok(script)
+}
+
+/// Runs `command` in the caller's folder and environment, under the host's /bin/sh.
+fn command_script(command: &[OsString], working_folder: &Path) -> Result<Vec<u8>> {
+    let mut script = Vec::new();
+    for (name, value) in std::env::vars_os() {
+        if let Some(name) = name.to_str().filter(|name| is_shell_name(name)) {
+            line(&mut script, &format!("command export {name}="), [value])?;
+        }
+    }
+    script.extend(b"export PATH=\"$PATH:/usr/sbin:/sbin\"\n");
+    line(&mut script, "set -e; cd ", [working_folder])?;
+    line(&mut script, "exec ", command)?;
+    Ok(script)
+}
+
+fn is_shell_name(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+}
+
+/// Appends `start`, then `words` quoted for the shell.
+fn line(
+    script: &mut Vec<u8>,
+    start: &str,
+    words: impl IntoIterator<Item = impl AsRef<OsStr>>,
+) -> Result<()> {
+    let words: Vec<_> = words.into_iter().collect();
+    script.extend(start.as_bytes());
+    script.extend(shlex::bytes::try_join(words.iter().map(|word| word.as_ref().as_bytes()))?);
+    script.push(b'\n');
+    Ok(())
+}

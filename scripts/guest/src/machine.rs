@@ -1,0 +1,146 @@
+//! Turns a [`Guest`] into QEMU's and the kernel's command lines.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use nvfio_driver::units::Size;
+
+use crate::qemu::{Qemu, escape};
+use crate::{Accelerator, Guest, Iommu, clock, initramfs};
+
+/// Each takes a slot of the root bus, as does each shared folder.
+const MAX_DRIVES: usize = 16;
+const MAX_SHARES: usize = 8;
+/// What the guest needs beside its hugepages.
+const WORKING_MEMORY: u64 = 256 << 20;
+
+impl Guest {
+    /// The memory in which its hugepages fit.
+    pub fn least_memory(&self) -> u64 {
+        let (small, large) = (u64::from(self.hugepages_2m), u64::from(self.hugepages_1g));
+        // The kernel, the firmware and early allocations each spoil one aligned gigabyte.
+        let spoilt = if large > 0 { 3 << 30 } else { 0 };
+        (large << 30) + ((small << 21) + WORKING_MEMORY).max(spoilt)
+    }
+
+    /// Refuses what would otherwise fail obscurely, or be changed in silence, during the boot.
+    pub(crate) fn check(&self) -> Result<()> {
+        ensure!(self.drives.len() <= MAX_DRIVES, "the guest takes at most {MAX_DRIVES} drives");
+        ensure!(self.shares.len() <= MAX_SHARES, "the guest takes at most {MAX_SHARES} shares");
+        if let Some(kernel) = &self.kernel {
+            ensure!(kernel.is_file(), "--kernel {}: no such file", kernel.display());
+        }
+        let (small, large, needed) = (self.hugepages_2m, self.hugepages_1g, self.least_memory());
+        ensure!(
+            self.memory >= needed,
+            "--memory {} cannot hold {small} 2 MiB and {large} 1 GiB pages, which take a guest of \
+             {}. Raise it, or lower --hugepages-2m and --hugepages-1g",
+            Size(self.memory),
+            Size(needed)
+        );
+        Ok(())
+    }
+
+    pub(crate) fn machine(
+        &self,
+        kernel: &Path,
+        accelerator: Accelerator,
+        command: &[OsString],
+    ) -> Result<Qemu> {
+        let mut qemu = Qemu::new();
+        self.add_board(accelerator, &mut qemu);
+        for (index, drive) in self.drives.iter().enumerate() {
+            drive.attach(index + 1, &mut qemu)?;
+        }
+        let shares = self.add_folders(&mut qemu)?;
+
+        let (archive, archive_path) = qemu.scratch_file()?;
+        initramfs::write(&archive, self, accelerator, &shares, command)?;
+        qemu.option("-kernel", kernel);
+        qemu.option("-initrd", archive_path);
+        qemu.option("-append", self.kernel_arguments(accelerator));
+
+        for event in &self.traces {
+            qemu.option("-trace", format!("enable={}", escape(event)));
+        }
+        if let Some(path) = &self.trace_file {
+            qemu.option("-D", path);
+        }
+        self.qemu_args.iter().for_each(|argument| qemu.argument(argument));
+        Ok(qemu)
+    }
+
+    fn cpu_count(&self) -> u8 {
+        if self.count { 1 } else { self.cpus }
+    }
+
+    fn add_board(&self, accelerator: Accelerator, qemu: &mut Qemu) {
+        // Under KVM, interrupt remapping needs the I/O APIC in QEMU.
+        let engine = match accelerator {
+            Accelerator::Kvm => "kvm,kernel-irqchip=split",
+            Accelerator::Emulation | Accelerator::Counting => "tcg",
+        };
+        qemu.option("-machine", "q35,sata=off,smbus=off,smm=off,i8042=off");
+        qemu.option("-accel", engine);
+        if accelerator == Accelerator::Counting {
+            qemu.count_instructions();
+        }
+        // Offered "fast" string instructions, Linux and libc copy byte by byte when emulated.
+        let is_native = accelerator == Accelerator::Kvm;
+        qemu.option("-cpu", if is_native { "max" } else { "max,-erms,-fsrm" });
+        // QEMU before 8.1 drops memory barriers where there can be only one CPU. Its drives run on
+        // another thread all the same, and would then miss a shadow doorbell now and then.
+        let cpus = self.cpu_count();
+        let most = if accelerator == Accelerator::Emulation { cpus.max(2) } else { cpus };
+        qemu.option("-smp", format!("cpus={cpus},maxcpus={most}"));
+        qemu.option("-m", format!("{}M", self.memory >> 20));
+        // Drives are pulled through PCIe's own hot-plug, which the kernel has.
+        qemu.option("-global", "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off");
+        if self.iommu != Iommu::None {
+            qemu.device(format!("intel-iommu,intremap=on,aw-bits={}", self.address_width));
+        }
+    }
+
+    /// Exports the host's root and the shared folders, and returns the latter's real paths.
+    fn add_folders(&self, qemu: &mut Qemu) -> Result<Vec<PathBuf>> {
+        let mut export = |tag: &str, path: &str, access: &str| {
+            let path = escape(path);
+            let options = format!("security_model=none,multidevs=remap,readonly={access}");
+            qemu.option("-fsdev", format!("local,id={tag},path={path},{options}"));
+            qemu.device(format!("virtio-9p-pci,fsdev={tag},mount_tag={tag}"));
+        };
+        export("host", "/", "on");
+        let mut shares = Vec::new();
+        for (index, share) in self.shares.iter().enumerate() {
+            let culprit = || format!("--share {}", share.display());
+            let path = share.canonicalize().with_context(culprit)?;
+            ensure!(path.is_dir(), "{}: not a folder", culprit());
+            ensure!(path.parent().is_some(), "{}: share a folder below the root", culprit());
+            let text = path.to_str().with_context(|| format!("{}: not UTF-8", culprit()))?;
+            export(&format!("share{index}"), text, "off");
+            shares.push(path);
+        }
+        Ok(shares)
+    }
+
+    fn kernel_arguments(&self, accelerator: Accelerator) -> String {
+        let iommu = match self.iommu {
+            Iommu::Strict => "intel_iommu=on iommu.passthrough=0 iommu.strict=1",
+            Iommu::Lazy => "intel_iommu=on iommu.passthrough=0 iommu.strict=0",
+            Iommu::Passthrough => "intel_iommu=on iommu.passthrough=1",
+            Iommu::None => "intel_iommu=off",
+        };
+        let clock = clock::kilohertz(accelerator).map(|rate| format!("tsc_early_khz={rate}"));
+        let cpus = self.cpu_count();
+        let Self { hugepages_2m, hugepages_1g, .. } = self;
+        let arguments = format!(
+            "console=ttyS0 quiet panic=-1 norandmaps tsc=reliable {} no_timer_check {iommu} \
+             nr_cpus={cpus} nvme.poll_queues={cpus} transparent_hugepage=always \
+             hugepagesz=1G hugepages={hugepages_1g} hugepagesz=2M hugepages={hugepages_2m} {}",
+            clock.unwrap_or_default(),
+            self.append.join(" ")
+        );
+        arguments.trim_end().to_owned()
+    }
+}

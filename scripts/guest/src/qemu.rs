@@ -1,0 +1,118 @@
+//! QEMU's command line, and the process that runs it.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::process::{Child, Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use nvfio_host::process::signal_when_orphaned;
+
+use crate::lockstep;
+
+pub(crate) const PROGRAM: &str = "qemu-system-x86_64";
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(10);
+const EXIT_GRACE: Duration = Duration::from_secs(5);
+
+/// Makes `value` safe inside a comma-separated option.
+pub(crate) fn escape(value: &str) -> String {
+    value.replace(',', ",,")
+}
+
+/// A command line in the making.
+pub(crate) struct Qemu {
+    command: Command,
+    scratch: Vec<File>,
+    counts: bool,
+}
+
+impl Qemu {
+    pub(crate) fn new() -> Self {
+        let mut command = Command::new(PROGRAM);
+        command.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
+        Self { command, scratch: Vec::new(), counts: false }
+    }
+
+    pub(crate) fn argument(&mut self, argument: impl AsRef<OsStr>) {
+        self.command.arg(argument);
+    }
+
+    pub(crate) fn option(&mut self, name: &str, value: impl AsRef<OsStr>) {
+        self.command.arg(name).arg(value);
+    }
+
+    pub(crate) fn device(&mut self, description: impl AsRef<OsStr>) {
+        self.option("-device", description);
+    }
+
+    /// Makes a nanosecond of the guest one instruction, however busy the host is.
+    pub(crate) fn count_instructions(&mut self) {
+        self.option("-icount", "shift=0,sleep=off");
+        self.counts = true;
+    }
+
+    /// A file, and the path by which QEMU opens it. It has no name, so not even SIGKILL leaves it
+    /// behind.
+    pub(crate) fn scratch_file(&mut self) -> Result<(File, String)> {
+        let file = tempfile::tempfile().context("cannot make a temporary file. Check TMPDIR")?;
+        let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+        let handle = file.try_clone()?;
+        self.scratch.push(file);
+        Ok((handle, path))
+    }
+
+    /// Adds a character device, and returns the file that collects its output.
+    pub(crate) fn sink(&mut self, id: &str) -> Result<File> {
+        let (file, path) = self.scratch_file()?;
+        self.option("-chardev", format!("file,id={id},path={path}"));
+        Ok(file)
+    }
+
+    /// Starts QEMU with its own messages going to `log`.
+    pub(crate) fn start(mut self, log: &File) -> Result<Running> {
+        self.command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
+        signal_when_orphaned(&mut self.command, Signal::SIGKILL);
+        if self.counts {
+            lockstep::prepare(&mut self.command)?;
+        }
+        let child = self.command.spawn().with_context(|| {
+            format!("cannot start {PROGRAM} (on Debian: sudo apt-get install qemu-system-x86)")
+        })?;
+        let mut running = Running { child, _scratch: self.scratch };
+        if self.counts {
+            lockstep::engage(running.child.id(), || running.has_exited())?;
+        }
+        Ok(running)
+    }
+}
+
+/// A QEMU process, which ends when this is dropped.
+pub(crate) struct Running {
+    child: Child,
+    _scratch: Vec<File>,
+}
+
+impl Running {
+    pub(crate) fn has_exited(&mut self) -> bool {
+        !matches!(self.child.try_wait(), Ok(None))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // SIGTERM first, so that disk images and the trace are complete.
+        if !self.has_exited() {
+            let _ = kill(Pid::from_raw(self.child.id().cast_signed()), Signal::SIGTERM);
+        }
+        let deadline = Instant::now() + EXIT_GRACE;
+        while !self.has_exited() && Instant::now() < deadline {
+            sleep(POLL_INTERVAL);
+        }
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

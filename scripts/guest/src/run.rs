@@ -1,0 +1,36 @@
+//! From a guest's options to its command's exit status.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use nvfio_host::process::Interrupt;
+
+use crate::{Accelerator, Guest, cache, session};
+
+/// A KVM guest that has not booted by now never will.
+const KVM_PROBE_LIMIT: Duration = Duration::from_secs(10);
+
+impl Guest {
+    /// Runs `command` in the guest as root, in this folder and environment. Its output goes to
+    /// ours, and its exit status is returned; `None` if a signal to us ended it.
+    pub fn run(&self, command: &[OsString]) -> Result<Option<u8>> {
+        ensure!(cfg!(target_arch = "x86_64"), "the guest runs the host's programs, on x86-64 only");
+        self.check()?;
+        let kernel = self.kernel.clone().map_or_else(cache::kernel, Ok)?;
+        let boots_under_kvm = || {
+            let probe = Self::default().machine(&kernel, Accelerator::Kvm, &["true".into()]);
+            probe.and_then(|qemu| session::run(qemu, KVM_PROBE_LIMIT, || false)).is_ok()
+        };
+        let accelerator = if self.count {
+            Accelerator::Counting
+        } else if !self.no_kvm && cache::kvm_works(boots_under_kvm)? {
+            Accelerator::Kvm
+        } else {
+            Accelerator::Emulation
+        };
+        let (qemu, interrupt) = (self.machine(&kernel, accelerator, command)?, Interrupt::catch()?);
+        let status = session::run(qemu, self.timeout, || interrupt.happened());
+        if interrupt.happened() { Ok(None) } else { status.map(Some) }
+    }
+}

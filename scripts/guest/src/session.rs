@@ -1,0 +1,93 @@
+//! One run of the guest: passes on its output, and waits for its status or the time limit.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+
+use crate::qemu::{POLL_INTERVAL, Qemu};
+
+const CONSOLE_LINES: usize = 30;
+
+/// Boots the machine and returns the exit status of the command in it.
+pub(crate) fn run(
+    mut qemu: Qemu,
+    time_limit: Duration,
+    must_stop: impl Fn() -> bool,
+) -> Result<u8> {
+    let console = qemu.sink("console")?;
+    qemu.option("-serial", "chardev:console");
+    qemu.device("virtio-serial-pci,max_ports=4");
+    // Files, not pipes: QEMU would hold output back from a slow reader, and lose it on exit.
+    let mut port = |name| {
+        qemu.device(format!("virtserialport,chardev={name}"));
+        qemu.sink(name)
+    };
+    let (stdout, stderr, mut status) = (port("stdout")?, port("stderr")?, port("status")?);
+    let (log, _) = qemu.scratch_file()?;
+
+    let start = Instant::now();
+    let mut machine = qemu.start(&log)?;
+    let ended = AtomicBool::new(false);
+    let mut report = String::new();
+    let timed_out = thread::scope(|scope| {
+        let relays = [
+            scope.spawn(|| relay(stdout, io::stdout(), &ended)),
+            scope.spawn(|| relay(stderr, io::stderr(), &ended)),
+        ];
+        let timed_out = loop {
+            let stopped = machine.has_exited()
+                || must_stop()
+                || relays.iter().any(|relay| relay.is_finished());
+            if status.read_to_string(&mut report).is_err() || report.ends_with('\n') || stopped {
+                break false;
+            }
+            if start.elapsed() > time_limit {
+                break true;
+            }
+            thread::sleep(POLL_INTERVAL);
+        };
+        drop(machine);
+        ended.store(true, Ordering::Release);
+        let relayed = relays.into_iter().try_for_each(|relay| relay.join().expect("no panic"));
+        relayed.context("cannot pass on the guest's output").map(|()| timed_out)
+    })?;
+
+    if let Ok(status) = report.trim().parse() {
+        return Ok(status);
+    }
+    let console = last_lines("The guest's console", console)?;
+    if timed_out {
+        let limit = humantime::format_duration(time_limit);
+        bail!("the guest was stopped at its time limit of {limit}. Raise --timeout{console}");
+    }
+    bail!("the guest ended before its command did{}{console}", last_lines("QEMU", log)?)
+}
+
+/// Copies a growing file until the guest has ended.
+fn relay(mut from: File, mut to: impl Write, ended: &AtomicBool) -> io::Result<()> {
+    loop {
+        let last_round = ended.load(Ordering::Acquire);
+        io::copy(&mut from, &mut to)?;
+        to.flush()?;
+        if last_round {
+            return Ok(());
+        }
+        thread::sleep(POLL_INTERVAL);
+    }
+}
+
+fn last_lines(source: &str, mut file: File) -> Result<String> {
+    let mut bytes = Vec::new();
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
+    let text = String::from_utf8_lossy(&bytes);
+    let lines: Vec<_> = text.lines().collect();
+    Ok(match &lines[lines.len().saturating_sub(CONSOLE_LINES)..] {
+        [] => String::new(),
+        last => format!("\n{source} said:\n  {}", last.join("\n  ")),
+    })
+}

@@ -1,0 +1,30 @@
+//! `nvfio iotlb`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use nvfio_report::Origin;
+use nvfio_sweep::IotlbOptions;
+
+use crate::session::Session;
+
+#[derive(clap::Args)]
+pub(crate) struct Iotlb {
+    #[command(flatten)]
+    options: IotlbOptions,
+
+    #[command(flatten)]
+    session: Session,
+}
+
+impl Iotlb {
+    pub(crate) fn run(self) -> Result<ExitCode> {
+        let origin = match (self.session.is_simulated(), self.session.vm) {
+            (true, _) => Origin::Simulated,
+            (false, true) => Origin::Emulated,
+            (false, false) => Origin::Hardware,
+        };
+        let executor = self.session.executor()?;
+        self.session.run(&self.options.probe(&*executor, origin)?, executor)
+    }
+}

@@ -1,0 +1,150 @@
+//! What `sweep` and `iotlb` share: where they run, and what is printed before and after.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::SystemTime;
+
+use anyhow::{Result, ensure};
+use clap::{ArgGroup, Args};
+use nvfio_host::process::INTERRUPTED;
+use nvfio_host::programs::{self, Fio};
+use nvfio_report::{Problem, publish};
+use nvfio_sweep::{
+    Caller, CpuList, Ending, Executor, Experiment, GuestExecutor, GuestOptions, Invocation,
+    LocalExecutor, Plan, Request, dry_run,
+};
+
+use crate::output::print;
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("where").required(true).args(["devices", "vm"])))]
+pub(crate) struct Session {
+    /// The drives: a PCI address with an optional /NSID, a node such as /dev/nvme0n1, or sim
+    #[arg(long = "device", value_name = "DEV", num_args = 1.., value_delimiter = ',')]
+    devices: Vec<String>,
+
+    /// Run on emulated drives in a QEMU guest
+    #[arg(long)]
+    pub(crate) vm: bool,
+
+    /// Allow writes, trims and preconditioning, which destroy what is on the drives
+    #[arg(long)]
+    destroy_data: bool,
+
+    /// CPUs for the jobs, such as 2-5,8 [default: those near each drive]
+    #[arg(long, value_name = "CPUS")]
+    pin: Option<CpuList>,
+
+    /// The result folder [default: nvfio-NAME-DATE-TIME]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+
+    /// Fail also when a cell cannot run on this machine
+    #[arg(long)]
+    require_all: bool,
+
+    /// Show the cells, the fio commands and the expected time, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// The plugin, where it is neither beside the command nor installed
+    #[arg(long, value_name = "PATH")]
+    engine: Option<PathBuf>,
+
+    #[arg(long, hide = true, requires = "vm")]
+    in_guest: Option<Caller>,
+
+    #[command(flatten)]
+    pub(crate) guest: GuestOptions,
+}
+
+impl Session {
+    pub(crate) fn is_simulated(&self) -> bool {
+        self.devices.iter().any(|device| device == "sim")
+    }
+
+    /// `--device` takes every word that follows it, a job file too.
+    pub(crate) fn take_file_after_devices(&mut self) -> Option<PathBuf> {
+        let follows_one = self.devices.len() > 1;
+        self.devices.pop_if(|last| follows_one && Path::new(last).is_file()).map(PathBuf::from)
+    }
+
+    pub(crate) fn executor(&self) -> Result<Box<dyn Executor>> {
+        let pin = self.pin.as_ref();
+        Ok(match (self.vm, &self.in_guest) {
+            (true, None) => {
+                Box::new(GuestExecutor { options: self.guest.clone(), pin: pin.cloned() })
+            }
+            (true, Some(_)) => Box::new(LocalExecutor::new(&self.guest.devices(), pin, true)?),
+            (false, _) => Box::new(LocalExecutor::new(&self.devices, pin, false)?),
+        })
+    }
+
+    /// Runs `experiment`, and reports on it.
+    pub(crate) fn run(
+        &self,
+        experiment: &dyn Experiment,
+        executor: Box<dyn Executor>,
+    ) -> Result<ExitCode> {
+        let plan = experiment.plan();
+        let targets = executor.targets(plan)?;
+        let invocations = &Invocation::all(plan, &targets)?;
+        if self.in_guest.is_none() {
+            for change in &plan.workload.changes {
+                eprintln!("Replaced or dropped {change}");
+            }
+        }
+        // The kernel's engines do without the plugin.
+        let needs_plugin = plan.cells.iter().any(|cell| !cell.mode.is_kernel());
+        let engine = needs_plugin.then(|| programs::engine(self.engine.as_deref())).transpose()?;
+        let engine = engine.unwrap_or_default();
+        if self.dry_run {
+            print(dry_run(plan, invocations, &targets, &engine)?)?;
+            return Ok(ExitCode::SUCCESS);
+        }
+
+        let fio = Fio::find()?;
+        if needs_plugin && self.in_guest.is_none() {
+            fio.try_engine(&engine)?;
+        }
+        let here = Caller::here(self.out.clone().unwrap_or_else(|| new_folder(plan)));
+        let (caller, destroys_data) = (self.in_guest.as_ref().unwrap_or(&here), self.destroy_data);
+        match executor.execute(Request {
+            experiment,
+            invocations,
+            caller,
+            fio,
+            engine,
+            destroys_data,
+        })? {
+            Ending::Finished(outcomes) => {
+                print(publish(&caller.out)?.terminal())?;
+                self.judge(&outcomes)
+            }
+            Ending::Delegated(status) => Ok(status.into()),
+            Ending::Interrupted => {
+                eprintln!("nvfio: interrupted. {}", experiment.how_to_go_on(&caller.out));
+                Ok(INTERRUPTED.into())
+            }
+        }
+    }
+
+    fn judge(&self, outcomes: &[Option<Problem>]) -> Result<ExitCode> {
+        let problems = || outcomes.iter().flatten();
+        let failed = problems().filter(|problem| matches!(problem, Problem::Failed { .. })).count();
+        let (skipped, all) = (problems().count() - failed, outcomes.len());
+        ensure!(failed == 0, "{failed} of {all} cells failed");
+        ensure!(skipped < all, "no cell could run here");
+        ensure!(
+            skipped == 0 || !self.require_all,
+            "{skipped} of {all} cells were skipped, and --require-all is set"
+        );
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn new_folder(plan: &Plan) -> PathBuf {
+    let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+    let stamp = now.replace(['-', ':', 'Z'], "").replace('T', "-");
+    format!("nvfio-{}-{stamp}", plan.workload.name).into()
+}

@@ -1,0 +1,71 @@
+//! `nvfio sweep`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use nvfio_report::Mode;
+use nvfio_sweep::{Axes, Length, Plan, Suite, suite_names};
+
+use crate::session::Session;
+
+#[derive(Args)]
+pub(crate) struct Sweep {
+    /// A fio job file
+    #[arg(value_name = "JOB.fio", conflicts_with = "suite")]
+    job: Option<PathBuf>,
+
+    #[arg(long, value_name = "NAME")]
+    #[arg(help = format!("A job file with its grid: {}, or a .toml file", suite_names()))]
+    suite: Option<String>,
+
+    /// A first look: short runs, two repeats, and a suite's smaller grid
+    #[arg(long)]
+    quick: bool,
+
+    /// Count instructions, doorbells and IOTLB misses per I/O, in place of time. Needs --vm
+    #[arg(long, conflicts_with = "devices")]
+    count: bool,
+
+    /// Go on from the runs that --out already holds
+    #[arg(long, requires = "out")]
+    resume: bool,
+
+    /// Hand fio these options, which can reach targets of their own or are unknown to nvfio
+    #[arg(long, value_name = "OPTIONS", value_delimiter = ',')]
+    allow: Vec<String>,
+
+    #[command(flatten)]
+    session: Session,
+
+    #[command(flatten)]
+    axes: Axes,
+}
+
+impl Sweep {
+    pub(crate) fn run(mut self) -> Result<ExitCode> {
+        let mut suite = match &self.suite {
+            Some(name) => Suite::find(name)?,
+            None => {
+                let job = self.job.or_else(|| self.session.take_file_after_devices());
+                Suite::of_job_file(&job.context("name a job file, or a --suite")?)?
+            }
+        };
+        let guest_drives = &mut self.session.guest.drives;
+        if guest_drives.is_empty() {
+            *guest_drives = std::mem::take(&mut suite.guest_drives);
+        }
+        let suite_name = self.suite.is_some().then(|| suite.name.clone());
+        let mut axes = self.axes;
+        if self.session.is_simulated() {
+            // The simulator has one mode, and forgets its data when fio ends.
+            let precondition = Some(false);
+            axes = axes.over(Axes { modes: vec![Mode::Sim], precondition, ..Axes::default() });
+        }
+        let length = Length { quick: self.quick, counted: self.count };
+        let plan = Plan::new(suite, axes, length, &self.allow)?;
+        let sweep = nvfio_sweep::Sweep { plan, suite: suite_name, resumes: self.resume };
+        self.session.run(&sweep, self.session.executor()?)
+    }
+}

@@ -1,0 +1,8 @@
+//! From repeats to figures (`rows`), and from figures to conclusions.
+
+pub(crate) mod baseline;
+pub(crate) mod labels;
+pub(crate) mod link;
+pub(crate) mod rows;
+pub(crate) mod step;
+pub(crate) mod verdict;

@@ -1,0 +1,286 @@
+//! The result folder on disk.
+//!
+//! A repeat's files are written first and `run.json` counts them afterwards, so a folder is
+//! consistent wherever its writer was killed.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+
+use super::files::{read_text, write_record};
+use super::fio;
+use super::repeat::Repeat;
+use super::run::{Cell, Probe, Problem, Run, VERSION};
+
+const RUN_FILE: &str = "run.json";
+const REPEATS_FOLDER: &str = "runs";
+
+const MAX_CELLS: usize = 5000;
+const MAX_REPEATS: usize = 1000;
+const MAX_PROBES: usize = 64;
+const MAX_PROBE_POINTS: usize = 64;
+const MAX_FOLDER_MIB: u64 = 1024;
+
+/// A result folder that is being written.
+pub struct Folder {
+    path: PathBuf,
+    run: Run,
+    _lock: File,
+}
+
+impl Folder {
+    /// Starts a folder. One that already holds a run is left alone.
+    pub fn create(path: &Path, run: Run) -> Result<Self> {
+        check(&run)?;
+        let repeats = path.join(REPEATS_FOLDER);
+        fs::create_dir_all(&repeats)
+            .with_context(|| format!("cannot create {}", path.display()))?;
+        let folder = Self { path: path.into(), run, _lock: lock(path)? };
+        ensure!(
+            !holds_run(path),
+            "{} already holds results: choose another --out, or go on with --resume",
+            path.display()
+        );
+        folder.save()?;
+        Ok(folder)
+    }
+
+    /// Goes on with the folder's run, which must be the `planned` one on the same platform, or
+    /// starts it. Skipped and failed cells get another chance, and `repeats` may have grown.
+    pub fn resume(path: &Path, planned: Run) -> Result<Self> {
+        if !holds_run(path) {
+            return Self::create(path, planned);
+        }
+        check(&planned)?;
+        let lock = lock(path)?;
+        let mut run = Results::open(path)?.run;
+        if let Some(difference) = difference(&run, &planned) {
+            bail!(
+                "cannot resume {}: {difference}. Repeat its command, or choose another --out",
+                path.display()
+            );
+        }
+        run.repeats = run.repeats.max(planned.repeats);
+        run.cells.iter_mut().for_each(|cell| cell.problem = None);
+        fs::create_dir_all(path.join(REPEATS_FOLDER))?;
+        Ok(Self { path: path.into(), run, _lock: lock })
+    }
+
+    pub fn run(&self) -> &Run {
+        &self.run
+    }
+
+    /// Keeps the next repeat of `cells[cell]`.
+    pub fn add_repeat(&mut self, cell: usize, repeat: &Repeat) -> Result<()> {
+        let [own, fio] = repeat_files(&self.path, cell, self.run.cells[cell].finished);
+        write_record(&fio, &repeat.fio.text)?;
+        write_record(&own, &(serde_json::to_string(repeat)? + "\n"))?;
+        self.run.cells[cell].finished += 1;
+        self.save()
+    }
+
+    /// Marks `cells[cell]` as skipped or failed. Its repeats are kept, but not reported.
+    pub fn set_problem(&mut self, cell: usize, problem: Problem) -> Result<()> {
+        self.run.cells[cell].problem = Some(problem);
+        self.save()
+    }
+
+    /// Keeps a probe, in place of any other of its mode and page size.
+    pub fn set_probe(&mut self, probe: Probe) -> Result<()> {
+        let same = |old: &&mut Probe| (old.mode, old.page_size) == (probe.mode, probe.page_size);
+        match self.run.probes.iter_mut().find(same) {
+            Some(old) => *old = probe,
+            None => self.run.probes.push(probe),
+        }
+        check(&self.run)?;
+        self.save()
+    }
+
+    fn save(&self) -> Result<()> {
+        write_record(&self.path.join(RUN_FILE), &(serde_json::to_string_pretty(&self.run)? + "\n"))
+    }
+}
+
+/// Whether `path` is a result folder.
+fn holds_run(path: &Path) -> bool {
+    path.join(RUN_FILE).symlink_metadata().is_ok()
+}
+
+fn lock(path: &Path) -> Result<File> {
+    let folder = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+    // Some network file systems have no locks, and results may lie there all the same.
+    if let Err(TryLockError::WouldBlock) = folder.try_lock() {
+        bail!("another nvfio is writing to {}: wait, or choose another --out", path.display());
+    }
+    Ok(folder)
+}
+
+/// Why the repeats of two runs must not be mixed.
+fn difference(old: &Run, new: &Run) -> Option<String> {
+    let same_cell = |(a, b): (&Cell, &Cell)| a.settings == b.settings && a.jobs == b.jobs;
+    let texts = |run: &Run| run.workloads.iter().map(|file| file.text.clone()).collect::<Vec<_>>();
+    if let Some(change) = old.platform.differences(&new.platform).first() {
+        Some(format!("the platform has changed ({change})"))
+    } else if texts(old) != texts(new) {
+        Some("the job file has changed".into())
+    } else if old.counted != new.counted
+        || old.cells.len() != new.cells.len()
+        || !old.cells.iter().zip(&new.cells).all(same_cell)
+    {
+        Some("it holds another grid".into())
+    } else {
+        None
+    }
+}
+
+/// nvfio's and fio's file. People count cells and repeats from 1.
+fn repeat_files(folder: &Path, cell: usize, repeat: usize) -> [PathBuf; 2] {
+    let stem = format!("{:03}-{}", cell + 1, repeat + 1);
+    ["nvfio", "fio"].map(|from| folder.join(REPEATS_FOLDER).join(format!("{stem}.{from}.json")))
+}
+
+/// What the writer and the reader both hold a run to.
+fn check(run: &Run) -> Result<()> {
+    let points = || run.probes.iter().flat_map(|probe| &probe.points);
+    let most_points = run.probes.iter().map(|probe| probe.points.len()).max().unwrap_or(0);
+    let most_repeats = points().map(|point| point.latency_ns.len()).fold(run.repeats, usize::max);
+    for (what, count, limit) in [
+        ("cells", run.cells.len(), MAX_CELLS),
+        ("repeats", most_repeats, MAX_REPEATS),
+        ("probes", run.probes.len(), MAX_PROBES),
+        ("points in a probe", most_points, MAX_PROBE_POINTS),
+    ] {
+        ensure!(count <= limit, "{count} {what} are over a result folder's limit of {limit}");
+    }
+    let mut seen = BTreeSet::new();
+    for (number, cell) in (1..).zip(&run.cells) {
+        ensure!(seen.insert(&cell.settings), "cell {number} has the settings of an earlier cell");
+        ensure!(cell.finished <= run.repeats, "cell {number} has more repeats than the run");
+    }
+    for probe in &run.probes {
+        let pages = std::iter::once(0).chain(probe.points.iter().map(|point| point.pages));
+        ensure!(pages.is_sorted_by(|a, b| a < b), "a probe's page counts do not rise");
+    }
+    Ok(())
+}
+
+/// A result folder, read whole.
+pub(crate) struct Results {
+    pub(crate) run: Run,
+    /// By cell.
+    pub(crate) repeats: Vec<Vec<Repeat>>,
+}
+
+impl Results {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        ensure!(
+            holds_run(path),
+            "{} is not a result folder: it has no {RUN_FILE}. Name the --out of a sweep",
+            path.display()
+        );
+        let run = read_run(&path.join(RUN_FILE))?;
+        let files = |(index, cell): (usize, &Cell)| {
+            (0..cell.finished).map(move |repeat| repeat_files(path, index, repeat))
+        };
+
+        let mut bytes = 0u64;
+        for file in run.cells.iter().enumerate().flat_map(files).flatten() {
+            bytes = bytes.saturating_add(file.metadata().with_context(|| damaged(&file))?.len());
+            ensure!(
+                bytes <= MAX_FOLDER_MIB << 20,
+                "{} is larger than a result folder's limit of {MAX_FOLDER_MIB} MiB",
+                path.display()
+            );
+        }
+        let read_cell =
+            |(index, cell)| files((index, cell)).map(|f| read_repeat(&f, cell)).collect();
+        let repeats = run.cells.iter().enumerate().map(read_cell).collect::<Result<_>>()?;
+        Ok(Self { run, repeats })
+    }
+}
+
+fn damaged(file: &Path) -> String {
+    format!("{} is damaged or missing (copy the folder again, or rerun its sweep)", file.display())
+}
+
+fn read_run(file: &Path) -> Result<Run> {
+    #[derive(Deserialize)]
+    struct Header {
+        version: u32,
+    }
+
+    let text = read_text(file)?;
+    let Header { version } = serde_json::from_str(&text).with_context(|| damaged(file))?;
+    ensure!(
+        (1..=VERSION).contains(&version),
+        "{} has format version {version}, and this nvfio reads 1 up to {VERSION}: use a newer nvfio",
+        file.display()
+    );
+    let run = serde_json::from_str(&text).with_context(|| damaged(file))?;
+    check(&run).with_context(|| damaged(file))?;
+    Ok(run)
+}
+
+fn read_repeat([own, fio]: &[PathBuf; 2], cell: &Cell) -> Result<Repeat> {
+    let repeat: Repeat = serde_json::from_str(&read_text(own)?).with_context(|| damaged(own))?;
+    let report = fio::Report::parse(&read_text(fio)?, cell.jobs.len());
+    let jobs = report.with_context(|| damaged(fio))?.jobs;
+    Ok(Repeat { fio: fio::Report { jobs, text: String::new() }, ..repeat })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fresh() -> Run {
+        let finished = include_str!("../../../nvfio/tests/results/version-1/sweep/run.json");
+        let mut run: Run = serde_json::from_str(finished).unwrap();
+        run.cells = run.cells.into_iter().map(|cell| Cell::new(cell.settings, cell.jobs)).collect();
+        run
+    }
+
+    fn refusal(outcome: Result<Folder>) -> String {
+        outcome.err().expect("a refusal").to_string()
+    }
+
+    #[test]
+    fn a_folder_is_neither_overwritten_nor_written_by_two() {
+        let path = tempfile::tempdir().unwrap();
+        let first = Folder::create(path.path(), fresh()).unwrap();
+        assert!(refusal(Folder::resume(path.path(), fresh())).contains("another nvfio is writing"));
+        drop(first);
+        assert!(refusal(Folder::create(path.path(), fresh())).contains("already holds results"));
+    }
+
+    #[test]
+    fn only_the_same_sweep_on_the_same_platform_resumes() {
+        let path = tempfile::tempdir().unwrap();
+        let mut folder = Folder::create(path.path(), fresh()).unwrap();
+        folder.set_problem(0, Problem::Failed { reason: "EIO".into() }).unwrap();
+        drop(folder);
+        // As a kill between a repeat's files and run.json would leave it.
+        fs::write(&repeat_files(path.path(), 0, 0)[1], "{").unwrap();
+
+        let resume = |change: fn(&mut Run)| {
+            let mut run = fresh();
+            change(&mut run);
+            Folder::resume(path.path(), run)
+        };
+        assert!(
+            refusal(resume(|run| run.platform.drives[0].firmware.push('b'))).contains("platform")
+        );
+        assert!(refusal(resume(|run| run.workloads[0].text.push('#'))).contains("job file"));
+        assert!(
+            refusal(resume(|run| run.cells[0].settings.span = Some(1))).contains("another grid")
+        );
+        assert!(refusal(resume(|run| drop(run.cells.pop()))).contains("another grid"));
+        let resumed = resume(|run| run.repeats = 9).unwrap().run;
+        assert_eq!(
+            (resumed.repeats, resumed.cells[0].finished, &resumed.cells[0].problem),
+            (9, 0, &None)
+        );
+    }
+}

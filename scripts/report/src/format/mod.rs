@@ -1,0 +1,8 @@
+//! What a result folder holds, and reading and writing it.
+
+pub(crate) mod files;
+pub(crate) mod fio;
+pub(crate) mod folder;
+mod platform;
+pub(crate) mod repeat;
+pub(crate) mod run;

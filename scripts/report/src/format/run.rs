@@ -1,0 +1,249 @@
+//! What `run.json` holds.
+//!
+//! Every later release must open these files whole. So a field is never renamed, dropped or given
+//! a new meaning, and a new one is optional. A new variant or a field that older readers must not
+//! overlook needs a new [`VERSION`].
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+/// The newest format that this release reads, and the one it writes.
+pub(crate) const VERSION: u32 = 1;
+
+/// One sweep or IOTLB probe: what was asked for, where it ran, and how far it got.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Run {
+    pub(crate) version: u32,
+    /// RFC 3339, in UTC.
+    pub(crate) started: String,
+    /// The command as the user typed it.
+    pub command: Vec<String>,
+    pub suite: Option<String>,
+    pub platform: Platform,
+    /// How often each cell is to run.
+    pub repeats: usize,
+    /// The guest's clock counted instructions, so no rate or time is a wall-clock figure.
+    pub counted: bool,
+    /// What else a reader should know, such as how the drives were preconditioned.
+    pub notes: Vec<String>,
+    pub workloads: Vec<Workload>,
+    pub cells: Vec<Cell>,
+    pub probes: Vec<Probe>,
+}
+
+impl Run {
+    /// A run that starts now, with nothing planned yet.
+    pub fn new(command: Vec<String>, platform: Platform, repeats: usize) -> Self {
+        Self {
+            version: VERSION,
+            started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            command,
+            suite: None,
+            platform,
+            repeats,
+            counted: false,
+            notes: Vec::new(),
+            workloads: Vec::new(),
+            cells: Vec::new(),
+            probes: Vec::new(),
+        }
+    }
+}
+
+/// What the numbers depend on. `None` is what the machine did not tell.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct Platform {
+    pub cpu: String,
+    pub cpus: usize,
+    pub governor: Option<String>,
+    pub kernel: String,
+    pub kernel_command_line: String,
+    /// The IOMMU's kind, such as "Intel VT-d".
+    pub iommu: Option<String>,
+    /// The kernel's default: `strict`, `lazy`, `passthrough` or `none`.
+    pub iommu_setting: Option<String>,
+    /// The virtual machine, such as "QEMU, software emulation".
+    pub guest: Option<String>,
+    pub fio: String,
+    pub nvfio: String,
+    pub drives: Vec<Drive>,
+}
+
+impl Platform {
+    /// The least real of the drives decides what the figures are worth.
+    pub(crate) fn origin(&self) -> Origin {
+        self.drives.iter().map(|drive| drive.origin).max().unwrap_or(Origin::Simulated)
+    }
+}
+
+/// A namespace under test.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Drive {
+    /// As in [`Job::devices`]: `0000:01:00.0/1` or `sim`.
+    pub device: String,
+    pub origin: Origin,
+    pub model: String,
+    pub serial: String,
+    pub firmware: String,
+    pub block_size: Option<u64>,
+    pub capacity: Option<u64>,
+    pub link: Option<Link>,
+    pub numa_node: Option<u32>,
+    /// The CPUs that its jobs were pinned to, as a list like `2-5,8`.
+    pub job_cpus: Option<String>,
+}
+
+/// What answered the I/O, most real first.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    Hardware,
+    Emulated,
+    Simulated,
+}
+
+/// A PCIe link as negotiated.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Link {
+    /// Per lane, in 10⁹ transfers a second.
+    pub gigatransfers: f64,
+    pub width: u32,
+    /// In bytes. Only root can read it.
+    pub max_payload: Option<u32>,
+}
+
+/// A job file, and what the sweep changed in it.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Workload {
+    pub name: String,
+    pub text: String,
+    pub changes: Vec<String>,
+}
+
+/// A point of the grid.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Cell {
+    pub settings: Settings,
+    /// One for each entry of `jobs` in fio's JSON, in that order.
+    pub jobs: Vec<Job>,
+    /// How many repeats lie in the folder.
+    pub(crate) finished: usize,
+    pub(crate) problem: Option<Problem>,
+}
+
+impl Cell {
+    pub fn new(settings: Settings, jobs: Vec<Job>) -> Self {
+        Self { settings, jobs, finished: 0, problem: None }
+    }
+
+    /// How many repeats are done.
+    pub fn finished(&self) -> usize {
+        self.finished
+    }
+
+    pub fn problem(&self) -> Option<&Problem> {
+        self.problem.as_ref()
+    }
+}
+
+/// A cell's place on each axis; no two cells of a run have the same. `None` is an axis that was
+/// not swept or does not apply to the mode. Sizes are in bytes.
+#[derive(Clone, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+pub struct Settings {
+    /// The name of a [`Workload`].
+    pub workload: String,
+    pub mode: Mode,
+    pub page_size: Option<u64>,
+    pub policy: Option<String>,
+    pub sidecore: bool,
+    /// The IOMMU domain under a kernel engine: `identity`, `strict` or `lazy`.
+    pub domain: Option<String>,
+    pub iodepth: Option<u32>,
+    pub numjobs: Option<u32>,
+    pub bs: Option<u64>,
+    pub span: Option<u64>,
+    /// Further fio options.
+    pub options: BTreeMap<String, String>,
+}
+
+/// The way to the drive.
+#[derive(
+    Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize, clap::ValueEnum,
+)]
+#[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
+pub enum Mode {
+    Phys,
+    Vfio,
+    Iommufd,
+    Sim,
+    IoUring,
+    #[serde(rename = "io_uring-poll")]
+    #[value(name = "io_uring-poll")]
+    IoUringPoll,
+    IoUringCmd,
+}
+
+impl Mode {
+    /// Whether the kernel's NVMe driver does the I/O.
+    pub fn is_kernel(self) -> bool {
+        matches!(self, Self::IoUring | Self::IoUringPoll | Self::IoUringCmd)
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A section of the job file as it ran. The copies of one section on several drives share a name,
+/// and the report adds them up.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Job {
+    pub name: String,
+    pub devices: Vec<String>,
+    pub iodepth: u32,
+    pub numjobs: u32,
+    /// Bytes in digits, or the job file's own text where sizes are mixed.
+    pub bs: String,
+    /// It starts once the jobs before it have ended.
+    pub stonewall: bool,
+}
+
+/// Why a cell or a probe has no figures.
+#[derive(Clone, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "snake_case", tag = "kind")]
+pub enum Problem {
+    /// It cannot run on this machine.
+    Skipped {
+        reason: String,
+        remedy: String,
+    },
+    Failed {
+        reason: String,
+    },
+}
+
+/// The IOTLB probe in one mode and page size.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Probe {
+    pub mode: Mode,
+    pub page_size: u64,
+    /// By rising page count.
+    pub points: Vec<ProbePoint>,
+    pub problem: Option<Problem>,
+}
+
+/// I/O from each of some pages in turn.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct ProbePoint {
+    pub pages: u64,
+    /// The median latency of each repeat.
+    pub latency_ns: Vec<f64>,
+    /// QEMU's exact count.
+    pub misses_per_io: Option<f64>,
+}

@@ -1,0 +1,21 @@
+//! The result folder, and what is made from it. It starts no process and touches no device.
+//!
+//! Data goes one way: `format`, `analysis`, `render`.
+
+#![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "it serves the command alone, and is no public API")]
+
+mod analysis;
+mod format;
+mod render;
+mod statistics;
+mod text;
+
+pub use format::folder::Folder;
+pub use format::repeat::{Counts, ENGINE_OUTPUT, FIO_OUTPUT, Repeat, reporting_options};
+pub use format::run::{
+    Cell, Drive, Job, Link, Mode, Origin, Platform, Probe, ProbePoint, Problem, Run, Settings,
+    Workload,
+};
+pub use render::printout::Printout;
+pub use render::publish::{compare, publish};

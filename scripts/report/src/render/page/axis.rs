@@ -1,0 +1,133 @@
+//! Axes whose ticks fall on figures that a person would choose.
+
+use std::ops::Range;
+
+use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, ValueFormatter};
+use plotters::coord::types::RangedCoordf64;
+
+use crate::text::{self, Format};
+
+/// The room for all labels along an axis.
+const LETTERS_ACROSS: usize = 64;
+
+#[derive(Clone)]
+pub(super) struct Axis {
+    /// With the unit.
+    pub(super) title: String,
+    logarithmic: bool,
+    ends: Range<f64>,
+    ticks: Vec<(f64, String)>,
+}
+
+impl Axis {
+    fn new(
+        title: &str,
+        logarithmic: bool,
+        ends: Range<f64>,
+        ticks: Vec<f64>,
+        format: impl Fn(f64) -> String,
+    ) -> Self {
+        let ticks = ticks.into_iter().map(|tick| (tick, format(tick))).collect();
+        Self { title: title.into(), logarithmic, ends, ticks }.thinned(LETTERS_ACROSS)
+    }
+
+    /// With as many ticks as have room for their labels.
+    fn thinned(self, letters: usize) -> Self {
+        let step = (self.ticks.len() * (self.longest_label() + 1)).div_ceil(letters).max(1);
+        Self { ticks: self.ticks.into_iter().step_by(step).collect(), ..self }
+    }
+
+    /// Even steps, over `values` and `origin`.
+    pub(super) fn linear(title: &str, origin: f64, values: &[f64], format: Format) -> Self {
+        let (low, high) = extent(values.iter().copied().chain([origin]));
+        let room = if high > low { (high - low) * 0.06 } else { 1.0 };
+        let ends = if low == 0.0 { low } else { low - room }..high + room;
+        let ticks = RangedCoordf64::from(ends.clone()).key_points(7usize);
+        let label = |tick: f64| if tick == 0.0 { "0".into() } else { text::trimmed(&format(tick)) };
+        Self::new(title, false, ends, ticks, label)
+    }
+
+    /// Ticks at 1, 2 and 5 in each decade where there is room.
+    pub(super) fn logarithmic(title: &str, values: &[f64], format: Format) -> Self {
+        let (low, high) = positive_extent(values);
+        let ends = low / 1.5..high * 1.5;
+        let within = |steps: &[f64]| {
+            let all =
+                (0..20).flat_map(|power| steps.iter().map(move |step| step * 10f64.powi(power)));
+            all.filter(|tick| ends.contains(tick)).collect::<Vec<_>>()
+        };
+        let fine = within(&[1.0, 2.0, 5.0]);
+        let ticks = if fine.len() <= 9 { fine } else { within(&[1.0]) };
+        Self::new(title, true, ends, ticks, |tick| text::trimmed(&format(tick)))
+    }
+
+    /// Logarithmic, with ticks at the powers of two that cover `values`.
+    pub(super) fn doubling(title: &str, values: &[f64], format: Format) -> Self {
+        let (low, high) = positive_extent(values);
+        let powers = || (0..64).map(|power| 2f64.powi(power));
+        let first = powers().take_while(|power| *power <= low).last().unwrap_or(low);
+        let last = powers().find(|power| *power >= high).unwrap_or(high);
+        let ticks = powers().filter(|power| (first..=last).contains(power)).collect();
+        let room = (last / first).max(2.0).powf(0.05);
+        Self::new(title, true, first / room..last * room, ticks, format)
+    }
+
+    /// Names at 0, 1, 2 and so on.
+    pub(super) fn names(title: &str, names: Vec<String>) -> Self {
+        let ends = -0.5..names.len() as f64 - 0.5;
+        let ticks = (0..).map(f64::from).zip(names).collect();
+        Self { title: title.into(), logarithmic: false, ends, ticks }
+    }
+
+    /// Gives a place beyond either end of a logarithmic scale to what has no number on it.
+    pub(super) fn with_ends(self, low: &str, high: &str) -> (Self, Range<f64>) {
+        let gap = (self.ends.end / self.ends.start).powf(0.25);
+        let places = self.ends.start / gap..self.ends.end * gap;
+        let mut axis = self.thinned(LETTERS_ACROSS / 2);
+        axis.ticks.extend([(places.start, low.into()), (places.end, high.into())]);
+        axis.ends = places.start / gap.sqrt()..places.end * gap.sqrt();
+        (axis, places)
+    }
+
+    pub(super) fn longest_label(&self) -> usize {
+        self.ticks.iter().map(|(_, label)| label.chars().count()).max().unwrap_or(0)
+    }
+}
+
+fn positive_extent(values: &[f64]) -> (f64, f64) {
+    extent(values.iter().copied().filter(|value| *value >= 1.0))
+}
+
+fn extent(values: impl Iterator<Item = f64>) -> (f64, f64) {
+    let finite = values.filter(|value| value.is_finite()).map(|value| (value, value));
+    finite.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or((1.0, 1.0))
+}
+
+impl Ranged for Axis {
+    type FormatOption = NoDefaultFormatting;
+    type ValueType = f64;
+
+    /// What lies beyond an end is drawn at that end.
+    fn map(&self, value: &f64, pixels: (i32, i32)) -> i32 {
+        let scale = |value: f64| if self.logarithmic { value.ln() } else { value };
+        let Range { start, end } = self.ends;
+        RangedCoordf64::from(scale(start)..scale(end))
+            .map(&scale(value.max(start).min(end)), pixels)
+    }
+
+    fn key_points<Hint: KeyPointHint>(&self, hint: Hint) -> Vec<f64> {
+        let ticks = self.ticks.iter().map(|(tick, _)| *tick);
+        ticks.filter(|_| !hint.weight().allow_light_points()).collect()
+    }
+
+    fn range(&self) -> Range<f64> {
+        self.ends.clone()
+    }
+}
+
+impl ValueFormatter<f64> for Axis {
+    fn format_ext(&self, value: &f64) -> String {
+        let tick = self.ticks.iter().find(|(tick, _)| tick == value);
+        tick.map(|(_, label)| label.clone()).unwrap_or_default()
+    }
+}

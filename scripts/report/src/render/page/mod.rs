@@ -1,0 +1,279 @@
+//! The HTML report and the Markdown summary.
+
+mod axis;
+mod charts;
+mod plot;
+mod style;
+
+use anyhow::Result;
+use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value, context};
+use serde::Serialize;
+
+use self::charts::{Chart, Charts};
+use self::plot::Kind;
+use super::summary::Summary;
+use super::table::Table;
+use crate::analysis::baseline::{Baseline, Comparison};
+use crate::analysis::labels::BlockSize;
+use crate::format::fio::Direction;
+use crate::format::run::{Drive, Origin};
+use crate::text;
+
+/// A section draws no more charts than this, to keep the file small. The tables have everything.
+const MOST_CHARTS: usize = 24;
+
+#[derive(Serialize)]
+struct Section {
+    id: String,
+    title: String,
+    introduction: String,
+    figures: Vec<Figure>,
+    charts_left_out: usize,
+    table: Table,
+}
+
+#[derive(Serialize)]
+struct Figure {
+    caption: String,
+    svg: Value,
+    /// A swatch and a name for each series.
+    legend: Vec<(Value, String)>,
+}
+
+impl Figure {
+    fn draw(Chart { caption, plot }: Chart) -> Result<Self> {
+        // Bars and scattered points carry their own names.
+        let named = plot.series.iter().filter(|_| matches!(plot.kind, Kind::Lines | Kind::Traces));
+        let legend =
+            named.map(|s| Ok((Value::from_safe_string(plot::swatch(&s.style)?), s.name.clone())));
+        Ok(Self {
+            caption,
+            svg: Value::from_safe_string(plot.svg()?),
+            legend: legend.collect::<Result<_>>()?,
+        })
+    }
+}
+
+#[derive(Default)]
+struct Sections(Vec<Section>);
+
+impl Sections {
+    /// A section with neither chart nor table is left out.
+    fn add(
+        &mut self,
+        title: &str,
+        introduction: &str,
+        charts: Vec<Chart>,
+        table: Table,
+    ) -> Result<()> {
+        if !charts.is_empty() || !table.is_empty() {
+            self.0.push(Section {
+                id: title.to_lowercase().replace([' ', '/'], "-"),
+                title: title.into(),
+                introduction: introduction.into(),
+                charts_left_out: charts.len().saturating_sub(MOST_CHARTS),
+                figures: charts
+                    .into_iter()
+                    .take(MOST_CHARTS)
+                    .map(Figure::draw)
+                    .collect::<Result<_>>()?,
+                table,
+            });
+        }
+        Ok(())
+    }
+
+    fn add_charts(&mut self, title: &str, introduction: &str, charts: Vec<Chart>) -> Result<()> {
+        self.add(title, introduction, charts, Table::default())
+    }
+}
+
+fn sections(summary: &Summary) -> Result<Vec<Section>> {
+    let charts = Charts::new(summary);
+    let mut sections = Sections::default();
+    for comparison in &summary.comparisons {
+        let table = summary.comparison_table(comparison);
+        sections.add(
+            &heading(comparison),
+            explanation(comparison),
+            charts.variants(comparison),
+            table,
+        )?;
+    }
+    if summary.run.counted {
+        let all = "All that the guest's one CPU did: fio, the engine, the kernel, and waiting.";
+        let title = "Instructions per I/O";
+        sections.add_charts(
+            title,
+            all,
+            charts.counted(title, |counts| Some(counts.instructions)),
+        )?;
+        let title = "Doorbell writes per I/O";
+        sections.add_charts(title, "", charts.counted(title, |counts| counts.doorbells))?;
+        let title = "IOTLB misses per I/O";
+        sections.add_charts(title, "", charts.counted(title, |counts| counts.iotlb_misses))?;
+    } else {
+        add_timed(&mut sections, summary, &charts)?;
+    }
+    let probe = "I/O from each of N pages in turn. Once N outgrows the IOTLB, every I/O misses and \
+        latency steps up. The queues take entries too, so the step can come one doubling early.";
+    sections.add_charts("IOTLB", probe, charts.probes())?;
+    let latency = "± is the 95% confidence interval of the mean over the repeats. Latency runs \
+        from submission to completion. Jobs on several drives are added up, with the slowest \
+        drive's latency; summary.csv has each drive.";
+    sections.add(
+        "All figures",
+        if summary.run.counted { "" } else { latency },
+        Vec::new(),
+        summary.full_table(),
+    )?;
+    Ok(sections.0)
+}
+
+fn add_timed(sections: &mut Sections, summary: &Summary, charts: &Charts) -> Result<()> {
+    let exposure = "Exposure is how long the drive could still reach a buffer after its I/O had \
+        finished. Up is faster, and left is safer. Calls are the map and unmap system calls.";
+    sections.add(
+        "Throughput against exposure",
+        exposure,
+        charts.against_exposure(),
+        summary.mapping_table(),
+    )?;
+    let pinned = "Up is faster, and left pins less, over all of a job's threads.";
+    sections.add_charts("Throughput against pinned memory", pinned, charts.against_pinned())?;
+    sections.add_charts("Pinned memory over time", "", charts.pinned_over_time())?;
+
+    let whiskers = "Whiskers are 95% confidence intervals.";
+    let near = summary.rows.iter().any(super::summary::is_near_ceiling);
+    let whiskers =
+        format!("{whiskers}{}", if near { " ! marks a cell near the link's ceiling." } else { "" });
+    let before = sections.0.len();
+    sections.add_charts("IOPS by queue depth", &whiskers, charts.by_depth())?;
+    sections.add_charts("IOPS by job count", &whiskers, charts.by_jobs())?;
+    sections.add_charts("IOPS by block size", &whiskers, charts.by_block_size())?;
+    let span = format!("Small pages fall behind once the span outgrows the IOTLB. {whiskers}");
+    sections.add_charts("Page size by span", &span, charts.by_span())?;
+    if sections.0.len() == before {
+        sections.add_charts("IOPS", &whiskers, charts.iops())?;
+    }
+
+    let tail = "From submission to completion, mapping included. A line ends where a run had too \
+        few I/Os for the next percentile.";
+    sections.add_charts("Tail latency", tail, charts.tail_latency())?;
+    let time = "Each line is its cell's median repeat. A write cache that fills shows here.";
+    sections.add_charts("IOPS over time", time, charts.over_time())?;
+    let cpu = "User and system time of fio's job threads. A polling job keeps its CPU busy however \
+        slow the drive is. Work on other CPUs, as by a sidecore or an interrupt, is not in it.";
+    sections.add_charts("CPU time per I/O", cpu, charts.cpu())
+}
+
+fn heading(comparison: &Comparison) -> String {
+    match comparison.baseline {
+        Baseline::Phys => "Overhead against physical addresses".into(),
+        Baseline::HugePages => "Page size".into(),
+        Baseline::Static => "Cost of the mapping policies".into(),
+        Baseline::Identity => "Cost of the IOMMU to the kernel's engines".into(),
+        Baseline::Kernel(_) => format!("Ratio to {}", comparison.in_words()),
+    }
+}
+
+fn explanation(comparison: &Comparison) -> &'static str {
+    match comparison.baseline {
+        Baseline::Phys => {
+            "The change in IOPS from phys on the same page size, or on its smallest where it has \
+            no such pages: so a 4k figure holds the cost of small pages too."
+        }
+        Baseline::HugePages => "The change in IOPS from 2 MiB pages in the same mode.",
+        Baseline::Static => "The change in IOPS from mapping all buffers up front.",
+        Baseline::Identity => {
+            "The change in IOPS from an identity domain, which translates nothing."
+        }
+        Baseline::Kernel(_) => "Where no domain is named, the kernel had its best case: identity.",
+    }
+}
+
+/// What each drive's link can carry at the run's block sizes.
+fn ceilings(summary: &Summary) -> Vec<(String, String)> {
+    let sizes = summary.rows.iter().filter_map(|row| match row.condition.bs {
+        Some(BlockSize::Bytes(bytes)) => Some((bytes, row.condition.direction)),
+        _ => None,
+    });
+    let sizes: std::collections::BTreeSet<(u64, Direction)> = sizes.collect();
+    let ceiling = |drive: &Drive| {
+        let link = drive.link?;
+        let rates = sizes.iter().filter_map(|&(bytes, direction)| {
+            let iops = text::count(link.ceiling(direction, bytes as f64)?);
+            Some(format!(
+                ", at most {iops} {direction}s of {} a second",
+                text::memory(bytes as f64)
+            ))
+        });
+        let mut words = format!("{} each way", text::bandwidth(link.bytes_per_second()));
+        words.extend(rates);
+        if link.max_payload.is_none() {
+            words += &format!(", assuming {}-byte payloads", link.payload());
+        }
+        if drive.origin != Origin::Hardware {
+            words += ". An emulated link limits nothing, so no cell is marked";
+        }
+        Some((format!("Link ceiling of {}", drive.device), words))
+    };
+    summary.run.platform.drives.iter().filter_map(ceiling).collect()
+}
+
+/// What both documents start with.
+fn opening(summary: &Summary) -> Value {
+    let run = summary.run;
+    let subject = run.suite.clone().or_else(|| Some(run.workloads.first()?.name.clone()));
+    context! {
+        subject => subject.unwrap_or("IOTLB probe".into()),
+        drives => run.platform.drives_in_words(),
+        common => summary.namer.common,
+        started => run.started,
+        warning => run.platform.origin().warning(),
+        answer => summary.answer(),
+        caveats => summary.caveats(),
+        problems => summary.problems(),
+        command => text::shell(&run.command),
+    }
+}
+
+fn render(template: &str, escape: AutoEscape, values: Value) -> Result<String> {
+    let mut environment = Environment::new();
+    environment.set_trim_blocks(true);
+    environment.set_keep_trailing_newline(true);
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    environment.set_auto_escape_callback(move |_| escape);
+    if escape != AutoEscape::Html {
+        environment.set_formatter(|output, _, value| {
+            let raw = value.to_string();
+            Ok(output.write_str(&if value.is_safe() { raw } else { text::markdown(&raw) })?)
+        });
+    }
+    Ok(environment.render_str(template, values)?)
+}
+
+pub(crate) fn html(summary: &Summary) -> Result<String> {
+    let run = summary.run;
+    let values = context! {
+        sections => sections(summary)?,
+        facts => [run.platform.facts(), ceilings(summary)].concat(),
+        origin => run.platform.origin(),
+        repeats => run.repeats,
+        notes => run.notes,
+        workloads => run.workloads,
+        ..opening(summary)
+    };
+    render(include_str!("report.html"), AutoEscape::Html, values)
+}
+
+pub(crate) fn markdown(summary: &Summary) -> Result<String> {
+    let table = summary.short_table();
+    let values = context! {
+        table => (!table.is_empty()).then(|| Value::from_safe_string(table.markdown())),
+        key => summary.key(),
+        facts => summary.run.platform.facts(),
+        ..opening(summary)
+    };
+    render(include_str!("summary.md"), AutoEscape::None, values)
+}

@@ -1,0 +1,53 @@
+//! The two things that are made from result folders: a report, and a comparison.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::compare::judge;
+use super::printout::Printout;
+use super::summary::Summary;
+use super::{page, spreadsheet};
+use crate::format::files::write_whole;
+use crate::format::folder::Results;
+
+/// Writes the folder's summaries and its report, and returns its table and the report's path.
+pub fn publish(path: &Path) -> Result<Printout> {
+    let results = Results::open(path)?;
+    let run = &results.run;
+    let rows = results.totals();
+    let summary = Summary::new(run, &rows);
+
+    let report = path.join("report.html");
+    write_whole(&report, page::html(&summary)?.as_bytes())?;
+    write_whole(&path.join("summary.md"), page::markdown(&summary)?.as_bytes())?;
+    if !run.cells.is_empty() {
+        write_whole(
+            &path.join("summary.csv"),
+            &spreadsheet::summary(run, &results.rows_by_drive())?,
+        )?;
+    }
+    if !run.probes.is_empty() {
+        write_whole(&path.join("iotlb.csv"), &spreadsheet::probes(run)?)?;
+    }
+
+    let title = [&run.platform.drives_in_words(), &summary.namer.common];
+    let title = title.map(String::as_str).join(": ").trim_end_matches(": ").to_owned();
+    let above: Vec<_> =
+        [title].into_iter().chain(run.platform.origin().warning().map(String::from)).collect();
+    let below = [
+        Vec::from_iter((!rows.is_empty()).then(|| summary.key())),
+        summary.probe_findings(),
+        summary.caveats(),
+        summary.problems(),
+        vec![format!("Report: {}", report.display())],
+    ];
+    Ok(Printout { above, table: summary.short_table(), below: below.concat() })
+}
+
+/// Judges `new` against `base`, and says whether it has regressed. `threshold` is a fraction.
+pub fn compare(base: &Path, new: &Path, threshold: Option<f64>) -> Result<(Printout, bool)> {
+    let judgement = judge(&Results::open(base)?, &Results::open(new)?, threshold)?;
+    let (above, below) = (judgement.warnings, vec![judgement.conclusion]);
+    Ok((Printout { above, table: judgement.table, below }, judgement.regressed))
+}

@@ -1,0 +1,110 @@
+//! `summary.csv` and `iotlb.csv`. Columns are only ever added, at the end.
+
+use anyhow::Result;
+
+use crate::analysis::labels::BlockSize;
+use crate::analysis::rows::{MappingFigures, Row};
+use crate::format::run::{Origin, Probe, ProbePoint, Run};
+use crate::text::spreadsheet;
+
+/// A heading, and its value where there is one.
+type Column<T> = (&'static str, fn(&Run, &T) -> Option<String>);
+
+fn write<T>(run: &Run, columns: &[Column<T>], items: &[T]) -> Result<Vec<u8>> {
+    let mut csv = csv::Writer::from_writer(Vec::new());
+    csv.write_record(columns.iter().map(|(heading, _)| heading))?;
+    for item in items {
+        csv.write_record(columns.iter().map(|(_, value)| value(run, item).unwrap_or_default()))?;
+    }
+    Ok(csv.into_inner()?)
+}
+
+fn plain(value: impl ToString) -> Option<String> {
+    Some(value.to_string())
+}
+
+fn rounded(value: f64, decimals: usize) -> Option<String> {
+    Some(format!("{value:.decimals$}"))
+}
+
+fn emulated(run: &Run) -> Option<String> {
+    plain(run.platform.origin() != Origin::Hardware)
+}
+
+fn latency(row: &Row, percent: f64) -> Option<String> {
+    rounded(row.latency_ns(percent)?.mean(), 0)
+}
+
+fn mapping(row: &Row) -> Option<&MappingFigures> {
+    row.mapping.as_ref()
+}
+
+pub(super) fn summary(run: &Run, rows: &[Row]) -> Result<Vec<u8>> {
+    let columns: &[Column<Row>] = &[
+        ("job", |_, row| Some(spreadsheet(&row.condition.job))),
+        ("device", |_, row| Some(spreadsheet(&row.devices.join(" ")))),
+        ("emulated", |run, _| emulated(run)),
+        ("direction", |_, row| plain(row.condition.direction)),
+        ("mode", |_, row| plain(row.variant.mode)),
+        ("page_size", |_, row| plain(row.variant.page_size?)),
+        ("policy", |_, row| {
+            let policy = row.variant.policy.as_deref().unwrap_or("static");
+            (!row.variant.mode.is_kernel()).then(|| spreadsheet(policy))
+        }),
+        ("iodepth", |_, row| plain(row.condition.iodepth?)),
+        ("numjobs", |_, row| plain(row.condition.numjobs?)),
+        ("bs", |_, row| match row.condition.bs.as_ref()? {
+            BlockSize::Bytes(bytes) => plain(bytes),
+            BlockSize::Mixed(sizes) => Some(spreadsheet(sizes)),
+        }),
+        ("span", |_, row| plain(row.condition.span.or_else(|| Some(mapping(row)?.span))?)),
+        ("iops", |_, row| rounded(row.iops.mean(), 1)),
+        ("iops_low", |_, row| rounded(row.iops.estimate().interval?.0, 1)),
+        ("iops_high", |_, row| rounded(row.iops.estimate().interval?.1, 1)),
+        ("lat_p50_ns", |_, row| latency(row, 50.0)),
+        ("lat_p99_ns", |_, row| latency(row, 99.0)),
+        ("lat_p999_ns", |_, row| latency(row, 99.9)),
+        ("lat_p9999_ns", |_, row| latency(row, 99.99)),
+        ("lat_mean_ns", |_, row| rounded(row.mean_latency_ns?, 0)),
+        ("bytes_per_second", |_, row| rounded(row.bytes_per_second, 0)),
+        ("cpu_ns_per_io", |_, row| rounded(row.cpu_ns_per_io, 0)),
+        ("link_load", |_, row| rounded(row.link_load?, 3)),
+        ("errors", |_, row| plain(row.errors)),
+        ("repeats", |_, row| plain(row.iops.len())),
+        ("workload", |_, row| Some(spreadsheet(&row.condition.workload))),
+        ("domain", |_, row| row.settings.domain.as_deref().map(spreadsheet)),
+        ("sidecore", |_, row| plain(row.variant.sidecore)),
+        ("options", |_, row| {
+            let options =
+                row.condition.options.iter().map(|(name, value)| format!("{name}={value}"));
+            Some(spreadsheet(&options.collect::<Vec<_>>().join(" ")))
+        }),
+        ("map_calls_per_io", |_, row| rounded(mapping(row)?.calls_per_io, 4)),
+        ("exposure_max_ns", |_, row| rounded(mapping(row)?.exposure_max_ns?, 0)),
+        ("peak_pinned_bytes", |_, row| rounded(mapping(row)?.peak_pinned_bytes, 0)),
+        ("counted", |run, _| plain(run.counted)),
+        ("instructions_per_io", |_, row| rounded(row.counts?.instructions, 1)),
+        ("doorbells_per_io", |_, row| rounded(row.counts?.doorbells?, 4)),
+        ("iotlb_misses_per_io", |_, row| rounded(row.counts?.iotlb_misses?, 4)),
+    ];
+    write(run, columns, rows)
+}
+
+pub(super) fn probes(run: &Run) -> Result<Vec<u8>> {
+    let columns: &[Column<(&Probe, &ProbePoint)>] = &[
+        ("emulated", |run, _| emulated(run)),
+        ("mode", |_, (probe, _)| plain(probe.mode)),
+        ("page_size", |_, (probe, _)| plain(probe.page_size)),
+        ("pages", |_, (_, point)| plain(point.pages)),
+        ("lat_p50_ns", |_, (_, point)| rounded(point.typical_ns()?, 0)),
+        ("repeats", |_, (_, point)| plain(point.latency_ns.len())),
+        ("iotlb_misses_per_io", |_, (_, point)| rounded(point.misses_per_io?, 4)),
+        ("entries", |run, (probe, _)| plain(probe.iotlb(&run.probes)?.entries)),
+        ("miss_cost_ns", |run, (probe, _)| {
+            rounded(probe.iotlb(&run.probes)?.miss_cost_ns.value, 0)
+        }),
+    ];
+    let sound = run.probes.iter().filter(|probe| probe.problem.is_none());
+    let points = sound.flat_map(|probe| probe.points.iter().map(move |point| (probe, point)));
+    write(run, columns, &points.collect::<Vec<_>>())
+}

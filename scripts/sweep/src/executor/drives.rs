@@ -1,0 +1,198 @@
+//! The drives and hugepages of a run: setting them up for each invocation, and putting them back.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use nvfio_driver::pci::PciDevice;
+use nvfio_driver::{DeviceName, Drive, Nsid, PageSize};
+use nvfio_host::doctor;
+use nvfio_host::drive::resolve;
+use nvfio_host::hugepages::Reservation;
+use nvfio_host::lease::DriveLease;
+use nvfio_host::obstacle::Obstacle;
+use nvfio_host::programs::Fio;
+use nvfio_host::record::Description;
+use nvfio_host::setup::{Domain, Setup};
+use nvfio_report::{Mode, Problem, Settings};
+
+use super::platform;
+use crate::fio::cpus::CpuList;
+use crate::fio::invocation::Invocation;
+use crate::fio::placement::TargetDrive;
+use crate::plan::grid::skipped;
+
+/// With no controllers, it is the simulator.
+#[derive(Default)]
+pub(super) struct LocalDrives {
+    targets: Vec<TargetDrive>,
+    /// One for each target.
+    drives: Vec<nvfio_report::Drive>,
+    /// For each target, an index into `controllers` and the namespace there.
+    namespaces: Vec<(usize, Option<Nsid>)>,
+    controllers: Vec<PciDevice>,
+    /// One for each controller, once taken. They end first: a drive stops before its pages go.
+    leases: Vec<DriveLease>,
+    /// By NUMA node and page size.
+    reservations: BTreeMap<(Option<u32>, PageSize), Reservation>,
+}
+
+impl LocalDrives {
+    /// Finds the drives of these `DEV` arguments, and changes nothing.
+    pub(super) fn open(devices: &[String], pin: Option<&CpuList>) -> Result<Self> {
+        let mut all = Self::default();
+        for text in devices {
+            let (drive, local) = match resolve(text)? {
+                DeviceName { drive: Drive::Sim, .. } => {
+                    ensure!(devices == ["sim"], "write --device sim alone, without a namespace");
+                    (platform::simulator(), None)
+                }
+                DeviceName { drive: Drive::Pci(address), nsid } => {
+                    let device = PciDevice::find(address)?;
+                    let local = device.attribute("local_cpulist");
+                    (all.add(device, nsid)?, local.and_then(|list| list.parse().ok()))
+                }
+            };
+            let device = drive.device.clone();
+            ensure!(all.targets.iter().all(|old| old.device != device), "{device} is named twice");
+            let cpus = CpuList::choose(pin, local)?;
+            all.targets.push(TargetDrive { device, cpus, node: drive.numa_node });
+            all.drives.push(drive);
+        }
+        Ok(all)
+    }
+
+    fn add(&mut self, device: PciDevice, nsid: Option<Nsid>) -> Result<nvfio_report::Drive> {
+        let description = Description::of(&device);
+        let namespace = description.as_ref().map(|known| known.namespace(nsid)).transpose();
+        let namespace = namespace.map_err(|reason| anyhow!("{}: {reason}", device.address()))?;
+        let nsid = nsid.or(namespace.and_then(|namespace| Nsid::new(namespace.nsid)));
+        let identity = description.as_ref().map(|known| &known.identity);
+        let drive = platform::drive(&device, nsid, identity, namespace);
+        let controller = self.controllers.iter().position(|known| *known == device);
+        self.namespaces.push((controller.unwrap_or(self.controllers.len()), nsid));
+        self.controllers.extend(controller.is_none().then_some(device));
+        Ok(drive)
+    }
+
+    pub(super) fn targets(&self) -> &[TargetDrive] {
+        &self.targets
+    }
+
+    pub(super) fn drives(&self) -> &[nvfio_report::Drive] {
+        &self.drives
+    }
+
+    /// Refuses drives that are in use, and keeps other nvfio commands off the rest.
+    pub(super) fn take(&mut self) -> Result<()> {
+        self.leases =
+            self.controllers.iter().cloned().map(DriveLease::take).collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    /// For each real drive, its name and what a write would destroy.
+    pub(super) fn describe_contents(&self) -> Result<Vec<String>> {
+        let describe = |(&(lease, nsid), drive): (&(usize, _), &nvfio_report::Drive)| {
+            let contents = match self.leases[lease].signatures(nsid)? {
+                None => {
+                    "whose contents are unknown, as the kernel's driver does not have it".into()
+                }
+                Some(found) if found.is_empty() => "with no partition table or filesystem".into(),
+                Some(found) => format!("which holds {}", found.join(", ")),
+            };
+            Ok(format!("{} ({}, serial {}), {contents}", drive.device, drive.model, drive.serial))
+        };
+        self.namespaces.iter().zip(&self.drives).map(describe).collect()
+    }
+
+    /// Why this machine cannot run `invocation`. Reserves its hugepages now, while memory is least
+    /// fragmented.
+    pub(super) fn obstacle(
+        &mut self,
+        invocation: &Invocation,
+        fio: &Fio,
+    ) -> Result<Option<Problem>> {
+        let (mode, controllers) = (invocation.cell.mode, &self.controllers);
+        let obstacle = match (setup(&invocation.cell)?, controllers.is_empty()) {
+            (None, true) => None,
+            (None, false) => return Ok(Some(skipped("sim drives no drive", "pass --device sim"))),
+            (Some(_), true) => {
+                let reason = format!("the simulator has no {mode} mode");
+                return Ok(Some(skipped(reason, "name a real drive, or pass --vm")));
+            }
+            (Some(setup), false) => doctor::obstacle(controllers, setup).or_else(|| match mode {
+                Mode::IoUringPoll => doctor::polling_obstacle(controllers),
+                Mode::IoUringCmd => doctor::passthrough_obstacle(fio),
+                _ => None,
+            }),
+        };
+        obstacle.map_or_else(|| self.reserve(invocation), |obstacle| Ok(Some(skip(obstacle))))
+    }
+
+    /// Sets the machine up for `invocation`, and returns what fio is to call each target.
+    pub(super) fn prepare(
+        &mut self,
+        invocation: &Invocation,
+    ) -> Result<Result<Vec<String>, Problem>> {
+        if let Some(setup) = setup(&invocation.cell)? {
+            self.leases.iter_mut().try_for_each(|lease| lease.switch(setup))?;
+        }
+        let mode = invocation.cell.mode;
+        // Only now does the drive show whether it granted the kernel its poll queues.
+        let polling =
+            (mode == Mode::IoUringPoll).then(|| doctor::polling_obstacle(&self.controllers));
+        if let Some(problem) = polling.flatten().map(skip).or(self.reserve(invocation)?) {
+            return Ok(Err(problem));
+        }
+        if !mode.is_kernel() {
+            return Ok(Ok(self.targets.iter().map(TargetDrive::engine_filename).collect()));
+        }
+        let node = |&(lease, nsid): &(usize, _)| {
+            let namespace = self.leases[lease].namespace(nsid)?;
+            let node = if mode == Mode::IoUringCmd { namespace.generic } else { namespace.block };
+            Ok(node.display().to_string())
+        };
+        self.namespaces.iter().map(node).collect::<Result<_>>().map(Ok)
+    }
+
+    fn reserve(&mut self, invocation: &Invocation) -> Result<Option<Problem>> {
+        for (key @ (node, size), count) in invocation.pages() {
+            // Trying would starve the machine of memory, to no end.
+            if count.saturating_mul(size.bytes() as u64) > nix::sys::sysinfo::sysinfo()?.ram_total()
+            {
+                let reason = format!("{count} pages of {size} are more than all memory");
+                return Ok(Some(skipped(reason, "lower --spans or --numjobs")));
+            }
+            match Reservation::ensure_free(size, node, count)? {
+                Ok(reservation) => self.reservations.insert(key, reservation),
+                Err(obstacle) => {
+                    // The attempt has taken all that it could get; letting go returns that.
+                    self.reservations.remove(&key);
+                    return Ok(Some(skip(obstacle)));
+                }
+            };
+        }
+        Ok(None)
+    }
+
+    /// Does what dropping does, but with the error.
+    pub(super) fn restore(mut self) -> Result<()> {
+        self.leases.drain(..).try_for_each(DriveLease::end)
+    }
+}
+
+fn skip(obstacle: Obstacle) -> Problem {
+    skipped(obstacle.reason, obstacle.remedy)
+}
+
+/// `None` for the simulator.
+fn setup(cell: &Settings) -> Result<Option<Setup>> {
+    if cell.mode.is_kernel() {
+        let mut domains = [Domain::Identity, Domain::Strict, Domain::Lazy].into_iter();
+        let domain = domains.find(|domain| cell.domain == Some(domain.to_string()));
+        Ok(Some(Setup::Kernel(domain.context("a kernel cell has no IOMMU domain")?)))
+    } else if cell.mode == Mode::Sim {
+        Ok(None)
+    } else {
+        Ok(Some(Setup::Engine(cell.mode.to_string().parse()?)))
+    }
+}

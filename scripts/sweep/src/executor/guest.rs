@@ -1,0 +1,157 @@
+//! Running cells on emulated drives, in a QEMU guest.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, value_parser};
+use nvfio_driver::PageSize;
+use nvfio_guest::{Guest, Iommu};
+
+use super::request::{Ending, Executor, Request};
+use crate::fio::cpus::CpuList;
+use crate::fio::invocation::Invocation;
+use crate::fio::placement::TargetDrive;
+use crate::job::Section;
+use crate::plan::Plan;
+use crate::trace;
+
+/// For fio and the files that it reads.
+const SPARE_MEMORY: u64 = 1 << 30;
+/// For each run, beyond ten times what is expected. A counted run takes many times its runtime.
+const PATIENCE: Duration = Duration::from_secs(10 * 60);
+const UNLIMITED_RUN: Duration = Duration::from_secs(3600);
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "The guest of --vm")]
+#[group(conflicts_with = "devices")]
+pub struct GuestOptions {
+    /// An emulated drive, as for `nvfio vm`. Repeatable [default: one that fits the job]
+    #[arg(long = "drive", value_name = "SPEC")]
+    pub drives: Vec<String>,
+
+    /// How the guest's kernel uses the IOMMU [default: strict]
+    #[arg(long, value_name = "SETTING")]
+    iommu: Option<Iommu>,
+
+    /// Number of CPUs [default: 2]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=16))]
+    cpus: Option<u8>,
+
+    /// Boot this kernel image, not the one that nvfio builds and caches
+    #[arg(long, value_name = "PATH")]
+    kernel: Option<PathBuf>,
+
+    /// Emulate the CPU even where KVM works
+    #[arg(long)]
+    no_kvm: bool,
+}
+
+/// Boots a guest that fits the plan, and starts this same command in it. There it gets a
+/// [`LocalExecutor`](super::LocalExecutor).
+pub struct GuestExecutor {
+    pub options: GuestOptions,
+    pub pin: Option<CpuList>,
+}
+
+impl Executor for GuestExecutor {
+    fn block_sizes(&self) -> Vec<Option<u64>> {
+        vec![None; self.options.devices().len()]
+    }
+
+    fn targets(&self, plan: &Plan) -> Result<Vec<TargetDrive>> {
+        let cpus = self.options.cpus;
+        ensure!(!plan.counted || cpus.is_none(), "--count runs on one CPU. Remove --cpus");
+        let count = if plan.counted { 1 } else { cpus.unwrap_or(Guest::default().cpus).into() };
+        let cpus = self.pin.clone().unwrap_or_else(|| CpuList((1..count).chain([0]).collect()));
+        let target = |device| TargetDrive { device, cpus: cpus.clone(), node: None };
+        Ok(self.options.devices().into_iter().map(target).collect())
+    }
+
+    fn execute(self: Box<Self>, request: Request<'_>) -> Result<Ending> {
+        let Request { experiment, invocations, caller, .. } = request;
+        ensure!(
+            !experiment.plan().writes() || request.destroys_data || !self.options.has_file(),
+            "this run writes to the file behind a --drive. Pass --destroy-data to allow that"
+        );
+        let mut guest = self.options.fitted(experiment.plan(), invocations)?;
+        fs::create_dir_all(&caller.out)
+            .with_context(|| format!("cannot create {}", caller.out.display()))?;
+        guest.shares = vec![caller.out.clone()];
+        if experiment.is_traced() {
+            (guest.traces, guest.trace_file) = (trace::events(), Some(caller.trace_file()));
+        }
+        let mut command: Vec<OsString> = std::env::args_os().collect();
+        command[0] = std::env::current_exe()?.into();
+        command.insert(2, format!("--in-guest={}", serde_json::to_string(caller)?).into());
+        let status = guest.run(&command);
+        // Neither may be there, and a folder with results stays.
+        let _ = fs::remove_file(caller.trace_file());
+        let _ = fs::remove_dir(&caller.out);
+        Ok(status?.map_or(Ending::Interrupted, Ending::Delegated))
+    }
+}
+
+impl GuestOptions {
+    /// The drives, as the guest names them.
+    pub fn devices(&self) -> Vec<String> {
+        (1..=self.drives.len().max(1)).map(|bus| format!("0000:{bus:02x}:00.0/1")).collect()
+    }
+
+    /// Whether a file of the user's is behind a drive.
+    fn has_file(&self) -> bool {
+        self.drives.iter().flat_map(|drive| drive.split(',')).any(|key| key.starts_with("file="))
+    }
+
+    fn fitted(&self, plan: &Plan, invocations: &[Invocation]) -> Result<Guest> {
+        let default = Guest::default();
+        let pages = |size| {
+            let needs = invocations.iter().map(Invocation::pages);
+            needs.filter_map(|pages| pages.get(&(None, size)).copied()).max().unwrap_or(0)
+        };
+        let bytes = PageSize::ALL.map(|size| pages(size).saturating_mul(size.bytes() as u64));
+        let needed = bytes.into_iter().fold(0, u64::saturating_add);
+        let here = nix::sys::sysinfo::sysinfo()?.ram_total();
+        ensure!(
+            needed < here,
+            "the guest's buffers would take {} GiB, and this machine has {}. \
+             Lower --spans or --numjobs, or pass --quick",
+            needed >> 30,
+            here >> 30
+        );
+        let own = [fitting_drive(invocations)];
+        let drives = if self.drives.is_empty() { &own[..] } else { &self.drives };
+        let parse = |spec: &String| spec.parse().with_context(|| format!("--drive {spec}"));
+        let limit = |invocation| {
+            Invocation::expected_time(invocation).unwrap_or(UNLIMITED_RUN) * 10 + PATIENCE
+        };
+        let guest = Guest {
+            drives: drives.iter().map(parse).collect::<Result<_>>()?,
+            cpus: self.cpus.unwrap_or(default.cpus),
+            iommu: self.iommu.unwrap_or(default.iommu),
+            hugepages_2m: pages(PageSize::Huge).try_into()?,
+            hugepages_1g: pages(PageSize::Gigantic).try_into()?,
+            kernel: self.kernel.clone(),
+            timeout: invocations.iter().map(limit).sum::<Duration>() * plan.repeats.try_into()?,
+            no_kvm: self.no_kvm,
+            count: plan.counted,
+            ..default
+        };
+        Ok(Guest { memory: guest.least_memory() + bytes[0] + SPARE_MEMORY, ..guest })
+    }
+}
+
+/// Large enough for the jobs' ranges, and without a disk behind it unless they check their data.
+fn fitting_drive(invocations: &[Invocation]) -> String {
+    let end = |section: &Section, threads: u32| {
+        let bytes = |name| section.size(name).unwrap_or(0);
+        let shift = bytes("offset_increment").saturating_mul(threads.into());
+        bytes("size").max(bytes("filesize")).saturating_add(bytes("offset")).saturating_add(shift)
+    };
+    let sections = invocations.iter().flat_map(|invocation| &invocation.sections);
+    let end = sections.map(|placed| end(&placed.section, placed.job.numjobs)).max().unwrap_or(0);
+    let keeps_data = invocations.iter().any(|invocation| invocation.any(Section::verifies));
+    format!("size={}g{}", end.div_ceil(1 << 30).max(1), if keeps_data { "" } else { ",null" })
+}

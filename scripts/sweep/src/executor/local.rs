@@ -1,0 +1,76 @@
+//! Running cells on this machine's own drives, or on the simulator.
+
+use anyhow::{Result, bail};
+use nvfio_report::Run;
+
+use super::drives::LocalDrives;
+use super::platform;
+use super::request::{Ending, Executor, Request};
+use super::runner::Runner;
+use crate::fio::cpus::CpuList;
+use crate::fio::placement::TargetDrive;
+use crate::plan::Plan;
+
+/// Takes the drives from the kernel, and runs fio as a child.
+pub struct LocalExecutor {
+    drives: LocalDrives,
+    /// This machine is the guest of a [`GuestExecutor`](super::GuestExecutor), which has made the
+    /// drives for this run, and may be tracing it.
+    is_delegate: bool,
+}
+
+impl LocalExecutor {
+    /// Finds the drives of these `DEV` arguments.
+    pub fn new(devices: &[String], pin: Option<&CpuList>, is_delegate: bool) -> Result<Self> {
+        Ok(Self { drives: LocalDrives::open(devices, pin)?, is_delegate })
+    }
+
+    fn confirm_destruction(&self, is_allowed: bool) -> Result<()> {
+        let contents = self.drives.describe_contents()?;
+        if is_allowed {
+            contents.iter().for_each(|drive| eprintln!("Overwriting {drive}"));
+        } else if !contents.is_empty() {
+            bail!(
+                "this run writes, trims or preconditions, and would destroy the data on\n       \
+                 {}\n       Pass --destroy-data to allow that",
+                contents.join("\n       ")
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Executor for LocalExecutor {
+    fn block_sizes(&self) -> Vec<Option<u64>> {
+        self.drives.drives().iter().map(|drive| drive.block_size).collect()
+    }
+
+    fn targets(&self, _: &Plan) -> Result<Vec<TargetDrive>> {
+        Ok(self.drives.targets().to_vec())
+    }
+
+    fn execute(mut self: Box<Self>, request: Request<'_>) -> Result<Ending> {
+        let Request { experiment, invocations, caller, fio, engine, destroys_data } = request;
+        let plan = experiment.plan();
+        self.drives.take()?;
+        if plan.writes() && !self.is_delegate {
+            self.confirm_destruction(destroys_data)?;
+        }
+
+        let platform = platform::describe(&fio, self.drives.drives(), invocations)?;
+        let mut run = Run::new(caller.command.clone(), platform, plan.repeats);
+        run.counted = plan.counted;
+        run.workloads = vec![plan.workload.clone()];
+        run.notes = plan.notes();
+        if invocations.iter().any(|invocation| invocation.crowded && !invocation.cell.sidecore) {
+            run.notes.push("Some cells have more threads than CPUs, which slows polling.".into());
+        }
+        let mut recorder = experiment.open(&caller.out, run, invocations)?;
+        let trace = (experiment.is_traced() && self.is_delegate).then(|| caller.trace_file());
+        let runner = Runner::new(self.drives, fio, engine, trace)?;
+        if !runner.run(plan, invocations, &mut *recorder, caller.terminal)? {
+            return Ok(Ending::Interrupted);
+        }
+        Ok(Ending::Finished(recorder.outcomes().into_iter().map(Option::<&_>::cloned).collect()))
+    }
+}

@@ -1,0 +1,15 @@
+//! The places where cells run. Each is an [`Executor`].
+
+mod drives;
+mod guest;
+mod labels;
+mod local;
+mod platform;
+mod progress;
+mod request;
+mod runner;
+
+pub use guest::{GuestExecutor, GuestOptions};
+pub use local::LocalExecutor;
+pub(crate) use progress::rounded;
+pub use request::{Caller, Ending, Executor, Request};

@@ -1,0 +1,76 @@
+//! What an executor is asked, and what it answers.
+
+use std::io::{IsTerminal, stderr};
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use anyhow::{Error, Result, ensure};
+use nvfio_host::programs::Fio;
+use nvfio_report::Problem;
+use serde::{Deserialize, Serialize};
+
+use crate::experiment::Experiment;
+use crate::fio::invocation::Invocation;
+use crate::fio::placement::TargetDrive;
+use crate::plan::Plan;
+
+/// A place where cells run. It changes nothing before `execute`, and puts all back before that ends.
+pub trait Executor {
+    /// One for each drive, where it is known already.
+    fn block_sizes(&self) -> Vec<Option<u64>>;
+    /// The drives as the jobs will find them.
+    fn targets(&self, plan: &Plan) -> Result<Vec<TargetDrive>>;
+    /// Runs the experiment into the caller's result folder.
+    fn execute(self: Box<Self>, request: Request<'_>) -> Result<Ending>;
+}
+
+/// An experiment to run, and with what.
+pub struct Request<'a> {
+    pub experiment: &'a dyn Experiment,
+    /// For the executor's `targets`.
+    pub invocations: &'a [Invocation],
+    pub caller: &'a Caller,
+    pub fio: Fio,
+    pub engine: PathBuf,
+    /// The user has allowed writes.
+    pub destroys_data: bool,
+}
+
+/// How an experiment ended.
+pub enum Ending {
+    /// For each thing measured, what kept it from being so.
+    Finished(Vec<Option<Problem>>),
+    /// The same command ran elsewhere, reported, and exited with this status.
+    Delegated(u8),
+    Interrupted,
+}
+
+/// What the command knows only where the user started it.
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Caller {
+    pub command: Vec<String>,
+    pub out: PathBuf,
+    pub terminal: bool,
+}
+
+impl Caller {
+    pub fn here(out: PathBuf) -> Self {
+        let arguments = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+        let command = std::iter::once("nvfio".to_owned()).chain(arguments).collect();
+        Self { command, out, terminal: stderr().is_terminal() }
+    }
+
+    pub fn trace_file(&self) -> PathBuf {
+        self.out.join(".qemu-trace")
+    }
+}
+
+impl FromStr for Caller {
+    type Err = Error;
+
+    fn from_str(json: &str) -> Result<Self> {
+        // Anywhere else, the guest's PCI addresses are those of real drives.
+        ensure!(nvfio_guest::inside().is_some(), "only --vm passes this, to itself in the guest");
+        Ok(serde_json::from_str(json)?)
+    }
+}

@@ -1,0 +1,6 @@
+//! One run of fio: its jobs on their drives and CPUs, its job file, and its process.
+
+pub(crate) mod cpus;
+pub(crate) mod invocation;
+pub(crate) mod placement;
+pub(crate) mod process;

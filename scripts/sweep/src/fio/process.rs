@@ -1,0 +1,106 @@
+//! Running fio, and being interrupted while it runs.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::{Command, ExitStatus, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use nvfio_host::process::{Interrupt, signal_when_orphaned};
+use nvfio_host::programs::Fio;
+use nvfio_report::{FIO_OUTPUT, Mode, Problem};
+
+use super::invocation::Invocation;
+use crate::job::Section;
+use crate::plan::Detail;
+use crate::plan::grid::skipped;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// Longer than the engine's and the kernel's time limits for a command.
+const TIME_TO_DRAIN: Duration = Duration::from_secs(40);
+const MAX_MESSAGES: usize = 8;
+/// From the engine, for every job. The table and the report say it themselves.
+const EMULATION_NOTICE: &str = "pages (emulated";
+
+/// Why fio would not do the invocation's work. In these cases it says nothing, and reports success.
+pub(crate) fn obstacle(fio: &Fio, invocation: &Invocation) -> Option<Problem> {
+    let is_old = fio.is_older_than([3, 39]);
+    let flushes = invocation.any(Section::flushes);
+    match invocation.cell.mode {
+        Mode::IoUringPoll if flushes => {
+            Some(skipped("a polled io_uring cannot flush", "compare with the mode io_uring"))
+        }
+        Mode::IoUringCmd if is_old && (flushes || invocation.any(Section::may_trim)) => {
+            let reason = format!("{} may drop flushes and trims under io_uring_cmd", fio.version);
+            Some(skipped(reason, "use fio 3.39 or later"))
+        }
+        _ => None,
+    }
+}
+
+/// All but the job file.
+pub(crate) fn arguments(invocation: &Invocation, scratch: &Path) -> Vec<OsString> {
+    let mut output = OsString::from("--output=");
+    output.push(scratch.join(FIO_OUTPUT));
+    let format = if invocation.detail == Detail::LatencyHistogram { "json+" } else { "json" };
+    let mut arguments =
+        vec!["--eta=never".into(), format!("--output-format={format}").into(), output];
+    if !invocation.any(Section::may_write) {
+        arguments.push("--readonly".into());
+    }
+    arguments
+}
+
+/// Runs `text`, which is `invocation`'s, to its end and returns fio's warnings.
+pub(crate) fn run(
+    fio: &Path,
+    (invocation, text): (&Invocation, &str),
+    scratch: &Path,
+    interrupt: &Interrupt,
+) -> Result<Vec<String>> {
+    let (job, log) = (scratch.join("job.fio"), scratch.join("messages"));
+    fs::write(&job, text).with_context(|| format!("cannot write {}", job.display()))?;
+    let messages = File::create(&log)?;
+    let mut command = Command::new(fio);
+    command.args(arguments(invocation, scratch)).arg(job);
+    command.stdin(Stdio::null()).stdout(messages.try_clone()?).stderr(messages);
+    let status = wait(&mut command, interrupt).with_context(|| format!("{}", fio.display()))?;
+    ensure!(!interrupt.happened(), "interrupted");
+
+    // fio puts some of its messages in front of the JSON.
+    let output = fs::read(scratch.join(FIO_OUTPUT)).unwrap_or_default();
+    let said = String::from_utf8_lossy(&[fs::read(log)?, output].concat()).into_owned();
+    let mut messages = Vec::new();
+    for line in said.lines().take_while(|&line| line != "{").map(str::trim) {
+        let is_news = !line.is_empty() && !line.contains(EMULATION_NOTICE);
+        if is_news && messages.len() < MAX_MESSAGES && !messages.contains(&line.into()) {
+            messages.push(line.to_owned());
+        }
+    }
+    ensure!(status.success(), "fio failed ({status}): {}", messages.join(" "));
+    // fio ends early, but well, on a signal that was sent to it alone.
+    ensure!(!said.contains("fio: terminating on signal"), "fio was stopped by a signal");
+    Ok(messages)
+}
+
+fn wait(command: &mut Command, interrupt: &Interrupt) -> Result<ExitStatus> {
+    signal_when_orphaned(command, Signal::SIGINT);
+    let mut child = command.spawn()?;
+    let mut stopping: Option<Instant> = None;
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+        if stopping.is_some_and(|since| since.elapsed() > TIME_TO_DRAIN) {
+            child.kill()?;
+        } else if stopping.is_none() && interrupt.happened() {
+            kill(Pid::from_raw(child.id().try_into()?), Signal::SIGINT)?;
+            stopping = Some(Instant::now());
+        }
+        sleep(POLL_INTERVAL);
+    }
+}

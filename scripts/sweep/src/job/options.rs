@@ -1,0 +1,183 @@
+//! What each of fio's options means for a sweep. The names are those of fio 3.39.
+
+use nvfio_interface::{EngineOption, Scope as EngineScope};
+
+/// `alias=name`. In a job file fio takes these and no abbreviations.
+const ALIASES: &str = "readwrite=rw iodepth_batch_submit=iodepth_batch \
+    iodepth_batch_complete=iodepth_batch_complete_min io_limit=io_size fill_fs=fill_device \
+    fileoffset=offset blocksize=bs blockalign=ba blocksize_range=bsrange \
+    blocksize_unaligned=bs_unaligned nr_files=nrfiles timeout=runtime iomem=mem \
+    mem_align=iomem_align data_placement=dataplacement fdp_pli_select=plid_select fdp_pli=plids \
+    ratemin=rate_min ratecycle=rate_cycle wait_for_previous=stonewall \
+    log_max_value=log_window_value log_unix_epoch=log_alternate_epoch \
+    disable_bw=disable_bw_measurement ss=steadystate ss_dur=steadystate_duration \
+    ss_ramp=steadystate_ramp_time ss_interval=steadystate_check_interval";
+
+/// They shape the workload, name no target and mean the same under every engine.
+const WORKLOAD: &str = "description wait_for rw rw_sequencer iodepth iodepth_batch \
+    iodepth_batch_complete_min iodepth_batch_complete_max iodepth_low serialize_overlap size \
+    io_size fill_device filesize offset offset_align offset_increment number_ios bs ba bsrange \
+    bssplit bs_unaligned bs_is_seq_rand randseed norandommap softrandommap random_generator \
+    random_distribution percentage_random file_service_type fsync fdatasync end_fsync \
+    fsync_on_close loops numjobs startdelay runtime time_based ramp_time clocksource iomem_align \
+    verify verify_only do_verify verify_interval verify_offset verify_pattern verify_fatal \
+    verify_async verify_backlog verify_backlog_batch verify_async_cpus experimental_verify \
+    verify_write_sequence verify_header_seed trim_percentage trim_verify_zero trim_backlog \
+    trim_backlog_batch read_iolog_chunked replay_no_stall replay_scale replay_align \
+    replay_time_scale replay_skip merge_blktrace_scalars merge_blktrace_iters zonemode zonesize \
+    zonecapacity zonerange zoneskip read_beyond_wp max_open_zones job_max_open_zones \
+    ignore_zone_limits zone_reset_threshold zone_reset_frequency lockmem rwmixread rwmixwrite \
+    nice thinktime thinktime_spin thinkcycles thinktime_blocks thinktime_blocks_type \
+    thinktime_iotime rate rate_min rate_iops rate_iops_min rate_process rate_cycle \
+    rate_ignore_thinktime max_latency latency_target latency_window latency_percentile \
+    latency_run exitall exit_what exitall_on_error stonewall zero_buffers refill_buffers \
+    scramble_buffers buffer_pattern buffer_compress_percentage buffer_compress_chunk \
+    dedupe_percentage dedupe_global dedupe_mode dedupe_working_set_percentage gtod_reduce \
+    disable_lat disable_clat disable_slat disable_bw_measurement gtod_cpu continue_on_error \
+    ignore_error error_dump kb_base flow_id flow flow_sleep steadystate steadystate_duration \
+    steadystate_ramp_time steadystate_check_interval";
+
+const IO_URING: &str = "fixedbufs registerfiles sqthread_poll sqthread_poll_cpu nonvectored \
+    force_async nowait";
+
+/// What every job gets.
+pub(crate) const FIXED: [(&str, &str); 7] = [
+    ("direct", "1"),
+    ("thread", "1"),
+    ("randrepeat", "1"),
+    ("allrandrepeat", "1"),
+    ("allow_file_create", "0"),
+    ("verify_state_save", "0"),
+    ("disk_util", "0"),
+];
+
+/// What the sweep decides itself, by the reason that it gives.
+const DROPPED: &[(&str, &str)] = &[
+    (
+        "the sweep chooses the drive",
+        "filename directory filename_format unique_filename opendir nrfiles openfiles \
+         replay_redirect",
+    ),
+    (OF_THE_MODE, "ioengine hipri cmd_type"),
+    (
+        "every mode gets direct I/O, threads and the same seed",
+        "direct buffered thread randrepeat allrandrepeat mem hugepage-size io_submit_mode \
+         create_serialize uid gid",
+    ),
+    (
+        "the sweep places the jobs (--pin)",
+        "cpumask cpus_allowed cpus_allowed_policy numa_cpu_nodes numa_mem_policy",
+    ),
+    (
+        OF_THE_REPORT,
+        "write_iolog write_bw_log write_lat_log write_iops_log write_hist_log \
+         per_job_logs log_entries log_avg_msec log_hist_msec log_hist_coarseness \
+         log_window_value log_offset log_prio log_issue_time log_compression \
+         log_compression_cpus log_store_compressed log_alternate_epoch \
+         log_alternate_epoch_clock_id block_error_percentiles bwavgtime iopsavgtime \
+         group_reporting new_group stats clat_percentiles lat_percentiles slat_percentiles \
+         percentile_list significant_figures unit_base disk_util job_start_clock_id \
+         unified_rw_reporting verify_dump verify_state_load verify_state_save",
+    ),
+    (
+        "about files, and the jobs run on a bare drive",
+        "lockfile file_append fallocate fadvise_hint sync_file_range overwrite invalidate \
+         create_fsync create_on_open create_only allow_file_create allow_mounted_write pre_read \
+         unlink unlink_each_loop",
+    ),
+    (
+        "would act in some modes only",
+        "sync atomic write_barrier write_hint ioscheduler prio prioclass priohint cgroup \
+         cgroup_nodelete cgroup_weight num_range fdp dataplacement plid_select plids dp_scheme",
+    ),
+    (
+        OF_ANOTHER_ENGINE,
+        "userspace_reap libaio_vectored hipri_percentage uncached thp cmdprio cmdprio_class \
+         cmdprio_hint cmdprio_percentage cmdprio_bssplit readfua writefua write_mode verify_mode \
+         md_per_io_size pi_act pi_chk apptag apptag_mask deac gpu_dev_id",
+    ),
+    (
+        "fio ignores it, being obsolete or a profile's",
+        "percentage_sequential verifysort verifysort_nr rwmixcycle flow_watermark threads block \
+         numruns dir device-names load test-duration threads-per-queue read-req-num-512-blocks \
+         large-block-op-kbytes prep",
+    ),
+];
+
+const OF_THE_MODE: &str =
+    "the sweep chooses the mode (--modes, --page-sizes, --policies, --sidecore)";
+const OF_THE_REPORT: &str = "the sweep does the reporting, in its own folder";
+pub(super) const OF_ANOTHER_ENGINE: &str = "belongs to the file's own engine";
+
+/// They can reach targets of their own.
+const GUARDED: &str = "read_iolog merge_blktrace_file exec_prerun exec_postrun";
+
+/// Engines whose options are all listed above, so that any other name is a mistake.
+const FAMILIAR_ENGINES: &str = "sync psync vsync pvsync pvsync2 libaio posixaio io_uring \
+    io_uring_cmd mmap splice null";
+
+/// The cells in which an option has a meaning.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Scope {
+    Every,
+    Engine,
+    /// The engine, under a policy that maps at run time.
+    Policy,
+    Simulator,
+    IoUring,
+}
+
+impl Scope {
+    pub(crate) fn of(name: &str) -> Self {
+        match classify(name) {
+            Class::Kept(scope) => scope,
+            _ => Self::Every,
+        }
+    }
+}
+
+pub(super) enum Class {
+    Kept(Scope),
+    Dropped(&'static str),
+    Guarded,
+    /// It adds jobs that no job file shows.
+    Profile,
+    Unknown,
+}
+
+fn lists(words: &str, name: &str) -> bool {
+    words.split(' ').any(|word| word == name)
+}
+
+pub(super) fn canonical(name: &str) -> &str {
+    let mut aliases = ALIASES.split(' ').filter_map(|pair| pair.split_once('='));
+    aliases.find(|(alias, _)| *alias == name).map_or(name, |(_, canonical)| canonical)
+}
+
+pub(super) fn classify(name: &str) -> Class {
+    if let Some(option) = EngineOption::find(name) {
+        match option.scope {
+            EngineScope::Mode => Class::Dropped(OF_THE_MODE),
+            EngineScope::Output => Class::Dropped(OF_THE_REPORT),
+            EngineScope::Job => Class::Kept(Scope::Engine),
+            EngineScope::Policy => Class::Kept(Scope::Policy),
+            EngineScope::Simulator => Class::Kept(Scope::Simulator),
+        }
+    } else if lists(WORKLOAD, name) {
+        Class::Kept(Scope::Every)
+    } else if lists(IO_URING, name) {
+        Class::Kept(Scope::IoUring)
+    } else if let Some((reason, _)) = DROPPED.iter().find(|(_, names)| lists(names, name)) {
+        Class::Dropped(reason)
+    } else if lists(GUARDED, name) {
+        Class::Guarded
+    } else if name == "profile" {
+        Class::Profile
+    } else {
+        Class::Unknown
+    }
+}
+
+pub(super) fn is_familiar(engine: &str) -> bool {
+    lists(FAMILIAR_ENGINES, engine) || engine.contains("nvfio")
+}

@@ -1,0 +1,209 @@
+//! The flags that say what to measure. A suite is a set of them.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result, ensure};
+use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use clap::{Parser, ValueEnum, value_parser};
+use nvfio_driver::units::{parse_duration, parse_size};
+use nvfio_driver::{PageSize, Policy};
+use nvfio_report::Mode;
+
+use crate::job::Setting;
+
+pub(crate) const STATIC: &str = "static";
+
+pub(crate) const PAGE_4K: u64 = PageSize::Small.bytes() as u64;
+pub(crate) const PAGE_2M: u64 = PageSize::Huge.bytes() as u64;
+pub(crate) const PAGE_1G: u64 = PageSize::Gigantic.bytes() as u64;
+pub(crate) const PAGE_SIZES: [u64; 3] = [PAGE_4K, PAGE_2M, PAGE_1G];
+
+/// An empty list or a `None` leaves the choice to the suite, the job file or the default.
+#[derive(Clone, Debug, Default, Parser)]
+#[command(no_binary_name = true, next_help_heading = "Grid (lists take commas)")]
+pub struct Axes {
+    /// Ways to the drive [default: phys,vfio,iommufd,io_uring,io_uring-poll]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub modes: Vec<Mode>,
+
+    /// Pages behind the engine's buffers [default: 4k,2m,1g]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_page_size)]
+    pub page_sizes: Vec<u64>,
+
+    /// When vfio and iommufd map a buffer [default: static]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = policies())]
+    pub policies: Vec<String>,
+
+    /// Whether a thread on another CPU makes a policy's calls [default: off]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    #[arg(value_parser = PossibleValuesParser::new(["off", "on"]).map(|word| word == "on"))]
+    pub sidecore: Vec<bool>,
+
+    /// The IOMMU domain under the kernel's engines [default: identity]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    #[arg(value_parser = ["identity", "strict", "lazy"])]
+    pub domains: Vec<String>,
+
+    /// Queue depths
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = value_parser!(u32).range(1..))]
+    pub iodepths: Vec<u32>,
+
+    /// Threads for each job and drive
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = value_parser!(u32).range(1..))]
+    pub numjobs: Vec<u32>,
+
+    /// Pairs of depth and threads, such as 1x1,32x4
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    #[arg(conflicts_with_all = ["iodepths", "numjobs"])]
+    pub loads: Vec<DepthAndJobs>,
+
+    /// Block sizes
+    #[arg(long, visible_alias = "bs", value_name = "LIST", value_delimiter = ',')]
+    #[arg(value_parser = parse_positive_size)]
+    pub block_sizes: Vec<u64>,
+
+    /// How much buffer each thread of the engine walks over
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_positive_size)]
+    pub spans: Vec<u64>,
+
+    /// Spans counted in pages, with one buffer on each page
+    #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with = "spans")]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
+    pub pages: Vec<u32>,
+
+    /// Any other option of fio, the engine or io_uring. Repeatable
+    #[arg(long, value_name = "NAME=LIST")]
+    pub set: Vec<Override>,
+
+    /// How often each cell runs [default: 3]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1000))]
+    pub repeat: Option<u16>,
+
+    /// In place of each job's runtime
+    #[arg(long, value_name = "TIME", value_parser = parse_runtime)]
+    pub runtime: Option<Duration>,
+
+    /// End a run's writing jobs after this many bytes on each drive
+    #[arg(long, value_name = "SIZE", value_parser = parse_positive_size)]
+    pub write_limit: Option<u64>,
+
+    /// Fill the drives before reads, and deallocate them before each run of writes
+    #[arg(long, value_name = "yes|no", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "yes", value_parser = BoolishValueParser::new())]
+    #[arg(hide_possible_values = true)]
+    pub precondition: Option<bool>,
+
+    /// How the jobs use several drives [default: each]
+    #[arg(long)]
+    pub layout: Option<DriveLayout>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub enum DriveLayout {
+    /// The jobs run on every drive at once
+    #[default]
+    Each,
+    /// Each job spans all drives
+    Stripe,
+    /// The first section gets the first drive, the second the second, and so on
+    PerSection,
+}
+
+impl Axes {
+    /// Takes from `base` what is not chosen here.
+    pub fn over(mut self, mut base: Self) -> Self {
+        fn list<T>(own: Vec<T>, base: Vec<T>) -> Vec<T> {
+            if own.is_empty() { base } else { own }
+        }
+        if !self.loads.is_empty() {
+            (base.iodepths, base.numjobs) = (Vec::new(), Vec::new());
+        } else if !self.iodepths.is_empty() || !self.numjobs.is_empty() {
+            base.loads.clear();
+        }
+        if !self.spans.is_empty() || !self.pages.is_empty() {
+            (base.spans, base.pages) = (Vec::new(), Vec::new());
+        }
+        base.set.retain(|old| self.set.iter().all(|new| new.name() != old.name()));
+        base.set.append(&mut self.set);
+        Self {
+            modes: list(self.modes, base.modes),
+            page_sizes: list(self.page_sizes, base.page_sizes),
+            policies: list(self.policies, base.policies),
+            sidecore: list(self.sidecore, base.sidecore),
+            domains: list(self.domains, base.domains),
+            iodepths: list(self.iodepths, base.iodepths),
+            numjobs: list(self.numjobs, base.numjobs),
+            loads: list(self.loads, base.loads),
+            block_sizes: list(self.block_sizes, base.block_sizes),
+            spans: list(self.spans, base.spans),
+            pages: list(self.pages, base.pages),
+            set: base.set,
+            repeat: self.repeat.or(base.repeat),
+            runtime: self.runtime.or(base.runtime),
+            write_limit: self.write_limit.or(base.write_limit),
+            precondition: self.precondition.or(base.precondition),
+            layout: self.layout.or(base.layout),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct DepthAndJobs {
+    pub iodepth: u32,
+    pub numjobs: u32,
+}
+
+impl FromStr for DepthAndJobs {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let count = |text: &str| text.parse().ok().filter(|&count| count > 0);
+        let load = |(depth, jobs)| Some(Self { iodepth: count(depth)?, numjobs: count(jobs)? });
+        text.split_once('x').and_then(load).context("write DEPTHxTHREADS, such as 32x4")
+    }
+}
+
+/// The values of one `--set`; at least one.
+#[derive(Clone, Debug)]
+pub struct Override(pub Vec<Setting>);
+
+impl Override {
+    pub fn name(&self) -> &str {
+        &self.0[0].name
+    }
+}
+
+impl FromStr for Override {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (name, values) = text.split_once('=').context("write NAME=VALUE or NAME=A,B")?;
+        let setting = |value: &str| Setting::new(name.trim(), Some(value.trim()));
+        values.split(',').map(setting).collect::<Result<_>>().map(Self)
+    }
+}
+
+fn policies() -> PossibleValuesParser {
+    Policy::ALL.iter().map(Policy::to_string).collect::<Vec<_>>().into()
+}
+
+pub(crate) fn parse_page_size(text: &str) -> Result<u64> {
+    Ok(text.parse::<PageSize>()?.bytes() as u64)
+}
+
+pub(crate) fn page_size(bytes: u64) -> Option<PageSize> {
+    PageSize::ALL.into_iter().find(|size| size.bytes() as u64 == bytes)
+}
+
+fn parse_positive_size(text: &str) -> Result<u64> {
+    let size = parse_size(text)?;
+    ensure!((1..=1 << 50).contains(&size), "give a size from 1 byte to 1 PiB");
+    Ok(size)
+}
+
+fn parse_runtime(text: &str) -> Result<Duration> {
+    let time = parse_duration(text)?;
+    ensure!(time.as_millis() > 0, "fio takes no runtime below 1ms, and 0 would mean no limit");
+    Ok(time)
+}

@@ -1,0 +1,195 @@
+//! From axes to cells.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, ensure};
+use nvfio_driver::units::Size;
+use nvfio_report::{Mode, Problem, Settings};
+
+use super::axes::{Axes, PAGE_1G, PAGE_4K, PAGE_SIZES, STATIC};
+use crate::job::Scope;
+
+const MAX_CELLS: usize = 5000;
+const DEFAULT_MODES: [Mode; 5] =
+    [Mode::Phys, Mode::Vfio, Mode::Iommufd, Mode::IoUring, Mode::IoUringPoll];
+
+/// Every combination of the axes that apply to each mode, in the order given.
+pub(crate) fn cells(workload: &str, axes: &Axes) -> Result<Vec<Settings>> {
+    let mut grid = Grid(vec![Settings {
+        workload: workload.to_owned(),
+        mode: Mode::Sim,
+        page_size: None,
+        policy: None,
+        sidecore: false,
+        domain: None,
+        iodepth: None,
+        numjobs: None,
+        bs: None,
+        span: None,
+        options: BTreeMap::new(),
+    }]);
+    let (every, engine, kernel) = (Scope::Every, Scope::Engine, Scope::IoUring);
+    grid.cross(every, or(&axes.modes, &DEFAULT_MODES), |cell, &mode| cell.mode = mode)?;
+    let page_sizes = or(&axes.page_sizes, &PAGE_SIZES);
+    grid.cross(engine, page_sizes, |cell, &size| cell.page_size = Some(size))?;
+    grid.cross(engine, or(&axes.policies, &[STATIC.into()]), |cell, policy| {
+        // Physical addresses are never mapped, and stay in the grid as the baseline.
+        cell.policy = Some(if cell.mode == Mode::Phys { STATIC } else { policy }.to_owned());
+    })?;
+    grid.cross(Scope::Policy, &axes.sidecore, |cell, &on| cell.sidecore = on)?;
+    grid.cross(kernel, or(&axes.domains, &["identity".into()]), |cell, domain| {
+        cell.domain = Some(domain.clone());
+    })?;
+    grid.leave_out_the_impossible();
+
+    grid.cross(every, &axes.loads, |cell, load| {
+        (cell.iodepth, cell.numjobs) = (Some(load.iodepth), Some(load.numjobs));
+    })?;
+    grid.cross(every, &axes.iodepths, |cell, &depth| cell.iodepth = Some(depth))?;
+    grid.cross(every, &axes.numjobs, |cell, &count| cell.numjobs = Some(count))?;
+    grid.cross(every, &axes.block_sizes, |cell, &size| cell.bs = Some(size))?;
+    grid.cross(engine, &axes.spans, |cell, &span| cell.span = Some(span))?;
+    grid.cross(engine, &axes.pages, |cell, &pages| {
+        cell.span = cell.page_size.map(|size| size * u64::from(pages));
+    })?;
+    for option in axes.set.iter().filter(|option| option.0.len() > 1) {
+        grid.cross(Scope::of(option.name()), &option.0, |cell, setting| {
+            cell.options.insert(setting.name.clone(), setting.value.clone().unwrap_or_default());
+        })?;
+    }
+    Ok(grid.0)
+}
+
+fn or<'a, T>(chosen: &'a [T], default: &'a [T]) -> &'a [T] {
+    if chosen.is_empty() { default } else { chosen }
+}
+
+struct Grid(Vec<Settings>);
+
+impl Grid {
+    /// Replaces each cell in `scope` with one for each of `values`, if there are any.
+    fn cross<T>(
+        &mut self,
+        scope: Scope,
+        values: &[T],
+        set: impl Fn(&mut Settings, &T),
+    ) -> Result<()> {
+        let mut seen = BTreeSet::new();
+        for cell in std::mem::take(&mut self.0) {
+            if values.is_empty() || !applies(scope, &cell) {
+                self.0.push(cell);
+                continue;
+            }
+            for value in values {
+                let mut cell = cell.clone();
+                set(&mut cell, value);
+                if seen.insert(cell.clone()) {
+                    self.0.push(cell);
+                }
+                ensure!(
+                    self.0.len() <= MAX_CELLS,
+                    "the grid is over the limit of {MAX_CELLS} cells"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// A mode or policy that would vanish keeps its cells, to be listed as skipped.
+    fn leave_out_the_impossible(&mut self) {
+        let way = |cell: &Settings| (cell.mode, cell.policy.clone());
+        let possible = self.0.iter().filter(|cell| impossible(cell).is_none());
+        let served: BTreeSet<_> = possible.map(way).collect();
+        self.0.retain(|cell| impossible(cell).is_none() || !served.contains(&way(cell)));
+    }
+}
+
+pub(crate) fn applies(scope: Scope, cell: &Settings) -> bool {
+    match scope {
+        Scope::Every => true,
+        Scope::Engine => !cell.mode.is_kernel(),
+        Scope::Policy => cell.policy.as_ref().is_some_and(|policy| policy != STATIC),
+        Scope::Simulator => cell.mode == Mode::Sim,
+        Scope::IoUring => cell.mode.is_kernel(),
+    }
+}
+
+/// Why no machine can run the cell.
+pub(crate) fn impossible(cell: &Settings) -> Option<Problem> {
+    if cell.mode == Mode::Phys && cell.page_size == Some(PAGE_4K) {
+        Some(skipped("the kernel may move 4 KiB pages under phys", "add 2m to --page-sizes"))
+    } else if applies(Scope::Policy, cell) && cell.page_size == Some(PAGE_1G) {
+        Some(skipped("a policy cannot protect 1 GiB pages", "add 4k or 2m to --page-sizes"))
+    } else {
+        None
+    }
+}
+
+pub(crate) fn skipped(reason: impl Into<String>, remedy: impl Into<String>) -> Problem {
+    Problem::Skipped { reason: reason.into(), remedy: remedy.into() }
+}
+
+/// Such as `vfio 4k strict iodepth=32`.
+pub(crate) fn label(cell: &Settings) -> String {
+    let words = [
+        Some(cell.mode.to_string()),
+        cell.page_size.map(|size| Size(size).to_string()),
+        cell.policy.clone().filter(|policy| policy != STATIC),
+        cell.sidecore.then(|| "sidecore".into()),
+        cell.domain.clone(),
+        cell.iodepth.map(|depth| format!("iodepth={depth}")),
+        cell.numjobs.map(|count| format!("numjobs={count}")),
+        cell.bs.map(|size| format!("bs={}", Size(size))),
+        cell.span.map(|size| format!("span={}", Size(size))),
+    ];
+    let options = cell.options.iter().map(|(name, value)| format!("{name}={value}"));
+    words.into_iter().flatten().chain(options).collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    fn labels(flags: &str) -> Result<Vec<String>> {
+        let axes = Axes::try_parse_from(flags.split_whitespace())?;
+        Ok(cells("job", &axes)?.iter().map(label).collect())
+    }
+
+    #[test]
+    fn the_default_grid_has_eight_engine_cells_and_two_of_the_kernel() {
+        let expected = "phys 2m,phys 1g,vfio 4k,vfio 2m,vfio 1g,iommufd 4k,iommufd 2m,iommufd 1g,\
+                        io_uring identity,io_uring-poll identity";
+        assert_eq!(labels("").unwrap().join(","), expected);
+    }
+
+    #[test]
+    fn an_axis_multiplies_only_the_cells_that_it_applies_to() {
+        let flags = "--modes phys,vfio,io_uring --page-sizes 2m,2M --policies static,strict \
+                     --sidecore off,on --pages 4 --set fixedbufs=0,1 --set dma_quota=1g,2g";
+        let expected = [
+            "phys 2m span=8m",
+            "vfio 2m span=8m",
+            "vfio 2m strict span=8m dma_quota=1g",
+            "vfio 2m strict span=8m dma_quota=2g",
+            "vfio 2m strict sidecore span=8m dma_quota=1g",
+            "vfio 2m strict sidecore span=8m dma_quota=2g",
+            "io_uring identity fixedbufs=0",
+            "io_uring identity fixedbufs=1",
+        ];
+        assert_eq!(labels(flags).unwrap(), expected);
+    }
+
+    #[test]
+    fn a_mode_with_no_possible_cell_does_not_vanish() {
+        assert_eq!(labels("--modes phys,vfio --page-sizes 4k").unwrap(), ["phys 4k", "vfio 4k"]);
+    }
+
+    #[test]
+    fn a_huge_grid_is_refused() {
+        let many = (1..100).map(|n| n.to_string()).collect::<Vec<_>>().join(",");
+        let error = labels(&format!("--iodepths {many} --numjobs {many}")).unwrap_err();
+        assert!(error.to_string().contains("limit of 5000 cells"));
+    }
+}

@@ -1,0 +1,100 @@
+//! A suite: a job file and the flags that sweep it. Those in `fio-jobs/` are built in.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use clap::Parser;
+use include_dir::{Dir, include_dir};
+use serde::Deserialize;
+
+use super::axes::Axes;
+use crate::job::{JobFile, read_limited};
+
+static BUILT_IN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../../fio-jobs");
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct SuiteFile {
+    job: PathBuf,
+    options: String,
+    #[serde(default)]
+    quick: String,
+    #[serde(default)]
+    guest_drives: Vec<String>,
+}
+
+/// What to sweep, before the command line has its say.
+pub struct Suite {
+    pub name: String,
+    pub source: JobFile,
+    pub axes: Axes,
+    /// What `--quick` changes.
+    pub quick: Axes,
+    /// As for `--drive`.
+    pub guest_drives: Vec<String>,
+}
+
+impl Suite {
+    /// A bare job file.
+    pub fn of(name: String, source: JobFile) -> Self {
+        let (axes, quick, guest_drives) = Default::default();
+        Self { name, source, axes, quick, guest_drives }
+    }
+
+    pub fn of_job_file(path: &Path) -> Result<Self> {
+        Ok(Self::of(stem(path), JobFile::read(path)?))
+    }
+
+    /// `name` is that of a built-in suite, or a path that ends in `.toml`.
+    pub fn find(name: &str) -> Result<Self> {
+        let path = Path::new(name);
+        if path.extension().is_some_and(|extension| extension == "toml") {
+            let folder = path.parent().unwrap_or(path);
+            return Self::parse(path, &read_limited(path)?, |job| JobFile::read(&folder.join(job)));
+        }
+        let text = built_in(&format!("{name}.toml")).with_context(|| {
+            format!("there is no suite {name:?}. Choose from {}", suite_names())
+        })?;
+        Self::parse(path, text, |job| {
+            let text = built_in(&job.to_string_lossy()).context("its job file is not built in")?;
+            JobFile::parse(job, text, &|_| None)
+        })
+    }
+
+    fn parse(path: &Path, text: &str, read_job: impl Fn(&Path) -> Result<JobFile>) -> Result<Self> {
+        let parse = || -> Result<Self> {
+            let file: SuiteFile = toml::from_str(text)?;
+            Ok(Self {
+                name: stem(path),
+                source: read_job(&file.job)?,
+                axes: parse_flags(&file.options).context("options")?,
+                quick: parse_flags(&file.quick).context("quick")?,
+                guest_drives: file.guest_drives,
+            })
+        };
+        parse().with_context(|| format!("suite {}", path.display()))
+    }
+}
+
+fn built_in(file: &str) -> Option<&'static str> {
+    BUILT_IN.get_file(file)?.contents_utf8()
+}
+
+/// The built-in suites, for a sentence.
+pub fn suite_names() -> String {
+    let paths = BUILT_IN.files().map(include_dir::File::path);
+    let suites = paths.filter(|path| path.extension().is_some_and(|end| end == "toml"));
+    suites.map(stem).collect::<Vec<_>>().join(", ")
+}
+
+fn stem(path: &Path) -> String {
+    path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+fn parse_flags(text: &str) -> Result<Axes> {
+    let words = shlex::split(text).context("a quote is not closed")?;
+    Axes::try_parse_from(words).map_err(|error| {
+        let message = error.to_string();
+        anyhow!("{}", message.lines().next().unwrap_or_default().trim_start_matches("error: "))
+    })
+}
