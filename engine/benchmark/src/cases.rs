@@ -2,7 +2,9 @@
 
 use crate::workload::DRIVE;
 
-pub(crate) const DRIVES: usize = 8;
+/// The guest's drives, as for `nvfio vm`. A command moves 512k, but on the last one 128k.
+pub(crate) const DRIVES: [&str; 8] =
+    ["null", "null", "null", "null", "null", "null", "null", "null,mdts=5"];
 /// Each mode with each of its page sizes.
 const CELLS: [(&str, &str); 8] = [
     ("phys", "2m"),
@@ -14,8 +16,6 @@ const CELLS: [(&str, &str); 8] = [
     ("iommufd", "2m"),
     ("iommufd", "1g"),
 ];
-/// The largest transfer of QEMU's drive.
-const MDTS_KIB: u32 = 512;
 
 pub(crate) struct Case {
     pub(crate) name: String,
@@ -44,7 +44,7 @@ pub(crate) fn all() -> Vec<Case> {
         for (io, job, target) in [
             ("4k reads", "", 160),
             ("4k writes", "rw=randwrite", 160),
-            ("512k reads", "bs=512k", 220),
+            ("32k reads", "bs=32k", 220),
         ] {
             cases.push(Case::new(&format!("{io}, {mode}, {pages} pages"), job, &engine, target));
         }
@@ -64,13 +64,17 @@ pub(crate) fn all() -> Vec<Case> {
     ] {
         cases.push(Case::new(name, job, engine, target));
     }
-    for (kib, direction) in [(516, "write"), (1024, "read"), (4096, "read")] {
-        let commands = u32::div_ceil(kib, MDTS_KIB);
+    // They are short, since QEMU is slow at so many pages, and a count is divided among commands.
+    for (kib, direction, drive, commands, time) in
+        [(516, "write", 1, 2, 100), (4096, "read", 1, 8, 50), (512, "read", 8, 4, 100)]
+    {
         let name = format!("each of the {commands} commands of {kib}k {direction}s");
-        let case = Case::new(&name, &format!("bs={kib}k rw=rand{direction}"), "", 220);
-        cases.push(Case { commands, ..case });
+        let case =
+            Case::new(&name, &format!("bs={kib}k rw=rand{direction} runtime={time}ms"), "", 220);
+        cases.push(Case { commands, engine: format!("filename=0000.0{drive}.00.0"), ..case });
     }
-    let all_drives: Vec<_> = (1..=DRIVES).map(|drive| format!("0000.0{drive}.00.0")).collect();
+    let all_drives: Vec<_> =
+        (1..=DRIVES.len()).map(|drive| format!("0000.0{drive}.00.0")).collect();
     let engine = format!("filename={}", all_drives.join(":"));
     cases.extend([
         Case::new("no shadow doorbells", "", "nvme_shadow_doorbells=0", None),

@@ -22,7 +22,7 @@ fn instructions(run: &FioRun) -> impl Iterator<Item = f64> + use<> {
 pub(crate) fn measure() -> Figures {
     let mut figures = Figures::new();
     let mut note = |name: &str, value| figures.insert(name.to_owned(), value);
-    (1..).take(DRIVES).for_each(|drive| bind(drive, "vfio"));
+    (1..).take(DRIVES.len()).for_each(|drive| bind(drive, "vfio"));
 
     let cases = cases::all();
     let jobs: BTreeSet<_> = cases.iter().map(|case| case.job.as_str()).collect();

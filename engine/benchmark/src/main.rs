@@ -23,10 +23,10 @@ use crate::figures::Figures;
 const BASELINE: &str = "results/bench-baseline.json";
 const REPORT: &str = "results/bench.md";
 
-fn in_guest(part: &str, options: &[&str], drives: usize) -> Figures {
+fn in_guest(part: &str, options: &[&str], drives: &[&str]) -> Figures {
     eprintln!("nvfio: measuring in the guest: {part}");
     let mut vm = nvfio();
-    vm.arg("vm").args(options).args(["--drive", "null"].repeat(drives)).arg("--");
+    vm.arg("vm").args(options).args(drives.iter().flat_map(|drive| ["--drive", drive])).arg("--");
     let guest = run(vm.arg(std::env::current_exe().expect("a path")).arg(part));
     serde_json::from_str(&guest.succeeded().stdout).expect("figures")
 }
@@ -34,7 +34,7 @@ fn in_guest(part: &str, options: &[&str], drives: usize) -> Figures {
 /// The figures that do not depend on how fast or how busy this machine is.
 fn exact_figures() -> Figures {
     let memory = ["--count", "--hugepages-1g", "1", "--hugepages-2m", "540"];
-    in_guest("counted", &memory, cases::DRIVES).into_iter().chain(native::count()).collect()
+    in_guest("counted", &memory, &cases::DRIVES).into_iter().chain(native::count()).collect()
 }
 
 /// Waiting for a busy host only ever adds instructions, so the lesser count is the truer.
@@ -87,8 +87,8 @@ fn main() -> ExitCode {
         }
         None => {
             let (mut figures, are_met) = judged(|figures| gate::meets(&targets::counts(figures)));
-            figures.extend(in_guest("counted-others", &["--count"], 1));
-            figures.extend(in_guest("timed", &["--no-kvm"], 1));
+            figures.extend(in_guest("counted-others", &["--count"], &["null"]));
+            figures.extend(in_guest("timed", &["--no-kvm"], &["null"]));
             figures.extend(native::time());
             let report = table::report(&figures);
             print!("{report}");

@@ -60,5 +60,8 @@ pub(crate) fn with_kernel_driver<T>(body: impl FnOnce() -> T) -> T {
 
 /// Each section's IOPS.
 pub(crate) fn iops(run: &FioRun) -> Vec<f64> {
-    run.jobs().iter().map(|job| number(&job["read"]["iops"])).collect()
+    run.jobs()
+        .iter()
+        .map(|job| number(&job["read"]["iops"]) + number(&job["write"]["iops"]))
+        .collect()
 }
