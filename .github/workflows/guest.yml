@@ -15,7 +15,7 @@ concurrency:
 jobs:
   guest:
     runs-on: ubuntu-latest
-    # The guest's kernel is built from a Debian source package.
+    # The guest's kernel comes from Debian's packages.
     container: debian:12
     timeout-minutes: 90
     env:
@@ -36,7 +36,7 @@ jobs:
         uses: actions/cache@v4
         with:
           path: ~/.cache/nvfio
-          key: nvfio-${{ hashFiles('new/scripts/guest/*kernel*', 'new/scripts/lib/*') }}
+          key: nvfio-${{ hashFiles('new/scripts/guest/fetch', 'new/scripts/build-iommufd', 'new/scripts/lib/*') }}
 
       - name: Lint and test
         run: new/.ci/run

@@ -40,9 +40,9 @@ no_arguments() {
     esac
 }
 
-# Prints the path of the guest's kernel, which is built on first use.
+# Prints the folder of the guest's kernel, which is fetched on first use.
 guest_kernel() {
-    "$root/scripts/guest/build-kernel" "$root/scripts/guest/kernel.config" "$cache"
+    "$root/scripts/guest/fetch" "$cache" kernel
 }
 
 # Runs two commands at once. As a pipeline that carries nothing, so that Ctrl-C ends both.

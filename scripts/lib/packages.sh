@@ -3,8 +3,7 @@
 
 # The newest release that Debian 12's Go can build.
 readonly actionlint=github.com/rhysd/actionlint/cmd/actionlint@v1.7.4
-# To run the guest, and beside a C compiler to build its kernel.
-readonly guest_packages=(qemu-system-x86 busybox-static flex bison bc xz-utils libelf-dev)
+readonly guest_packages=(qemu-system-x86 busybox-static kmod xz-utils)
 
 have_header() {
     have gcc && gcc -E -include "$1" -x c /dev/null &>/dev/null
@@ -30,7 +29,6 @@ provided() {
     fio) [[ -n ${FIO-}${FIO_SRC-} ]] || have fio ;;
     golang-go) have actionlint || have go ;;
     libc6-dev) have_header stdio.h ;;
-    libelf-dev) have_header gelf.h ;;
     qemu-system-x86) have qemu-system-x86_64 ;;
     rust-web-clippy) cargo clippy --version &>/dev/null ;;
     rustfmt-web) cargo fmt --version &>/dev/null ;;

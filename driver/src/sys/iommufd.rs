@@ -173,7 +173,7 @@ mod tests {
         let mut compiler = Command::new("cc");
         compiler
             .args(["-fsyntax-only", "-I"])
-            .arg(nvfio_testkit::guest_kernel().with_extension("headers"))
+            .arg(nvfio_testkit::guest_kernel().join("usr/include"))
             .arg(file.path());
         nvfio_testkit::run(&mut compiler).succeeded();
     }

@@ -1,8 +1,7 @@
-//! What is worked out once and kept: the guest's kernel, and whether KVM works.
+//! What is worked out once and kept: the guest's parts, and whether KVM works.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::Write;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -11,8 +10,12 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 use nvfio_host::process::signal_when_orphaned;
 
-const BUILD_KERNEL: &str = include_str!("../build-kernel");
-const KERNEL_CONFIG: &str = include_str!("../kernel.config");
+/// An installed command has no checkout, so it carries the scripts.
+const SCRIPTS: [(&str, &str); 3] = [
+    ("guest/fetch", include_str!("../fetch")),
+    ("guest/apt.sh", include_str!("../apt.sh")),
+    ("build-iommufd", include_str!("../../build-iommufd")),
+];
 
 fn folder() -> Result<PathBuf> {
     let base = std::env::var_os("XDG_CACHE_HOME").filter(|base| !base.is_empty());
@@ -20,15 +23,16 @@ fn folder() -> Result<PathBuf> {
     Ok(base.context("there is no folder for the cache. Set HOME or XDG_CACHE_HOME")?.join("nvfio"))
 }
 
-/// The guest's kernel, which is built on first use.
-pub(crate) fn kernel() -> Result<PathBuf> {
-    let mut config = tempfile::NamedTempFile::new()?;
-    config.write_all(KERNEL_CONFIG.as_bytes())?;
-    let mut build = Command::new("bash");
-    build.args(["-c", BUILD_KERNEL, "build-kernel"]).arg(config.path()).arg(folder()?);
-    signal_when_orphaned(&mut build, Signal::SIGTERM);
-    let output = build.stderr(Stdio::inherit()).output().context("cannot run bash")?;
-    ensure!(output.status.success(), "there is no kernel for the guest");
+/// The folder of a part that the script `fetch` knows, and makes on first use.
+pub(crate) fn fetch(part: &str) -> Result<PathBuf> {
+    let scripts = tempfile::tempdir().context("cannot make a temporary folder. Check TMPDIR")?;
+    fs::create_dir(scripts.path().join("guest"))?;
+    SCRIPTS.iter().try_for_each(|(name, text)| fs::write(scripts.path().join(name), text))?;
+    let mut fetch = Command::new("bash");
+    fetch.arg(scripts.path().join(SCRIPTS[0].0)).arg(folder()?).arg(part);
+    signal_when_orphaned(&mut fetch, Signal::SIGTERM);
+    let output = fetch.stderr(Stdio::inherit()).output().context("cannot run bash")?;
+    ensure!(output.status.success(), "there is no {part} for the guest");
     Ok(OsString::from_vec(output.stdout.trim_ascii_end().to_vec()).into())
 }
 

@@ -1,4 +1,4 @@
-//! The guest's first filesystem: busybox, `init`, and what `init` is to run.
+//! The guest's first filesystem: busybox, modules, `init`, and what `init` is to run.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
@@ -10,6 +10,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use cpio::NewcBuilder;
 
+use crate::kernel::Kernel;
 use crate::{Accelerator, Guest};
 
 const INIT: &[u8] = include_bytes!("../init");
@@ -19,6 +20,7 @@ const PROGRAM: u32 = 0o100_755;
 pub(crate) fn write(
     file: &File,
     guest: &Guest,
+    kernel: &Kernel,
     accelerator: Accelerator,
     shares: &[PathBuf],
     command: &[OsString],
@@ -28,12 +30,19 @@ pub(crate) fn write(
         ("bin", FOLDER, Vec::new()),
         ("bin/busybox", PROGRAM, static_busybox()?),
         ("init", PROGRAM, INIT.to_vec()),
-        ("settings", PROGRAM, settings(guest, accelerator, shares, &working_folder)?),
+        ("settings", PROGRAM, settings(guest, kernel, accelerator, shares, &working_folder)?),
         ("command", PROGRAM, command_script(command, &working_folder)?),
+        ("modules", FOLDER, Vec::new()),
     ];
+    let mut entries = Vec::from(entries.map(|(name, mode, data)| (name.to_owned(), mode, data)));
+    for (index, module) in kernel.boot_modules()?.iter().enumerate() {
+        let content = fs::read(module).with_context(|| module.display().to_string())?;
+        let name = module.file_name().unwrap_or_default().display();
+        entries.push((format!("modules/{index:03}-{name}"), PROGRAM, content));
+    }
     let entries = entries
         .into_iter()
-        .map(|(name, mode, content)| (NewcBuilder::new(name).mode(mode), Cursor::new(content)));
+        .map(|(name, mode, content)| (NewcBuilder::new(&name).mode(mode), Cursor::new(content)));
     Ok(cpio::write_cpio(entries, BufWriter::new(file))?.flush()?)
 }
 
@@ -49,6 +58,7 @@ fn static_busybox() -> Result<Vec<u8>> {
 
 fn settings(
     guest: &Guest,
+    kernel: &Kernel,
     accelerator: Accelerator,
     shares: &[PathBuf],
     working_folder: &Path,
@@ -59,6 +69,8 @@ fn settings(
         format!("accelerator={}\nnamespaces={namespaces}\n", accelerator.name()).into();
     line(&mut script, "working_folder=", [working_folder])?;
     line(&mut script, "nvfio_folder=", nvfio.parent())?;
+    line(&mut script, "modules=", &kernel.modules)?;
+    line(&mut script, "udev=", guest.udev.then_some("yes"))?;
     line(&mut script, "set -- ", shares)?;
     Ok(script)
 }

@@ -8,6 +8,7 @@ mod cache;
 mod clock;
 mod drive;
 mod initramfs;
+mod kernel;
 mod lockstep;
 mod machine;
 mod options;

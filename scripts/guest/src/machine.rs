@@ -1,19 +1,24 @@
 //! Turns a [`Guest`] into QEMU's and the kernel's command lines.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use nvfio_driver::units::Size;
 
+use crate::kernel::Kernel;
 use crate::qemu::{Qemu, escape};
-use crate::{Accelerator, Guest, Iommu, clock, initramfs};
+use crate::{Accelerator, Guest, Iommu, cache, clock, initramfs};
 
 /// Each takes a slot of the root bus, as does each shared folder.
 const MAX_DRIVES: usize = 16;
 const MAX_SHARES: usize = 8;
 /// What the guest needs beside its hugepages.
 const WORKING_MEMORY: u64 = 256 << 20;
+
+/// Leaves out what protects or tests a real machine, and only costs an emulated one time.
+const QUICK_BOOT: &str = "mitigations=off cryptomgr.notests nokaslr init_on_alloc=0 audit=0 \
+                          nosoftlockup nowatchdog lsm=lockdown,capability";
 
 impl Guest {
     /// The memory in which its hugepages fit.
@@ -44,7 +49,7 @@ impl Guest {
 
     pub(crate) fn machine(
         &self,
-        kernel: &Path,
+        kernel: &Kernel,
         accelerator: Accelerator,
         command: &[OsString],
     ) -> Result<Qemu> {
@@ -56,8 +61,8 @@ impl Guest {
         let shares = self.add_folders(&mut qemu)?;
 
         let (archive, archive_path) = qemu.scratch_file()?;
-        initramfs::write(&archive, self, accelerator, &shares, command)?;
-        qemu.option("-kernel", kernel);
+        initramfs::write(&archive, self, kernel, accelerator, &shares, command)?;
+        qemu.option("-kernel", &kernel.image);
         qemu.option("-initrd", archive_path);
         qemu.option("-append", self.kernel_arguments(accelerator));
 
@@ -111,6 +116,9 @@ impl Guest {
             qemu.device(format!("virtio-9p-pci,fsdev={tag},mount_tag={tag}"));
         };
         export("host", "/", "on");
+        if self.udev {
+            export("udev", cache::fetch("udev")?.to_str().context("the cache's path is not UTF-8")?, "on");
+        }
         let mut shares = Vec::new();
         for (index, share) in self.shares.iter().enumerate() {
             let culprit = || format!("--share {}", share.display());
@@ -136,6 +144,7 @@ impl Guest {
         let Self { hugepages_2m, hugepages_1g, .. } = self;
         let arguments = format!(
             "console=ttyS0 quiet panic=-1 norandmaps tsc=reliable {} no_timer_check {iommu} \
+             {QUICK_BOOT} \
              nr_cpus={cpus} nvme.poll_queues={cpus} transparent_hugepage=always \
              hugepagesz=1G hugepages={hugepages_1g} hugepagesz=2M hugepages={hugepages_2m} {}",
             clock.unwrap_or_default(),

@@ -68,9 +68,13 @@ pub struct Guest {
     #[arg(long, value_name = "KERNEL_ARGS")]
     pub append: Vec<String>,
 
-    /// Boot this kernel image, not the one that nvfio builds and caches
+    /// Boot this kernel image, not the one that nvfio fetches and caches
     #[arg(long, value_name = "PATH")]
     pub kernel: Option<PathBuf>,
+
+    /// Run udev, with the rules that assemble md arrays
+    #[arg(long)]
+    pub udev: bool,
 
     /// Stop the guest after this long
     #[arg(long, value_name = "TIME", default_value = "30m", value_parser = parse_duration)]

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use nvfio_host::process::Interrupt;
 
+use crate::kernel::Kernel;
 use crate::{Accelerator, Guest, cache, session};
 
 /// A KVM guest that has not booted by now never will.
@@ -17,7 +18,7 @@ impl Guest {
     pub fn run(&self, command: &[OsString]) -> Result<Option<u8>> {
         ensure!(cfg!(target_arch = "x86_64"), "the guest runs the host's programs, on x86-64 only");
         self.check()?;
-        let kernel = self.kernel.clone().map_or_else(cache::kernel, Ok)?;
+        let kernel = self.kernel.as_deref().map_or_else(Kernel::cached, Kernel::at)?;
         let boots_under_kvm = || {
             let probe = Self::default().machine(&kernel, Accelerator::Kvm, &["true".into()]);
             probe.and_then(|qemu| session::run(qemu, KVM_PROBE_LIMIT, || false)).is_ok()

@@ -127,9 +127,9 @@ pub fn status_bytes(process: u32, name: &str) -> u64 {
     line.split_whitespace().nth(1).and_then(|kib| kib.parse::<u64>().ok()).expect("a number") << 10
 }
 
-/// The image of the guest's kernel, which is built if need be. Its headers lie beside it.
+/// The folder of the guest's kernel, which is fetched if need be. It is laid out like `/`.
 pub fn guest_kernel() -> PathBuf {
     let script = "source scripts/lib/common.sh; guest_kernel";
-    let image = run(Command::new("bash").args(["-c", script]).current_dir(repository()));
-    image.succeeded().stdout.trim().into()
+    let folder = run(Command::new("bash").args(["-c", script]).current_dir(repository()));
+    folder.succeeded().stdout.trim().into()
 }

@@ -123,7 +123,12 @@ fn a_user_without_root_boots_a_kernel_of_their_own() {
     let program = folder.path().join("nvfio");
     // By another process: a descriptor of ours could leak into a fork, and keep the program busy.
     run(Command::new("cp").arg(nvfio().get_program()).arg(&program)).succeeded();
-    fs::copy(guest_kernel(), folder.path().join("kernel")).unwrap();
+    let copy = format!(
+        "cd '{}'; cp -r '{}' tree; ln -s tree/boot/vmlinuz-* kernel",
+        folder.path().display(),
+        guest_kernel().display()
+    );
+    shell(&copy);
 
     let mut guest = Command::new(program);
     if nix::unistd::geteuid().is_root() {

@@ -1,0 +1,67 @@
+//! The guest's kernel, and the modules that it loads before the command runs.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use nvfio_util::names_in;
+
+use crate::cache;
+
+/// For the host's files, the drives and each mode. A kernel may have them built in, or lack them.
+const BOOT_MODULES: [&str; 11] = [
+    "virtio_pci",
+    "virtio_console",
+    "9pnet_virtio",
+    "9p",
+    "overlay",
+    "nvme",
+    "pci-stub",
+    "uio_pci_generic",
+    "vfio-pci",
+    "vfio_iommu_type1",
+    "iommufd",
+];
+
+pub(crate) struct Kernel {
+    pub(crate) image: PathBuf,
+    /// `lib/modules/RELEASE`, if the image is `boot/vmlinuz-RELEASE` beside it.
+    pub(crate) modules: Option<PathBuf>,
+}
+
+impl Kernel {
+    /// Debian's, which is fetched on first use.
+    pub(crate) fn cached() -> Result<Self> {
+        let boot = cache::fetch("kernel")?.join("boot");
+        let image = names_in(&boot).into_iter().find(|name| name.starts_with("vmlinuz-"));
+        Self::at(&boot.join(image.with_context(|| format!("{} has no kernel", boot.display()))?))
+    }
+
+    pub(crate) fn at(image: &Path) -> Result<Self> {
+        let image = image.canonicalize().with_context(|| image.display().to_string())?;
+        let modules = || {
+            let release = image.file_name()?.to_str()?.strip_prefix("vmlinuz-")?;
+            image.parent()?.with_file_name("lib/modules").join(release).canonicalize().ok()
+        };
+        Ok(Self { modules: modules(), image })
+    }
+
+    /// The files of the boot modules, each after those that it needs.
+    pub(crate) fn boot_modules(&self) -> Result<Vec<PathBuf>> {
+        let Some(folder) = &self.modules else { return Ok(Vec::new()) };
+        let list = folder.join("modules.dep");
+        let list = fs::read_to_string(&list)
+            .with_context(|| format!("cannot read {}. Make it with depmod", list.display()))?;
+        let mut files = Vec::new();
+        for name in BOOT_MODULES.map(|name| format!("/{name}.ko")) {
+            let mut entries = list.lines().filter_map(|line| line.split_once(':'));
+            let Some((file, needs)) = entries.find(|(file, _)| file.contains(&name)) else { continue };
+            for file in needs.split_whitespace().rev().chain([file]).map(|file| folder.join(file)) {
+                if !files.contains(&file) {
+                    files.push(file);
+                }
+            }
+        }
+        Ok(files)
+    }
+}
