@@ -55,7 +55,9 @@ impl Kernel {
         let mut files = Vec::new();
         for name in BOOT_MODULES.map(|name| format!("/{name}.ko")) {
             let mut entries = list.lines().filter_map(|line| line.split_once(':'));
-            let Some((file, needs)) = entries.find(|(file, _)| file.contains(&name)) else { continue };
+            let Some((file, needs)) = entries.find(|(file, _)| file.contains(&name)) else {
+                continue;
+            };
             for file in needs.split_whitespace().rev().chain([file]).map(|file| folder.join(file)) {
                 if !files.contains(&file) {
                     files.push(file);

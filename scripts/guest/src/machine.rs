@@ -117,7 +117,11 @@ impl Guest {
         };
         export("host", "/", "on");
         if self.udev {
-            export("udev", cache::fetch("udev")?.to_str().context("the cache's path is not UTF-8")?, "on");
+            export(
+                "udev",
+                cache::fetch("udev")?.to_str().context("the cache's path is not UTF-8")?,
+                "on",
+            );
         }
         let mut shares = Vec::new();
         for (index, share) in self.shares.iter().enumerate() {
