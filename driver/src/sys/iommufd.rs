@@ -172,7 +172,7 @@ mod tests {
         std::fs::write(&file, source.concat()).unwrap();
         let mut compiler = Command::new("cc");
         compiler
-            .args(["-fsyntax-only", "-I"])
+            .args(["-fsyntax-only", "-D__user=", "-I"])
             .arg(nvfio_testkit::guest_kernel().join("usr/include"))
             .arg(file.path());
         nvfio_testkit::run(&mut compiler).succeeded();

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{BufWriter, Cursor, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use cpio::NewcBuilder;
@@ -36,14 +36,21 @@ pub(crate) fn write(
     ];
     let mut entries = Vec::from(entries.map(|(name, mode, data)| (name.to_owned(), mode, data)));
     for (index, module) in kernel.boot_modules()?.iter().enumerate() {
-        let content = fs::read(module).with_context(|| module.display().to_string())?;
-        let name = module.file_name().unwrap_or_default().display();
-        entries.push((format!("modules/{index:03}-{name}"), PROGRAM, content));
+        entries.push((format!("modules/{index:03}.ko"), PROGRAM, uncompressed(module)?));
     }
     let entries = entries
         .into_iter()
         .map(|(name, mode, content)| (NewcBuilder::new(&name).mode(mode), Cursor::new(content)));
     Ok(cpio::write_cpio(entries, BufWriter::new(file))?.flush()?)
+}
+
+/// The host does this several times faster than an emulated CPU.
+fn uncompressed(module: &Path) -> Result<Vec<u8>> {
+    let mut xz = Command::new("xz");
+    xz.args(["--decompress", "--force", "--stdout"]).arg(module).stderr(Stdio::inherit());
+    let output = xz.output().context("cannot run xz (on Debian: sudo apt-get install xz-utils)")?;
+    ensure!(output.status.success(), "cannot read {}", module.display());
+    Ok(output.stdout)
 }
 
 fn static_busybox() -> Result<Vec<u8>> {

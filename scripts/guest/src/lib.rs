@@ -9,6 +9,7 @@ mod clock;
 mod drive;
 mod initramfs;
 mod kernel;
+mod kvm;
 mod lockstep;
 mod machine;
 mod options;

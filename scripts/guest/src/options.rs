@@ -80,6 +80,10 @@ pub struct Guest {
     #[arg(long, value_name = "TIME", default_value = "30m", value_parser = parse_duration)]
     pub timeout: Duration,
 
+    /// Use KVM also where this machine is itself virtual
+    #[arg(long, conflicts_with_all = ["no_kvm", "count"])]
+    pub kvm: bool,
+
     /// Emulate the CPU even where KVM works
     #[arg(long)]
     pub no_kvm: bool,

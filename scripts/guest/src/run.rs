@@ -7,10 +7,10 @@ use anyhow::{Result, ensure};
 use nvfio_host::process::Interrupt;
 
 use crate::kernel::Kernel;
-use crate::{Accelerator, Guest, cache, session};
+use crate::{Accelerator, Guest, kvm, session};
 
 /// A KVM guest that has not booted by now never will.
-const KVM_PROBE_LIMIT: Duration = Duration::from_secs(10);
+const KVM_PROBE_LIMIT: Duration = Duration::from_secs(20);
 
 impl Guest {
     /// Runs `command` in the guest as root, in this folder and environment. Its output goes to
@@ -25,7 +25,7 @@ impl Guest {
         };
         let accelerator = if self.count {
             Accelerator::Counting
-        } else if !self.no_kvm && cache::kvm_works(boots_under_kvm)? {
+        } else if kvm::is_used(self, boots_under_kvm)? {
             Accelerator::Kvm
         } else {
             Accelerator::Emulation

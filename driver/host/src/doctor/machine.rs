@@ -84,15 +84,18 @@ pub(super) fn vfio() -> Check {
 }
 
 pub(super) const IOMMUFD_KERNEL: &str = "Use Linux 6.6 or later with CONFIG_IOMMUFD and \
-    CONFIG_VFIO_DEVICE_CDEV, which Debian's kernels lack; or try it in the guest, with --vm";
+    CONFIG_VFIO_DEVICE_CDEV, which scripts/build-iommufd builds for Debian's kernels; or try it in \
+    the guest, with --vm";
 
 pub(super) fn iommufd() -> Check {
     let check = Named("iommufd");
     let release = attribute::<String>("/proc/sys/kernel/osrelease").unwrap_or_default();
-    let config = fs::read_to_string(format!("/boot/config-{release}"));
+    // Modules that were built apart from the kernel are not in its configuration.
+    let config = fs::read_to_string(format!("/boot/config-{release}")).unwrap_or_default();
+    let has = |setting: &str| config.lines().any(|line| line.starts_with(setting));
     if !Path::new("/dev/iommu").exists() && !is_loadable("iommufd") {
         check.blocked("the kernel has no IOMMUFD (/dev/iommu)", IOMMUFD_KERNEL)
-    } else if config.is_ok_and(|config| !config.contains("CONFIG_VFIO_DEVICE_CDEV=y")) {
+    } else if has("CONFIG_IOMMUFD=") && !has("CONFIG_VFIO_DEVICE_CDEV=y") {
         check.blocked("the kernel has IOMMUFD but no VFIO character devices", IOMMUFD_KERNEL)
     } else {
         check.ready("the kernel has IOMMUFD")

@@ -166,17 +166,27 @@ fn kvm_is_tried_once_and_only_where_allowed() {
         fs::write(&qemu, format!("#!/bin/sh\necho \"$@\" >>{}\n", log.display())).unwrap();
         fs::set_permissions(&qemu, fs::Permissions::from_mode(0o755)).unwrap();
         let path = format!("{}:{}", folder.path().display(), std::env::var("PATH").unwrap());
-        let tries_so_far = |no_kvm: &str, flags: &str| {
+        fs::write(&log, "").unwrap();
+        let tries_so_far = |no_kvm: &str, flags: &str, ending: &str| {
             let mut vm = nvfio();
             vm.env("PATH", &path).env("XDG_CACHE_HOME", folder.path()).env("NVFIO_NO_KVM", no_kvm);
             vm.args(options(&format!("vm {flags} --kernel {} -- true", qemu.display())));
-            run(&mut vm).failed_with(&["ended before its command"]);
+            run(&mut vm).failed_with(&[ending]);
             fs::read_to_string(&log).unwrap().matches("-accel kvm").count()
         };
-        assert_eq!(tries_so_far("1", ""), 0);
-        assert_eq!(tries_so_far("", "--no-kvm"), 0);
-        assert_eq!(tries_so_far("", ""), 1);
-        assert_eq!(tries_so_far("", ""), 1);
+        let emulated = "ended before its command";
+        assert_eq!(tries_so_far("", "", emulated), 0, "this machine is virtual");
+        assert_eq!(tries_so_far("1", "--kvm", "NVFIO_NO_KVM forbids"), 0);
+
+        let bare_metal = folder.path().join("cpuinfo");
+        fs::write(&bare_metal, "flags : fpu vmx\n").unwrap();
+        run(Command::new("mount").arg("--bind").arg(bare_metal).arg("/proc/cpuinfo")).succeeded();
+        assert_eq!(tries_so_far("1", "", emulated), 0);
+        assert_eq!(tries_so_far("", "--no-kvm", emulated), 0);
+        assert_eq!(tries_so_far("", "", emulated), 1);
+        assert_eq!(tries_so_far("", "", emulated), 1);
+        run(Command::new("umount").arg("/proc/cpuinfo")).succeeded();
+        assert_eq!(tries_so_far("", "--kvm", "Remove --kvm"), 2);
     });
 }
 

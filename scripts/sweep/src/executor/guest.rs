@@ -40,9 +40,13 @@ pub struct GuestOptions {
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=16))]
     cpus: Option<u8>,
 
-    /// Boot this kernel image, not the one that nvfio builds and caches
+    /// Boot this kernel image, not the one that nvfio fetches and caches
     #[arg(long, value_name = "PATH")]
     kernel: Option<PathBuf>,
+
+    /// Use KVM also where this machine is itself virtual
+    #[arg(long, conflicts_with = "no_kvm")]
+    kvm: bool,
 
     /// Emulate the CPU even where KVM works
     #[arg(long)]
@@ -64,6 +68,7 @@ impl Executor for GuestExecutor {
     fn targets(&self, plan: &Plan) -> Result<Vec<TargetDrive>> {
         let cpus = self.options.cpus;
         ensure!(!plan.counted || cpus.is_none(), "--count runs on one CPU. Remove --cpus");
+        ensure!(!plan.counted || !self.options.kvm, "--count needs an emulated CPU. Remove --kvm");
         let count = if plan.counted { 1 } else { cpus.unwrap_or(Guest::default().cpus).into() };
         let cpus = self.pin.clone().unwrap_or_else(|| CpuList((1..count).chain([0]).collect()));
         let target = |device| TargetDrive { device, cpus: cpus.clone(), node: None };
@@ -135,6 +140,7 @@ impl GuestOptions {
             hugepages_1g: pages(PageSize::Gigantic).try_into()?,
             kernel: self.kernel.clone(),
             timeout: invocations.iter().map(limit).sum::<Duration>() * plan.repeats.try_into()?,
+            kvm: self.kvm,
             no_kvm: self.no_kvm,
             count: plan.counted,
             ..default
