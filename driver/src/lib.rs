@@ -35,6 +35,7 @@ pub use name::{DeviceName, Drive};
 pub use nvme::{
     Completion, Controller, ControllerOptions, Error, Failure, Io, IoError, IoQueue, Namespace,
     NamespaceStatistics, Operation, QueueOptions, QueueSize, Statistics, reclaim,
+    unreclaimed_drives,
 };
 pub use spec::{Nsid, Status};
 

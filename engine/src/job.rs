@@ -1,8 +1,12 @@
 //! A job as it was asked for.
 
+use std::path::{Path, PathBuf};
+
 use nvfio_driver::dma::Access;
+use nvfio_driver::pci::PciAddress;
 use nvfio_driver::{DeviceName, Drive, PageSize, QueueOptions};
 use nvfio_interface::{BufferLayout, EngineOptions};
+use nvfio_util::{attribute, names_in};
 
 use crate::host::Context;
 use crate::refusal::Refusal;
@@ -73,9 +77,10 @@ impl Job {
                 "fio splits filename={whole} at the colons.\nWrite it with dots: filename={dotted}"
             )
         } else if name.starts_with("/dev/") {
+            let drive = address_behind(name).unwrap_or_else(|| name.to_owned());
             format!(
                 "filename={name} belongs to the kernel's driver, and this engine takes a PCI address.\n\
-                 Run `sudo nvfio bind {name} --mode vfio`, and use the address that it prints"
+                 Run `sudo nvfio bind {drive} --mode vfio`, and use the address that it prints"
             )
         } else {
             format!(
@@ -105,4 +110,19 @@ impl Job {
         options.timeout = self.options.timeout();
         Ok(options)
     }
+}
+
+/// The PCI address of the drive that has this node now. The node may be another drive's later.
+fn address_behind(node: &str) -> Option<String> {
+    let name = std::fs::canonicalize(node).ok()?.file_name()?.to_owned();
+    let class = |class| Path::new("/sys/class").join(class).join(&name);
+    let parents =
+        [class("nvme"), class("block").join("device"), class("nvme-generic").join("device")];
+    // With multipath the parent is a subsystem, which lists its controllers.
+    let with_members = |parent: &PathBuf| {
+        let members = names_in(parent).into_iter().map(|member| parent.join(member));
+        members.chain([parent.clone()]).collect::<Vec<_>>()
+    };
+    let address = |controller: PathBuf| attribute::<PciAddress>(controller.join("address"));
+    parents.iter().flat_map(with_members).find_map(address).map(|address| address.to_string())
 }

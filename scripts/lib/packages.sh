@@ -3,7 +3,7 @@
 
 # The newest release that Debian 12's Go can build.
 readonly actionlint=github.com/rhysd/actionlint/cmd/actionlint@v1.7.4
-readonly guest_packages=(qemu-system-x86 busybox-static kmod xz-utils)
+readonly guest_packages=(qemu-system-x86 busybox-static kmod xz-utils zstd)
 
 have_header() {
     have gcc && gcc -E -include "$1" -x c /dev/null &>/dev/null

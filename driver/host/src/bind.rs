@@ -1,12 +1,13 @@
 //! Bindings that outlast the command that makes them, and undoing them.
 
-use anyhow::{Context, Error, Result, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use nix::unistd::{Uid, User};
-use nvfio_driver::pci::{self, Owner, PciAddress, PciDevice};
+use nvfio_driver::pci::{self, Claim, Owner, PciAddress, PciDevice};
 use nvfio_driver::{Drive, Mode};
 
 use crate::drive::{resolve, resolve_controller};
 use crate::lease::DriveLease;
+use crate::names::has_moved;
 use crate::record::{Description, DriveRecord};
 use crate::setup::Setup;
 use crate::system::is_root;
@@ -21,6 +22,9 @@ pub fn bind(names: &[String], mode: Mode, user: Option<&str>, say: Say) -> Resul
         names.iter().map(|name| resolve_controller(name)).collect::<Result<_>>()?;
     devices.sort_by_key(PciDevice::address);
     devices.dedup();
+    for name in names {
+        has_moved(name)?.into_iter().try_for_each(say)?;
+    }
     let user = user.map(find_user).transpose()?;
     ensure!(
         user.is_none() || mode != Mode::Phys,
@@ -36,6 +40,8 @@ pub fn bind(names: &[String], mode: Mode, user: Option<&str>, say: Say) -> Resul
     }
 
     let mut leases: Vec<_> = devices.into_iter().map(DriveLease::take).collect::<Result<_>>()?;
+    // For the way back, should one of them fail.
+    leases.sort_by_key(DriveLease::order);
     leases.iter_mut().try_for_each(|lease| lease.switch(setup))?;
     // Some of what a mode needs shows only once the drive is bound.
     let devices: Vec<_> = leases.iter().map(|lease| lease.device().clone()).collect();
@@ -86,7 +92,8 @@ fn report_binding(device: &PciDevice, say: Say) -> Result<()> {
 pub fn release(names: &[String], say: Say) -> Result<Vec<Error>> {
     let mut addresses: Vec<_> = names.iter().map(|name| address_of(name)).collect::<Result<_>>()?;
     ensure!(is_root(), "releasing a drive needs root. Run this with sudo");
-    if addresses.is_empty() {
+    let is_all = addresses.is_empty();
+    if is_all {
         addresses = DriveRecord::addresses();
         let is_foreign = |device: &PciDevice| {
             device.owner() != Owner::Kernel && !addresses.contains(&device.address())
@@ -97,8 +104,13 @@ pub fn release(names: &[String], say: Say) -> Result<Vec<Error>> {
         }
     }
 
+    let order = |address: &PciAddress| Some(DriveRecord::of(*address).ok()??.order());
+    addresses.sort_by_cached_key(|address| order(address).unwrap_or(u32::MAX));
     let mut failures: Vec<_> =
-        addresses.into_iter().filter_map(|a| release_drive(a, say).err()).collect();
+        addresses.iter().filter_map(|&a| release_drive(a, say).err()).collect();
+    let unreclaimed = nvfio_driver::unreclaimed_drives().into_iter();
+    let unreclaimed = unreclaimed.filter(|address| is_all || addresses.contains(address));
+    failures.extend(unreclaimed.filter_map(|address| reclaim(address).err()));
     // Last, as the drives may have held hugepages.
     match hugepages::restore_abandoned() {
         Ok(changes) => changes.into_iter().try_for_each(say)?,
@@ -106,6 +118,23 @@ pub fn release(names: &[String], say: Say) -> Result<Vec<Error>> {
     }
     failures.extend(shared_access::update().err());
     Ok(failures)
+}
+
+/// Frees the hugepages of a killed run, also where nvfio has no record of the drive.
+fn reclaim(address: PciAddress) -> Result<()> {
+    let kept = |why: &str| {
+        anyhow!(
+            "{address} may still write to the hugepages of a killed run, so they are kept. {why}"
+        )
+    };
+    let device = PciDevice::find(address).map_err(|_| {
+        kept(
+            "The kernel no longer lists it. If it is still plugged in: echo 1 | sudo tee \
+              /sys/bus/pci/rescan && sudo nvfio release. Otherwise a reboot frees them",
+        )
+    })?;
+    let is_freed = nvfio_driver::reclaim(&Claim::take(device)?)?;
+    is_freed.then_some(()).ok_or_else(|| kept(&format!("Reset it: sudo nvfio release {address}")))
 }
 
 fn address_of(name: &str) -> Result<PciAddress> {
@@ -123,6 +152,7 @@ fn address_of(name: &str) -> Result<PciAddress> {
 fn release_drive(address: PciAddress, say: Say) -> Result<()> {
     let device = match PciDevice::find(address) {
         Err(pci::Error::Absent(_)) if DriveRecord::of(address)?.is_some() => {
+            // If a rescan brings it back, the kernel's driver gets it.
             say(format!("{address} is gone from the machine"))?;
             return DriveRecord::state_file(address).clear();
         }

@@ -1,23 +1,28 @@
 //! What the kernel's driver shows of a drive: its names, its namespaces and their nodes.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
-use nix::sys::stat::{major, minor};
+use anyhow::{Result, bail, ensure};
 use nvfio_driver::pci::PciDevice;
 use nvfio_driver::{DeviceName, Drive, Nsid};
 use nvfio_util::{attribute, names_in};
 use serde::{Deserialize, Serialize};
+
+use crate::node;
 
 /// Reads a `DEV` argument: a name that the engine takes, or any path to an NVMe node.
 pub fn resolve(text: &str) -> Result<DeviceName> {
     if !text.starts_with('/') {
         return Ok(text.parse()?);
     }
-    let name = kernel_name(Path::new(text))?;
+    let folder = node::device_folder(Path::new(text))?;
+    ensure!(
+        !folder.join("partition").exists(),
+        "{text} is a partition, and nvfio takes whole drives. Name the drive if all of it may be used"
+    );
+    let name = node::kernel_node(&folder);
     for device in PciDevice::all() {
         let Some(controller) = Controller::of(&device) else { continue };
         let namespaces = controller.namespaces();
@@ -28,24 +33,6 @@ pub fn resolve(text: &str) -> Result<DeviceName> {
         }
     }
     bail!("{text}: not a local NVMe drive. `nvfio list` shows those")
-}
-
-/// The path that the kernel gives the whole device to which `path` leads.
-fn kernel_name(path: &Path) -> Result<PathBuf> {
-    let shown = path.display();
-    let node = fs::metadata(path).with_context(|| shown.to_string())?;
-    let kind = match node.file_type() {
-        kind if kind.is_block_device() => "block",
-        kind if kind.is_char_device() => "char",
-        _ => bail!("{shown}: not a device. `nvfio list` shows the NVMe drives"),
-    };
-    let number = format!("/sys/dev/{kind}/{}:{}", major(node.rdev()), minor(node.rdev()));
-    let folder = fs::canonicalize(number).with_context(|| format!("{shown}: no such device"))?;
-    ensure!(
-        !folder.join("partition").exists(),
-        "{shown} is a partition, and nvfio takes whole drives. Name the drive if all of it may be used"
-    );
-    Ok(Path::new("/dev").join(folder.file_name().unwrap_or_default()))
 }
 
 /// The controller that a `DEV` argument names.
@@ -82,12 +69,29 @@ impl Namespace {
         Path::new("/sys/block").join(self.block.file_name().unwrap_or_default())
     }
 
+    /// Itself, and then its partitions.
+    pub(crate) fn volumes(&self) -> Vec<Volume> {
+        let whole = Volume { node: self.block.clone(), folder: self.folder() };
+        let partition = |name: String| {
+            let (node, folder) = (Path::new("/dev").join(&name), self.folder().join(&name));
+            folder.join("partition").exists().then_some(Volume { node, folder })
+        };
+        let partitions = names_in(self.folder()).into_iter().filter_map(partition);
+        std::iter::once(whole).chain(partitions).collect()
+    }
+
     /// Whether the nodes are there, and by their numbers lead to this namespace.
     pub(crate) fn has_nodes(&self) -> bool {
-        let is_right = |node: &Path| kernel_name(node).is_ok_and(|name| name == node);
+        let is_right = |path: &Path| node::canonical(path).is_some_and(|name| name == path);
         let has_generic = Path::new("/sys/class/nvme-generic").exists();
         is_right(&self.block) && (!has_generic || is_right(&self.generic))
     }
+}
+
+/// A block device: a namespace, or one of its partitions.
+pub(crate) struct Volume {
+    pub(crate) node: PathBuf,
+    pub(crate) folder: PathBuf,
 }
 
 /// A drive that the kernel's `nvme` driver has.
@@ -107,6 +111,11 @@ impl Controller {
 
     pub(crate) fn node(&self) -> PathBuf {
         Path::new("/dev").join(&self.name)
+    }
+
+    /// The X of `nvmeX`. The kernel gives a drive the lowest that is free.
+    pub(crate) fn instance(&self) -> Option<u32> {
+        self.name.strip_prefix("nvme")?.parse().ok()
     }
 
     pub(crate) fn is_live(&self) -> bool {

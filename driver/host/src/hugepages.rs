@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use nvfio_driver::PageSize;
 use nvfio_driver::dma::free_hugepages;
-use nvfio_util::{attribute, names_in};
+use nvfio_util::{attribute, names_in, tell};
 use serde::{Deserialize, Serialize};
 
 use crate::obstacle::Obstacle;
@@ -140,7 +140,9 @@ impl Drop for Reservation {
         let Some((key, users)) = self.held.take() else { return };
         drop(users);
         if let Err(error) = restore(&key) {
-            eprintln!("nvfio: {error:#}\nnvfio: return the hugepages with: sudo nvfio release");
+            tell(format_args!(
+                "nvfio: {error:#}\nnvfio: return the hugepages with: sudo nvfio release"
+            ));
         }
     }
 }

@@ -61,7 +61,7 @@ impl DriveEntry {
             numa_node: device.numa_node(),
             link: Link::of(device),
             namespaces: namespaces.collect(),
-            used_by: usage::uses(device),
+            used_by: usage::visible_uses(device),
         })
     }
 }

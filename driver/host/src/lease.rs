@@ -5,16 +5,19 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use nvfio_driver::pci::{Binding, Claim, Owner, PciDevice};
 use nvfio_driver::{Mode, Nsid};
-use nvfio_util::wait_until;
+use nvfio_util::{tell, wait_until};
 
 use crate::drive::{Controller, Namespace};
 use crate::grant::Grant;
+use crate::names::{self, Name};
 use crate::record::{Description, DriveRecord};
 use crate::setup::{Domain, KERNEL_DRIVER, Setup, kernel_binding};
+use crate::signatures::signatures;
 use crate::system::{is_root, system_tool};
+use crate::usage::{Exclusion, InUse};
 use crate::{shared_access, usage};
 
 /// For the kernel to reset a drive and find its namespaces.
@@ -32,16 +35,20 @@ pub struct DriveLease {
     /// What to go back to, if not the original: the binding that `nvfio bind` made.
     bound_as: Option<Binding>,
     must_restore: bool,
+    /// Held while the kernel's driver has the drive, so that nothing starts to use it under a job.
+    exclusion: Option<Exclusion>,
 }
 
 impl DriveLease {
-    /// Refuses a drive that is in use, by the kernel or by another process. Changes nothing.
+    /// Refuses a drive that is in use, by the kernel or by another process. Rebinds nothing.
     pub fn take(device: PciDevice) -> Result<Self> {
         let mut lease = Self::open(device)?;
         // What a killed command left is put back too, but only by a lease that was granted.
         let was_abandoned = std::mem::take(&mut lease.must_restore);
-        Claim::take(lease.device.clone())?;
-        usage::exclude_others(&lease.device)?;
+        let claim = Claim::take(lease.device.clone())?;
+        lease.exclusion = Some(usage::exclude_others(&lease.device)?);
+        // Before any hugepages are reserved, which can move those of a killed run.
+        nvfio_driver::reclaim(&claim)?;
         lease.must_restore = was_abandoned;
         Ok(lease)
     }
@@ -60,22 +67,55 @@ impl DriveLease {
             grant: None,
             description: None,
             signatures: Vec::new(),
+            names: Name::all_of(&device),
+            instance: Controller::of(&device).and_then(|controller| controller.instance()),
         });
         record.description = Description::current(&device).or(record.description);
         let bound_as = record.bound.then(|| device.binding());
-        Ok(Self { device, _lock: lock, record, bound_as, must_restore })
+        Ok(Self { device, _lock: lock, record, bound_as, must_restore, exclusion: None })
     }
 
     pub fn device(&self) -> &PciDevice {
         &self.device
     }
 
-    /// Rebinds the drive, unless it is set up so already.
+    /// Drives that return to the kernel in this order get their old nodes, if those are free.
+    pub fn order(&self) -> u32 {
+        self.record.order()
+    }
+
+    /// Rebinds the drive, unless it is set up so already. The error is an [`InUse`] if something
+    /// else took the drive when the kernel got it.
     pub fn switch(&mut self, setup: Setup) -> Result<()> {
-        let address = self.device.address();
-        if setup.holds_for(&self.device) {
-            return Ok(());
+        if !setup.holds_for(&self.device) {
+            self.rebind_for(setup)?;
         }
+        if self.exclusion.is_none() {
+            self.exclusion =
+                Some(usage::exclude_others(&self.device).map_err(|it| self.blame_udev(it))?);
+        }
+        Ok(())
+    }
+
+    fn blame_udev(&self, mut error: Error) -> Error {
+        let known = self.record.description.as_ref();
+        if let Some((in_use, known)) = error.downcast_mut::<InUse>().zip(known) {
+            let plain = |letter: char| if letter.is_ascii_alphanumeric() { letter } else { '?' };
+            let serial: String = known.identity.serial.chars().map(plain).collect();
+            in_use.remedy = format!(
+                "That began when the kernel got the drive back, and nvfio has not written to it \
+                 since. udev starts arrays and volumes whose signatures it finds. End that use \
+                 (mdadm --stop, vgchange --activate n), and keep udev from starting it again \
+                 until the next boot: sudo mkdir -p /run/udev/rules.d && echo \
+                 'ATTRS{{serial}}==\"{serial}\", ENV{{ID_FS_TYPE}}=\"\"' | sudo tee -a \
+                 /run/udev/rules.d/61-nvfio.rules && sudo udevadm control --reload"
+            );
+        }
+        error
+    }
+
+    fn rebind_for(&mut self, setup: Setup) -> Result<()> {
+        let address = self.device.address();
         ensure!(is_root(), "{address}: rebinding a drive needs root. Run this with sudo");
         ensure!(
             self.device.iommu_group().is_some()
@@ -111,7 +151,7 @@ impl DriveLease {
     /// drive. `None` if another tool took it from the kernel, so that we never saw.
     pub fn signatures(&self, nsid: Option<Nsid>) -> Result<Option<Vec<String>>> {
         if Controller::of(&self.device).is_some() {
-            return usage::signatures(&self.namespace(nsid)?).map(Some);
+            return signatures(&self.namespace(nsid)?).map(Some);
         }
         let mut saved = self.record.signatures.iter();
         let found = saved.find(|(number, _)| nsid.is_none_or(|nsid| nsid.get() == *number));
@@ -139,7 +179,6 @@ impl DriveLease {
     pub(crate) fn release(device: PciDevice) -> Result<()> {
         let is_recorded = DriveRecord::of(device.address())?.is_some();
         if !is_recorded && device.owner() == Owner::Kernel {
-            nvfio_driver::reclaim(&Claim::take(device)?)?;
             return Ok(());
         }
         let mut lease = Self::open(device)?;
@@ -166,6 +205,8 @@ impl DriveLease {
 
     fn forget(&mut self) -> Result<()> {
         self.revoke()?;
+        names::remember(&Name::all_of(&self.device))?;
+        names::changes(&self.record.names).iter().for_each(|it| tell(format_args!("nvfio: {it}")));
         DriveRecord::state_file(self.device.address()).clear()?;
         shared_access::update()
     }
@@ -197,15 +238,18 @@ impl DriveLease {
             return Ok(claim.rebind(target)?);
         }
 
+        // Anew, since a process can open a drive in spite of an exclusion.
+        self.exclusion = None;
         let exclusion = usage::exclude_others(&self.device)?;
         if let Some(description) = Description::current(&self.device) {
             // A drive that cannot be read can still be bound; what it holds is then unknown.
-            let look = |ns: &Namespace| Some((ns.nsid, usage::signatures(ns).ok()?));
+            let look = |ns: &Namespace| Some((ns.nsid, signatures(ns).ok()?));
             if self.record.signatures.is_empty() {
                 self.record.signatures = description.namespaces.iter().filter_map(look).collect();
             }
             self.record.description.get_or_insert(description);
         }
+        names::remember(&self.record.names)?;
         self.save()?;
         self.must_restore = true;
         // In two steps: while the old nodes are open, the kernel would number the new ones anew.
@@ -215,6 +259,8 @@ impl DriveLease {
 
         if target.driver.as_deref() == Some(KERNEL_DRIVER) {
             self.wait_for_namespaces();
+            // What could not be freed under vfio-pci.
+            nvfio_driver::reclaim(&claim)?;
         }
         settle_udev();
         Ok(())
@@ -241,7 +287,9 @@ impl Drop for DriveLease {
     fn drop(&mut self) {
         if let Err(error) = self.restore() {
             let address = self.device.address();
-            eprintln!("nvfio: {error:#}\nnvfio: put it back with: sudo nvfio release {address}");
+            tell(format_args!(
+                "nvfio: {error:#}\nnvfio: put it back with: sudo nvfio release {address}"
+            ));
         }
     }
 }

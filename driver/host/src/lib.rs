@@ -11,12 +11,17 @@ mod grant;
 pub mod hugepages;
 pub mod inventory;
 pub mod lease;
+pub mod names;
+mod node;
 pub mod obstacle;
 pub mod process;
 pub mod programs;
 pub mod record;
 pub mod setup;
 mod shared_access;
+mod signatures;
 mod state;
 mod system;
 mod usage;
+
+pub use usage::InUse;

@@ -9,12 +9,28 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::Result;
 use nix::errno::Errno;
 use nix::sys::prctl::set_pdeathsig;
-use nix::sys::signal::Signal;
+use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{getpid, getppid};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use nvfio_util::attribute;
 
 /// The shell's status for a command ended by Ctrl-C.
 pub const INTERRUPTED: u8 = 130;
+
+const ENDINGS: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
+
+/// Whether whoever started the command wants `signal` ignored, as `nohup` does SIGHUP.
+fn is_ignored(signal: Signal) -> bool {
+    let status = attribute::<String>("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let mask = mask.and_then(|hex| u64::from_str_radix(hex.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (signal as u32 - 1) & 1 != 0)
+}
+
+/// A signal that reaches a child of [`signal_when_orphaned`], and lets fio and QEMU end in order.
+pub fn stop_signal() -> Signal {
+    let mut orderly = [Signal::SIGTERM, Signal::SIGINT].into_iter();
+    orderly.find(|&signal| !is_ignored(signal)).unwrap_or(Signal::SIGKILL)
+}
 
 /// Turns the signals that would end the command into a flag, so that it can put things back.
 pub struct Interrupt(Arc<AtomicBool>);
@@ -22,8 +38,8 @@ pub struct Interrupt(Arc<AtomicBool>);
 impl Interrupt {
     pub fn catch() -> Result<Self> {
         let flag = Arc::default();
-        for signal in [SIGINT, SIGTERM, SIGHUP] {
-            signal_hook::flag::register(signal, Arc::clone(&flag))?;
+        for signal in ENDINGS.into_iter().filter(|&signal| !is_ignored(signal)) {
+            signal_hook::flag::register(signal as i32, Arc::clone(&flag))?;
         }
         Ok(Self(flag))
     }
@@ -34,13 +50,16 @@ impl Interrupt {
 }
 
 /// Has the kernel send `signal` to the child when the thread that starts it ends, even by SIGKILL.
+/// The signals that this command ignores are blocked, since fio and QEMU would catch them.
 pub fn signal_when_orphaned(command: &mut Command, signal: Signal) {
     let parent = getpid();
+    let ignored: SigSet = ENDINGS.into_iter().filter(|&signal| is_ignored(signal)).collect();
     let arm = move || {
+        ignored.thread_block()?;
         set_pdeathsig(signal)?;
         // The parent may have died before the signal was armed.
         if getppid() == parent { Ok(()) } else { Err(io::Error::from(Errno::ESRCH)) }
     };
-    // SAFETY: `arm` makes two async-signal-safe system calls and allocates nothing.
+    // SAFETY: `arm` makes three async-signal-safe system calls and allocates nothing.
     unsafe { command.pre_exec(arm) };
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::drive::{Controller, Identity, Namespace};
 use crate::grant::Grant;
+use crate::names::Name;
 use crate::state::StateFile;
 
 const KIND: &str = "drive";
@@ -30,6 +31,11 @@ pub(crate) struct DriveRecord {
     pub(crate) description: Option<Description>,
     /// What each namespace held when the kernel last had it.
     pub(crate) signatures: Vec<(u32, Vec<String>)>,
+    /// Its nodes before the first rebind, and the number in them.
+    #[serde(default)]
+    pub(crate) names: Vec<Name>,
+    #[serde(default)]
+    pub(crate) instance: Option<u32>,
 }
 
 impl DriveRecord {
@@ -39,6 +45,11 @@ impl DriveRecord {
 
     pub(crate) fn of(address: PciAddress) -> Result<Option<Self>> {
         Self::state_file(address).load()
+    }
+
+    /// The kernel gives out the lowest free number, so the lowest must go back first.
+    pub(crate) fn order(&self) -> u32 {
+        self.instance.unwrap_or(u32::MAX)
     }
 
     /// The drives that have a record.

@@ -27,7 +27,7 @@ pub enum Error {
     NoIommufd(PciAddress),
     #[error(
         "{address}: shares IOMMU group {group} with {member}, which is bound to {driver}.\n\
-         Unbind that device, or move the drive to a slot with a group of its own"
+         Move the drive to a slot with a group of its own. `nvfio doctor {address}` says more"
     )]
     SharedGroup { address: PciAddress, group: u32, member: String, driver: String },
     #[error(
@@ -48,7 +48,7 @@ pub enum Error {
     Translating { address: PciAddress, domain: String },
     #[error(
         "{0}: kernel lockdown (Secure Boot) forbids `mode`=phys.\n\
-         Boot without lockdown, or use `mode`=vfio or iommufd"
+         Use `mode`=vfio or iommufd"
     )]
     Lockdown(PciAddress),
     #[error(
@@ -99,6 +99,17 @@ pub enum Error {
     Sidecore { cpu: usize, reason: &'static str },
     #[error("cannot {action}: {cause}")]
     System { action: String, cause: io::Error },
+    #[error(
+        "this process has an IPC namespace of its own, so a kill would free memory that the drive \
+         still writes to.\nShare the host's (--ipc=host for a container, PrivateIPC=no for a \
+         service), or use vfio or iommufd in place of phys"
+    )]
+    PrivateIpc,
+    #[error(
+        "kernel.shm_rmid_forced is set, so a kill would free memory that the drive still writes \
+         to.\nTurn it off: sudo sysctl kernel.shm_rmid_forced=0"
+    )]
+    ForcedRemoval,
 }
 
 impl Error {

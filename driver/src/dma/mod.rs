@@ -11,6 +11,7 @@ pub(crate) mod views;
 
 pub use error::Error;
 pub use memory::limits::{check_hugepages, check_memlock, free_hugepages};
+pub use memory::retained::check_retention;
 pub use policy::{MappingStatistics, Protection};
 pub(crate) use region::Region;
 pub(crate) use space::AddressSpace;

@@ -21,8 +21,8 @@ impl Drop for MappedMemory {
     /// Without an IOMMU there is no unmapping, so a drive that could not be stopped keeps the pages.
     fn drop(&mut self) {
         for drive in self.backend.unstopped().drives() {
-            if let (Some(file), Drive::Pci(address)) = (self.memory.file(), drive) {
-                file.abandon_to(address);
+            if let (Some(pages), Drive::Pci(address)) = (self.memory.retained(), drive) {
+                pages.abandon_to(address);
             }
         }
     }

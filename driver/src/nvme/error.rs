@@ -25,7 +25,7 @@ pub enum Error {
     NoNamespace { drive: Drive, nsid: String, active: String },
     #[error(
         "{drive}/{nsid}: is formatted with {bytes} bytes of metadata a block, which nvfio does not \
-         support.\nFormat it without metadata (nvme format), or use another namespace"
+         support.\nUse a namespace without metadata"
     )]
     Metadata { drive: Drive, nsid: Nsid, bytes: u16 },
     #[error(
@@ -63,7 +63,7 @@ pub enum Failure {
         "the drive does not answer: it was removed, or has lost its link.\nCheck the kernel log"
     )]
     Removed,
-    #[error("the controller reports a fatal status.\nCheck its error log, or power it off and on")]
+    #[error("the controller reports a fatal status.\nCheck its error log, or restart the machine")]
     Fatal,
     #[error(
         "the controller is no longer ready: it was reset or removed behind our back.\n\
@@ -72,7 +72,7 @@ pub enum Failure {
     NoLongerReady,
     #[error(
         "the controller did not {action} within {waited:?}.\n\
-         Reset it (echo 1 to `reset` in its sysfs folder), or power it off and on"
+         Check `dmesg`, then shut the machine down and start it again"
     )]
     Stuck { action: &'static str, waited: Duration },
     #[error(

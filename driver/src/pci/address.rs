@@ -21,6 +21,18 @@ impl PciAddress {
         self.to_string().replace(':', ".")
     }
 
+    /// The domain, then the 16 bits of a PCI routing ID.
+    pub(crate) fn to_bits(self) -> u64 {
+        u64::from(self.domain) << 16 | u64::from(self.bus << 8 | self.device << 3 | self.function)
+    }
+
+    /// Bits above the domain's are ignored.
+    #[expect(clippy::cast_possible_truncation, reason = "each field takes its own bits")]
+    pub(crate) fn from_bits(bits: u64) -> Self {
+        let (domain, id) = ((bits >> 16) as u32, bits as u32);
+        Self { domain, bus: id >> 8 & 0xff, device: id >> 3 & 0x1f, function: id & 7 }
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let hex = |digits: &str, largest: u32| {
             let plain = digits.bytes().all(|byte| byte.is_ascii_hexdigit());

@@ -99,6 +99,9 @@ fn apply(device: &PciDevice, target: &Binding) -> Result<(), Error> {
         .zip(device.iommu_group());
 
     if now.driver != target.driver || new_domain.is_some() {
+        if device.attribute("sriov_numvfs").is_some_and(|count| count != "0") {
+            return Err(Error::VirtualFunctions(address));
+        }
         if now.driver.is_some() {
             write_attribute(&device.path().join("driver/unbind"), &address.to_string())?;
         }

@@ -20,13 +20,18 @@ pub enum Error {
     NoDriver { address: PciAddress, driver: String },
     #[error(
         "{address}: cannot give IOMMU group {group} a domain of type {domain}: {cause}. \
-         Unbind the group's other devices, or boot with iommu=pt for identity domains"
+         Move the drive to a slot with a group of its own, or boot with iommu=pt for identity domains"
     )]
     Domain { address: PciAddress, group: u32, domain: String, cause: io::Error },
     #[error("{}: {cause}{}", path.display(), root_hint(cause))]
     Sysfs { path: PathBuf, cause: io::Error },
     #[error("{0}: its controller is attached. Drop that, and its namespaces and queues, first")]
     Attached(PciAddress),
+    #[error(
+        "{0}: has SR-IOV virtual functions, which a rebind would take from their users. \
+         Choose another drive"
+    )]
+    VirtualFunctions(PciAddress),
 }
 
 fn root_hint(cause: &io::Error) -> &'static str {

@@ -1,15 +1,13 @@
-//! Mapped memory, and the hugetlbfs that can back it.
+//! Mapped memory.
 
-use std::ffi::CString;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::ptr::{self, NonNull};
 
 use super::check;
+use super::shm::Segment;
 
 const MPOL_BIND: libc::c_long = 2;
 
@@ -46,11 +44,22 @@ impl Mmap {
         Self::new(len, libc::MAP_SHARED, file.as_raw_fd(), offset.cast_signed())
     }
 
+    /// All of a segment, which was created with `len` bytes.
+    pub(crate) fn segment(segment: Segment, len: usize) -> io::Result<Self> {
+        // SAFETY: given no address, the kernel picks an unused one. munmap detaches it again.
+        Self::own(unsafe { libc::shmat(segment.0, ptr::null(), 0) }, len)
+    }
+
     fn new(len: usize, flags: i32, descriptor: i32, offset: i64) -> io::Result<Self> {
         let protection = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: without MAP_FIXED the kernel picks an unused address.
         let start =
             unsafe { libc::mmap(ptr::null_mut(), len, protection, flags, descriptor, offset) };
+        Self::own(start, len)
+    }
+
+    /// Takes what mmap or shmat has just returned.
+    fn own(start: *mut libc::c_void, len: usize) -> io::Result<Self> {
         let start = NonNull::new(start).filter(|start| start.as_ptr() != libc::MAP_FAILED);
         let mapping = Self { start: start.ok_or_else(io::Error::last_os_error)?.cast(), len };
         // A child would keep the pages alive, or make them copy-on-write under the device.
@@ -107,15 +116,4 @@ impl Drop for Mmap {
         // SAFETY: the range is ours, and whoever holds a pointer into it also holds us.
         unsafe { libc::munmap(self.start.as_ptr().cast(), self.len) };
     }
-}
-
-/// Mounts a hugetlbfs for root alone on `folder`.
-pub(crate) fn mount_hugetlbfs(folder: &Path, page_bytes: usize) -> io::Result<()> {
-    let target = CString::new(folder.as_os_str().as_bytes())?;
-    let options = CString::new(format!("pagesize={page_bytes},mode=0700"))?;
-    let kind = c"hugetlbfs".as_ptr();
-    let flags = libc::MS_NOSUID | libc::MS_NODEV | libc::MS_NOEXEC;
-    // SAFETY: every pointer is to a C string that outlives the call.
-    check(unsafe { libc::mount(kind, target.as_ptr(), kind, flags, options.as_ptr().cast()) })
-        .map(drop)
 }

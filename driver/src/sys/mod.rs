@@ -7,6 +7,7 @@ pub(crate) mod memory;
 pub(crate) mod mmio;
 pub(crate) mod pin;
 pub(crate) mod process;
+pub(crate) mod shm;
 pub(crate) mod vfio;
 
 use std::ffi::CString;

@@ -21,7 +21,7 @@ fn has_capability(number: u32) -> bool {
     mask.is_some_and(|mask| mask & (1 << number) != 0)
 }
 
-/// Root, with the capability that physical addresses and mounts take.
+/// Root, with the capability that physical addresses take.
 pub(crate) fn is_privileged() -> bool {
     // SAFETY: geteuid has no preconditions.
     let user = unsafe { libc::geteuid() };

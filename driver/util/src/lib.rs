@@ -6,8 +6,10 @@ mod deadline;
 mod lock;
 mod parallel;
 mod sysfs;
+mod tell;
 
 pub use deadline::{wait_for, wait_until};
 pub use lock::lock;
 pub use parallel::in_parallel;
 pub use sysfs::{attribute, link_name, names_in};
+pub use tell::tell;

@@ -18,6 +18,7 @@ fn drives_that_cannot_do_the_job() {
     let drives = ["queue-pairs=4,block-size=4k,namespaces=2", "metadata=8", "zoned"];
     in_guest(&drives.map(|drive| ["--drive", drive]).concat(), || {
         assert_refused(on_first(""), &["is bound to nvme", "nvfio bind 0000:01:00.0"]);
+        assert_refused(Fio::new("[a] filename=/dev/nvme0n1"), &["nvfio bind 0000:01:00.0"]);
         assert_refused(on_first("dma_mode=vfio dma_rebind=1"), &["is bound to nvme"]);
         assert_refused(job("filename=0000.00.00.0"), &["not an NVMe controller"]);
         (1..=3).for_each(|drive| bind(drive, "vfio"));

@@ -7,8 +7,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::signal::Signal;
-use nvfio_host::process::signal_when_orphaned;
+use nvfio_host::process::{signal_when_orphaned, stop_signal};
 
 /// An installed command has no checkout, so it carries the scripts.
 const SCRIPTS: [(&str, &str); 3] = [
@@ -30,7 +29,7 @@ pub(crate) fn fetch(part: &str) -> Result<PathBuf> {
     SCRIPTS.iter().try_for_each(|(name, text)| fs::write(scripts.path().join(name), text))?;
     let mut fetch = Command::new("bash");
     fetch.arg(scripts.path().join(SCRIPTS[0].0)).arg(folder()?).arg(part);
-    signal_when_orphaned(&mut fetch, Signal::SIGTERM);
+    signal_when_orphaned(&mut fetch, stop_signal());
     let output = fetch.stderr(Stdio::inherit()).output().context("cannot run bash")?;
     ensure!(output.status.success(), "there is no {part} for the guest");
     Ok(OsString::from_vec(output.stdout.trim_ascii_end().to_vec()).into())

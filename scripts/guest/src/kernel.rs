@@ -25,7 +25,7 @@ const BOOT_MODULES: [&str; 11] = [
 
 pub(crate) struct Kernel {
     pub(crate) image: PathBuf,
-    /// `lib/modules/RELEASE`, if the image is `boot/vmlinuz-RELEASE` beside it.
+    /// `lib/modules/RELEASE`, if the image is `boot/NAME-RELEASE` beside it.
     pub(crate) modules: Option<PathBuf>,
 }
 
@@ -33,14 +33,14 @@ impl Kernel {
     /// Debian's, which is fetched on first use.
     pub(crate) fn cached() -> Result<Self> {
         let boot = cache::fetch("kernel")?.join("boot");
-        let image = names_in(&boot).into_iter().find(|name| name.starts_with("vmlinuz-"));
+        let image = names_in(&boot).into_iter().find(|name| name.starts_with("vmlinux-"));
         Self::at(&boot.join(image.with_context(|| format!("{} has no kernel", boot.display()))?))
     }
 
     pub(crate) fn at(image: &Path) -> Result<Self> {
         let image = image.canonicalize().with_context(|| image.display().to_string())?;
         let modules = || {
-            let release = image.file_name()?.to_str()?.strip_prefix("vmlinuz-")?;
+            let release = image.file_name()?.to_str()?.split_once('-')?.1;
             image.parent()?.with_file_name("lib/modules").join(release).canonicalize().ok()
         };
         Ok(Self { modules: modules(), image })

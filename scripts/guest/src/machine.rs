@@ -18,7 +18,7 @@ const WORKING_MEMORY: u64 = 256 << 20;
 
 /// Leaves out what protects or tests a real machine, and only costs an emulated one time.
 const QUICK_BOOT: &str = "mitigations=off cryptomgr.notests nokaslr init_on_alloc=0 audit=0 \
-                          nosoftlockup nowatchdog lsm=lockdown,capability";
+                          nosoftlockup nowatchdog rodata=off noreplace-smp lsm=lockdown,capability";
 
 impl Guest {
     /// The memory in which its hugepages fit.

@@ -72,7 +72,7 @@ pub struct Guest {
     #[arg(long, value_name = "PATH")]
     pub kernel: Option<PathBuf>,
 
-    /// Run udev, with the rules that assemble md arrays
+    /// Run udev, with the tools and rules for md, bcache, btrfs and XFS
     #[arg(long)]
     pub udev: bool,
 
@@ -103,6 +103,10 @@ pub struct Guest {
     /// One more argument for QEMU. Repeatable
     #[arg(long = "qemu-arg", value_name = "ARG", allow_hyphen_values = true)]
     pub qemu_args: Vec<OsString>,
+
+    /// Go on when nobody reads the command's output any more.
+    #[arg(skip)]
+    pub outlasts_readers: bool,
 }
 
 impl Default for Guest {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use nvfio_host::process::signal_when_orphaned;
+use nvfio_host::process::{signal_when_orphaned, stop_signal};
 
 use crate::lockstep;
 
@@ -104,9 +104,9 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        // SIGTERM first, so that disk images and the trace are complete.
+        // Not SIGKILL at first, so that disk images and the trace are complete.
         if !self.has_exited() {
-            let _ = kill(Pid::from_raw(self.child.id().cast_signed()), Signal::SIGTERM);
+            let _ = kill(Pid::from_raw(self.child.id().cast_signed()), stop_signal());
         }
         let deadline = Instant::now() + EXIT_GRACE;
         while !self.has_exited() && Instant::now() < deadline {

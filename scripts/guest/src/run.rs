@@ -21,7 +21,7 @@ impl Guest {
         let kernel = self.kernel.as_deref().map_or_else(Kernel::cached, Kernel::at)?;
         let boots_under_kvm = || {
             let probe = Self::default().machine(&kernel, Accelerator::Kvm, &["true".into()]);
-            probe.and_then(|qemu| session::run(qemu, KVM_PROBE_LIMIT, || false)).is_ok()
+            probe.and_then(|qemu| session::run(qemu, KVM_PROBE_LIMIT, false, || false)).is_ok()
         };
         let accelerator = if self.count {
             Accelerator::Counting
@@ -31,7 +31,8 @@ impl Guest {
             Accelerator::Emulation
         };
         let (qemu, interrupt) = (self.machine(&kernel, accelerator, command)?, Interrupt::catch()?);
-        let status = session::run(qemu, self.timeout, || interrupt.happened());
+        let status =
+            session::run(qemu, self.timeout, self.outlasts_readers, || interrupt.happened());
         if interrupt.happened() { Ok(None) } else { status.map(Some) }
     }
 }

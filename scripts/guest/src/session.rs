@@ -1,7 +1,7 @@
 //! One run of the guest: passes on its output, and waits for its status or the time limit.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -16,6 +16,7 @@ const CONSOLE_LINES: usize = 30;
 pub(crate) fn run(
     mut qemu: Qemu,
     time_limit: Duration,
+    outlasts_readers: bool,
     must_stop: impl Fn() -> bool,
 ) -> Result<u8> {
     let console = qemu.sink("console")?;
@@ -41,7 +42,7 @@ pub(crate) fn run(
         let timed_out = loop {
             let stopped = machine.has_exited()
                 || must_stop()
-                || relays.iter().any(|relay| relay.is_finished());
+                || !outlasts_readers && relays.iter().any(|relay| relay.is_finished());
             if status.read_to_string(&mut report).is_err() || report.ends_with('\n') || stopped {
                 break false;
             }
@@ -53,6 +54,9 @@ pub(crate) fn run(
         drop(machine);
         ended.store(true, Ordering::Release);
         let relayed = relays.into_iter().try_for_each(|relay| relay.join().expect("no panic"));
+        let is_excused =
+            |error: &io::Error| outlasts_readers && error.kind() == ErrorKind::BrokenPipe;
+        let relayed = relayed.or_else(|error| if is_excused(&error) { Ok(()) } else { Err(error) });
         relayed.context("cannot pass on the guest's output").map(|()| timed_out)
     })?;
 

@@ -38,7 +38,7 @@ impl Release {
     pub(crate) fn run(self) -> Result<()> {
         let mut failures = release(&self.devices, print)?;
         let last = failures.pop();
-        failures.iter().for_each(|error| eprintln!("nvfio: {error:#}"));
+        failures.iter().for_each(|error| nvfio_util::tell(format_args!("nvfio: {error:#}")));
         last.map_or(Ok(()), Err)
     }
 }

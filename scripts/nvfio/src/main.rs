@@ -120,7 +120,7 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
 
 fn main() -> ExitCode {
     Command::parse().run().unwrap_or_else(|error| {
-        eprintln!("nvfio: {error:#}");
+        nvfio_util::tell(format_args!("nvfio: {error:#}"));
         ExitCode::from(ERROR)
     })
 }

@@ -4,15 +4,16 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::SystemTime;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::{ArgGroup, Args};
 use nvfio_host::process::INTERRUPTED;
 use nvfio_host::programs::{self, Fio};
-use nvfio_report::{Problem, publish};
+use nvfio_report::{Problem, holds_run, publish};
 use nvfio_sweep::{
     Caller, CpuList, Ending, Executor, Experiment, GuestExecutor, GuestOptions, Invocation,
     LocalExecutor, Plan, Request, dry_run,
 };
+use nvfio_util::tell;
 
 use crate::output::print;
 
@@ -91,7 +92,7 @@ impl Session {
         let invocations = &Invocation::all(plan, &targets)?;
         if self.in_guest.is_none() {
             for change in &plan.workload.changes {
-                eprintln!("Replaced or dropped {change}");
+                tell(format_args!("Replaced or dropped {change}"));
             }
         }
         // The kernel's engines do without the plugin.
@@ -107,7 +108,9 @@ impl Session {
         if needs_plugin && self.in_guest.is_none() {
             fio.try_engine(&engine)?;
         }
-        let here = Caller::here(self.out.clone().unwrap_or_else(|| new_folder(plan)));
+        let named = self.devices.iter().zip(&targets).filter(|(text, _)| text.starts_with('/'));
+        let addresses = named.map(|(text, target)| (&**text, &*target.device)).collect();
+        let here = Caller::here(self.out.clone().unwrap_or_else(|| new_folder(plan)), &addresses);
         let (caller, destroys_data) = (self.in_guest.as_ref().unwrap_or(&here), self.destroy_data);
         match executor.execute(Request {
             experiment,
@@ -123,8 +126,12 @@ impl Session {
             }
             Ending::Delegated(status) => Ok(status.into()),
             Ending::Interrupted => {
-                eprintln!("nvfio: interrupted. {}", experiment.how_to_go_on(&caller.out));
+                let how = report_so_far(experiment, caller);
+                tell(format_args!("nvfio: interrupted. {how}"));
                 Ok(INTERRUPTED.into())
+            }
+            Ending::Stopped(error) => {
+                bail!("{error:#}\nnvfio: {}", report_so_far(experiment, caller))
             }
         }
     }
@@ -141,6 +148,16 @@ impl Session {
         );
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// Reports on a run that has ended early, and returns how to go on.
+fn report_so_far(experiment: &dyn Experiment, caller: &Caller) -> String {
+    let report = || print(publish(&caller.out)?.terminal());
+    if let Some(Err(error)) = holds_run(&caller.out).then(report) {
+        let out = caller.out.display();
+        tell(format_args!("nvfio: {error:#}. What was measured is kept, for: nvfio report {out}"));
+    }
+    experiment.how_to_go_on(&caller.command, &caller.out)
 }
 
 fn new_folder(plan: &Plan) -> PathBuf {

@@ -22,7 +22,7 @@ pub trait Experiment {
         invocations: &[Invocation],
     ) -> Result<Box<dyn Recorder + '_>>;
     /// After an interruption.
-    fn how_to_go_on(&self, out: &Path) -> String;
+    fn how_to_go_on(&self, command: &[String], out: &Path) -> String;
 }
 
 /// Where a plan's results go.

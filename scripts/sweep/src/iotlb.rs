@@ -84,8 +84,8 @@ impl Experiment for IotlbProbe {
         Ok(Box::new(ProbeRecorder { folder, cells, given_up: vec![false; cells.len()] }))
     }
 
-    fn how_to_go_on(&self, out: &Path) -> String {
-        format!("`nvfio report {}` shows the points so far", out.display())
+    fn how_to_go_on(&self, _: &[String], out: &Path) -> String {
+        format!("The points so far are in {}. A probe cannot be resumed", out.display())
     }
 }
 

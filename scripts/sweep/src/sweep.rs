@@ -48,8 +48,15 @@ impl Experiment for Sweep {
         Ok(Box::new(CellRecorder { folder, phases }))
     }
 
-    fn how_to_go_on(&self, out: &Path) -> String {
-        format!("To go on, repeat the command with --out {} --resume", out.display())
+    fn how_to_go_on(&self, command: &[String], out: &Path) -> String {
+        let out = out.to_string_lossy();
+        let is_replaced =
+            |word: &str| word == "--resume" || word.split('=').next() == Some("--out");
+        let pairs =
+            command.iter().zip(std::iter::once("").chain(command.iter().map(String::as_str)));
+        let kept = pairs.filter(|&(word, previous)| !is_replaced(word) && previous != "--out");
+        let words = kept.map(|(word, _)| word.as_str()).chain(["--out", &out, "--resume"]);
+        format!("To go on: {}", shlex::try_join(words).unwrap_or_default())
     }
 }
 

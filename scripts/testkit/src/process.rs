@@ -1,6 +1,7 @@
 //! Finding the built programs, and running them to their end.
 
 use std::io;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Output, Stdio};
 use std::thread::sleep;
@@ -27,6 +28,14 @@ pub fn engine() -> PathBuf {
 pub fn nvfio() -> Command {
     let mut command = Command::new(built("nvfio"));
     command.env_remove("RUST_BACKTRACE");
+    // A shell starts background jobs with SIGINT ignored, and the command would respect that.
+    // SAFETY: `signal` is async-signal-safe, and the default action runs no code of ours.
+    unsafe {
+        command.pre_exec(|| {
+            libc::signal(libc::SIGINT, libc::SIG_DFL);
+            Ok(())
+        })
+    };
     command
 }
 

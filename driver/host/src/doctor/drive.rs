@@ -10,7 +10,7 @@ use nvfio_util::{attribute, names_in};
 use super::check::{Check, Named};
 use super::machine::{ENABLE_IOMMU, IOMMUFD_KERNEL};
 use crate::record::Description;
-use crate::setup::{Domain, Setup};
+use crate::setup::{Domain, KERNEL_DRIVER, Setup};
 use crate::usage;
 
 const POLL_QUEUES: &str = "/sys/module/nvme/parameters/poll_queues";
@@ -18,7 +18,7 @@ const POLL_QUEUES: &str = "/sys/module/nvme/parameters/poll_queues";
 pub(super) fn unused(device: &PciDevice) -> Check {
     match usage::uses(device) {
         uses if uses.is_empty() => Named("use").ready("nothing is seen to use it"),
-        uses => Named("use").blocked(uses.join("; "), "End that first, or choose another drive"),
+        uses => Named("use").blocked(uses.join("; "), usage::InUse::REMEDY),
     }
 }
 
@@ -51,13 +51,22 @@ pub(super) fn group(device: &PciDevice, setup: Setup, together: &[PciDevice]) ->
     }
     let names: Vec<_> =
         blockers.iter().map(|(member, driver)| format!("{member} ({driver})")).collect();
+    // Never "unbind those": they may be, or lead to, the machine's other disks.
+    let way_out = if blockers.iter().any(|(_, driver)| driver == "vmd") {
+        "All drives behind Intel VMD share its group. Move the drive to a port that VMD does not manage"
+    } else if domain.is_none() && blockers.iter().all(|(_, driver)| driver == KERNEL_DRIVER) {
+        "Name all of these drives in one `nvfio bind`, which refuses those in use, or move the \
+         drive to another slot"
+    } else {
+        "Move the drive to another slot"
+    };
     let alternative = match domain {
-        Some(Domain::Identity) => ", boot with iommu=pt",
+        Some(Domain::Identity) => ", or boot with iommu=pt",
         _ => "",
     };
     check.blocked(
         format!("{address} shares IOMMU group {number} with {}", names.join(", ")),
-        format!("Unbind those from their drivers{alternative}, or move the drive to another slot"),
+        format!("{way_out}{alternative}"),
     )
 }
 

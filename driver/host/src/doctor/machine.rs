@@ -6,7 +6,7 @@ use std::process::Command;
 
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use nvfio_driver::PageSize;
-use nvfio_driver::dma::free_hugepages;
+use nvfio_driver::dma::{check_retention, free_hugepages};
 use nvfio_driver::units::Size;
 use nvfio_util::{attribute, names_in};
 
@@ -108,13 +108,18 @@ pub(super) fn physical() -> Check {
     if lockdown.is_some_and(|levels| !levels.contains("[none]")) {
         check.blocked(
             "kernel lockdown forbids physical addresses",
-            "Turn off Secure Boot, and boot without lockdown=",
+            "Use vfio or iommufd. Secure Boot causes lockdown, but without it a disk whose key is in \
+             the TPM no longer unlocks",
         )
     } else if !has_driver("pci-stub") && !has_driver("uio_pci_generic") {
         check.blocked(
             "the kernel has neither pci-stub nor uio_pci_generic",
             "Use a kernel with CONFIG_PCI_STUB",
         )
+    } else if let Err(error) = check_retention() {
+        let error = error.to_string();
+        let (found, remedy) = error.split_once(".\n").unwrap_or((&error, ""));
+        check.blocked(found, remedy)
     } else if !is_root() {
         check.setup("physical addresses need root", "Run with sudo")
     } else {

@@ -10,6 +10,7 @@ use nvfio_util::attribute;
 
 use super::{Backend, DeviceMapping, Unstopped};
 use crate::dma::memory::pages::{Memory, PageSource};
+use crate::dma::memory::retained::check_retention;
 use crate::dma::memory::shared_page::PagePool;
 use crate::dma::{AddressMap, Error, Iova};
 use crate::pci::{Function, PciAddress, PciDevice};
@@ -32,7 +33,7 @@ pub(in crate::dma) fn check_privileges(address: PciAddress) -> Result<(), Error>
     } else if lockdown.is_some_and(|levels| !levels.contains("[none]")) {
         Err(Error::Lockdown(address))
     } else {
-        Ok(())
+        check_retention()
     }
 }
 
@@ -57,7 +58,7 @@ pub(in crate::dma) fn open(devices: &[&PciDevice]) -> Result<(Physical, Vec<Func
 
 impl Backend for Physical {
     fn page_source(&self) -> PageSource {
-        PageSource::Named
+        PageSource::Retained
     }
 
     /// One for the process: nothing keeps any such drive from any memory.
@@ -71,9 +72,9 @@ impl Backend for Physical {
     }
 
     fn map(self: Arc<Self>, memory: &Memory) -> Result<DeviceMapping, Error> {
-        let file = memory.file().ok_or(Error::SmallPhysicalPages)?;
-        (self.drives.iter().try_for_each(|&drive| file.link_for(drive)))
-            .map_err(Error::doing("name the hugepages after their drives"))?;
+        let retained = memory.retained().ok_or(Error::SmallPhysicalPages)?;
+        (self.drives.iter().try_for_each(|&drive| retained.retain_for(drive)))
+            .map_err(Error::doing("retain the hugepages for their drives"))?;
         // Pin first: until then the kernel may still move the pages.
         let pin = Pin::new(memory.mapping()).map_err(Error::doing(
             "pin hugepages through io_uring (is kernel.io_uring_disabled set?)",

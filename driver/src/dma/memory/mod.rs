@@ -1,7 +1,7 @@
 //! Pages, before any device can reach them.
 
-pub(crate) mod hugefile;
 pub(super) mod limits;
 pub(crate) mod pages;
 pub(super) mod ranges;
+pub(crate) mod retained;
 pub(super) mod shared_page;

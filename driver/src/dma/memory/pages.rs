@@ -2,8 +2,8 @@
 
 use std::ptr::NonNull;
 
-use super::hugefile::HugeFile;
 use super::limits::check_hugepages;
+use super::retained::RetainedPages;
 use crate::dma::{Error, PageSize};
 use crate::pci::PciAddress;
 use crate::sys::memory::Mmap;
@@ -13,8 +13,8 @@ use crate::sys::memory::Mmap;
 pub(crate) enum PageSource {
     /// They go when the process does.
     Anonymous,
-    /// They outlive the process: see [`HugeFile`].
-    Named,
+    /// They outlive the process: see [`RetainedPages`].
+    Retained,
     /// Ordinary memory that the simulator treats as pages of any size.
     Simulated,
 }
@@ -30,12 +30,12 @@ pub(in crate::dma) struct PageKind {
 #[derive(Debug)]
 pub(crate) struct Memory {
     mapping: Mmap,
-    file: Option<HugeFile>,
+    retained: Option<RetainedPages>,
     kind: PageKind,
 }
 
 impl Memory {
-    /// At least `len` bytes, none of them faulted in yet. Named pages are named after `drive`.
+    /// At least `len` bytes, none of them faulted in yet. Retained pages are retained for `drive`.
     pub(in crate::dma) fn new(
         kind: PageKind,
         len: usize,
@@ -48,20 +48,19 @@ impl Memory {
             check_hugepages(kind.size, kind.node, (len >> kind.size.shift()) as u64)?;
         }
         let allocated = match (kind.source, drive) {
-            (PageSource::Named, _) if !is_huge => return Err(Error::SmallPhysicalPages),
-            (PageSource::Named, Some(drive)) => {
-                HugeFile::create(drive, kind.size, len).map(|(file, pages)| (Some(file), pages))
-            }
+            (PageSource::Retained, _) if !is_huge => return Err(Error::SmallPhysicalPages),
+            (PageSource::Retained, Some(drive)) => RetainedPages::create(drive, kind.size, len)
+                .map(|(retained, pages)| (Some(retained), pages)),
             _ if is_huge => Mmap::huge_pages(len, kind.size.shift()).map(|pages| (None, pages)),
             _ => Mmap::small_pages(len).map(|pages| (None, pages)),
         };
-        let (file, mapping) = allocated
+        let (retained, mapping) = allocated
             .map_err(Error::doing(format_args!("allocate {len} bytes of {} pages", kind.size)))?;
         if let Some(node) = kind.node {
             let action = format!("take memory from NUMA node {node}");
             mapping.bind_to_node(node).map_err(Error::doing(action))?;
         }
-        Ok(Self { mapping, file, kind })
+        Ok(Self { mapping, retained, kind })
     }
 
     /// Faults every page in. `scattered` takes the even pages and then the odd ones, so that
@@ -98,7 +97,7 @@ impl Memory {
         &self.mapping
     }
 
-    pub(in crate::dma) fn file(&self) -> Option<&HugeFile> {
-        self.file.as_ref()
+    pub(in crate::dma) fn retained(&self) -> Option<&RetainedPages> {
+        self.retained.as_ref()
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use nvfio_util::{in_parallel, lock};
 
-use super::reclaim;
+use super::reclaim::reclaim;
 use super::state::{ControllerInfo, ControllerState};
 use crate::Drive;
 use crate::dma::{AddressSpace, Mode};

@@ -10,4 +10,4 @@ mod state;
 
 pub use handle::{Controller, ControllerOptions};
 pub use namespace::Namespace;
-pub use reclaim::reclaim;
+pub use reclaim::{reclaim, unreclaimed_drives};

@@ -7,4 +7,5 @@ mod imports;
 mod install;
 mod scripts;
 mod support;
+mod usage;
 mod vm;

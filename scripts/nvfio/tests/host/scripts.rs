@@ -90,3 +90,17 @@ fn without_a_source_package_fio_comes_from_upstream_once() {
         .run("fio_source")
         .failed_with(&["no fio release"]);
 }
+
+#[test]
+fn two_builds_take_turns() {
+    let copy = TempDir::new().unwrap();
+    let tool = "#!/bin/sh\\necho begin >>log; sleep 0.3; echo end >>log\\n";
+    let log = shell(&format!(
+        "cd {0}; mkdir scripts bin; cp -r {1}/Cargo.toml .; cp -r {1}/scripts/build {1}/scripts/lib scripts
+         printf '{tool}' >bin/make; printf '#!/bin/sh' >bin/cargo; chmod +x bin/*
+         export PATH=$PWD/bin:$PATH; scripts/build & scripts/build; wait $!; cat log",
+        copy.path().display(),
+        repository().display()
+    ));
+    assert_eq!(log, "begin\nend\nbegin\nend");
+}

@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use nvfio_testkit::{eventually, in_guest, shell};
+use nvfio_testkit::{eventually, in_guest, run, shell};
 
 use crate::workspace::Workspace;
 
@@ -75,9 +75,13 @@ fn only_the_chosen_drive_is_written_and_only_on_request() {
         here.nvfio(&sweep).failed_with(&["--allow exec_postrun"]);
         here.nvfio(&format!("{sweep} --allow exec_postrun"))
             .succeeded()
-            .said(&["Overwriting 0000:01:00.0/1"]);
+            .said(&["Overwriting 0000:01:00.0/1", "was /dev/nvme0n1, and is now /dev/nvme1n1"]);
         assert_eq!((&*node(FIRST), &*node(SECOND)), ("/dev/nvme1n1", "/dev/nvme0n1"));
         assert_ne!(checksum(FIRST), first);
+        here.nvfio(&sweep.replace("--out out", "--allow exec_postrun")).failed_with(&[
+            "/dev/nvme0n1 has moved: it was 0000:01:00.0/1, and is now 0000:02:00.0/1",
+        ]);
+        assert!(!here.read("out/run.json").contains("\"/dev/nvme0n1\""), "a command to repeat");
 
         here.write(
             "log",
@@ -167,5 +171,107 @@ fn layouts_and_preconditioning_reach_the_right_drives() {
         assert_eq!(end_is_empty(), [false, false]);
         sweep("emptied", "--modes io_uring --precondition --set rw=write");
         assert_eq!(end_is_empty(), [true, true]);
+    });
+}
+
+#[test]
+fn drives_keep_their_names_and_udev_starts_nothing_under_a_job() {
+    in_guest(&[GUEST, &["--udev"]].concat(), || {
+        let here = Workspace::with_job("[a] rw=write offset=16m size=1m bs=64k");
+        let names = || [FIRST, SECOND].map(node);
+        // Against the order of their addresses.
+        shell(
+            "cd /sys/bus/pci/drivers/nvme; for n in 1 2; do echo 0000:0$n:00.0 >unbind; done
+             for n in 2 1; do echo 0000:0$n:00.0 >bind; done",
+        );
+        eventually(|| fs::exists("/dev/ng1n1").unwrap().then(|| shell("udevadm settle")));
+        let found = names();
+        assert_eq!(found, ["/dev/nvme1n1", "/dev/nvme0n1"]);
+        let sweep = "sweep job.fio --page-sizes 4k --repeat 1 --destroy-data --modes";
+        here.nvfio("bind 01:00.0 02:00.0 --mode vfio").succeeded();
+        here.nvfio("release").succeeded();
+        assert_eq!(names(), found);
+        here.nvfio(&format!("{sweep} vfio,io_uring --device /dev/nvme1n1 /dev/nvme0n1"))
+            .succeeded();
+        assert_eq!(names(), found);
+
+        // One that goes back alone gets the lowest number.
+        here.nvfio("bind 01:00.0 02:00.0 --mode vfio").succeeded();
+        here.nvfio("release 01:00.0")
+            .succeeded()
+            .said(&["was /dev/nvme1n1, and is now /dev/nvme0n1"]);
+        here.nvfio("release").succeeded();
+        let link = "/dev/disk/by-id/nvme-QEMU_NVMe_Ctrl_nvfio2";
+        here.nvfio(&format!("{sweep} vfio --device /dev/nvme0n1"))
+            .failed_with(&["has moved", &format!("the former 0000:02:00.0/1 or {link}")]);
+        here.nvfio(&format!("{sweep} vfio --device {link} --out link"))
+            .succeeded()
+            .said(&["Overwriting 0000:02:00.0/1"]);
+
+        shell(
+            "mdadm --create /dev/md0 --run --level 1 --force --raid-devices 1 /dev/nvme0n1
+             udevadm settle; mdadm --stop /dev/md0; udevadm settle",
+        );
+        let data = || {
+            shell(&format!("dd if={} bs=1M skip=16 iflag=direct status=none | cksum", node(FIRST)))
+        };
+        let before = data();
+        let sweep = format!("{sweep} io_uring --device 01:00.0 --out array");
+        let stopped = here.nvfio(&sweep);
+        stopped.failed_with(&["is held by md", "udev starts arrays", "--resume", "Report:"]);
+        assert_eq!(data(), before);
+
+        let (_, remedy) = stopped.stderr.split_once("until the next boot: ").unwrap();
+        let remedy = remedy.lines().next().unwrap().replace("sudo ", "");
+        shell(&format!("mdadm --stop --scan; {remedy}"));
+        here.nvfio(&format!("{sweep} --resume")).succeeded();
+        assert_ne!(data(), before);
+        assert_eq!(shell(&format!("cat {FIRST}/iommu_group/type")), "DMA");
+    });
+}
+
+#[test]
+fn a_sweep_that_cannot_put_the_machine_back_or_save_its_results_says_so() {
+    in_guest(GUEST, || {
+        let here = Workspace::with_job("[a] rw=read size=1m bs=64k");
+        let sweep = "sweep job.fio --device 01:00.0 --modes io_uring --allow exec_postrun";
+        let opener =
+            here.script("opener", "sleep 1000 </dev/nvme0n1 >/dev/null 2>&1 & echo $! >pid");
+        here.nvfio(&format!(
+            "{sweep} --repeat 1 --out held --set exec_postrun={}",
+            opener.display()
+        ))
+        .failed_with(&["cannot put the machine back", "is open in sleep", "Report:"]);
+        assert_eq!(here.summary("held", "mode repeats"), ["io_uring 1"]);
+        shell(&format!("kill {}", here.read("pid")));
+        here.nvfio("release").succeeded();
+
+        let full = here.path("full");
+        shell(&format!("mkdir {0}; mount -t tmpfs -o size=40k x {0}", full.display()));
+        let sweep = "sweep job.fio --device sim --repeat 4 --out full";
+        here.nvfio(sweep).failed_with(&["No space left on device", "--resume"]);
+        let kept = here.read("full/runs/001-1.fio.json");
+        shell(&format!("mount -o remount,size=4m {}", full.display()));
+        here.nvfio(&format!("{sweep} --resume")).succeeded();
+        assert_eq!(here.summary("full", "repeats"), ["4"]);
+        assert_eq!(here.read("full/runs/001-1.fio.json"), kept);
+
+        let as_sudo = |out: &str| {
+            let mut sweep =
+                here.command(&format!("sweep job.fio --device sim --repeat 1 --out {out}"));
+            run(sweep.env("SUDO_UID", "1234").env("SUDO_GID", "56"))
+        };
+        let owners =
+            |folder: &str| here.bash(&format!("find {folder} -printf '%U:%G\\n' | sort -u"));
+        as_sudo("new/results").succeeded();
+        assert_eq!(owners("new"), "1234:56");
+        here.bash("mkdir -p planted files root; touch root/file; ln -s ../root planted/runs");
+        here.bash("ln -s ../root/file files/report.html; ln root/file files/summary.md");
+        as_sudo("planted").failed_with(&["planted/runs is a link"]);
+        as_sudo("files").succeeded();
+        assert_eq!(
+            (&*owners("root"), &*here.bash("find root -type f -empty")),
+            ("0:0", "root/file")
+        );
     });
 }

@@ -2,6 +2,7 @@
 
 mod count;
 mod drives;
+mod endings;
 mod iotlb;
 mod job_files;
 mod simulator;

@@ -4,13 +4,13 @@
 //! consistent wherever its writer was killed.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File, TryLockError};
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
-use super::files::{read_text, write_record};
+use super::files::{create_inner_folder, read_text, write_record};
 use super::fio;
 use super::repeat::Repeat;
 use super::run::{Cell, Probe, Problem, Run, VERSION};
@@ -35,9 +35,7 @@ impl Folder {
     /// Starts a folder. One that already holds a run is left alone.
     pub fn create(path: &Path, run: Run) -> Result<Self> {
         check(&run)?;
-        let repeats = path.join(REPEATS_FOLDER);
-        fs::create_dir_all(&repeats)
-            .with_context(|| format!("cannot create {}", path.display()))?;
+        create_inner_folder(&path.join(REPEATS_FOLDER))?;
         let folder = Self { path: path.into(), run, _lock: lock(path)? };
         ensure!(
             !holds_run(path),
@@ -65,7 +63,7 @@ impl Folder {
         }
         run.repeats = run.repeats.max(planned.repeats);
         run.cells.iter_mut().for_each(|cell| cell.problem = None);
-        fs::create_dir_all(path.join(REPEATS_FOLDER))?;
+        create_inner_folder(&path.join(REPEATS_FOLDER))?;
         Ok(Self { path: path.into(), run, _lock: lock })
     }
 
@@ -105,7 +103,7 @@ impl Folder {
 }
 
 /// Whether `path` is a result folder.
-fn holds_run(path: &Path) -> bool {
+pub fn holds_run(path: &Path) -> bool {
     path.join(RUN_FILE).symlink_metadata().is_ok()
 }
 
@@ -262,7 +260,7 @@ mod tests {
         folder.set_problem(0, Problem::Failed { reason: "EIO".into() }).unwrap();
         drop(folder);
         // As a kill between a repeat's files and run.json would leave it.
-        fs::write(&repeat_files(path.path(), 0, 0)[1], "{").unwrap();
+        std::fs::write(&repeat_files(path.path(), 0, 0)[1], "{").unwrap();
 
         let resume = |change: fn(&mut Run)| {
             let mut run = fresh();

@@ -134,7 +134,9 @@ impl LocalDrives {
         invocation: &Invocation,
     ) -> Result<Result<Vec<String>, Problem>> {
         if let Some(setup) = setup(&invocation.cell)? {
-            self.leases.iter_mut().try_for_each(|lease| lease.switch(setup))?;
+            let mut leases: Vec<_> = self.leases.iter_mut().collect();
+            leases.sort_by_key(|lease| lease.order());
+            leases.into_iter().try_for_each(|lease| lease.switch(setup))?;
         }
         let mode = invocation.cell.mode;
         // Only now does the drive show whether it granted the kernel its poll queues.
@@ -176,6 +178,7 @@ impl LocalDrives {
 
     /// Does what dropping does, but with the error.
     pub(super) fn restore(mut self) -> Result<()> {
+        self.leases.sort_by_key(DriveLease::order);
         self.leases.drain(..).try_for_each(DriveLease::end)
     }
 }

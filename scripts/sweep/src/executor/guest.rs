@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use nvfio_driver::PageSize;
 use nvfio_guest::{Guest, Iommu};
+use nvfio_report::{create_folder, holds_run};
 
 use super::request::{Ending, Executor, Request};
 use crate::fio::cpus::CpuList;
@@ -82,8 +83,7 @@ impl Executor for GuestExecutor {
             "this run writes to the file behind a --drive. Pass --destroy-data to allow that"
         );
         let mut guest = self.options.fitted(experiment.plan(), invocations)?;
-        fs::create_dir_all(&caller.out)
-            .with_context(|| format!("cannot create {}", caller.out.display()))?;
+        create_folder(&caller.out)?;
         guest.shares = vec![caller.out.clone()];
         if experiment.is_traced() {
             (guest.traces, guest.trace_file) = (trace::events(), Some(caller.trace_file()));
@@ -95,7 +95,10 @@ impl Executor for GuestExecutor {
         // Neither may be there, and a folder with results stays.
         let _ = fs::remove_file(caller.trace_file());
         let _ = fs::remove_dir(&caller.out);
-        Ok(status?.map_or(Ending::Interrupted, Ending::Delegated))
+        match status {
+            Err(error) if holds_run(&caller.out) => Ok(Ending::Stopped(error)),
+            status => Ok(status?.map_or(Ending::Interrupted, Ending::Delegated)),
+        }
     }
 }
 
@@ -143,6 +146,7 @@ impl GuestOptions {
             kvm: self.kvm,
             no_kvm: self.no_kvm,
             count: plan.counted,
+            outlasts_readers: true,
             ..default
         };
         Ok(Guest { memory: guest.least_memory() + bytes[0] + SPARE_MEMORY, ..guest })

@@ -1,7 +1,9 @@
 //! Running cells on this machine's own drives, or on the simulator.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
+use nvfio_host::names::has_moved;
 use nvfio_report::Run;
+use nvfio_util::tell;
 
 use super::drives::LocalDrives;
 use super::platform;
@@ -17,18 +19,25 @@ pub struct LocalExecutor {
     /// This machine is the guest of a [`GuestExecutor`](super::GuestExecutor), which has made the
     /// drives for this run, and may be tracing it.
     is_delegate: bool,
+    /// What is to be said of the nodes that led to another drive earlier.
+    moved: Vec<String>,
 }
 
 impl LocalExecutor {
     /// Finds the drives of these `DEV` arguments.
     pub fn new(devices: &[String], pin: Option<&CpuList>, is_delegate: bool) -> Result<Self> {
-        Ok(Self { drives: LocalDrives::open(devices, pin)?, is_delegate })
+        let moved = devices.iter().filter_map(|text| has_moved(text).transpose());
+        Ok(Self {
+            drives: LocalDrives::open(devices, pin)?,
+            is_delegate,
+            moved: moved.collect::<Result<_>>()?,
+        })
     }
 
     fn confirm_destruction(&self, is_allowed: bool) -> Result<()> {
         let contents = self.drives.describe_contents()?;
         if is_allowed {
-            contents.iter().for_each(|drive| eprintln!("Overwriting {drive}"));
+            contents.iter().for_each(|drive| tell(format_args!("Overwriting {drive}")));
         } else if !contents.is_empty() {
             bail!(
                 "this run writes, trims or preconditions, and would destroy the data on\n       \
@@ -52,6 +61,10 @@ impl Executor for LocalExecutor {
     fn execute(mut self: Box<Self>, request: Request<'_>) -> Result<Ending> {
         let Request { experiment, invocations, caller, fio, engine, destroys_data } = request;
         let plan = experiment.plan();
+        for moved in &self.moved {
+            ensure!(!plan.writes(), "this run writes, and {moved}");
+            tell(format_args!("nvfio: {moved}"));
+        }
         self.drives.take()?;
         if plan.writes() && !self.is_delegate {
             self.confirm_destruction(destroys_data)?;
@@ -68,9 +81,12 @@ impl Executor for LocalExecutor {
         let mut recorder = experiment.open(&caller.out, run, invocations)?;
         let trace = (experiment.is_traced() && self.is_delegate).then(|| caller.trace_file());
         let runner = Runner::new(self.drives, fio, engine, trace)?;
-        if !runner.run(plan, invocations, &mut *recorder, caller.terminal)? {
-            return Ok(Ending::Interrupted);
-        }
-        Ok(Ending::Finished(recorder.outcomes().into_iter().map(Option::<&_>::cloned).collect()))
+        Ok(match runner.run(plan, invocations, &mut *recorder, caller.terminal) {
+            Ok(true) => Ending::Finished(
+                recorder.outcomes().into_iter().map(Option::<&_>::cloned).collect(),
+            ),
+            Ok(false) => Ending::Interrupted,
+            Err(error) => Ending::Stopped(error),
+        })
     }
 }

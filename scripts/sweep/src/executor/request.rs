@@ -1,5 +1,7 @@
 //! What an executor is asked, and what it answers.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::io::{IsTerminal, stderr};
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -43,6 +45,8 @@ pub enum Ending {
     /// The same command ran elsewhere, reported, and exited with this status.
     Delegated(u8),
     Interrupted,
+    /// By an error, after measuring had begun.
+    Stopped(Error),
 }
 
 /// What the command knows only where the user started it.
@@ -54,8 +58,17 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub fn here(out: PathBuf) -> Self {
-        let arguments = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    /// `addresses` replaces the nodes among the arguments, which may be another drive's by the time
+    /// that someone repeats the command.
+    pub fn here(out: PathBuf, addresses: &BTreeMap<&str, &str>) -> Self {
+        let replace = |piece: &str| {
+            let name = piece.trim_end_matches(['=', ',']);
+            format!("{}{}", addresses.get(name).unwrap_or(&name), &piece[name.len()..])
+        };
+        let rewrite = |word: OsString| {
+            word.to_string_lossy().split_inclusive(['=', ',']).map(replace).collect()
+        };
+        let arguments = std::env::args_os().skip(1).map(rewrite);
         let command = std::iter::once("nvfio".to_owned()).chain(arguments).collect();
         Self { command, out, terminal: stderr().is_terminal() }
     }

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use nvfio_host::InUse;
 use nvfio_host::process::Interrupt;
 use nvfio_host::programs::Fio;
 use nvfio_report::{Problem, Repeat};
+use nvfio_util::tell;
 
 use super::drives::LocalDrives;
 use super::labels;
@@ -53,9 +55,13 @@ impl Runner {
         on_terminal: bool,
     ) -> Result<bool> {
         let ran = self.run_schedule(plan, invocations, recorder, on_terminal);
-        self.warnings.iter().for_each(|warning| eprintln!("fio said: {warning}"));
-        self.drives.restore().context("cannot put the machine back; run: sudo nvfio release")?;
-        ran.map(|()| !self.interrupt.happened())
+        self.warnings.iter().for_each(|warning| tell(format_args!("fio said: {warning}")));
+        let restored =
+            self.drives.restore().context("cannot put the machine back; run: sudo nvfio release");
+        if let (Err(_), Err(error)) = (&ran, &restored) {
+            tell(format_args!("nvfio: {error:#}"));
+        }
+        ran.and(restored).map(|()| !self.interrupt.happened())
     }
 
     fn run_schedule(
@@ -83,11 +89,14 @@ impl Runner {
             if self.interrupt.happened() {
                 break;
             }
-            match outcome
-                .unwrap_or_else(|error| Err(Problem::Failed { reason: format!("{error:#}") }))
-            {
-                Ok((figures, counts)) => recorder.keep(cell, figures, counts)?,
-                Err(problem) => recorder.give_up(cell, problem)?,
+            match outcome {
+                Ok(Ok((figures, counts))) => recorder.keep(cell, figures, counts)?,
+                Ok(Err(problem)) => recorder.give_up(cell, problem)?,
+                // No other cell could run either.
+                Err(error) if error.is::<InUse>() => return Err(error),
+                Err(error) => {
+                    recorder.give_up(cell, Problem::Failed { reason: format!("{error:#}") })?
+                }
             }
         }
         Ok(())

@@ -8,9 +8,9 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::kill;
 use nix::unistd::Pid;
-use nvfio_host::process::{Interrupt, signal_when_orphaned};
+use nvfio_host::process::{Interrupt, signal_when_orphaned, stop_signal};
 use nvfio_host::programs::Fio;
 use nvfio_report::{FIO_OUTPUT, Mode, Problem};
 
@@ -88,7 +88,7 @@ pub(crate) fn run(
 }
 
 fn wait(command: &mut Command, interrupt: &Interrupt) -> Result<ExitStatus> {
-    signal_when_orphaned(command, Signal::SIGINT);
+    signal_when_orphaned(command, stop_signal());
     let mut child = command.spawn()?;
     let mut stopping: Option<Instant> = None;
     loop {
@@ -98,7 +98,7 @@ fn wait(command: &mut Command, interrupt: &Interrupt) -> Result<ExitStatus> {
         if stopping.is_some_and(|since| since.elapsed() > TIME_TO_DRAIN) {
             child.kill()?;
         } else if stopping.is_none() && interrupt.happened() {
-            kill(Pid::from_raw(child.id().try_into()?), Signal::SIGINT)?;
+            kill(Pid::from_raw(child.id().try_into()?), stop_signal())?;
             stopping = Some(Instant::now());
         }
         sleep(POLL_INTERVAL);
