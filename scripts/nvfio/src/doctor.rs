@@ -48,7 +48,7 @@ fn write_report(f: &mut String, report: &Report) -> fmt::Result {
     }
     report.drives.iter().try_for_each(|drive| write_drive(f, drive))?;
     if report.drives.iter().flat_map(|drive| &drive.cells).any(|c| c.status == Status::Setup) {
-        write!(f, "\n\nA sweep run as root does the steps marked \"setup\" by itreport.")?;
+        write!(f, "\n\nA sweep run as root does the steps marked \"setup\" by itself.")?;
     }
     Ok(())
 }
