@@ -25,6 +25,7 @@ mod name;
 mod nvme;
 pub mod pci;
 pub mod sim;
+mod slices;
 mod spec;
 mod sys;
 mod transport;
@@ -33,11 +34,11 @@ pub mod units;
 pub use dma::{Mode, PageSize, Policy};
 pub use name::{DeviceName, Drive};
 pub use nvme::{
-    Completion, Controller, ControllerOptions, Error, Failure, Io, IoError, IoQueue, Namespace,
-    NamespaceStatistics, Operation, QueueOptions, QueueSize, Statistics, reclaim,
+    Completion, Condition, Controller, ControllerOptions, Error, Failure, Io, IoError, IoQueue,
+    Namespace, NamespaceStatistics, Operation, QueueOptions, QueueSize, Statistics, reclaim,
     unreclaimed_drives,
 };
-pub use spec::{Nsid, Status};
+pub use spec::{Health, Nsid, Status};
 
 /// Property tests draw the same cases on every run; `PROPTEST_RNG_SEED` draws others.
 #[cfg(test)]

@@ -22,4 +22,7 @@ pub(crate) trait Transport: Send + Sync {
 
     /// Lets the controller do DMA, or cuts it off.
     fn allow_dma(&self, allowed: bool) -> io::Result<()>;
+
+    /// A function-level reset, or whichever the kernel has that touches no other device.
+    fn reset_function(&self) -> io::Result<()>;
 }

@@ -5,6 +5,7 @@ mod error;
 pub(crate) mod memory;
 pub(crate) mod policy;
 mod region;
+pub(crate) mod ring;
 mod space;
 mod types;
 pub(crate) mod views;

@@ -12,7 +12,7 @@ use super::{Error, Mode, PageSize};
 use crate::Drive;
 use crate::pci::{Function, Owner, PciDevice};
 use crate::spec::PAGE;
-use crate::sys::process::{base_page_size, raise_memlock_limit};
+use crate::sys::process::raise_memlock_limit;
 
 /// The memory that a set of drives can reach. They all see it at the same addresses.
 pub(crate) struct AddressSpace {
@@ -56,9 +56,6 @@ impl Mode {
 impl AddressSpace {
     /// Opens `devices`, none of which can do DMA yet.
     pub(crate) fn open(mode: Mode, devices: &[&PciDevice]) -> Result<(Self, Vec<Function>), Error> {
-        if usize::try_from(base_page_size()) != Ok(PAGE) {
-            return Err(Error::BasePageSize(base_page_size()));
-        }
         devices.iter().try_for_each(|device| mode.check(device))?;
         raise_memlock_limit();
         let with_iommu = |(domain, functions)| (Self::behind(domain), functions);

@@ -1,8 +1,8 @@
 //! The ways to touch DMA memory. Each is checked here, so that the NVMe layer needs no `unsafe`.
 //!
-//! What a device may write is only ever seen as atomics. What it only reads is written plainly: an
-//! entry is ours from the end of one command until the doorbell for the next, and the barrier before
-//! that doorbell publishes it.
+//! What a device may write is only ever seen as atomics. A list that it only reads is written
+//! plainly: that is ours from the end of one command until the doorbell for the next, and the barrier
+//! before that doorbell publishes it.
 
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -106,8 +106,8 @@ impl Dword {
 
 /// Values that lie one after another in a region of their own.
 pub(crate) struct Array<T> {
-    first: NonNull<T>,
-    len: usize,
+    pub(super) first: NonNull<T>,
+    pub(super) len: usize,
     region: Region,
 }
 
@@ -129,7 +129,7 @@ impl<T> Array<T> {
 
     /// The first of `range`, all of which must lie within the array.
     #[inline(always)]
-    fn checked(&self, range: &Range<usize>) -> NonNull<T> {
+    pub(super) fn checked(&self, range: &Range<usize>) -> NonNull<T> {
         assert!(range.start <= range.end && range.end <= self.len);
         // SAFETY: as just checked.
         unsafe { self.first.add(range.start) }
@@ -157,81 +157,6 @@ impl<T: FromBytes + IntoBytes> Array<T> {
     pub(crate) fn get(&self, range: Range<usize>) -> &[T] {
         // SAFETY: as in `get_mut`.
         unsafe { slice::from_raw_parts(self.checked(&range).as_ptr(), range.len()) }
-    }
-}
-
-/// An array with a place in it that goes round.
-pub(crate) struct Ring<T> {
-    /// Always below the array's length.
-    index: usize,
-    entries: Array<T>,
-}
-
-impl<T> Ring<T> {
-    pub(crate) fn new(entries: Array<T>) -> Self {
-        assert!(entries.len > 0 && u32::try_from(entries.len).is_ok());
-        Self { index: 0, entries }
-    }
-
-    pub(crate) fn iova(&self) -> Iova {
-        self.entries.iova(0)
-    }
-
-    #[inline(always)]
-    #[expect(clippy::cast_possible_truncation, reason = "`new` checked the length")]
-    pub(crate) fn index(&self) -> u32 {
-        self.index as u32
-    }
-
-    #[inline(always)]
-    pub(crate) fn advance(&mut self) {
-        self.index += 1;
-        if self.index == self.entries.len {
-            self.wrap();
-        }
-    }
-
-    #[cold]
-    #[inline(always)]
-    fn wrap(&mut self) {
-        self.index = 0;
-    }
-
-    #[inline(always)]
-    fn current(&self) -> NonNull<T> {
-        // SAFETY: the index is within the array.
-        unsafe { self.entries.first.add(self.index) }
-    }
-}
-
-impl<T: FromBytes + IntoBytes> Ring<T> {
-    /// Steps past the current entry and returns it, in a ring that the device only reads.
-    #[inline(always)]
-    pub(crate) fn produce(&mut self) -> &mut T {
-        let mut entry = self.current();
-        self.advance();
-        // SAFETY: as in `Array::get_mut`.
-        unsafe { entry.as_mut() }
-    }
-
-    #[cfg(test)]
-    pub(crate) fn last_produced(&self) -> &T {
-        let index = self.index.checked_sub(1).unwrap_or(self.entries.len - 1);
-        &self.entries.get(index..index + 1)[0]
-    }
-}
-
-impl<const DWORDS: usize> Ring<[AtomicU32; DWORDS]> {
-    /// The current entry, in a ring that the device writes.
-    #[inline(always)]
-    pub(crate) fn peek(&self) -> &[AtomicU32; DWORDS] {
-        // SAFETY: any bits are valid atomics, which others may change.
-        unsafe { self.current().as_ref() }
-    }
-
-    pub(crate) fn entries(&self) -> &[[AtomicU32; DWORDS]] {
-        // SAFETY: as in `peek`, for the whole array.
-        unsafe { slice::from_raw_parts(self.entries.first.as_ptr(), self.entries.len) }
     }
 }
 

@@ -52,6 +52,11 @@ pub enum Error {
     Misuse(&'static str),
     #[error(transparent)]
     Claim(pci::Error),
+    #[error(
+        "{drive}/{nsid}: is not ready after {waited:?}, as during a format or after a power cut.\n\
+         Try again later, or raise `timeout`"
+    )]
+    NotReady { drive: Drive, nsid: Nsid, waited: Duration },
 }
 
 /// Why a controller was given up. It has then been stopped, and all its I/O fails.

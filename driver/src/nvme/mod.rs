@@ -7,7 +7,9 @@ mod error;
 mod io;
 mod ring;
 
-pub use controller::{Controller, ControllerOptions, Namespace, reclaim, unreclaimed_drives};
+pub use controller::{
+    Condition, Controller, ControllerOptions, Namespace, reclaim, unreclaimed_drives,
+};
 pub use error::{Error, Failure, IoError};
 pub use io::{
     Completion, Io, IoQueue, NamespaceStatistics, Operation, QueueOptions, QueueSize, Statistics,

@@ -1,10 +1,12 @@
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::PciDevice;
 use crate::sys::mmio::{Mmio, Register};
+use crate::sys::process::base_page_size;
 use crate::sys::{open_node, vfio};
 use crate::transport::Transport;
 
@@ -20,13 +22,24 @@ pub(crate) struct Function {
     doorbells: Arc<Mmio>,
     config: File,
     config_offset: u64,
+    /// Its `reset` in sysfs. Without one, `config` is a VFIO device.
+    reset: Option<PathBuf>,
 }
 
 impl Function {
     pub(crate) fn from_sysfs(device: &PciDevice) -> io::Result<Self> {
+        // The kernel maps whole pages, which on some machines are larger than a BAR.
+        let start = device
+            .attribute("resource")
+            .and_then(|all| u64::from_str_radix(all.get(2..18)?, 16).ok());
+        if start.is_some_and(|start| !start.is_multiple_of(base_page_size() as u64)) {
+            let remedy = format!("boot with pci=resource_alignment={}", device.address());
+            return Err(io::Error::other(format!("they do not start a page: {remedy}")));
+        }
         let bar = open_node(&device.path().join("resource0"))?;
         let mappings = map_twice(&bar, 0, bar.metadata()?.len())?;
-        Self::new(mappings, open_node(&device.path().join("config"))?, 0)
+        let function = Self::new(mappings, open_node(&device.path().join("config"))?, 0)?;
+        Ok(Self { reset: Some(device.path().join("reset")), ..function })
     }
 
     pub(crate) fn from_vfio(device: File) -> io::Result<Self> {
@@ -37,7 +50,8 @@ impl Function {
 
     /// DMA stays off until the controller is reset: it may still hold a dead process's queues.
     fn new([bar, doorbells]: [Mmio; 2], config: File, config_offset: u64) -> io::Result<Self> {
-        let function = Self { bar, doorbells: Arc::new(doorbells), config, config_offset };
+        let function =
+            Self { bar, doorbells: Arc::new(doorbells), config, config_offset, reset: None };
         function.allow_dma(false)?;
         Ok(function)
     }
@@ -78,5 +92,9 @@ impl Transport for Function {
         let command = (u16::from_le_bytes(bytes) & !BUS_MASTER) | MEMORY_SPACE | INTX_DISABLE;
         let command = if allowed { command | BUS_MASTER } else { command };
         self.config.write_all_at(&command.to_le_bytes(), at)
+    }
+
+    fn reset_function(&self) -> io::Result<()> {
+        self.reset.as_ref().map_or_else(|| vfio::reset(&self.config), |path| fs::write(path, "1"))
     }
 }

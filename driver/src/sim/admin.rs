@@ -1,28 +1,40 @@
 //! The simulated controller's admin commands.
 
+use zerocopy::{FromZeros, IntoBytes};
+
 use super::Fault;
 use super::medium::{BLOCK_SHIFTS, NAMESPACE_BYTES};
 use super::queue::Queue;
 use super::state::State;
-use crate::spec::command::{Command, admin};
+use crate::spec::command::{Command, MemoryRange, admin, feature};
 use crate::spec::identify::{ONCS_DATASET_MANAGEMENT, Page, offset, structure};
-use crate::spec::{PAGE, Status};
+use crate::spec::{PAGE, Status, health};
 
 impl State {
     pub(super) fn run_admin(&mut self, command: &Command) {
         let outcome = self.admin_outcome(command);
-        self.complete(0, command.id, outcome);
+        self.complete(0, command.id(), outcome);
     }
 
     fn admin_outcome(&mut self, command: &Command) -> Result<u32, Status> {
         let [low, high, ..]: [u16; 4] = zerocopy::transmute!(command.operands[0]);
         let is_io_queue = (1..=self.options.queue_pairs).contains(&low);
-        let done = match command.opcode {
+        let done = match command.opcode() {
             admin::IDENTIFY => {
-                let page = self.identify(low.to_le_bytes()[0], command.nsid)?;
+                let page = self.identify(low.to_le_bytes()[0], command.nsid())?;
                 self.iommu.write(command.prp[0], &page).map(drop)
             }
-            admin::SET_FEATURES => return Ok(0x1_0001 * u32::from(self.options.queue_pairs - 1)),
+            admin::SET_FEATURES => {
+                return self.set_feature(low.to_le_bytes()[0], command).ok_or(Status::INVALID_FIELD);
+            }
+            admin::GET_LOG_PAGE => {
+                let is_hot =
+                    matches!(self.options.fault, Some(Fault::Hot(at)) if at <= self.io_commands);
+                let mut log = [0; 512];
+                log[health::offset::MEDIA_ERRORS] = self.media_errors;
+                log[health::offset::THERMAL_COUNTERS[2]] = is_hot.into();
+                self.iommu.write(command.prp[0], &log).map(drop)
+            }
             admin::CREATE_COMPLETION_QUEUE if is_io_queue && high < self.options.queue_entries => {
                 let queue = Queue::new(None, command.prp[0], u32::from(high) + 1);
                 self.queues.insert(low, queue).is_none().then_some(())
@@ -48,6 +60,29 @@ impl State {
         done.map(|()| 0).ok_or(Status::INVALID_FIELD)
     }
 
+    fn set_feature(&mut self, feature: u8, command: &Command) -> Option<u32> {
+        let [_, value, pages, low, high, count]: [u32; 6] = zerocopy::transmute!(command.operands);
+        match feature {
+            feature::NUMBER_OF_QUEUES => {
+                return Some(0x1_0001 * u32::from(self.options.queue_pairs - 1));
+            }
+            feature::HOST_BEHAVIOR => {
+                let mut behavior = [0; 4];
+                self.iommu.read(command.prp[0], &mut behavior)?;
+                self.may_delay_retries = behavior[0] == 1;
+            }
+            feature::HOST_MEMORY_BUFFER if value == 0 => self.host_memory.clear(),
+            feature::HOST_MEMORY_BUFFER => {
+                let mut ranges = vec![MemoryRange::new_zeroed(); count as usize];
+                self.iommu.read(u64::from(low) | u64::from(high) << 32, ranges.as_mut_bytes())?;
+                let adds_up = ranges.iter().map(|range| range.pages).sum::<u64>() == u64::from(pages);
+                self.host_memory = adds_up.then_some(ranges)?;
+            }
+            _ => return None,
+        }
+        Some(0)
+    }
+
     fn identify(&self, structure: u8, nsid: u32) -> Result<Page, Status> {
         let mut page = [0; PAGE];
         let mut put = |at: usize, bytes: &[u8]| page[at..][..bytes.len()].copy_from_slice(bytes);
@@ -58,6 +93,9 @@ impl State {
                 put(offset::MN, b"nvfio simulator");
                 put(offset::FR, b"1");
                 put(offset::MDTS, &[self.options.mdts]);
+                put(offset::CRDT, &[1]);
+                put(offset::HMPRE, &self.options.host_memory.to_le_bytes());
+                put(offset::HMMIN, &(self.options.host_memory / 4).to_le_bytes());
                 put(offset::SQES, &[0x66, 0x44]);
                 put(offset::NN, &nsids.last().unwrap_or(0).to_le_bytes());
                 put(offset::ONCS, &ONCS_DATASET_MANAGEMENT.to_le_bytes());
@@ -70,8 +108,10 @@ impl State {
                 let shift = block_shift(nsid)?;
                 let is_bad = self.options.fault == Some(Fault::BadIdentify);
                 put(offset::NSZE, &(NAMESPACE_BYTES >> shift).to_le_bytes());
+                put(offset::NOIOB, &self.options.boundary.to_le_bytes());
                 put(offset::LBAF + 2, &[if is_bad { 200 } else { shift }]);
             }
+            structure::INDEPENDENT_NAMESPACE => put(offset::NSTAT, &[self.is_ready().into()]),
             structure::NVM_COMMAND_SET_LIMITS => {
                 put(offset::DMRSL, &self.options.largest_deallocation.to_le_bytes());
             }

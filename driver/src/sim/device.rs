@@ -138,4 +138,11 @@ impl Transport for Device {
     fn allow_dma(&self, _: bool) -> io::Result<()> {
         Ok(())
     }
+
+    fn reset_function(&self) -> io::Result<()> {
+        let mut state = lock(&self.state);
+        state.is_stuck = false;
+        state.configure(Configuration::new());
+        Ok(())
+    }
 }

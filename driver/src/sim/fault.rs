@@ -26,6 +26,16 @@ pub enum Fault {
     NeverReady,
     /// The namespaces claim an impossible block size.
     BadIdentify,
+    /// The command is interrupted, and may be retried after 100 ms.
+    Interrupted(u64),
+    /// This command and all that follow fail in a way that allows a retry.
+    Failing(u64),
+    /// The namespaces are not ready for this many milliseconds.
+    NotReady(u64),
+    /// The controller is found running, and only a reset of its PCI function stops it.
+    StuckReset,
+    /// The drive throttles for heat from this command on, says its health log.
+    Hot(u64),
 }
 
 impl Fault {
@@ -34,6 +44,7 @@ impl Fault {
             return match text {
                 "never-ready" => Some(Self::NeverReady),
                 "bad-identify" => Some(Self::BadIdentify),
+                "stuck-reset" => Some(Self::StuckReset),
                 _ => None,
             };
         };
@@ -45,6 +56,10 @@ impl Fault {
             "removal" => Self::Removal,
             "unknown-id" => Self::UnknownId,
             "repeated-id" => Self::RepeatedId,
+            "interrupted" => Self::Interrupted,
+            "failing" => Self::Failing,
+            "not-ready" => Self::NotReady,
+            "hot" => Self::Hot,
             _ => return None,
         };
         number.parse().ok().map(fault)
@@ -55,8 +70,9 @@ impl FromStr for Fault {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let expected = "a fault: never-ready, bad-identify, or media-error, stall, hang, fatal, \
-                        removal, unknown-id or repeated-id with :NUMBER";
+        let expected = "a fault: never-ready, bad-identify, stuck-reset, or media-error, stall, \
+                        hang, fatal, removal, unknown-id, repeated-id, interrupted, failing, \
+                        not-ready or hot with :NUMBER";
         Self::parse(text).ok_or_else(|| ParseError::new(text, expected))
     }
 }

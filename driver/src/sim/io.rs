@@ -9,14 +9,14 @@ use super::Fault;
 use super::admin::block_shift;
 use super::medium::NAMESPACE_BYTES;
 use super::state::State;
-use crate::spec::command::{BlockRange, Command, io};
+use crate::spec::command::{BlockRange, Command, StatusDword, TransferTemplate, io};
 use crate::spec::registers::ControllerStatus;
 use crate::spec::{PAGE, Status};
 
 impl State {
     /// `number` counts the I/O commands in the order fetched.
     pub(super) fn run_io(&mut self, queue: u16, command: &Command, number: u64) {
-        let id = command.id;
+        let id = command.id();
         match self.options.fault {
             _ if self.status.fatal() => {}
             Some(Fault::Hang(at)) if at == number => {}
@@ -27,7 +27,30 @@ impl State {
             }
             Some(Fault::UnknownId(at)) if at == number => self.complete(queue, !id, Ok(0)),
             Some(Fault::MediaError(at)) if at == number => {
+                self.media_errors += 1;
                 self.complete(queue, id, Err(Status::UNRECOVERED_READ_ERROR));
+            }
+            Some(Fault::Interrupted(at)) if at == number => {
+                let delay = u8::from(self.may_delay_retries);
+                self.complete_as(
+                    queue,
+                    StatusDword::new(id, Status::COMMAND_INTERRUPTED, Some(delay)),
+                    0,
+                );
+            }
+            Some(Fault::Failing(at)) if at <= number => {
+                self.complete_as(
+                    queue,
+                    StatusDword::new(id, Status::DATA_TRANSFER_ERROR, Some(0)),
+                    0,
+                );
+            }
+            _ if !self.is_ready() => {
+                self.complete_as(
+                    queue,
+                    StatusDword::new(id, Status::NAMESPACE_NOT_READY, Some(0)),
+                    0,
+                );
             }
             fault => {
                 let outcome = if self.options.moves_data { self.execute(command) } else { Ok(()) };
@@ -39,16 +62,31 @@ impl State {
         }
     }
 
+    pub(super) fn is_ready(&self) -> bool {
+        let Some(Fault::NotReady(milliseconds)) = self.options.fault else { return true };
+        self.created.elapsed().as_millis() >= milliseconds.into()
+    }
+
     fn execute(&mut self, command: &Command) -> Result<(), Status> {
-        let shift = block_shift(command.nsid)?;
+        let shift = block_shift(command.nsid())?;
+        for range in &self.host_memory {
+            let last = range.address + range.pages * PAGE as u64 - 4;
+            self.iommu.write(last, &[1; 4]).ok_or(Status::DATA_TRANSFER_ERROR)?;
+        }
         let bytes = |first: u64, blocks: u64| {
             let fits = first.checked_add(blocks).is_some_and(|end| end <= NAMESPACE_BYTES >> shift);
             fits.then(|| (first << shift, blocks << shift)).ok_or(Status::LBA_OUT_OF_RANGE)
         };
-        match command.opcode {
+        match command.opcode() {
             io::FLUSH => Ok(()),
             io::READ | io::WRITE => {
-                let (offset, len) = bytes(command.operands[0], (command.operands[1] & 0xffff) + 1)?;
+                let (first, blocks) =
+                    TransferTemplate::blocks_of([command.operands[0], command.operands[1]]);
+                let (offset, len) = bytes(first.0, blocks)?;
+                let boundary = u64::from(self.options.boundary);
+                if boundary != 0 && first.0 % boundary + blocks > boundary {
+                    return Err(Status::INVALID_FIELD);
+                }
                 let len = usize::try_from(len).ok().filter(|&len| len <= PAGE << self.options.mdts);
                 self.staging.resize(len.ok_or(Status::INVALID_FIELD)?, 0);
                 self.move_data(command, offset).ok_or(Status::DATA_TRANSFER_ERROR)
@@ -58,7 +96,7 @@ impl State {
                 // Like a real one, it ignores what is beyond its limit.
                 let blocks = range.blocks.min(self.options.largest_deallocation);
                 let (offset, len) = bytes(range.first, blocks.into())?;
-                lock(&self.medium).deallocate(command.nsid, offset, len);
+                lock(&self.medium).deallocate(command.nsid(), offset, len);
                 Ok(())
             }
             _ => Err(Status::INVALID_OPCODE),
@@ -67,9 +105,9 @@ impl State {
 
     /// `None` for a bad PRP entry or an IOMMU fault.
     fn move_data(&mut self, command: &Command, offset: u64) -> Option<()> {
-        let is_read = command.opcode == io::READ;
+        let is_read = command.opcode() == io::READ;
         if is_read {
-            lock(&self.medium).read(command.nsid, offset, &mut self.staging);
+            lock(&self.medium).read(command.nsid(), offset, &mut self.staging);
         }
         let mut part = 0..self.staging.len().min(PAGE - (command.prp[0] & 0xfff) as usize);
         let has_list = self.staging.len() - part.end > PAGE;
@@ -90,7 +128,7 @@ impl State {
             self.move_part(Some(page).filter(|page| page & 0xfff == 0)?, part.clone(), is_read)?;
         }
         if !is_read {
-            lock(&self.medium).write(command.nsid, offset, &self.staging);
+            lock(&self.medium).write(command.nsid(), offset, &self.staging);
         }
         Some(())
     }

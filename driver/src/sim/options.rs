@@ -23,6 +23,10 @@ pub struct SimulatorOptions {
     pub(crate) mdts: u8,
     pub(crate) doorbell_stride: u8,
     pub(crate) largest_deallocation: u32,
+    /// NOIOB, in blocks. It refuses a read or write that crosses one.
+    pub(crate) boundary: u16,
+    /// The pages of host memory buffer that it prefers. It can do with a quarter.
+    pub(crate) host_memory: u32,
 }
 
 impl Default for SimulatorOptions {
@@ -38,6 +42,8 @@ impl Default for SimulatorOptions {
             mdts: 7,
             doorbell_stride: 0,
             largest_deallocation: 1 << 16,
+            boundary: 0,
+            host_memory: 0,
         }
     }
 }

@@ -6,7 +6,6 @@ use std::sync::atomic::{Ordering, fence};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::iommu::SimulatedIommu;
-use crate::spec::Status;
 use crate::spec::command::{Command, StatusDword, completion};
 
 /// Its submission ring comes second, and has the same size.
@@ -19,8 +18,8 @@ pub(super) struct Queue {
     pub(super) completion_head: u32,
     completion_tail: u32,
     phase: u32,
-    /// Identifier, status and result of the completions that have no room yet.
-    pub(super) backlog: VecDeque<(u16, Status, u32)>,
+    /// The status and result of the completions that have no room yet.
+    pub(super) backlog: VecDeque<(StatusDword, u32)>,
 }
 
 impl Queue {
@@ -49,14 +48,14 @@ impl Queue {
 
     pub(super) fn post_backlog(&mut self, iommu: &SimulatedIommu) {
         while (self.completion_tail + 1) % self.entries != self.completion_head
-            && let Some((id, status, result)) = self.backlog.pop_front()
+            && let Some((status, result)) = self.backlog.pop_front()
         {
             let entry = self.completions + (u64::from(self.completion_tail) << completion::SHIFT);
             let dword = |index: usize| entry + (index * size_of::<u32>()) as u64;
             iommu.write(dword(completion::RESULT), result.as_bytes());
             // The phase tells another thread that all else is there.
             fence(Ordering::Release);
-            let status = StatusDword::new(id, self.phase, status);
+            let status = StatusDword(status.0 | self.phase);
             iommu.write(dword(completion::STATUS), status.as_bytes());
             self.completion_tail = (self.completion_tail + 1) % self.entries;
             if self.completion_tail == 0 {

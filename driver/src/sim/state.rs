@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use nvfio_util::lock;
 
 use super::iommu::SimulatedIommu;
 use super::iotlb::Iotlb;
@@ -9,7 +12,7 @@ use super::medium::Medium;
 use super::queue::Queue;
 use super::{Fault, SimulatorOptions};
 use crate::spec::Status;
-use crate::spec::command::Command;
+use crate::spec::command::{Command, MemoryRange, StatusDword};
 use crate::spec::registers::{self, Capabilities, Configuration, ControllerStatus, version};
 
 pub(super) struct State {
@@ -30,6 +33,13 @@ pub(super) struct State {
     pub(super) stalled: Option<(u16, u16)>,
     /// A command's data, on its way.
     pub(super) staging: Vec<u8>,
+    pub(super) host_memory: Vec<MemoryRange>,
+    /// The host has said that it keeps to retry delays.
+    pub(super) may_delay_retries: bool,
+    pub(super) media_errors: u8,
+    pub(super) created: Instant,
+    /// It ignores a reset, until its function is reset.
+    pub(super) is_stuck: bool,
 }
 
 impl State {
@@ -47,21 +57,26 @@ impl State {
         let fixed = [
             (registers::CAPABILITIES, low),
             (registers::CAPABILITIES + 4, high),
-            (registers::VERSION, version(1, 4)),
+            (registers::VERSION, version(2, 0)),
         ];
         Self {
             iotlb: Iotlb::new(options.iotlb_entries, options.iotlb_miss_cost),
+            is_stuck: options.fault == Some(Fault::StuckReset),
+            status: ControllerStatus::new().with_ready(options.fault == Some(Fault::StuckReset)),
             options,
             iommu,
             medium,
             written: fixed.into(),
-            status: ControllerStatus::new(),
             queues: BTreeMap::new(),
             io_commands: 0,
             pending: Vec::new(),
             has_doorbells: true,
             stalled: None,
             staging: Vec::new(),
+            host_memory: Vec::new(),
+            may_delay_retries: false,
+            media_errors: 0,
+            created: Instant::now(),
         }
     }
 
@@ -70,11 +85,19 @@ impl State {
     }
 
     pub(super) fn configure(&mut self, configuration: Configuration) {
+        if self.is_stuck {
+            return;
+        }
         if !configuration.enable() {
             self.queues.clear();
+            self.host_memory.clear();
             self.pending.clear();
             self.status = ControllerStatus::new();
         } else if configuration.shutdown() != 0 {
+            if !self.host_memory.is_empty() {
+                // Like the drives that keep their only tables there.
+                *lock(&self.medium) = Medium::default();
+            }
             self.status.set_shutdown(ControllerStatus::SHUTDOWN_COMPLETE);
         } else if self.options.fault != Some(Fault::NeverReady) {
             let address =
@@ -91,12 +114,13 @@ impl State {
 
     /// Later commands complete first, so that nobody can count on the order.
     pub(super) fn complete(&mut self, queue: u16, id: u16, outcome: Result<u32, Status>) {
+        let status = StatusDword::new(id, outcome.err().unwrap_or(Status::SUCCESS), None);
+        self.complete_as(queue, status, outcome.unwrap_or(0));
+    }
+
+    pub(super) fn complete_as(&mut self, queue: u16, status: StatusDword, result: u32) {
         if let Some(queue) = self.queues.get_mut(&queue) {
-            queue.backlog.push_front((
-                id,
-                outcome.err().unwrap_or(Status::SUCCESS),
-                outcome.unwrap_or(0),
-            ));
+            queue.backlog.push_front((status, result));
         }
     }
 

@@ -1,17 +1,19 @@
 //! Submission and completion queue entries (§4.2, §4.6), and the commands that we send.
 
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{Lba, Nsid, Status};
 
 pub(crate) mod admin {
     pub(crate) const DELETE_SUBMISSION_QUEUE: u8 = 0x00;
     pub(crate) const CREATE_SUBMISSION_QUEUE: u8 = 0x01;
+    pub(crate) const GET_LOG_PAGE: u8 = 0x02;
     pub(crate) const DELETE_COMPLETION_QUEUE: u8 = 0x04;
     pub(crate) const CREATE_COMPLETION_QUEUE: u8 = 0x05;
     pub(crate) const IDENTIFY: u8 = 0x06;
     pub(crate) const ABORT: u8 = 0x08;
     pub(crate) const SET_FEATURES: u8 = 0x09;
+    pub(crate) const GET_FEATURES: u8 = 0x0a;
     pub(crate) const DOORBELL_BUFFER_CONFIG: u8 = 0x7c;
 }
 
@@ -22,7 +24,17 @@ pub(crate) mod io {
     pub(crate) const DATASET_MANAGEMENT: u8 = 0x09;
 }
 
-const NUMBER_OF_QUEUES: u32 = 0x07;
+/// §5.21.1.
+pub(crate) mod feature {
+    pub(crate) const POWER_MANAGEMENT: u8 = 0x02;
+    pub(crate) const VOLATILE_WRITE_CACHE: u8 = 0x06;
+    pub(crate) const NUMBER_OF_QUEUES: u8 = 0x07;
+    pub(crate) const AUTONOMOUS_POWER_STATES: u8 = 0x0c;
+    pub(crate) const HOST_MEMORY_BUFFER: u8 = 0x0d;
+    pub(crate) const HOST_BEHAVIOR: u8 = 0x16;
+}
+
+const HEALTH_LOG: u16 = 0x02;
 const PHYSICALLY_CONTIGUOUS: u32 = 1 << 0;
 /// Round robin should ignore it, but some drives take the default of 0 as urgent.
 const MEDIUM_PRIORITY: u32 = 0b10 << 1;
@@ -33,10 +45,8 @@ const FORCE_UNIT_ACCESS: u64 = 1 << 30;
 #[repr(C)]
 #[derive(Debug, Clone, Copy, FromBytes, IntoBytes, Immutable)]
 pub(crate) struct Command {
-    pub(crate) opcode: u8,
-    flags: u8,
-    pub(crate) id: u16,
-    pub(crate) nsid: u32,
+    /// The opcode, the identifier and the namespace.
+    pub(crate) header: u64,
     unused: [u64; 2],
     pub(crate) prp: [u64; 2],
     /// Command dwords 10 to 15, in pairs.
@@ -46,23 +56,40 @@ pub(crate) struct Command {
 impl Command {
     pub(crate) const SHIFT: u8 = 6;
 
+    pub(crate) const QWORDS: usize = 8;
+    /// The quadwords that our I/O commands use. In their rings the others stay zero.
+    pub(crate) const IO_QWORDS: [usize; 5] = [0, 3, 4, 5, 6];
+    /// Where the header has the identifier.
+    pub(crate) const ID_SHIFT: u32 = 16;
+
+    /// For a command that has none yet.
     #[inline]
     pub(crate) fn with_id(self, id: u16) -> Self {
-        Self { id, ..self }
+        Self { header: self.header | u64::from(id) << Self::ID_SHIFT, ..self }
+    }
+
+    pub(crate) fn opcode(&self) -> u8 {
+        self.header.to_le_bytes()[0]
+    }
+
+    #[inline(always)]
+    pub(crate) fn id(&self) -> u16 {
+        (self.header >> Self::ID_SHIFT & 0xffff) as u16
+    }
+
+    pub(crate) fn nsid(&self) -> u32 {
+        (self.header >> 32) as u32
+    }
+
+    #[inline(always)]
+    pub(crate) fn from_parts(header: u64, prp: [u64; 2], [first, second]: [u64; 2]) -> Self {
+        Self { header, unused: [0; 2], prp, operands: [first, second, 0] }
     }
 
     #[inline]
     fn new(opcode: u8, nsid: u32, prp: [u64; 2], dword10: u32, dword11: u32) -> Self {
-        let operands = [u64::from(dword10) | u64::from(dword11) << 32, 0, 0];
-        Self { opcode, nsid, prp, operands, ..Self::new_zeroed() }
-    }
-
-    /// Overwrites an earlier command of ours, or zeros. The fields that we never use stay zero.
-    #[inline]
-    pub(crate) fn store_in(self, entry: &mut Self) {
-        (entry.opcode, entry.id, entry.nsid, entry.prp) =
-            (self.opcode, self.id, self.nsid, self.prp);
-        (entry.operands[0], entry.operands[1]) = (self.operands[0], self.operands[1]);
+        let operands = [u64::from(dword10) | u64::from(dword11) << 32, 0];
+        Self::from_parts(u64::from(opcode) | u64::from(nsid) << 32, prp, operands)
     }
 
     /// §6.8.
@@ -72,7 +99,7 @@ impl Command {
 
     /// Deallocates the one [`BlockRange`] at `range` (§6.7). Some drives fetch a whole page of
     /// ranges whatever their number, and so read on into `any_page`.
-    pub(crate) fn deallocate(nsid: Nsid, range: u64, any_page: u64) -> Self {
+    pub(crate) fn deallocate(nsid: Nsid, [range, any_page]: [u64; 2]) -> Self {
         let second = if range & 0xfff == 0 { 0 } else { any_page };
         Self::new(io::DATASET_MANAGEMENT, nsid.get(), [range, second], 0, DEALLOCATE)
     }
@@ -84,7 +111,31 @@ impl Command {
 
     /// Asks for as many I/O queues as there are (§5.21.1.7).
     pub(crate) fn request_all_queues() -> Self {
-        Self::new(admin::SET_FEATURES, 0, [0, 0], NUMBER_OF_QUEUES, halves(0xfffe, 0xfffe))
+        Self::set_feature(feature::NUMBER_OF_QUEUES, halves(0xfffe, 0xfffe), 0)
+    }
+
+    /// §5.21. Some features have their data in `page`.
+    pub(crate) fn set_feature(feature: u8, value: u32, page: u64) -> Self {
+        Self::new(admin::SET_FEATURES, 0, [page, 0], feature.into(), value)
+    }
+
+    /// §5.13. Some features put data in `page`.
+    pub(crate) fn get_feature(feature: u8, page: u64) -> Self {
+        Self::new(admin::GET_FEATURES, 0, [page, 0], feature.into(), 0)
+    }
+
+    /// Gives the controller `pages` of memory, in the `count` [`MemoryRange`]s at `list` (§5.21.1.13).
+    pub(crate) fn give_host_memory(pages: u32, list: u64, count: u32) -> Self {
+        let mut command = Self::set_feature(feature::HOST_MEMORY_BUFFER, 1, 0);
+        command.operands[1] = u64::from(pages) | list << 32;
+        command.operands[2] = list >> 32 | u64::from(count) << 32;
+        command
+    }
+
+    /// The whole controller's SMART / Health Information (§5.14.1.2).
+    pub(crate) fn get_health_log(page: u64) -> Self {
+        const LAST_DWORD: u16 = 512 / 4 - 1;
+        Self::new(admin::GET_LOG_PAGE, u32::MAX, [page, 0], halves(HEALTH_LOG, LAST_DWORD), 0)
     }
 
     /// A queue that raises no interrupts (§5.3).
@@ -129,8 +180,7 @@ impl Command {
 /// All of a read or write but its blocks and its buffer (§6.9, §6.15).
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct TransferTemplate {
-    opcode: u8,
-    nsid: u32,
+    header: u64,
     /// Dwords 12 and 13 for no blocks at all. They count from 0, so adding the blocks completes them.
     control: u64,
 }
@@ -138,14 +188,21 @@ pub(crate) struct TransferTemplate {
 impl TransferTemplate {
     pub(crate) fn new(opcode: u8, nsid: Nsid, force_unit_access: bool) -> Self {
         let flags = if force_unit_access { FORCE_UNIT_ACCESS } else { 0 };
-        Self { opcode, nsid: nsid.get(), control: flags.wrapping_sub(1) }
+        Self {
+            header: Command::new(opcode, nsid.get(), [0, 0], 0, 0).header,
+            control: flags.wrapping_sub(1),
+        }
     }
 
     /// For 1 to 65536 blocks.
     #[inline(always)]
     pub(crate) fn command(&self, at: Lba, blocks: u64, prp: [u64; 2]) -> Command {
-        let operands = [at.0, self.control.wrapping_add(blocks), 0];
-        Command { operands, ..Command::new(self.opcode, self.nsid, prp, 0, 0) }
+        Command::from_parts(self.header, prp, [at.0, self.control.wrapping_add(blocks)])
+    }
+
+    /// The first block and the number of blocks, from the operands of a read or write.
+    pub(crate) fn blocks_of([first, control]: [u64; 2]) -> (Lba, u64) {
+        (Lba(first), (control & 0xffff) + 1)
     }
 }
 
@@ -160,6 +217,15 @@ pub(crate) struct BlockRange {
     pub(crate) attributes: u32,
     pub(crate) blocks: u32,
     pub(crate) first: u64,
+}
+
+/// A piece of the host memory buffer.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, FromBytes, IntoBytes, Immutable)]
+pub(crate) struct MemoryRange {
+    pub(crate) address: u64,
+    /// The upper half is reserved.
+    pub(crate) pages: u64,
 }
 
 /// Where a completion queue entry has what we read of it.
@@ -179,9 +245,20 @@ impl StatusDword {
     pub(crate) const PHASE: u32 = 1 << 16;
     const STATUS_SHIFT: u32 = 17;
     const STATUS: u32 = 0x7ff << Self::STATUS_SHIFT;
+    const DELAY_SHIFT: u32 = 28;
+    const DO_NOT_RETRY: u32 = 1 << 31;
 
-    pub(crate) fn new(id: u16, phase: u32, status: Status) -> Self {
-        Self(u32::from(id) | phase | u32::from(status.0) << Self::STATUS_SHIFT)
+    /// `retry` is as [`retry_delay`](Self::retry_delay) returns it.
+    pub(crate) fn new(id: u16, status: Status, retry: Option<u8>) -> Self {
+        let retry = retry.map_or(Self::DO_NOT_RETRY, |delay| u32::from(delay) << Self::DELAY_SHIFT);
+        let retry = if status == Status::SUCCESS { 0 } else { retry };
+        Self(u32::from(id) | u32::from(status.0) << Self::STATUS_SHIFT | retry)
+    }
+
+    /// If the command may succeed when sent again: which of the controller's three delays must pass
+    /// first, or 0 for none (§4.6.1).
+    pub(crate) fn retry_delay(self) -> Option<u8> {
+        (self.0 & Self::DO_NOT_RETRY == 0).then_some((self.0 >> Self::DELAY_SHIFT & 3) as u8)
     }
 
     #[inline]

@@ -16,6 +16,8 @@ pub(crate) mod structure {
     pub(crate) const NAMESPACE_DESCRIPTORS: u8 = 0x03;
     /// From NVMe 2.0, and offered by some older controllers.
     pub(crate) const NVM_COMMAND_SET_LIMITS: u8 = 0x06;
+    /// From NVMe 2.0: what holds for a namespace of any command set.
+    pub(crate) const INDEPENDENT_NAMESPACE: u8 = 0x08;
 }
 
 /// Where the fields lie, under the specification's names.
@@ -25,7 +27,12 @@ pub(crate) mod offset {
     pub(crate) const FR: usize = 64;
     pub(crate) const MDTS: usize = 77;
     pub(crate) const RTD3E: usize = 88;
+    pub(crate) const CRDT: usize = 128;
     pub(crate) const OACS: usize = 256;
+    pub(crate) const HMPRE: usize = 272;
+    pub(crate) const HMMIN: usize = 276;
+    pub(crate) const HMMINDS: usize = 332;
+    pub(crate) const HMMAXD: usize = 336;
     pub(crate) const SQES: usize = 512;
     pub(crate) const CQES: usize = 513;
     pub(crate) const NN: usize = 516;
@@ -34,12 +41,16 @@ pub(crate) mod offset {
     pub(crate) const NSZE: usize = 0;
     pub(crate) const NLBAF: usize = 25;
     pub(crate) const FLBAS: usize = 26;
+    pub(crate) const NOIOB: usize = 46;
     pub(crate) const LBAF: usize = 128;
+
+    pub(crate) const NSTAT: usize = 14;
 
     pub(crate) const DMRSL: usize = 4;
     pub(crate) const DMSL: usize = 8;
 }
 
+const RETRY_DELAY_UNIT: Duration = Duration::from_millis(100);
 const OACS_DOORBELL_BUFFER_CONFIG: u16 = 1 << 8;
 pub(crate) const ONCS_DATASET_MANAGEMENT: u16 = 1 << 2;
 pub(crate) const COMMAND_SET_DESCRIPTOR: u8 = 4;
@@ -74,6 +85,19 @@ pub(crate) struct ControllerData {
     pub(crate) highest_nsid: u32,
     pub(crate) has_shadow_doorbells: bool,
     pub(crate) has_deallocate: bool,
+    /// By a completion's retry delay, of which 0 is none.
+    pub(crate) retry_delays: [Duration; 4],
+    pub(crate) host_memory: HostMemoryWish,
+}
+
+/// The host memory buffer that a controller asks for. Sizes are in pages.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct HostMemoryWish {
+    pub(crate) preferred: u32,
+    pub(crate) least: u32,
+    pub(crate) shortest_range: u32,
+    /// 0 is no limit.
+    pub(crate) most_ranges: u16,
 }
 
 impl ControllerData {
@@ -83,6 +107,7 @@ impl ControllerData {
             return Err("the queue entry sizes");
         }
         let mdts = u32::from(page[offset::MDTS]);
+        let [first, second, third]: [u16; 3] = field(page, offset::CRDT);
         Ok(Self {
             serial: text(&page[offset::SN..offset::MN]),
             model: text(&page[offset::MN..offset::FR]),
@@ -93,6 +118,14 @@ impl ControllerData {
             has_shadow_doorbells: field::<u16>(page, offset::OACS) & OACS_DOORBELL_BUFFER_CONFIG
                 != 0,
             has_deallocate: field::<u16>(page, offset::ONCS) & ONCS_DATASET_MANAGEMENT != 0,
+            retry_delays: [0, first, second, third]
+                .map(|units| RETRY_DELAY_UNIT * u32::from(units)),
+            host_memory: HostMemoryWish {
+                preferred: field(page, offset::HMPRE),
+                least: field(page, offset::HMMIN),
+                shortest_range: field(page, offset::HMMINDS),
+                most_ranges: field(page, offset::HMMAXD),
+            },
         })
     }
 }
@@ -102,6 +135,8 @@ pub(crate) struct NamespaceData {
     pub(crate) bytes: u64,
     pub(crate) block_shift: u32,
     pub(crate) metadata_bytes: u16,
+    /// Reads and writes are fastest if they cross no multiple of these bytes, a power of two.
+    pub(crate) boundary: Option<u64>,
 }
 
 impl NamespaceData {
@@ -124,8 +159,16 @@ impl NamespaceData {
         }
         let bytes = blocks.checked_mul(1 << block_shift).filter(|&bytes| bytes < 1 << 63);
         let bytes = bytes.ok_or("the namespace's size")?;
-        Ok(Some(Self { bytes, block_shift, metadata_bytes: field(page, format) }))
+        // Linux ignores one that is no power of two, too.
+        let boundary = Some(u64::from(field::<u16>(page, offset::NOIOB)) << block_shift);
+        let boundary = boundary.filter(|bytes| bytes.is_power_of_two());
+        Ok(Some(Self { bytes, block_shift, metadata_bytes: field(page, format), boundary }))
     }
+}
+
+/// From a namespace's independent data: whether it can take I/O yet.
+pub(crate) fn is_ready(page: &Page) -> bool {
+    page[offset::NSTAT] & 1 != 0
 }
 
 /// One page of the active namespace list, which holds those above `after` in rising order.
@@ -173,7 +216,8 @@ mod tests {
     #[test]
     fn the_format_index_has_six_bits() {
         let data = page(&[(0, &[10]), (25, &[20, 0x21]), (128 + 4 * 17, &[8, 0, 12])]);
-        let expected = NamespaceData { bytes: 40960, block_shift: 12, metadata_bytes: 8 };
+        let expected =
+            NamespaceData { bytes: 40960, block_shift: 12, metadata_bytes: 8, boundary: None };
         assert_eq!(NamespaceData::decode(&data), Ok(Some(expected)));
     }
 

@@ -6,12 +6,14 @@
 compile_error!("the wire formats are laid out for little-endian hosts");
 
 pub(crate) mod command;
+pub(crate) mod health;
 pub(crate) mod identify;
 pub(crate) mod registers;
 mod status;
 
 use std::fmt;
 
+pub use health::Health;
 pub use status::Status;
 
 /// The memory page size that we configure (CC.MPS = 0), which is what PRP entries count in.

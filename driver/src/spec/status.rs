@@ -13,7 +13,9 @@ impl Status {
     pub(crate) const DATA_TRANSFER_ERROR: Self = Self(0x004);
     pub(crate) const ABORT_REQUESTED: Self = Self(0x007);
     pub(crate) const INVALID_NAMESPACE: Self = Self(0x00b);
+    pub(crate) const COMMAND_INTERRUPTED: Self = Self(0x021);
     pub(crate) const LBA_OUT_OF_RANGE: Self = Self(0x080);
+    pub(crate) const NAMESPACE_NOT_READY: Self = Self(0x082);
     pub(crate) const UNRECOVERED_READ_ERROR: Self = Self(0x281);
 
     /// The status code type in bits 10:8, and the status code in bits 7:0.

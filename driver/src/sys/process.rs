@@ -43,9 +43,9 @@ pub(crate) fn raise_memlock_limit() -> Option<u64> {
 }
 
 /// The size of an ordinary page.
-pub(crate) fn base_page_size() -> i64 {
+pub(crate) fn base_page_size() -> usize {
     // SAFETY: sysconf has no preconditions.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) }
+    usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).expect("Linux has pages")
 }
 
 /// Tries to load a kernel module. The caller looks for its effect.

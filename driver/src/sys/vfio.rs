@@ -17,6 +17,7 @@ pub(super) const SET_IOMMU: libc::Ioctl = request(VFIO_BASE + 2);
 pub(super) const GROUP_SET_CONTAINER: libc::Ioctl = request(VFIO_BASE + 4);
 pub(super) const GROUP_GET_DEVICE_FD: libc::Ioctl = request(VFIO_BASE + 6);
 pub(super) const DEVICE_GET_REGION_INFO: libc::Ioctl = request(VFIO_BASE + 8);
+pub(super) const DEVICE_RESET: libc::Ioctl = request(VFIO_BASE + 11);
 pub(super) const IOMMU_GET_INFO: libc::Ioctl = request(VFIO_BASE + 12);
 pub(super) const IOMMU_MAP_DMA: libc::Ioctl = request(VFIO_BASE + 13);
 pub(super) const IOMMU_UNMAP_DMA: libc::Ioctl = request(VFIO_BASE + 14);
@@ -52,6 +53,11 @@ pub(crate) fn region(device: &File, index: u32) -> io::Result<(u64, u64)> {
     // SAFETY: the request writes no more than `argsz` bytes.
     unsafe { ioctl(device, DEVICE_GET_REGION_INFO, &raw mut info) }?;
     Ok((info.offset, info.size))
+}
+
+pub(crate) fn reset(device: &File) -> io::Result<()> {
+    // SAFETY: the request takes no argument.
+    unsafe { ioctl(device, DEVICE_RESET, ptr::null::<u8>()) }.map(drop)
 }
 
 /// The IOVAs that the container may use.

@@ -52,8 +52,7 @@ impl AdminQueue {
         limit: Duration,
     ) -> Reply<u32> {
         self.last_id = (self.last_id + 1) % u16::MAX;
-        self.submissions.post(command.with_id(self.last_id));
-        self.submissions.commit();
+        self.submissions.send_admin(command.with_id(self.last_id));
         let poll = || self.completions.peek().map(Ok).or_else(|| registers.failure().map(Err));
         let stuck = Failure::Stuck { action: "answer an admin command", waited: limit };
         let entry = wait_for(limit, poll).unwrap_or(Err(stuck))?;
@@ -65,18 +64,17 @@ impl AdminQueue {
         Ok(if entry.is_success() { Ok(result) } else { Err(entry.status()) })
     }
 
-    pub(super) fn identify(
+    /// Runs a command that is given the address of a copy of `page`, which it may read or change.
+    pub(super) fn execute_on(
         &mut self,
         registers: &Registers,
-        structure: u8,
-        nsid: u32,
+        page: &mut Page,
+        command: impl FnOnce(u64) -> Command,
         limit: Duration,
-    ) -> Reply<Page> {
-        let mut page = [0; PAGE];
-        self.data.dwords().write(0, &page);
-        let command = Command::identify(structure, nsid, self.data.iova(0).0);
-        let outcome = self.execute(registers, command, limit)?;
-        self.data.dwords().read(0, &mut page);
-        Ok(outcome.map(|_| page))
+    ) -> Reply<u32> {
+        self.data.dwords().write(0, page);
+        let outcome = self.execute(registers, command(self.data.iova(0).0), limit)?;
+        self.data.dwords().read(0, page);
+        Ok(outcome)
     }
 }

@@ -12,6 +12,7 @@ use crate::dma::{AddressSpace, Mode};
 use crate::nvme::ring::Doorbell;
 use crate::nvme::{Error, Failure};
 use crate::pci::{Claim, ControllerLock};
+use crate::spec::PAGE;
 use crate::spec::registers::Side;
 use crate::transport::Transport;
 
@@ -26,11 +27,18 @@ pub struct ControllerOptions {
     pub shadow_doorbells: bool,
     /// An admin command's deadline; at least five seconds.
     pub timeout: Duration,
+    /// The most bytes of this machine's memory that the drive gets, if it asks for a host memory
+    /// buffer. The default is Linux's, 128 MiB.
+    pub host_memory_limit: usize,
 }
 
 impl Default for ControllerOptions {
     fn default() -> Self {
-        Self { shadow_doorbells: true, timeout: Duration::from_secs(30) }
+        Self {
+            shadow_doorbells: true,
+            timeout: Duration::from_secs(30),
+            host_memory_limit: 128 << 20,
+        }
     }
 }
 
@@ -71,7 +79,12 @@ impl Controller {
         began: Instant,
     ) -> Result<Self, Error> {
         let state = Arc::new(ControllerState::enable(transport, space, claim, options.timeout)?);
-        let info = Arc::new(state.configure(options.shadow_doorbells, began.elapsed())?);
+        let info =
+            Arc::new(state.configure(
+                (options.shadow_doorbells, options.host_memory_limit),
+                began.elapsed(),
+            )?);
+        *lock(&state.health) = state.read_health()?;
         Ok(Self { state, info })
     }
 
@@ -118,6 +131,14 @@ impl Controller {
     /// Whether shadow doorbells are in use.
     pub fn has_shadow_doorbells(&self) -> bool {
         self.state.shadow.get().is_some()
+    }
+
+    /// The bytes of host memory buffer that it would like, and those that it has.
+    pub fn host_memory(&self) -> [u64; 2] {
+        [
+            u64::from(self.info.data.host_memory.preferred) * PAGE as u64,
+            self.info.host_memory as u64,
+        ]
     }
 
     /// How long it took to open the device, reset it and see it ready.

@@ -1,5 +1,7 @@
 //! Finding a namespace, and refusing those that would be misread.
 
+use nvfio_util::wait_for;
+
 use super::Controller;
 use crate::nvme::Error;
 use crate::spec::identify::{self, NamespaceData, structure};
@@ -39,6 +41,13 @@ impl Namespace {
     pub fn block_size(&self) -> u64 {
         1 << self.data.block_shift
     }
+
+    /// Reads and writes are split at the multiples of these bytes, a power of two.
+    pub(in crate::nvme) fn boundary(&self) -> Option<u64> {
+        let Controller { state, info } = &self.controller;
+        let stripe = info.data.largest_transfer.filter(|_| state.registers.quirks.is_striped);
+        stripe.or(self.data.boundary)
+    }
 }
 
 impl Controller {
@@ -65,6 +74,7 @@ impl Controller {
             }
             _ => return Err(Error::CommandSet { drive, nsid, kind: "non-block" }),
         }
+        self.wait_until_ready(nsid)?;
         let data = self.namespace_data(nsid)?.ok_or_else(missing)?;
         if data.metadata_bytes != 0 {
             return Err(Error::Metadata { drive, nsid, bytes: data.metadata_bytes });
@@ -102,6 +112,20 @@ impl Controller {
         let page = self.state.identify(structure::NAMESPACE, nsid.get())?;
         let page = page.map_err(self.state.refusal("identify the namespace"))?;
         NamespaceData::decode(&page).map_err(self.state.nonsense())
+    }
+
+    /// Before NVMe 2.0 nothing tells, and I/O that comes too early is retried.
+    fn wait_until_ready(&self, nsid: Nsid) -> Result<(), Error> {
+        let state = &self.state;
+        let look = || match state.identify(structure::INDEPENDENT_NAMESPACE, nsid.get()) {
+            Ok(Ok(page)) if !identify::is_ready(&page) => None,
+            answer => Some(answer.map(drop)),
+        };
+        if state.registers.version() < version(2, 0) {
+            return Ok(());
+        }
+        let (drive, waited) = (self.drive(), state.timeout);
+        wait_for(waited, look).unwrap_or(Err(Error::NotReady { drive, nsid, waited }))
     }
 
     /// Asked only where there can be more than one: some drives choke on the question.

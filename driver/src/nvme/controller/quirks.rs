@@ -14,6 +14,9 @@ const SLOW_TO_RESET: [(&str, &str); 6] = [
     ("0x1c58", "0x0023"),
     ("0x1c5f", "0x0540"),
 ];
+/// Those that are slow when a command crosses a multiple of their largest transfer.
+const STRIPED: [(&str, &str); 4] =
+    [("0x8086", "0x0953"), ("0x8086", "0x0a53"), ("0x8086", "0x0a54"), ("0x8086", "0x0a55")];
 const RESET_PAUSE: Duration = Duration::from_millis(2300);
 const APPLE: &str = "0x106b";
 
@@ -23,6 +26,7 @@ pub(super) struct Quirks {
     pub(super) reset_pause: Duration,
     /// Its queue entries or command identifiers are not the standard's.
     pub(super) has_odd_queues: bool,
+    pub(super) is_striped: bool,
 }
 
 impl Quirks {
@@ -33,6 +37,7 @@ impl Quirks {
         Self {
             reset_pause: if is_slow { RESET_PAUSE } else { Duration::ZERO },
             has_odd_queues: vendor == APPLE,
+            is_striped: STRIPED.contains(&(&vendor, &model)),
         }
     }
 }

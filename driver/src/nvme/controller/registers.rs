@@ -20,7 +20,7 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(1);
 /// A controller's registers, by what they do.
 pub(in crate::nvme) struct Registers {
     transport: Arc<dyn Transport>,
-    quirks: Quirks,
+    pub(super) quirks: Quirks,
 }
 
 impl Registers {
@@ -97,6 +97,15 @@ impl Registers {
 
     /// Resets the controller. On success it has dropped every command and does no more DMA.
     pub(super) fn disable(&self) -> Result<(), Failure> {
+        self.reset_controller().or_else(|failure| {
+            let is_stuck = matches!(failure, Failure::Stuck { .. });
+            // As Linux does.
+            let is_reset = is_stuck && self.transport.reset_function().is_ok();
+            if is_reset { self.reset_controller() } else { Err(failure) }
+        })
+    }
+
+    fn reset_controller(&self) -> Result<(), Failure> {
         // First, so that it holds even if the reset fails. It fails only if the device is gone.
         let _ = self.transport.allow_dma(false);
         self.answering_status()?;

@@ -6,16 +6,17 @@ use std::time::Duration;
 use nvfio_util::lock;
 
 use super::admin::AdminQueue;
+use super::host_memory::HostMemory;
 use super::quirks::Quirks;
 use super::registers::Registers;
 use crate::Drive;
 use crate::dma::{AddressSpace, Mode, Region};
 use crate::nvme::{Error, Failure};
 use crate::pci::{Claim, ControllerLock};
-use crate::spec::command::Command;
+use crate::spec::command::{Command, feature};
 use crate::spec::identify::{self, ControllerData, Page, structure};
 use crate::spec::registers::{Capabilities, DOORBELLS, Side, version};
-use crate::spec::{PAGE, Status};
+use crate::spec::{Health, PAGE, Status};
 use crate::transport::Transport;
 
 /// However short the I/O timeout, admin commands get this long.
@@ -27,11 +28,14 @@ pub(in crate::nvme) struct ControllerState {
     /// Set once the controller has been stopped for this reason.
     failure: OnceLock<Failure>,
     pub(super) drive: Drive,
-    timeout: Duration,
+    pub(super) timeout: Duration,
     shutdown_timeout: OnceLock<Duration>,
     pub(super) free_queues: Mutex<Vec<u16>>,
     admin: Mutex<AdminQueue>,
     pub(super) shadow: OnceLock<Arc<Region>>,
+    host_memory: OnceLock<HostMemory>,
+    /// As last read.
+    pub(super) health: Mutex<Option<Health>>,
     pub(in crate::nvme) registers: Registers,
     pub(in crate::nvme) space: Arc<AddressSpace>,
     /// Let go after the device is closed.
@@ -46,6 +50,8 @@ pub(in crate::nvme) struct ControllerInfo {
     pub(in crate::nvme) largest_deallocation: u32,
     pub(super) queue_pairs: u16,
     pub(super) reset_time: Duration,
+    /// In bytes.
+    pub(super) host_memory: usize,
 }
 
 fn check_capabilities(drive: Drive, registers: &Registers, quirks: Quirks) -> Result<(), Error> {
@@ -93,6 +99,8 @@ impl ControllerState {
             free_queues: Mutex::default(),
             admin: Mutex::new(AdminQueue::new(&space, &registers)?),
             shadow: OnceLock::new(),
+            host_memory: OnceLock::new(),
+            health: Mutex::default(),
             registers,
             space,
             controller_lock: Mutex::new(controller_lock),
@@ -105,7 +113,7 @@ impl ControllerState {
     /// Learns what the controller can do, and settles on its queues and doorbells.
     pub(super) fn configure(
         &self,
-        may_shadow: bool,
+        (may_shadow, host_memory_limit): (bool, usize),
         reset_time: Duration,
     ) -> Result<ControllerInfo, Error> {
         let capabilities = self.registers.capabilities();
@@ -121,6 +129,24 @@ impl ControllerState {
         let limits = limits.transpose()?.and_then(Result::ok);
         let largest_deallocation =
             limits.map_or(u32::MAX, |page| identify::largest_deallocation(&page));
+
+        if data.retry_delays.iter().any(|delay| !delay.is_zero()) {
+            // Says that we keep to the delays. A controller that refuses never asks for one.
+            let mut behavior = [0; PAGE];
+            behavior[0] = 1;
+            let _ = self.command_on(&mut behavior, |page| {
+                Command::set_feature(feature::HOST_BEHAVIOR, 0, page)
+            })?;
+        }
+        let mut host_memory = 0;
+        if let Some(memory) =
+            HostMemory::allocate(&self.space, data.host_memory, host_memory_limit)?
+        {
+            let memory = self.host_memory.get_or_init(|| memory);
+            // As under Linux, a drive that refuses runs without.
+            let is_taken = self.command_on(&mut [0; PAGE], |_| memory.offer())?.is_ok();
+            host_memory = if is_taken { memory.pages as usize * PAGE } else { 0 };
+        }
 
         let granted = self.command("set the number of queues", Command::request_all_queues())?;
         let [submission, completion]: [u16; 2] = zerocopy::transmute!(granted);
@@ -138,7 +164,14 @@ impl ControllerState {
         let queues = (1..=submission.min(completion).saturating_add(1)).take_while(has_doorbell);
         let queue_pairs = queues.last().unwrap_or(0);
         *lock(&self.free_queues) = (1..=queue_pairs).rev().collect();
-        Ok(ControllerInfo { capabilities, data, largest_deallocation, queue_pairs, reset_time })
+        Ok(ControllerInfo {
+            capabilities,
+            data,
+            largest_deallocation,
+            queue_pairs,
+            reset_time,
+            host_memory,
+        })
     }
 
     fn with_admin<T>(
@@ -163,7 +196,24 @@ impl ControllerState {
     }
 
     pub(super) fn identify(&self, structure: u8, nsid: u32) -> Result<Result<Page, Status>, Error> {
-        self.with_admin(|admin| admin.identify(&self.registers, structure, nsid, self.timeout))
+        let mut page = [0; PAGE];
+        let answer = self.command_on(&mut page, |page| Command::identify(structure, nsid, page))?;
+        Ok(answer.map(|_| page))
+    }
+
+    /// For a command with a page of data, which the controller may refuse.
+    pub(super) fn command_on(
+        &self,
+        page: &mut Page,
+        command: impl FnOnce(u64) -> Command,
+    ) -> Result<Result<u32, Status>, Error> {
+        self.with_admin(|admin| admin.execute_on(&self.registers, page, command, self.timeout))
+    }
+
+    pub(super) fn read_health(&self) -> Result<Option<Health>, Error> {
+        let mut page = [0; PAGE];
+        let is_read = self.command_on(&mut page, Command::get_health_log)?.is_ok();
+        Ok(page.first_chunk().filter(|_| is_read).map(Health::decode))
     }
 
     pub(super) fn refusal(&self, action: &'static str) -> impl FnOnce(Status) -> Error {
@@ -205,6 +255,13 @@ impl ControllerState {
 
 impl Drop for ControllerState {
     fn drop(&mut self) {
+        if self.host_memory.get().is_some() {
+            // So that it saves what it keeps there. The reset takes the memory back in any case.
+            let _ = self.command(
+                "give memory back",
+                Command::set_feature(feature::HOST_MEMORY_BUFFER, 0, 0),
+            );
+        }
         if self.failure().is_none() {
             let limit = self.shutdown_timeout.get().copied().unwrap_or(SHUTDOWN_TIMEOUTS[0]);
             // A drive that does not finish is reset all the same.

@@ -4,6 +4,7 @@ use std::hint;
 
 use super::buffers::BufferMemory;
 use super::pair::QueuePair;
+use super::queue::CommandError;
 use super::slots::{Slot, SlotState};
 use super::{Completion, IoQueue, Statistics};
 use crate::nvme::{Error, Failure, IoError};
@@ -33,34 +34,34 @@ impl IoQueue {
     /// if one is next. `None` says nothing, and must be followed by `poll` or `wait`.
     #[inline(always)]
     pub fn poll_plain(&mut self) -> Option<usize> {
-        self.pairs.get_mut(self.current)?.completions.pop_success(|id| {
-            let (tag, slot) = self.slots.find(id, self.current)?;
-            (slot.state == SlotState::Whole).then(|| slot.free()).map(|()| tag)
+        let pair = self.pairs.current();
+        pair.completions.pop_success(|id| {
+            let (tag, slot) = self.slots.find(id)?;
+            (slot.occupancy == pair.occupancy).then(|| slot.free()).map(|()| tag)
         })
     }
 
     /// Ends commands until one ends an I/O. Without `WAITS`, it looks at each pair once.
+    #[cold]
     #[inline(never)]
     fn next<const WAITS: bool>(&mut self) -> Option<Completion> {
         let mut empty_pairs = 0;
         loop {
-            let pair = self.current;
-            let success = self.pairs[pair].completions.pop_success(|id| {
-                self.slots
-                    .find(id, pair)
-                    .filter(|(_, slot)| slot.is_in_flight())
-                    .map(|found| found.0)
+            let pair = self.pairs.current();
+            let success = pair.completions.pop_success(|id| {
+                let (index, slot) = self.slots.find(id)?;
+                slot.is_on(pair.occupancy.pair).then_some(index)
             });
             if let Some(slot) = success {
                 if let Some(completion) = self.end_command(slot, None) {
                     return Some(completion);
                 }
-            } else if self.pairs[pair].has_news()
+            } else if pair.has_news()
                 && let Some(completion) = self.end_unusual()
             {
                 return Some(completion);
             } else {
-                self.turn();
+                self.pairs.turn();
                 empty_pairs += 1;
                 if empty_pairs == self.pairs.len() {
                     empty_pairs = 0;
@@ -76,8 +77,8 @@ impl IoQueue {
 
     /// Ends the command in `slot`. Returns the completion of its I/O, if that is over.
     #[inline(always)]
-    fn end_command(&mut self, slot: usize, error: Option<IoError>) -> Option<Completion> {
-        let (tag, error) = if self.slots[slot].state == SlotState::Piece {
+    fn end_command(&mut self, slot: usize, error: Option<CommandError>) -> Option<Completion> {
+        let (tag, error) = if self.slots[slot].state() == SlotState::Piece {
             if let Some(error) = error {
                 self.fail_piece(slot, error);
             }
@@ -90,24 +91,31 @@ impl IoQueue {
         if let BufferMemory::Streaming(buffers) = &mut self.buffers.memory
             && let Err(cause) = buffers.release(tag)
         {
-            return Some(Completion { tag, outcome: Err(error.unwrap_or(cause.into())) });
+            return Some(Completion {
+                tag,
+                outcome: Err(error.map_or(cause.into(), IoError::from)),
+            });
         }
-        Some(Completion { tag, outcome: error.map_or(Ok(()), Err) })
+        Some(Completion { tag, outcome: error.map_or(Ok(()), |error| Err(error.into())) })
     }
 
     /// The current pair's other cases: an error, the end of a batch, or a controller that failed.
     #[cold]
     fn end_unusual(&mut self) -> Option<Completion> {
-        let pair = self.current;
+        let number = self.pairs.current().occupancy.pair;
         loop {
-            let (slot, error) = match self.pairs[pair].completions.peek() {
-                Some(entry) => match self.pop(pair, entry) {
-                    Some(slot) => (slot, (!entry.is_success()).then(|| entry.status().into())),
-                    None => continue,
+            let pair = &self.pairs[usize::from(number)];
+            let (slot, error) = match pair.completions.peek() {
+                Some(entry) => match self.pop(number, entry) {
+                    Some(slot) if entry.is_success() => (slot, None),
+                    Some(slot) if !self.plan_retry(slot, entry) => {
+                        (slot, Some(CommandError::Status(entry.status())))
+                    }
+                    _ => continue,
                 },
                 None => {
-                    let failure = IoError::Controller(self.pairs[pair].failure?);
-                    (self.slots.iter().position(|slot| slot.is_on(pair))?, Some(failure))
+                    let failure = CommandError::Controller(pair.failure?);
+                    (self.slots.iter().position(|slot| slot.is_on(number))?, Some(failure))
                 }
             };
             if let Some(completion) = self.end_command(slot, error) {
@@ -116,26 +124,21 @@ impl IoQueue {
         }
     }
 
-    /// Takes `entry`, the next of `pair`, and returns the slot of its command.
-    fn pop(&mut self, pair: usize, entry: StatusDword) -> Option<usize> {
-        if self.pairs[pair].completions.is_at_batch_end() {
+    /// Takes `entry`, the next of the pair with this number, and returns the slot of its command.
+    fn pop(&mut self, number: u16, entry: StatusDword) -> Option<usize> {
+        if self.pairs[usize::from(number)].completions.is_at_batch_end() {
             // First, while the watchdog can still see that this command has completed.
             self.count_polls(POLLS_PER_BATCH);
-            self.turn();
+            self.pairs.turn();
         }
-        self.pairs[pair].completions.pop();
-        let found = self.slots.find(entry.id(), pair).filter(|(_, slot)| slot.is_in_flight());
+        let pair = &mut self.pairs[usize::from(number)];
+        pair.completions.pop();
+        let found = self.slots.find(entry.id()).filter(|(_, slot)| slot.is_on(number));
         if found.is_none() {
             // A controller that completes what it was not sent may also write where it should not.
-            let pair = &mut self.pairs[pair];
             pair.failure = Some(pair.controller.state.fail(Failure::UnknownCompletion(entry.id())));
         }
         found.map(|(index, _)| index)
-    }
-
-    #[inline(always)]
-    fn turn(&mut self) {
-        self.current = if self.current + 1 == self.pairs.len() { 0 } else { self.current + 1 };
     }
 
     /// Spins until a drive has news or the watchdog has looked. `None` if nothing is in flight.
@@ -168,6 +171,7 @@ impl IoQueue {
     pub(super) fn watch(&mut self) {
         self.polls_until_watch = POLLS_PER_WATCH;
         self.watchdog.watch(&mut self.slots, &mut self.pairs);
+        self.send_due_retries();
     }
 
     /// Waits for the I/O in flight, deletes the queue pairs, unmaps the buffer, and reports.

@@ -42,7 +42,7 @@ fn aim_read_at(queue: &mut IoQueue, address: Iova) {
         if tag == DEPTH / 2 {
             let mut stray = queue.command(&io(Operation::Read, 0, PAGE), 0, 0, 0);
             stray.prp[0] = address.0;
-            queue.post(stray, 0, 0, SlotState::Whole);
+            queue.post(stray, &io(Operation::Read, 0, PAGE), 0, SlotState::Whole);
         }
     }
     assert!(finish(queue, DEPTH)[1..].iter().all(Result::is_ok));
@@ -59,7 +59,7 @@ fn lands_in_finished_buffer(mode: Mode, policy: Policy, age: Duration, wait: Dur
     let mut queue = open(mode, policy, age);
     // A real read first, so that the IOTLB has seen the address.
     one(&mut queue, io(Operation::Read, 0, PAGE)).unwrap();
-    let address = Iova(queue.pairs[0].submissions.last_posted().prp[0]);
+    let address = Iova(queue.slots[0].prps.entries(PAGE)[0]);
     assert_eq!(page_at(&queue, 0), ON_DRIVE);
     std::thread::sleep(wait);
     queue.copy_to_buffer(0, &IN_MEMORY);

@@ -8,14 +8,17 @@ mod buffers;
 mod command;
 mod complete;
 #[cfg(test)]
+mod drive_tests;
+#[cfg(test)]
 mod guest_tests;
-mod namespace;
 mod options;
 mod pair;
 mod prp;
 mod queue;
 #[cfg(test)]
 mod race_tests;
+mod retry;
+mod route;
 mod slots;
 mod split;
 mod submit;

@@ -6,7 +6,6 @@ use super::prp;
 use crate::dma::policy::BufferUsage;
 use crate::dma::{self, Access, Mode, PageSize, Policy, Protection};
 use crate::nvme::{Controller, Error};
-use crate::spec::PAGE;
 
 /// With this many entries, few completions need a doorbell even at depth 1.
 const SMALLEST_AUTOMATIC_QUEUE: usize = 256;
@@ -94,7 +93,7 @@ impl QueueOptions {
 
     /// Refuses a depth or queue size that `controller` cannot give.
     pub fn check_against(&self, controller: &Controller) -> Result<(), Error> {
-        self.pair_size(controller).map(drop)
+        self.pair_size(controller, None).map(drop)
     }
 
     /// The bytes of buffer that must be pinned at once.
@@ -131,13 +130,20 @@ impl QueueOptions {
         }
     }
 
-    pub(super) fn pair_size(&self, controller: &Controller) -> Result<PairSize, Error> {
+    /// `boundary` is the least of its namespaces'.
+    pub(super) fn pair_size(
+        &self,
+        controller: &Controller,
+        boundary: Option<usize>,
+    ) -> Result<PairSize, Error> {
         let (drive, depth) = (controller.drive(), self.depth);
         let largest = usize::from(controller.largest_queue());
         let largest_transfer = (controller.info.data.largest_transfer)
             .and_then(|bytes| usize::try_from(bytes).ok())
             .map_or(prp::LARGEST_TRANSFER, |bytes| bytes.min(prp::LARGEST_TRANSFER));
-        let extra_pieces = self.largest_io.max(PAGE).div_ceil(largest_transfer) - 1;
+        let longest_piece = largest_transfer.min(boundary.unwrap_or(usize::MAX));
+        let extra_pieces =
+            self.largest_io.max(1).div_ceil(longest_piece) - usize::from(boundary.is_none());
         let wanted =
             depth.saturating_add(depth.saturating_mul(extra_pieces).min(MOST_SPARE_COMMANDS));
 

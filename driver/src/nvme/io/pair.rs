@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::options::PairSize;
+use super::slots::{Occupancy, SlotState};
 use crate::nvme::ring::{CompletionRing, SubmissionRing};
 use crate::nvme::{Controller, Error, Failure};
 use crate::spec::command::Command;
@@ -11,6 +12,8 @@ use crate::spec::registers::Side;
 pub(super) struct QueuePair {
     pub(super) submissions: SubmissionRing,
     pub(super) completions: CompletionRing,
+    /// That of a slot with a whole I/O here.
+    pub(super) occupancy: Occupancy,
     /// The spare slots that are free, and for whose commands the rings have room.
     pub(super) spares: Vec<usize>,
     /// Why the controller was given up, once this thread has heard.
@@ -24,13 +27,15 @@ pub(super) struct QueuePair {
 }
 
 impl QueuePair {
+    /// `index` is its place among the queue's pairs.
     pub(super) fn create(
         controller: &Controller,
+        index: u16,
         size: PairSize,
         timeout: Duration,
     ) -> Result<Self, Error> {
         let number = controller.take_queue_number()?;
-        let mut pair = Self::allocate(controller, number, size, timeout)
+        let mut pair = Self::allocate(controller, [index, number], size, timeout)
             .inspect_err(|_| controller.return_queue_number(number))?;
 
         let create =
@@ -46,7 +51,7 @@ impl QueuePair {
 
     fn allocate(
         controller: &Controller,
-        number: u16,
+        [index, number]: [u16; 2],
         size: PairSize,
         timeout: Duration,
     ) -> Result<Self, Error> {
@@ -55,6 +60,7 @@ impl QueuePair {
         Ok(Self {
             submissions: SubmissionRing::new(space, entries, doorbell(Side::Submission))?,
             completions: CompletionRing::new(space, entries, commands, doorbell(Side::Completion))?,
+            occupancy: Occupancy { state: SlotState::Whole, is_watched: false, pair: index },
             spares: Vec::new(),
             failure: None,
             controller: controller.clone(),

@@ -37,9 +37,18 @@ impl Prps {
         if len <= self.first_len {
             [self.first, 0]
         } else {
-            [self.first, if len - self.first_len <= PAGE { self.second } else { self.list }]
+            [self.first, if len <= self.first_len + PAGE { self.second } else { self.list }]
         }
     }
+}
+
+/// Where a queue's I/Os are split.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Pieces {
+    /// At multiples of this, a power of two above a page, from the I/O's start.
+    Aligned { shortest: usize },
+    /// At any block, since the drive has boundaries.
+    Anywhere { longest: usize },
 }
 
 /// A list for each tag, and then some scratch entries for each slot.
@@ -52,20 +61,27 @@ pub(super) struct PrpLists {
 }
 
 impl PrpLists {
-    /// For I/Os of up to `largest_io` bytes, split at `shortest_piece` or a multiple of it. That is
-    /// a power of two above a page.
+    /// For I/Os of up to `largest_io` bytes.
     pub(super) fn new(
         space: &AddressSpace,
         (tags, slots): (usize, usize),
         largest_io: usize,
-        shortest_piece: usize,
+        pieces: Pieces,
     ) -> Result<Self, dma::Error> {
         let list_len = match largest_io.div_ceil(PAGE) {
             pages @ ..=ENTRIES_PER_PAGE => pages.next_power_of_two().max(LIST_ALIGNMENT),
             pages => pages.next_multiple_of(ENTRIES_PER_PAGE),
         };
-        let has_unaligned_runs = shortest_piece < largest_io.min(LIST_ALIGNMENT * PAGE);
-        let scratch_len = if has_unaligned_runs { LIST_ALIGNMENT } else { RANGE_ENTRIES };
+        // A run that does not start well for a list is copied there.
+        let scratch_len = match pieces {
+            Pieces::Aligned { shortest } if shortest < largest_io.min(LIST_ALIGNMENT * PAGE) => {
+                LIST_ALIGNMENT
+            }
+            Pieces::Anywhere { longest } if largest_io > PAGE => {
+                list_len.min(longest / PAGE).max(LIST_ALIGNMENT)
+            }
+            _ => RANGE_ENTRIES,
+        };
         let scratch_start = tags * list_len;
         let entries = Array::new(space, scratch_start + slots * scratch_len)?;
         Ok(Self { entries, list_len, scratch_start, scratch_len })
@@ -103,9 +119,6 @@ impl PrpLists {
         address: impl Fn(usize) -> Iova,
     ) {
         prps.second = address(offset).0;
-        if len <= PAGE {
-            return;
-        }
         let start = tag * self.list_len;
         let mut rest = self.entries.get_mut(start..start + len.div_ceil(PAGE));
         while !rest.is_empty() {
@@ -120,7 +133,7 @@ impl PrpLists {
     }
 
     /// The piece of `len` bytes that starts `skipped` bytes into the buffer that `whole` describes,
-    /// for a command in `slot`. It skips whole pieces, and at least one.
+    /// for a command in `slot`.
     #[inline(always)]
     pub(super) fn piece(
         &mut self,
@@ -129,23 +142,37 @@ impl PrpLists {
         skipped: usize,
         len: usize,
     ) -> Prps {
-        let mut run = tag * self.list_len + skipped / PAGE;
-        let around = self.entries.get(run - 1..run + 1);
-        let (first, second) = (around[0] + whole.first % PAGE as u64, around[1]);
-        if !run.is_multiple_of(LIST_ALIGNMENT) {
-            let (scratch, pages) = (self.scratch(slot), len.div_ceil(PAGE));
-            self.entries.copy_within(run..run + pages, scratch);
-            run = scratch;
+        if skipped < whole.first_len {
+            return Prps {
+                first: whole.first + skipped as u64,
+                first_len: whole.first_len - skipped,
+                ..*whole
+            };
         }
-        Prps { first, first_len: whole.first_len, second, list: self.entries.iova(run).0 }
+        let (page, in_page) =
+            ((skipped - whole.first_len) / PAGE, (skipped - whole.first_len) % PAGE);
+        let mut run = tag * self.list_len + page + 1;
+        let around = self.entries.get(run - 1..run + 1);
+        let (first, second) = (around[0] + in_page as u64, around[1]);
+        let later_pages = (in_page + len - 1) / PAGE;
+        let is_list = run.is_multiple_of(LIST_ALIGNMENT)
+            && run % ENTRIES_PER_PAGE + later_pages <= ENTRIES_PER_PAGE;
+        if later_pages > 1 && !is_list {
+            self.entries.copy_within(run..run + later_pages, self.scratch(slot));
+            run = self.scratch(slot);
+        }
+        Prps { first, first_len: PAGE - in_page, second, list: self.entries.iova(run).0 }
     }
 
-    /// Stores a range to deallocate for the command in `slot`. Returns its address, and that of a
-    /// whole page which the drive may read.
-    pub(super) fn store_range(&mut self, slot: usize, range: BlockRange) -> [Iova; 2] {
+    /// Stores a range to deallocate for the command in `slot`.
+    pub(super) fn store_range(&mut self, slot: usize, range: BlockRange) {
         let (scratch, range): (_, [u64; RANGE_ENTRIES]) = (self.scratch(slot), transmute!(range));
         self.entries.get_mut(scratch..scratch + RANGE_ENTRIES).copy_from_slice(&range);
-        [self.entries.iova(scratch), self.entries.iova(0)]
+    }
+
+    /// The address of that range, and that of a whole page which the drive may read.
+    pub(super) fn range_pages(&self, slot: usize) -> [u64; 2] {
+        [self.scratch(slot), 0].map(|index| self.entries.iova(index).0)
     }
 
     #[inline(always)]
@@ -164,7 +191,7 @@ mod tests {
     use super::*;
     use crate::sim::iommu::SimulatedIommu;
 
-    fn lists(tags: usize, largest_io: usize, piece: usize) -> (Arc<SimulatedIommu>, PrpLists) {
+    fn lists(tags: usize, largest_io: usize, piece: Pieces) -> (Arc<SimulatedIommu>, PrpLists) {
         let iommu = Arc::<SimulatedIommu>::default();
         let space = AddressSpace::behind(iommu.as_backend());
         (iommu, PrpLists::new(&space, (tags, tags), largest_io, piece).unwrap())
@@ -180,10 +207,11 @@ mod tests {
             blocks in prop_oneof![1..=24usize, 1..=4096usize, Just(4096), 4090..=12300usize],
             unused_blocks in prop_oneof![Just(0), 0..5000usize],
             mdts in 1..=9,
+            first_piece in prop::option::of(1..=4096usize),
         ) {
             let (start, len, piece) = (first_page * PAGE + shift, blocks * 512, PAGE << mdts);
             let largest_io = len + unused_blocks * 512;
-            let (iommu, mut lists) = lists(3, largest_io, piece);
+            let (iommu, mut lists) = lists(3, largest_io, first_piece.map_or(Pieces::Aligned { shortest: piece }, |_| Pieces::Anywhere { longest: piece }));
             // Every run lies apart from its neighbours.
             const RUN: usize = AddressMap::RUN;
             let scattered = |at: usize| Iova(((1000 - at / RUN) * 3 * RUN + at % RUN) as u64);
@@ -194,10 +222,11 @@ mod tests {
                 lists.describe((neighbour, &mut prps), 4, largest_io, |_| Iova(0));
             }
 
-            for skipped in (0..len).step_by(piece) {
-                let (start, len) = (start + skipped, piece.min(len - skipped));
-                let prps = if skipped == 0 { whole } else { lists.piece((1, &whole), 2, skipped, len) };
-                let entries = prps.entries(len);
+            let first_piece = first_piece.map_or(piece, |blocks| piece.min(blocks * 512));
+            for skipped in [0].into_iter().chain((first_piece..len).step_by(piece)) {
+                let room = if skipped == 0 { first_piece } else { piece };
+                let (start, len) = (start + skipped, room.min(len - skipped));
+                let entries = lists.piece((1, &whole), 2, skipped, len).entries(len);
                 let later_pages = start / PAGE + 1..(start + len).div_ceil(PAGE);
                 let later_pages: Vec<_> = later_pages.map(|page| scattered(page * PAGE).0).collect();
                 prop_assert_eq!(entries[0], scattered(start).0);
@@ -221,7 +250,7 @@ mod tests {
         const TAGS: usize = 256;
         for largest_io in [4 << 10, 12 << 10, 260 << 10, 1 << 20, (2 << 20) + 512, 64 << 20] {
             for piece in [32 << 10, 128 << 10, LARGEST_TRANSFER] {
-                let (iommu, _lists) = lists(TAGS, largest_io, piece);
+                let (iommu, _lists) = lists(TAGS, largest_io, Pieces::Aligned { shortest: piece });
                 let allowed = TAGS * (512 + largest_io / 100);
                 assert!(iommu.mapped_bytes() <= allowed as u64, "{largest_io} {piece}");
             }

@@ -4,13 +4,15 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::buffers::{BufferMemory, Buffers};
-use super::namespace::OpenNamespace;
 use super::pair::QueuePair;
-use super::prp::{self, PrpLists};
+use super::prp::{Pieces, PrpLists};
+use super::route::{Route, Routes};
 use super::slots::{MOST_SLOTS, SlotState, Slots};
 use super::watchdog::Watchdog;
-use super::{Io, NamespaceStatistics, QueueOptions, Statistics};
-use crate::nvme::{Error, IoError, Namespace};
+use super::{Io, NamespaceStatistics, Operation, QueueOptions, Statistics};
+use crate::slices::Cycle;
+use crate::nvme::{Error, Failure, IoError, Namespace};
+use crate::spec::Status;
 
 /// One thread's I/O: a buffer, and a polled queue pair on each drive of its namespaces.
 ///
@@ -18,30 +20,50 @@ use crate::nvme::{Error, IoError, Namespace};
 /// system call and read no register. Dropping the queue cancels the I/O in flight, and frees the
 /// buffer only once the drives have let go of it.
 pub struct IoQueue {
-    pub(super) namespaces: Box<[OpenNamespace]>,
+    /// By namespace.
+    pub(super) routes: Box<[Routes]>,
     /// Dropped before the buffers and lists, since that is what stops the drives from using them.
-    pub(super) pairs: Box<[QueuePair]>,
+    /// The current one is polled first. Its turn ends when it is empty and after each batch of
+    /// completions, so that a busy drive cannot starve the others.
+    pub(super) pairs: Cycle<QueuePair>,
     pub(super) buffers: Buffers,
     pub(super) lists: PrpLists,
     pub(super) slots: Slots,
+    /// By tag, and meaningful while its slot's PRPs do not describe its buffer.
+    pub(super) buffer_offsets: Box<[usize]>,
     /// By tag, and meaningful while its I/O is a split one.
-    pub(super) splits: Box<[Option<Split>]>,
+    pub(super) splits: Box<[Split]>,
     pub(super) watchdog: Watchdog,
     pub(super) options: QueueOptions,
-    /// The pair to poll first. It moves on when that is empty and after each batch of completions,
-    /// so that a busy drive cannot starve the others.
-    pub(super) current: usize,
     pub(super) polls_until_watch: u32,
 }
 
 /// An I/O that takes several commands. It completes once, when its last piece does.
+#[derive(Clone, Copy)]
 pub(super) struct Split {
     pub(super) io: Io,
     /// The bytes of it that commands were sent for.
     pub(super) sent: usize,
-    pub(super) pieces_in_flight: usize,
+    pub(super) pieces_in_flight: u64,
     /// The first thing that went wrong.
-    pub(super) error: Option<IoError>,
+    pub(super) error: Option<CommandError>,
+}
+
+/// Why a command failed.
+#[derive(Clone, Copy)]
+pub(super) enum CommandError {
+    Status(Status),
+    Controller(Failure),
+}
+
+impl From<CommandError> for IoError {
+    #[cold]
+    fn from(error: CommandError) -> Self {
+        match error {
+            CommandError::Status(status) => status.into(),
+            CommandError::Controller(failure) => Self::Controller(failure),
+        }
+    }
 }
 
 impl IoQueue {
@@ -55,40 +77,45 @@ impl IoQueue {
         options.check(space.mode())?;
         let buffers = Buffers::new(space, options)?;
 
-        let (mut pairs, mut opened) = (Vec::<QueuePair>::new(), Vec::new());
+        let boundary =
+            namespaces.iter().filter_map(|it| usize::try_from(it.boundary()?).ok()).min();
+        let (mut pairs, mut routes) = (Vec::<QueuePair>::new(), Vec::new());
         let (tags, mut slots) = (options.depth, options.depth);
         for namespace in namespaces {
             let controller = namespace.controller();
             let is_its = |pair: &QueuePair| Arc::ptr_eq(&pair.controller.state, &controller.state);
             let index = pairs.iter().position(is_its).unwrap_or(pairs.len());
             if index == pairs.len() {
-                let size = options.pair_size(controller)?;
-                let mut pair = QueuePair::create(controller, size, options.timeout)?;
+                let size = options.pair_size(controller, boundary)?;
+                let index =
+                    index.try_into().map_err(|_| Error::Misuse("it has too many drives"))?;
+                let mut pair = QueuePair::create(controller, index, size, options.timeout)?;
                 pair.spares = (slots..MOST_SLOTS).take(usize::from(size.commands) - tags).collect();
                 slots += pair.spares.len();
                 pairs.push(pair);
             }
-            opened.push(OpenNamespace::new(namespace, (&pairs, index), options));
+            routes.push(Route::all_to(namespace, &pairs[index], options));
         }
-        let pieces = pairs.iter().map(|pair| pair.size.largest_transfer);
-        let shortest_piece = pieces.fold(prp::LARGEST_TRANSFER, usize::min);
-        let lists = PrpLists::new(space, (tags, slots), options.largest_io, shortest_piece)?;
+        let transfers = pairs.iter().map(|pair| pair.size.largest_transfer);
+        let pieces = match boundary {
+            Some(_) => Pieces::Anywhere { longest: transfers.max().unwrap_or(0) },
+            None => Pieces::Aligned { shortest: transfers.min().unwrap_or(0) },
+        };
+        let lists = PrpLists::new(space, (tags, slots), options.largest_io, pieces)?;
+        let io = Io { operation: Operation::Flush, namespace: 0, offset: 0, len: 0 };
         let mut queue = Self {
-            namespaces: opened.into(),
-            pairs: pairs.into(),
+            routes: routes.into(),
+            pairs: Cycle::new(pairs.into()),
             buffers,
             slots: Slots::new(tags, slots, |tag| lists.blank(tag)),
             lists,
-            splits: (0..tags).map(|_| None).collect(),
+            buffer_offsets: (0..tags).map(|tag| tag * options.first_stride()).collect(),
+            splits: vec![Split { io, sent: 0, pieces_in_flight: 0, error: None }; tags].into(),
             watchdog: Watchdog::new(slots, options.timeout),
             options: *options,
-            current: 0,
             polls_until_watch: 0,
         };
-        for tag in 0..tags {
-            queue.slots[tag].buffer_offset = tag * options.first_stride();
-            queue.make_ready(tag);
-        }
+        (0..tags).for_each(|tag| queue.make_ready(tag));
         Ok(queue)
     }
 
@@ -102,17 +129,14 @@ impl IoQueue {
     /// now on. At first the buffers lie one after another, by tag.
     #[inline(always)]
     pub fn place_buffer(&mut self, tag: usize, offset: usize) -> Result<(), IoError> {
-        if tag >= self.options.depth || !self.buffers.has_room_at(offset) {
-            let reason = "there is no such tag, or its buffer would be misaligned or out of bounds";
-            return Err(IoError::Invalid(reason));
-        }
-        let slot = &mut self.slots[tag];
-        slot.buffer_offset = offset;
-        if slot.state == SlotState::Ready {
-            self.describe_buffer(tag);
-        } else {
-            // A command in flight may be reading the list, so that waits for the next I/O.
-            slot.free_state = SlotState::Idle;
+        let reason = "there is no such tag, or its buffer would be misaligned or out of bounds";
+        match self.slots.get_mut(tag).filter(|_| self.buffers.has_room_at(offset)) {
+            Some(slot) if slot.state() == SlotState::Ready => self.describe_buffer(tag, offset),
+            Some(slot) if tag < self.buffer_offsets.len() => {
+                // A command in flight may be reading the list, so that waits for the next I/O.
+                (self.buffer_offsets[tag], slot.free_state) = (offset, SlotState::Idle);
+            }
+            _ => return Err(IoError::Invalid(reason)),
         }
         Ok(())
     }
@@ -120,18 +144,17 @@ impl IoQueue {
     /// Under `static`, works out the PRPs of a free tag for all its I/Os to come.
     pub(super) fn make_ready(&mut self, tag: usize) {
         if let BufferMemory::Static(_) = self.buffers.memory {
-            self.describe_buffer(tag);
-            (self.slots[tag].state, self.slots[tag].free_state) =
-                (SlotState::Ready, SlotState::Ready);
+            self.describe_buffer(tag, self.buffer_offsets[tag]);
+            self.slots[tag].free_state = SlotState::Ready;
+            self.slots[tag].free();
         }
     }
 
     #[inline(always)]
-    fn describe_buffer(&mut self, tag: usize) {
+    fn describe_buffer(&mut self, tag: usize, offset: usize) {
         if let BufferMemory::Static(region) = &self.buffers.memory {
-            let (slot, len) = (&mut self.slots[tag], self.options.largest_io);
-            self.lists
-                .describe((tag, &mut slot.prps), slot.buffer_offset, len, |at| region.iova(at));
+            let (prps, len) = (&mut self.slots[tag].prps, self.options.largest_io);
+            self.lists.describe((tag, prps), offset, len, |at| region.iova(at));
         }
     }
 
@@ -153,17 +176,21 @@ impl IoQueue {
 
     /// Deletes the queue pairs, unmaps the buffer, and reports.
     pub(super) fn into_statistics(self) -> Result<Statistics, Error> {
-        let Self { namespaces, pairs, buffers, .. } = self;
-        let describe = |(index, namespace): (usize, &OpenNamespace)| {
-            let is_first = namespaces[..index].iter().all(|other| other.pair != namespace.pair);
+        let Self { routes, pairs, buffers, .. } = self;
+        let pair_of = |routes: &Routes| usize::from(routes[0].occupancy.pair);
+        let describe = |(index, own): (usize, &Routes)| {
+            let is_first = routes[..index].iter().all(|other| pair_of(other) != pair_of(own));
+            let (pair, sum) =
+                (&pairs[pair_of(own)], |count: fn(&Route) -> u64| own.iter().map(count).sum());
             NamespaceStatistics {
-                ios: namespace.ios,
-                commands: namespace.ios + namespace.extra_commands,
-                doorbells: if is_first { pairs[namespace.pair].doorbell_writes() } else { 0 },
-                queue_size: pairs[namespace.pair].size.entries.into(),
+                ios: sum(|route| route.ios),
+                commands: sum(|route| route.ios + route.extra_commands),
+                retries: sum(|route| route.retries),
+                doorbells: if is_first { pair.doorbell_writes() } else { 0 },
+                queue_size: pair.size.entries.into(),
             }
         };
-        let namespaces = namespaces.iter().enumerate().map(describe).collect();
+        let namespaces = routes.iter().enumerate().map(describe).collect();
         drop(pairs);
         Ok(Statistics { namespaces, pin_time: buffers.pin_time, mapping: buffers.finish()? })
     }

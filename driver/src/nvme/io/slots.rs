@@ -5,12 +5,17 @@
 
 use std::ops::{Deref, DerefMut};
 
+use zerocopy::{Immutable, IntoBytes, transmute};
+
 use super::prp::Prps;
+use crate::slices::Masked;
+use crate::spec::command::Command;
 
 /// Identifiers have 16 bits, of which at least one counts a slot's uses.
 pub(super) const MOST_SLOTS: usize = 1 << 15;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Immutable, IntoBytes)]
 pub(super) enum SlotState {
     /// In flight with a whole I/O, whose completion is all there is to do.
     Whole,
@@ -28,23 +33,38 @@ pub(super) enum SlotState {
     Spare,
 }
 
-/// All that an I/O touches of it lies in one cache line.
-#[repr(C, align(64))]
-pub(super) struct Slot {
+/// What a slot holds, in one word that a submission stores and a completion compares.
+#[repr(C, align(4))]
+#[derive(Clone, Copy, Immutable, IntoBytes)]
+pub(super) struct Occupancy {
     pub(super) state: SlotState,
     /// The watchdog has seen this command.
     pub(super) is_watched: bool,
-    /// The slot's number in the low bits. The others count its uses, so that a completion which
-    /// comes twice is not taken for the next command's.
-    pub(super) id: u16,
-    /// What `state` becomes when the slot is free again.
-    pub(super) free_state: SlotState,
     /// The queue pair that has its command.
-    pub(super) pair: usize,
+    pub(super) pair: u16,
+}
+
+impl PartialEq for Occupancy {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        let [ours, theirs]: [u32; 2] = transmute!([*self, *other]);
+        ours == theirs
+    }
+}
+
+/// One cache line.
+#[repr(C, align(64))]
+pub(super) struct Slot {
+    /// Of its last command, as are the operands. The identifier there has the slot's number in its
+    /// low bits. The others count its uses, so that a completion which comes twice is not taken for
+    /// the next command's.
+    header: u64,
+    operands: [u64; 2],
+    pub(super) occupancy: Occupancy,
+    /// What the state becomes when the slot is free again.
+    pub(super) free_state: SlotState,
     /// The tag whose piece it carries.
-    pub(super) owner: usize,
-    /// Where in the buffer memory its own tag's next I/O has its data.
-    pub(super) buffer_offset: usize,
+    pub(super) owner: u16,
     pub(super) prps: Prps,
 }
 
@@ -52,33 +72,42 @@ const _: () = assert!(size_of::<Slot>() == 64);
 
 impl Slot {
     #[inline(always)]
-    pub(super) fn is_in_flight(&self) -> bool {
-        matches!(self.state, SlotState::Whole | SlotState::Mapped | SlotState::Piece)
+    pub(super) fn state(&self) -> SlotState {
+        self.occupancy.state
     }
 
     #[inline(always)]
-    pub(super) fn is_on(&self, pair: usize) -> bool {
-        self.is_in_flight() && self.pair == pair
+    pub(super) fn is_in_flight(&self) -> bool {
+        matches!(self.state(), SlotState::Whole | SlotState::Mapped | SlotState::Piece)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_on(&self, pair: u16) -> bool {
+        self.is_in_flight() && self.occupancy.pair == pair
     }
 
     #[inline(always)]
     pub(super) fn free(&mut self) {
-        self.state = self.free_state;
+        self.occupancy.state = self.free_state;
+    }
+
+    /// Its last command, without the PRP entries.
+    #[inline(always)]
+    pub(super) fn command(&self) -> Command {
+        Command::from_parts(self.header, [0, 0], self.operands)
     }
 }
 
 pub(super) struct Slots {
-    slots: Box<[Slot]>,
-    /// What an identifier grows by with each use: a power of two.
-    id_step: u16,
-    /// One less, which leaves the slot's number of an identifier.
-    id_mask: usize,
+    slots: Masked<Slot>,
+    /// What a header grows by with each use of its slot.
+    id_step: u32,
 }
 
 impl Slots {
-    /// `len` of them, up to [`MOST_SLOTS`], of which the first are for `tags`.
+    /// At least `len`, up to [`MOST_SLOTS`], of which the first are for `tags`.
     pub(super) fn new(tags: usize, len: usize, blank: impl Fn(usize) -> Prps) -> Self {
-        let id_step = u16::try_from(len.next_power_of_two()).expect("at most `MOST_SLOTS`");
+        let step = u16::try_from(len.next_power_of_two()).expect("at most `MOST_SLOTS`");
         let new = |(index, id)| {
             let (state, prps) = if index < tags {
                 (SlotState::Idle, blank(index))
@@ -86,38 +115,49 @@ impl Slots {
                 (SlotState::Spare, blank(0))
             };
             Slot {
-                state,
-                is_watched: false,
-                id,
+                header: u64::from(id) << Command::ID_SHIFT,
+                operands: [0, 0],
+                occupancy: Occupancy { state, is_watched: false, pair: 0 },
                 free_state: state,
-                pair: 0,
-                owner: index,
-                buffer_offset: 0,
+                owner: id,
                 prps,
             }
         };
         Self {
-            slots: (0..len).zip(0..).map(new).collect(),
-            id_step,
-            id_mask: usize::from(id_step - 1),
+            slots: Masked::new((0..step.into()).zip(0..).map(new).collect()),
+            id_step: u32::from(step) << Command::ID_SHIFT,
         }
     }
 
-    /// Puts a command for `pair` in the slot, which has none in flight. Returns its identifier.
+    /// Puts `command` in the slot, which has none in flight. Returns it with its identifier.
     #[inline(always)]
-    pub(super) fn occupy(&mut self, index: usize, state: SlotState, pair: usize) -> u16 {
-        let slot = &mut self.slots[index];
-        (slot.state, slot.is_watched, slot.pair) = (state, false, pair);
-        slot.id = slot.id.wrapping_add(self.id_step);
-        slot.id
+    #[expect(clippy::cast_possible_truncation, reason = "the identifier ends the first dword")]
+    pub(super) fn occupy(
+        &mut self,
+        index: usize,
+        occupancy: Occupancy,
+        mut command: Command,
+    ) -> Command {
+        let (step, slot) = (self.id_step, &mut self[index]);
+        let id = (slot.header as u32).wrapping_add(step) & u32::MAX << Command::ID_SHIFT;
+        command.header |= u64::from(id);
+        (slot.header, slot.occupancy) = (command.header, occupancy);
+        slot.operands = [command.operands[0], command.operands[1]];
+        command
     }
 
-    /// The slot whose latest command went to `pair` under `id`, with its number.
+    /// Gives the slot's command another identifier, for another attempt.
+    pub(super) fn renew(&mut self, index: usize) {
+        let (mut command, occupancy) = (self[index].command(), self[index].occupancy);
+        command.header &= !(u64::from(u16::MAX) << Command::ID_SHIFT);
+        self.occupy(index, occupancy, command);
+    }
+
+    /// The slot whose latest command has `id`, with its number.
     #[inline(always)]
-    pub(super) fn find(&mut self, id: u16, pair: usize) -> Option<(usize, &mut Slot)> {
-        let index = usize::from(id) & self.id_mask;
-        let slot = self.slots.get_mut(index)?;
-        (slot.id == id && slot.pair == pair).then_some((index, slot))
+    pub(super) fn find(&mut self, id: u16) -> Option<(usize, &mut Slot)> {
+        let (index, slot) = self.slots.at(id.into());
+        (slot.command().id() == id).then_some((index, slot))
     }
 }
 
@@ -126,13 +166,13 @@ impl Deref for Slots {
 
     #[inline(always)]
     fn deref(&self) -> &[Slot] {
-        &self.slots
+        self.slots.as_slice()
     }
 }
 
 impl DerefMut for Slots {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [Slot] {
-        &mut self.slots
+        self.slots.as_mut_slice()
     }
 }

@@ -23,13 +23,19 @@ impl IoQueue {
     #[inline(always)]
     #[must_use]
     pub fn submit_plain(&mut self, tag: usize, io: Io) -> bool {
-        let Ok(pair) = self.validate::<true>(tag, &io) else { return false };
-        self.namespaces[io.namespace].ios += 1;
-        self.post(self.transfer(&io, &self.slots[tag].prps), pair, tag, SlotState::Whole);
+        if self.validate::<true>(tag, &io).is_err() {
+            return false;
+        }
+        let route = &mut self.routes[io.namespace][io.operation as usize];
+        let command = route.transfer(io.offset, io.len, &self.slots[tag].prps);
+        let command = self.slots.occupy(tag, route.occupancy, command);
+        route.ios += 1;
+        route.ring.post(command);
         true
     }
 
     /// Takes the I/O in parts, so that the plain case can keep it in registers.
+    #[cold]
     #[inline(never)]
     fn submit_any(
         &mut self,
@@ -40,43 +46,40 @@ impl IoQueue {
         len: usize,
     ) -> Result<(), IoError> {
         let io = Io { operation, namespace, offset, len };
-        let pair = self.validate::<false>(tag, &io).map_err(IoError::Invalid)?;
+        self.validate::<false>(tag, &io).map_err(IoError::Invalid)?;
         let state = self.find_buffer(tag, &io)?;
-        let namespace = &mut self.namespaces[namespace];
-        namespace.ios += 1;
-        if len <= namespace.rules(operation).longest_command {
+        self.route_mut(&io).ios += 1;
+        if len <= self.route(&io).room_at(offset) || operation == Operation::Flush {
             let command = self.command(&io, tag, 0, tag);
-            self.post(command, pair, tag, state);
+            self.post(command, &io, tag, state);
         } else {
             self.begin_split(tag, io);
         }
         Ok(())
     }
 
-    /// Every I/O passes here, and gets the queue pair that it goes to. With `PLAIN`, all but the
-    /// plain ones are refused too, and the reason means nothing.
+    /// Every I/O passes here. With `PLAIN`, all but the plain ones are refused too, and the reason
+    /// means nothing.
     #[inline(always)]
-    fn validate<const PLAIN: bool>(&self, tag: usize, io: &Io) -> Result<usize, &'static str> {
+    fn validate<const PLAIN: bool>(&self, tag: usize, io: &Io) -> Result<(), &'static str> {
         let require = |holds: bool, otherwise| if holds { Ok(()) } else { Err(otherwise) };
         let is_free = |state| state == SlotState::Ready || !PLAIN && state == SlotState::Idle;
-        let is_free = self.slots.get(tag).is_some_and(|slot| is_free(slot.state));
+        let is_free = self.slots.get(tag).is_some_and(|slot| is_free(slot.state()));
         require(is_free, "its tag is in flight, or not below the depth")?;
-        let namespace = self.namespaces.get(io.namespace);
-        let namespace = namespace.filter(|namespace| namespace.pair < self.pairs.len());
-        let namespace = namespace.ok_or("the queue has no such namespace")?;
-        if PLAIN || io.operation != Operation::Flush {
-            let rules = namespace.rules(io.operation);
-            let longest = if PLAIN { rules.longest_plain } else { rules.longest_io };
-            if io.len.wrapping_sub(1) >= longest {
-                return Err(self.explain_length(io));
-            }
-            let end = io.offset.checked_add(io.len as u64);
-            require(
-                end.is_some_and(|end| (io.offset | end) & namespace.block_mask == 0),
-                NOT_BLOCKS,
-            )?;
+        require(io.namespace < self.routes.len(), "the queue has no such namespace")?;
+        if !PLAIN && io.operation == Operation::Flush {
+            return Ok(());
         }
-        Ok(namespace.pair)
+        let route = self.route(io);
+        let (longest, mask) = match PLAIN {
+            true => (route.longest_plain, route.plain_mask),
+            false => (route.longest_io, route.block_mask),
+        };
+        if io.len.wrapping_sub(1) >= longest {
+            return Err(self.explain_length(io));
+        }
+        let ends = PLAIN || io.offset.checked_add(io.len as u64).is_some();
+        require(ends && (io.offset | io.len as u64) & mask == 0, NOT_BLOCKS)
     }
 
     #[inline(always)]
@@ -96,11 +99,11 @@ impl IoQueue {
     #[inline(always)]
     fn find_buffer(&mut self, tag: usize, io: &Io) -> Result<SlotState, IoError> {
         let slot = &mut self.slots[tag];
-        if slot.state == SlotState::Idle {
+        if slot.state() == SlotState::Idle {
             if let (BufferMemory::Streaming(buffers), Some(access)) =
                 (&mut self.buffers.memory, io.operation.access())
             {
-                let offset = slot.buffer_offset;
+                let offset = self.buffer_offsets[tag];
                 let start = buffers.acquire(tag, offset..offset + io.len, access)?;
                 let address = move |at| start + (at - offset);
                 self.lists.describe((tag, &mut slot.prps), offset, io.len, address);

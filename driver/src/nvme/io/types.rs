@@ -83,6 +83,8 @@ pub struct NamespaceStatistics {
     pub ios: u64,
     /// Commands sent for them: more, where I/Os were split.
     pub commands: u64,
+    /// How often a command was sent again, because its status allowed that.
+    pub retries: u64,
     /// Writes to the doorbell registers. Those of a drive are counted on its first namespace.
     pub doorbells: u64,
     /// The entries in its drive's queue.

@@ -19,18 +19,78 @@ pub(super) struct Watchdog {
     last_round: Instant,
     /// By slot, and meaningful while it is watched.
     watches: Box<[Watch]>,
+    /// No retry is due before this.
+    next_retry: Option<Instant>,
 }
 
+/// A command's deadline counts from when it was first seen, however often it is sent.
 #[derive(Clone, Copy)]
-enum Watch {
-    Since(Instant),
+struct Watch {
+    since: Instant,
+    retries: u32,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Sent,
     AbortedAt(Instant),
+    RetryAt(Instant),
 }
 
 impl Watchdog {
     pub(super) fn new(slots: usize, timeout: Duration) -> Self {
         let now = Instant::now();
-        Self { timeout, last_round: now, watches: vec![Watch::Since(now); slots].into() }
+        Self {
+            timeout,
+            last_round: now,
+            watches: vec![Watch::new(now); slots].into(),
+            next_retry: None,
+        }
+    }
+
+    /// Notes that a command which has failed is to be sent again after `delay`. False if that would
+    /// be too late, or more than `most` retries.
+    pub(super) fn postpone(
+        &mut self,
+        index: usize,
+        slot: &mut Slot,
+        delay: Duration,
+        most: u32,
+    ) -> bool {
+        let (watch, now) = (&mut self.watches[index], Instant::now());
+        watch.begin(slot, now);
+        let due = now + delay;
+        if watch.stage != Stage::Sent || watch.retries == most || due - watch.since >= self.timeout
+        {
+            return false;
+        }
+        (watch.stage, watch.retries) = (Stage::RetryAt(due), watch.retries + 1);
+        self.next_retry = self.next_retry.into_iter().chain([due]).min();
+        true
+    }
+
+    /// The slots whose commands must be sent again now.
+    pub(super) fn take_due(&mut self, slots: &[Slot]) -> Vec<usize> {
+        let mut due = Vec::new();
+        let Some(now) = self.next_retry.map(|_| Instant::now()) else { return due };
+        if self.next_retry.take_if(|next| *next <= now).is_none() {
+            return due;
+        }
+        for (index, (slot, watch)) in slots.iter().zip(&mut self.watches).enumerate() {
+            match watch.stage {
+                _ if !slot.is_in_flight() || !slot.occupancy.is_watched => {}
+                Stage::RetryAt(time) if time <= now => {
+                    watch.stage = Stage::Sent;
+                    due.push(index);
+                }
+                Stage::RetryAt(time) => {
+                    self.next_retry = self.next_retry.into_iter().chain([time]).min()
+                }
+                Stage::Sent | Stage::AbortedAt(_) => {}
+            }
+        }
+        due
     }
 
     /// Aborts what is overdue, and gives a controller up if that does not help. Also tells each
@@ -41,10 +101,10 @@ impl Watchdog {
         if is_due {
             self.last_round = now;
         }
-        for (index, pair) in pairs.iter_mut().enumerate() {
+        for pair in pairs {
             if is_due
                 && pair.controller.failure().is_none()
-                && let Err(failure) = self.make_round(slots, (index, pair), now)
+                && let Err(failure) = self.make_round(slots, pair, now)
             {
                 pair.controller.state.fail(failure);
             }
@@ -55,14 +115,14 @@ impl Watchdog {
     fn make_round(
         &mut self,
         slots: &mut [Slot],
-        (index, pair): (usize, &mut QueuePair),
+        pair: &mut QueuePair,
         now: Instant,
     ) -> Result<(), Failure> {
         let mut has_looked = false;
         let watched = slots.iter_mut().zip(&mut self.watches);
-        for (slot, watch) in watched.filter(|(slot, _)| slot.is_on(index)) {
-            if !std::mem::replace(&mut slot.is_watched, true) {
-                *watch = Watch::Since(now);
+        let number = pair.occupancy.pair;
+        for (slot, watch) in watched.filter(|(slot, _)| slot.is_on(number)) {
+            if watch.begin(slot, now) {
                 continue;
             }
             // Only a command that is slow costs a register read.
@@ -71,13 +131,26 @@ impl Watchdog {
                 pair.submissions.commit();
                 pair.controller.state.registers.failure().map_or(Ok(()), Err)?;
             }
-            watch.chase(pair, slot.id, now, self.timeout)?;
+            watch.chase(pair, slot.command().id(), now, self.timeout)?;
         }
         Ok(())
     }
 }
 
 impl Watch {
+    fn new(now: Instant) -> Self {
+        Self { since: now, retries: 0, stage: Stage::Sent }
+    }
+
+    /// Starts on the slot's command, unless it has already. True if it did.
+    fn begin(&mut self, slot: &mut Slot, now: Instant) -> bool {
+        let is_new = !std::mem::replace(&mut slot.occupancy.is_watched, true);
+        if is_new {
+            *self = Self::new(now);
+        }
+        is_new
+    }
+
     fn chase(
         &mut self,
         pair: &QueuePair,
@@ -85,20 +158,21 @@ impl Watch {
         now: Instant,
         timeout: Duration,
     ) -> Result<(), Failure> {
-        let is_overdue = match *self {
-            Self::Since(time) => now - time >= timeout,
-            Self::AbortedAt(time) => now - time >= timeout.min(LONGEST_ABORT),
+        let is_overdue = match self.stage {
+            Stage::Sent => now - self.since >= timeout,
+            Stage::AbortedAt(time) => now - time >= timeout.min(LONGEST_ABORT),
+            Stage::RetryAt(_) => false,
         };
         // Nor is it the drive's fault that nobody has collected a completion.
         if !is_overdue || pair.completions.waiting().any(|entry| entry.id() == id) {
             return Ok(());
         }
-        if let Self::AbortedAt(_) = self {
+        if self.stage != Stage::Sent {
             return Err(Failure::Timeout(timeout));
         }
         // If it is refused or ignored, the reset follows.
         let _ = pair.controller.state.command("abort a command", Command::abort(pair.number, id));
-        *self = Self::AbortedAt(Instant::now());
+        self.stage = Stage::AbortedAt(Instant::now());
         Ok(())
     }
 }

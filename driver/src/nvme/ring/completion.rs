@@ -4,23 +4,20 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::Doorbell;
-use crate::dma::views::{Array, Ring};
+use crate::dma::ring::{Ring, StoppingRing};
 use crate::dma::{self, AddressSpace, Iova};
 use crate::spec::command::{StatusDword, completion};
 use crate::sys::barrier;
 
 type Entry = [AtomicU32; completion::DWORDS];
 
-/// The ring's index is its head.
+/// The ring's cursor is its head, and its stop the entry after which the doorbell is rung.
 pub(in crate::nvme) struct CompletionRing {
-    entries: Ring<Entry>,
+    entries: StoppingRing<Entry>,
     /// The phase bit of a new entry. It flips with each lap.
     phase: u32,
-    /// The entry after which the doorbell is rung. The last one always is such.
-    batch_end: u32,
     /// How many entries may be taken before the controller must be told.
-    batch_len: u32,
-    last: u32,
+    batch_len: usize,
     doorbell: Doorbell,
 }
 
@@ -37,10 +34,10 @@ impl CompletionRing {
         in_flight: u16,
         doorbell: Doorbell,
     ) -> Result<Self, dma::Error> {
-        let (batch_len, last) = (u32::from(len - in_flight), u32::from(len - 1));
-        let entries = Ring::new(Array::new(space, len.into())?);
-        let (phase, batch_end) = (StatusDword::PHASE, batch_len - 1);
-        Ok(Self { entries, phase, batch_end, batch_len, last, doorbell })
+        let (mut entries, batch_len) =
+            (StoppingRing::new(Ring::new(space, len)?), usize::from(len - in_flight));
+        entries.stop_after(batch_len - 1);
+        Ok(Self { entries, phase: StatusDword::PHASE, batch_len, doorbell })
     }
 
     pub(in crate::nvme) fn iova(&self) -> Iova {
@@ -50,7 +47,7 @@ impl CompletionRing {
     /// The next entry's status, if it has come.
     #[inline(always)]
     pub(in crate::nvme) fn peek(&self) -> Option<StatusDword> {
-        let status = status_of(self.entries.peek());
+        let status = status_of(self.entries.current());
         // The rest of the entry, and the data, must not be read before the phase.
         status.has_phase(self.phase).then_some(status).inspect(|_| barrier::after_loads())
     }
@@ -62,12 +59,8 @@ impl CompletionRing {
         &mut self,
         accept: impl FnOnce(u16) -> Option<T>,
     ) -> Option<T> {
-        let id = status_of(self.entries.peek()).successful_id(self.phase)?;
-        if self.is_at_batch_end() {
-            return None;
-        }
-        let accepted = accept(id)?;
-        self.entries.advance();
+        let accepted =
+            self.entries.advance_if(|entry| accept(status_of(entry).successful_id(self.phase)?))?;
         // As in `peek`.
         barrier::after_loads();
         Some(accepted)
@@ -75,32 +68,30 @@ impl CompletionRing {
 
     /// The result dword of the entry that `peek` saw.
     pub(in crate::nvme) fn result(&self) -> u32 {
-        self.entries.peek()[completion::RESULT].load(Relaxed)
+        self.entries.current()[completion::RESULT].load(Relaxed)
     }
 
     #[inline(always)]
     pub(in crate::nvme) fn is_at_batch_end(&self) -> bool {
-        self.entries.index() == self.batch_end
+        self.entries.is_at_stop()
     }
 
     /// Steps past the entry that `peek` saw. After a batch, it gives the entries back to the
     /// controller. `peek` has ordered their reads before this.
     pub(in crate::nvme) fn pop(&mut self) {
-        let ends_batch = self.is_at_batch_end();
-        self.entries.advance();
-        if ends_batch {
-            let head = self.entries.index();
+        if self.entries.advance_if(|_| Some(())).is_none() {
+            let head = self.entries.pass_stop();
             if head == 0 {
                 self.phase ^= StatusDword::PHASE;
             }
-            self.batch_end = self.last.min(head + self.batch_len - 1);
+            self.entries.stop_after(self.batch_len - 1);
             self.doorbell.ring(head);
         }
     }
 
     /// The entries that have come and are not taken yet.
     pub(in crate::nvme) fn waiting(&self) -> impl Iterator<Item = StatusDword> {
-        let (next_lap, this_lap) = self.entries.entries().split_at(self.entries.index() as usize);
+        let (next_lap, this_lap) = self.entries.entries();
         let with_phase = |phase| move |entry| (status_of(entry), phase);
         (this_lap.iter().map(with_phase(self.phase)))
             .chain(next_lap.iter().map(with_phase(self.phase ^ StatusDword::PHASE)))

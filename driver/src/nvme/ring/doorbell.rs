@@ -86,6 +86,7 @@ impl Doorbell {
     }
 
     #[cold]
+    #[inline(never)]
     fn ring_by_call(&mut self, index: u32) {
         (self.index, self.writes) = (index, self.writes + 1);
         self.transport.write(self.offset, index);
@@ -106,7 +107,7 @@ impl Shadow {
 /// Whether an index that went from `old` to `new` has passed `event`.
 #[inline]
 fn has_passed(event: u32, old: u32, new: u32) -> bool {
-    new.wrapping_sub(event).wrapping_sub(1) < new.wrapping_sub(old)
+    event.wrapping_sub(old) < new.wrapping_sub(old)
 }
 
 #[cfg(test)]

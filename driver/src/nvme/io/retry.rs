@@ -1,0 +1,72 @@
+//! Sending a command again whose status says that it may then succeed (§4.6.1).
+
+use std::time::Duration;
+
+use super::slots::SlotState;
+use super::{IoQueue, Operation};
+use crate::spec::Status;
+use crate::spec::command::{Command, StatusDword, TransferTemplate, io};
+
+/// As in Linux.
+const MOST_RETRIES: u32 = 5;
+/// A namespace that is not ready is asked again until the deadline, but not in a tight loop.
+const NOT_READY_PAUSE: Duration = Duration::from_millis(100);
+
+impl IoQueue {
+    /// True if the command in `slot`, which has failed as `entry` says, is to be sent again.
+    pub(super) fn plan_retry(&mut self, slot: usize, entry: StatusDword) -> bool {
+        let Some(delay) = entry.retry_delay() else { return false };
+        let pair = &self.pairs[usize::from(self.slots[slot].occupancy.pair)];
+        let delay = pair.controller.info.data.retry_delays[usize::from(delay)];
+        let (delay, most) = match entry.status() {
+            Status::NAMESPACE_NOT_READY => (delay.max(NOT_READY_PAUSE), u32::MAX),
+            _ => (delay, MOST_RETRIES),
+        };
+        let is_planned = self.watchdog.postpone(slot, &mut self.slots[slot], delay, most);
+        if is_planned {
+            self.slots.renew(slot);
+            self.send_due_retries();
+        }
+        is_planned
+    }
+
+    pub(super) fn send_due_retries(&mut self) {
+        for slot in self.watchdog.take_due(&self.slots) {
+            let command = self.complete_command(slot);
+            let ring = &mut self.pairs[usize::from(self.slots[slot].occupancy.pair)].submissions;
+            ring.producer.post(command);
+            ring.commit();
+        }
+    }
+
+    /// The slot's command with its PRP entries, which no I/O pays to have kept. Counts the retry.
+    fn complete_command(&mut self, index: usize) -> Command {
+        let slot = &self.slots[index];
+        let (mut command, tag) = (slot.command(), usize::from(slot.owner));
+        let routes = self.routes.iter_mut().map(|routes| &mut routes[Operation::Read as usize]);
+        let mut routes = routes.filter(|route| route.occupancy.pair == slot.occupancy.pair);
+        let route =
+            routes.find(|route| route.nsid.get() == command.nsid()).expect("it came by one");
+        route.retries += 1;
+        command.prp = match command.opcode() {
+            io::FLUSH => command.prp,
+            io::DATASET_MANAGEMENT => {
+                Command::deallocate(route.nsid, self.lists.range_pages(index)).prp
+            }
+            _ => {
+                let (first, blocks) =
+                    TransferTemplate::blocks_of([command.operands[0], command.operands[1]]);
+                let offset = first.0 << route.block_shift;
+                let start = if slot.state() == SlotState::Piece {
+                    self.splits[tag].io.offset
+                } else {
+                    offset
+                };
+                let [skipped, len] = [offset - start, blocks << route.block_shift]
+                    .map(|bytes| usize::try_from(bytes).expect("it lies within a buffer"));
+                self.lists.piece((tag, &self.slots[tag].prps), index, skipped, len).entries(len)
+            }
+        };
+        command
+    }
+}
