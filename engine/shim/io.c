@@ -34,10 +34,16 @@ OUT_OF_LINE struct io_u *fail_io(struct thread_data *td, struct io_u *io_u, int 
 	return io_u;
 }
 
-OUT_OF_LINE enum fio_q_status refuse_last(struct job *job, int error)
+OUT_OF_LINE enum fio_q_status refuse(struct job *job, struct io_u *io_u, int error)
 {
-	fail_io(job->td, job->uncommitted[--job->uncommitted_count], error);
+	fail_io(job->td, io_u, error);
 	return FIO_Q_COMPLETED;
+}
+
+static inline int submit(struct job *job, struct io_u *io_u)
+{
+	return nvfio_queue_submit(job->queue, io_u->index, io_u->ddir, io_u->file->fileno,
+				  io_u->offset, io_u->xfer_buflen);
 }
 
 enum fio_q_status io_queue(struct thread_data *td, struct io_u *io_u)
@@ -46,9 +52,33 @@ enum fio_q_status io_queue(struct thread_data *td, struct io_u *io_u)
 	int error;
 
 	job->uncommitted[job->uncommitted_count++] = io_u;
-	error = nvfio_queue_submit(job->queue, io_u->index, io_u->ddir, io_u->file->fileno,
-				   io_u->offset, io_u->xfer_buflen);
-	return fio_unlikely(error) ? refuse_last(job, error) : FIO_Q_QUEUED;
+	error = submit(job, io_u);
+	if (fio_unlikely(error))
+		return refuse(job, job->uncommitted[--job->uncommitted_count], error);
+	return FIO_Q_QUEUED;
+}
+
+/* For a job that commits each I/O by itself and takes no times, and so needs no list of them. */
+enum fio_q_status io_queue_and_commit(struct thread_data *td, struct io_u *io_u)
+{
+	struct job *job = td->io_ops_data;
+	int error;
+
+	job->submitted = io_u;
+	/* What io_u_mark_submit() does for one I/O. */
+	td->ts.io_u_submit[1]++;
+	td->ts.total_submit++;
+	error = submit(job, io_u);
+	if (fio_unlikely(error))
+		return refuse(job, job->submitted, error);
+	nvfio_queue_commit(job->queue);
+	return FIO_Q_QUEUED;
+}
+
+int io_commit_nothing(struct thread_data *td)
+{
+	(void)td;
+	return 0;
 }
 
 /* As under io_uring, submission ends and completion latency begins once the I/O is handed over. */
@@ -80,16 +110,7 @@ int io_commit(struct thread_data *td)
 {
 	struct job *job = td->io_ops_data;
 
-	if (!job->uncommitted_count)
-		return 0;
-	if (job->uncommitted_count != job->plain_commit)
-		return commit(job);
-	/* What io_u_mark_submit() does for one I/O. */
-	td->ts.io_u_submit[1]++;
-	td->ts.total_submit++;
-	job->uncommitted_count = 0;
-	nvfio_queue_commit(job->queue);
-	return 0;
+	return job->uncommitted_count ? commit(job) : 0;
 }
 
 /* fio gives a timeout only with a `min` of 0. */

@@ -3,8 +3,9 @@
 
 static NvfioRun *run;
 static bool is_refused;
-/* For the few jobs that need it: an unused hook would cost every I/O a call. */
-static struct ioengine_ops engine_with_prep;
+/* The hooks, by these bits. A job gets those that it needs, since each costs every I/O. */
+enum { WITH_PREP = 1, COMMITS_AT_ONCE = 2, VARIANTS = 4 };
+static struct ioengine_ops variants[VARIANTS];
 static pthread_once_t prepared = PTHREAD_ONCE_INIT;
 
 static void say(bool is_error, const char *message)
@@ -55,6 +56,19 @@ static void release_drives(void)
 	nvfio_run_release(run);
 }
 
+static void make_variants(const struct ioengine_ops *engine)
+{
+	for (int bits = 0; bits < VARIANTS; bits++) {
+		variants[bits] = *engine;
+		if (bits & WITH_PREP)
+			variants[bits].prep = io_prep;
+		if (bits & COMMITS_AT_ONCE) {
+			variants[bits].queue = io_queue_and_commit;
+			variants[bits].commit = io_commit_nothing;
+		}
+	}
+}
+
 /*
  * fio sets its jobs up one by one. Looking at them all at once lets the engine reset the drives
  * together, and refuse the run as a whole before any of it does I/O.
@@ -75,8 +89,7 @@ static void prepare(void)
 		if (!job)
 			abort();
 		job->td = td;
-		engine_with_prep = *td->io_ops;
-		engine_with_prep.prep = io_prep;
+		make_variants(td->io_ops);
 		job->number = describe_job(run, td, phase);
 		/* Jobs share controllers, so they must share a process. */
 		td->o.use_thread = 1;
@@ -143,6 +156,7 @@ int job_post_init(struct thread_data *td)
 {
 	struct job *job = td->io_ops_data;
 	bool verifies = td->o.verify != VERIFY_NONE;
+	int variant = 0;
 
 	if (!job->queue)
 		return 1;
@@ -153,10 +167,13 @@ int job_post_init(struct thread_data *td)
 		io_u->buf_filled_len = 0;
 	}
 	job->stamps_issue_time = fio_fill_issue_time(td);
-	job->plain_commit = !job->stamps_issue_time;
+	if (td->o.iodepth_batch == 1 && !job->stamps_issue_time)
+		variant |= COMMITS_AT_ONCE;
 	/* fio checks a buffer after its completion, but refills one before prep. */
 	if (nvfio_queue_walks(job->queue) && verifies)
-		td->io_ops = &engine_with_prep;
+		variant |= WITH_PREP;
+	if (variant)
+		td->io_ops = &variants[variant];
 	job->moves_on_completion = nvfio_queue_walks(job->queue) && !verifies;
 	return 0;
 }

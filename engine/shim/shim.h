@@ -43,8 +43,7 @@ struct job {
 	NvfioEvent *events;
 	struct io_u **uncommitted;
 	unsigned int uncommitted_count;
-	/* The count at which a commit has nothing to note but itself: 1, or 0 for never. */
-	unsigned int plain_commit;
+	struct io_u *submitted; /* by io_queue_and_commit() */
 	bool stamps_issue_time;
 	/* An io_u gets its next buffer of dma_span when it completes. */
 	bool moves_on_completion;
@@ -68,6 +67,8 @@ void job_cleanup(struct thread_data *td);
 int io_prep(struct thread_data *td, struct io_u *io_u);
 enum fio_q_status io_queue(struct thread_data *td, struct io_u *io_u);
 int io_commit(struct thread_data *td);
+enum fio_q_status io_queue_and_commit(struct thread_data *td, struct io_u *io_u);
+int io_commit_nothing(struct thread_data *td);
 int io_getevents(struct thread_data *td, unsigned int min, unsigned int max,
 		 const struct timespec *timeout);
 struct io_u *io_event(struct thread_data *td, int index);

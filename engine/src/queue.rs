@@ -113,7 +113,7 @@ impl Queue {
     /// Returns 0 or an errno.
     pub(crate) fn submit(&mut self, tag: usize, io: Option<Io>) -> i32 {
         let io = io.ok_or(IoError::Invalid("its operation is unknown"));
-        let submitted = io.and_then(|io| self.io.submit(tag, io));
+        let submitted = io.and_then(|io| self.io.submit_any(tag, io));
         submitted.map_or_else(|error| report(&self.host, &self.started, error), |()| 0)
     }
 

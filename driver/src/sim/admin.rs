@@ -25,7 +25,9 @@ impl State {
                 self.iommu.write(command.prp[0], &page).map(drop)
             }
             admin::SET_FEATURES => {
-                return self.set_feature(low.to_le_bytes()[0], command).ok_or(Status::INVALID_FIELD);
+                return self
+                    .set_feature(low.to_le_bytes()[0], command)
+                    .ok_or(Status::INVALID_FIELD);
             }
             admin::GET_LOG_PAGE => {
                 let is_hot =
@@ -75,7 +77,8 @@ impl State {
             feature::HOST_MEMORY_BUFFER => {
                 let mut ranges = vec![MemoryRange::new_zeroed(); count as usize];
                 self.iommu.read(u64::from(low) | u64::from(high) << 32, ranges.as_mut_bytes())?;
-                let adds_up = ranges.iter().map(|range| range.pages).sum::<u64>() == u64::from(pages);
+                let adds_up =
+                    ranges.iter().map(|range| range.pages).sum::<u64>() == u64::from(pages);
                 self.host_memory = adds_up.then_some(ranges)?;
             }
             _ => return None,

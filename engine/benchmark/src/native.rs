@@ -21,6 +21,8 @@ pub(crate) fn count() -> Figures {
         "--tool=callgrind",
         "--toggle-collect=*drive_queue*",
         "--toggle-collect=*Doorbell*call*",
+        // Setting the controller up rings doorbells too.
+        "--zero-before=*drive_queue*",
     ]);
     callgrind.arg(format!("--callgrind-out-file={}", output.path().display()));
     run(callgrind.arg(program()).arg(IOS.to_string())).succeeded();

@@ -98,6 +98,24 @@ pub unsafe extern "C" fn nvfio_queue_reap(
         return 1;
     }
     // SAFETY: the caller's promise is passed on.
+    unsafe { reap_split(queue, least, most, events) }
+}
+
+#[inline(never)]
+unsafe extern "C" fn reap_split(
+    queue: &mut Queue,
+    least: u32,
+    most: u32,
+    events: *mut Event,
+) -> c_int {
+    if most == 1
+        && let Some(tag) = guard(None, || queue.io.poll_plain_split())
+    {
+        // SAFETY: the caller has room for one event.
+        unsafe { events.write(Event::new(tag, 0)) };
+        return 1;
+    }
+    // SAFETY: the caller's promise is passed on.
     unsafe { reap_any(queue, least, most, events) }
 }
 

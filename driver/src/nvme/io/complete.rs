@@ -4,8 +4,8 @@ use std::hint;
 
 use super::buffers::BufferMemory;
 use super::pair::QueuePair;
-use super::queue::CommandError;
 use super::slots::{Slot, SlotState};
+use super::split::CommandError;
 use super::{Completion, IoQueue, Statistics};
 use crate::nvme::{Error, Failure, IoError};
 use crate::spec::command::StatusDword;
@@ -34,10 +34,35 @@ impl IoQueue {
     /// if one is next. `None` says nothing, and must be followed by `poll` or `wait`.
     #[inline(always)]
     pub fn poll_plain(&mut self) -> Option<usize> {
+        self.pop_plain(SlotState::Whole)
+    }
+
+    /// The same for an I/O that was split. It takes pieces until one is the last of its I/O.
+    #[inline(always)]
+    pub fn poll_plain_split(&mut self) -> Option<usize> {
+        loop {
+            let slot = self.pop_plain(SlotState::PlainPiece)?;
+            if let Some(tag) = self.slots.end_piece(slot) {
+                return Some(tag);
+            }
+        }
+    }
+
+    /// Takes the next completion if it is a success for a slot in `state`, and returns that slot.
+    #[inline(always)]
+    fn pop_plain(&mut self, state: SlotState) -> Option<usize> {
         let pair = self.pairs.current();
         pair.completions.pop_success(|id| {
-            let (tag, slot) = self.slots.find(id)?;
-            (slot.occupancy == pair.occupancy).then(|| slot.free()).map(|()| tag)
+            let (index, slot) = self.slots.find(id)?;
+            let expected =
+                if state == SlotState::Whole { pair.occupancy } else { pair.occupancy.with(state) };
+            (slot.occupancy == expected)
+                .then(|| {
+                    if state == SlotState::Whole {
+                        slot.free()
+                    }
+                })
+                .map(|()| index)
         })
     }
 
@@ -45,6 +70,9 @@ impl IoQueue {
     #[cold]
     #[inline(never)]
     fn next<const WAITS: bool>(&mut self) -> Option<Completion> {
+        if let Some(tag) = self.poll_plain_split() {
+            return Some(Completion::success(tag));
+        }
         let mut empty_pairs = 0;
         loop {
             let pair = self.pairs.current();
@@ -78,14 +106,8 @@ impl IoQueue {
     /// Ends the command in `slot`. Returns the completion of its I/O, if that is over.
     #[inline(always)]
     fn end_command(&mut self, slot: usize, error: Option<CommandError>) -> Option<Completion> {
-        let (tag, error) = if self.slots[slot].state() == SlotState::Piece {
-            if let Some(error) = error {
-                self.fail_piece(slot, error);
-            }
-            self.end_piece(slot)?
-        } else {
-            (slot, error)
-        };
+        let is_piece = matches!(self.slots[slot].state(), SlotState::Piece | SlotState::PlainPiece);
+        let (tag, error) = if is_piece { self.end_piece(slot, error)? } else { (slot, error) };
         self.slots[tag].free();
         // The I/O fails too if a policy cannot let go of its buffer.
         if let BufferMemory::Streaming(buffers) = &mut self.buffers.memory

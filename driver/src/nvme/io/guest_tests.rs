@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use nvfio_testkit::{bind, in_guest};
 
-use super::slots::SlotState;
 use super::tests::{finish, io, one};
 use super::{IoQueue, Operation, QueueOptions};
 use crate::dma::Iova;
@@ -40,9 +39,10 @@ fn aim_read_at(queue: &mut IoQueue, address: Iova) {
         queue.copy_to_buffer(tag * PAGE, &IN_MEMORY);
         queue.submit(tag, io(Operation::Read, 0, PAGE)).unwrap();
         if tag == DEPTH / 2 {
-            let mut stray = queue.command(&io(Operation::Read, 0, PAGE), 0, 0, 0);
+            let route = &queue.routes[0][Operation::Read as usize];
+            let mut stray = route.transfer(0, PAGE, &queue.slots[0].prps);
             stray.prp[0] = address.0;
-            queue.post(stray, &io(Operation::Read, 0, PAGE), 0, SlotState::Whole);
+            route.post(stray, &mut queue.slots, 0, route.occupancy);
         }
     }
     assert!(finish(queue, DEPTH)[1..].iter().all(Result::is_ok));

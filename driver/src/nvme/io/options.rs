@@ -9,7 +9,7 @@ use crate::nvme::{Controller, Error};
 
 /// With this many entries, few completions need a doorbell even at depth 1.
 const SMALLEST_AUTOMATIC_QUEUE: usize = 256;
-/// Commands beyond the depth, for the pieces of I/Os that are split.
+/// About as many commands beyond the depth are for the pieces of I/Os that are split.
 const MOST_SPARE_COMMANDS: usize = 256;
 
 /// How many entries a queue has.
@@ -144,8 +144,10 @@ impl QueueOptions {
         let longest_piece = largest_transfer.min(boundary.unwrap_or(usize::MAX));
         let extra_pieces =
             self.largest_io.max(1).div_ceil(longest_piece) - usize::from(boundary.is_none());
-        let wanted =
-            depth.saturating_add(depth.saturating_mul(extra_pieces).min(MOST_SPARE_COMMANDS));
+        let extra_slots = extra_pieces
+            .min(MOST_SPARE_COMMANDS.div_ceil(depth.max(1)))
+            .min(usize::from(u8::MAX) - 1);
+        let wanted = depth.saturating_mul(1 + extra_slots);
 
         let (entries, limit) = match self.queue_size {
             QueueSize::Entries(entries) if entries > largest => {

@@ -14,8 +14,6 @@ pub(super) struct QueuePair {
     pub(super) completions: CompletionRing,
     /// That of a slot with a whole I/O here.
     pub(super) occupancy: Occupancy,
-    /// The spare slots that are free, and for whose commands the rings have room.
-    pub(super) spares: Vec<usize>,
     /// Why the controller was given up, once this thread has heard.
     pub(super) failure: Option<Failure>,
     pub(super) controller: Controller,
@@ -61,7 +59,6 @@ impl QueuePair {
             submissions: SubmissionRing::new(space, entries, doorbell(Side::Submission))?,
             completions: CompletionRing::new(space, entries, commands, doorbell(Side::Completion))?,
             occupancy: Occupancy { state: SlotState::Whole, is_watched: false, pair: index },
-            spares: Vec::new(),
             failure: None,
             controller: controller.clone(),
             number,

@@ -31,6 +31,11 @@ pub(super) struct Prps {
 }
 
 impl Prps {
+    #[inline(always)]
+    pub(super) fn address(&self) -> u64 {
+        self.first
+    }
+
     /// A command's two entries for the buffer's first `len` bytes.
     #[inline(always)]
     pub(super) fn entries(&self, len: usize) -> [u64; 2] {
@@ -134,7 +139,6 @@ impl PrpLists {
 
     /// The piece of `len` bytes that starts `skipped` bytes into the buffer that `whole` describes,
     /// for a command in `slot`.
-    #[inline(always)]
     pub(super) fn piece(
         &mut self,
         (tag, whole): (usize, &Prps),

@@ -8,11 +8,11 @@ use super::pair::QueuePair;
 use super::prp::{Pieces, PrpLists};
 use super::route::{Route, Routes};
 use super::slots::{MOST_SLOTS, SlotState, Slots};
+use super::split::Split;
 use super::watchdog::Watchdog;
 use super::{Io, NamespaceStatistics, Operation, QueueOptions, Statistics};
+use crate::nvme::{Error, IoError, Namespace};
 use crate::slices::Cycle;
-use crate::nvme::{Error, Failure, IoError, Namespace};
-use crate::spec::Status;
 
 /// One thread's I/O: a buffer, and a polled queue pair on each drive of its namespaces.
 ///
@@ -29,6 +29,8 @@ pub struct IoQueue {
     pub(super) buffers: Buffers,
     pub(super) lists: PrpLists,
     pub(super) slots: Slots,
+    /// As many as every pair has room for.
+    pub(super) slots_per_tag: usize,
     /// By tag, and meaningful while its slot's PRPs do not describe its buffer.
     pub(super) buffer_offsets: Box<[usize]>,
     /// By tag, and meaningful while its I/O is a split one.
@@ -36,34 +38,6 @@ pub struct IoQueue {
     pub(super) watchdog: Watchdog,
     pub(super) options: QueueOptions,
     pub(super) polls_until_watch: u32,
-}
-
-/// An I/O that takes several commands. It completes once, when its last piece does.
-#[derive(Clone, Copy)]
-pub(super) struct Split {
-    pub(super) io: Io,
-    /// The bytes of it that commands were sent for.
-    pub(super) sent: usize,
-    pub(super) pieces_in_flight: u64,
-    /// The first thing that went wrong.
-    pub(super) error: Option<CommandError>,
-}
-
-/// Why a command failed.
-#[derive(Clone, Copy)]
-pub(super) enum CommandError {
-    Status(Status),
-    Controller(Failure),
-}
-
-impl From<CommandError> for IoError {
-    #[cold]
-    fn from(error: CommandError) -> Self {
-        match error {
-            CommandError::Status(status) => status.into(),
-            CommandError::Controller(failure) => Self::Controller(failure),
-        }
-    }
 }
 
 impl IoQueue {
@@ -80,7 +54,6 @@ impl IoQueue {
         let boundary =
             namespaces.iter().filter_map(|it| usize::try_from(it.boundary()?).ok()).min();
         let (mut pairs, mut routes) = (Vec::<QueuePair>::new(), Vec::new());
-        let (tags, mut slots) = (options.depth, options.depth);
         for namespace in namespaces {
             let controller = namespace.controller();
             let is_its = |pair: &QueuePair| Arc::ptr_eq(&pair.controller.state, &controller.state);
@@ -89,13 +62,14 @@ impl IoQueue {
                 let size = options.pair_size(controller, boundary)?;
                 let index =
                     index.try_into().map_err(|_| Error::Misuse("it has too many drives"))?;
-                let mut pair = QueuePair::create(controller, index, size, options.timeout)?;
-                pair.spares = (slots..MOST_SLOTS).take(usize::from(size.commands) - tags).collect();
-                slots += pair.spares.len();
-                pairs.push(pair);
+                pairs.push(QueuePair::create(controller, index, size, options.timeout)?);
             }
             routes.push(Route::all_to(namespace, &pairs[index], options));
         }
+        let tags = options.depth;
+        let commands = pairs.iter().map(|pair| usize::from(pair.size.commands));
+        let slots_per_tag = commands.fold(MOST_SLOTS, usize::min) / tags;
+        let slots = tags * slots_per_tag;
         let transfers = pairs.iter().map(|pair| pair.size.largest_transfer);
         let pieces = match boundary {
             Some(_) => Pieces::Anywhere { longest: transfers.max().unwrap_or(0) },
@@ -110,7 +84,8 @@ impl IoQueue {
             slots: Slots::new(tags, slots, |tag| lists.blank(tag)),
             lists,
             buffer_offsets: (0..tags).map(|tag| tag * options.first_stride()).collect(),
-            splits: vec![Split { io, sent: 0, pieces_in_flight: 0, error: None }; tags].into(),
+            splits: vec![Split::unused(io); tags].into(),
+            slots_per_tag,
             watchdog: Watchdog::new(slots, options.timeout),
             options: *options,
             polls_until_watch: 0,

@@ -57,14 +57,11 @@ impl IoQueue {
                 let (first, blocks) =
                     TransferTemplate::blocks_of([command.operands[0], command.operands[1]]);
                 let offset = first.0 << route.block_shift;
-                let start = if slot.state() == SlotState::Piece {
-                    self.splits[tag].io.offset
-                } else {
-                    offset
-                };
+                let is_piece = matches!(slot.state(), SlotState::Piece | SlotState::PlainPiece);
+                let start = if is_piece { self.splits[tag].io.offset } else { offset };
                 let [skipped, len] = [offset - start, blocks << route.block_shift]
                     .map(|bytes| usize::try_from(bytes).expect("it lies within a buffer"));
-                self.lists.piece((tag, &self.slots[tag].prps), index, skipped, len).entries(len)
+                self.prps_of_piece(index, skipped, len).entries(len)
             }
         };
         command

@@ -1,7 +1,7 @@
 //! The way of one operation to one namespace: all that can be known of it before any I/O.
 
 use super::pair::QueuePair;
-use super::slots::{Occupancy, SlotState};
+use super::slots::Occupancy;
 use super::{Operation, QueueOptions};
 use crate::nvme::Namespace;
 use crate::nvme::ring::Producer;
@@ -32,9 +32,14 @@ pub(super) struct Route {
     longest_command: usize,
     /// No command crosses a multiple of one more than this.
     boundary_mask: u64,
+    /// The pieces of a split I/O are this long, but for the first and last,
+    pub(super) piece_len: usize,
+    /// and the first is shorter by the bits of its offset that are in this.
+    piece_mask: u64,
     pub(super) extra_commands: u64,
     pub(super) retries: u64,
     pub(super) nsid: Nsid,
+    pub(super) operation: Operation,
 }
 
 impl Route {
@@ -76,6 +81,8 @@ impl Route {
             longest_plain = 1 << shift.min(boundary.ilog2());
             plain_mask |= longest_plain as u64 - 1;
         }
+        let piece_len =
+            longest_command.min(boundary.and_then(|it| it.try_into().ok()).unwrap_or(usize::MAX));
         let opcode = if operation == Operation::Read { io::READ } else { io::WRITE };
         Self {
             longest_plain,
@@ -88,22 +95,25 @@ impl Route {
             longest_io,
             block_mask,
             longest_command,
-            boundary_mask: boundary.map_or(u64::MAX >> 1, |bytes| bytes - 1),
+            boundary_mask: boundary.map_or(u64::MAX, |bytes| bytes - 1),
+            piece_len,
+            piece_mask: boundary.map_or(0, |_| piece_len as u64 - 1),
             extra_commands: 0,
             retries: 0,
             nsid,
+            operation,
         }
     }
 
-    /// The most that one command takes from `offset` on.
+    /// Whether one command can take all of a valid I/O.
     #[inline(always)]
-    #[expect(clippy::cast_possible_truncation, reason = "it is no more than a `usize` was")]
-    pub(super) fn room_at(&self, offset: u64) -> usize {
-        ((!offset & self.boundary_mask) + 1).min(self.longest_command as u64) as usize
+    pub(super) fn fits(&self, offset: u64, len: usize) -> bool {
+        len <= self.longest_command && (len as u64 - 1) <= !offset & self.boundary_mask
     }
 
     #[inline(always)]
-    pub(super) fn occupancy_as(&self, state: SlotState) -> Occupancy {
-        Occupancy { state, ..self.occupancy }
+    #[expect(clippy::cast_possible_truncation, reason = "the mask is below a `usize`")]
+    pub(super) fn first_piece_len(&self, offset: u64) -> usize {
+        self.piece_len - (offset & self.piece_mask) as usize
     }
 }

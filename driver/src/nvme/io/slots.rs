@@ -1,7 +1,7 @@
 //! The places of the commands in flight.
 //!
 //! A queue has one table for all its drives, so a tag cannot be in flight twice. Slot `n` belongs to
-//! tag `n`. The spare slots after those carry further pieces of split I/Os.
+//! tag `n`. So does every depth-th slot after it, for further pieces of the tag's split I/Os.
 
 use std::ops::{Deref, DerefMut};
 
@@ -23,14 +23,14 @@ pub(super) enum SlotState {
     Mapped,
     /// In flight with a piece of a split I/O.
     Piece,
-    /// Its own piece has ended, but others of its tag's I/O have not.
+    /// The same where all pieces are sent, none has failed, and no policy waits for their end.
+    PlainPiece,
+    /// It has no command, and takes no new I/O: it is for pieces, or other pieces are in flight.
     Waiting,
     /// Its tag is free, and `prps` describes the tag's buffer.
     Ready,
     /// Its tag is free, and `prps` must be worked out for the next I/O.
     Idle,
-    /// Free, and it belongs to no tag.
-    Spare,
 }
 
 /// What a slot holds, in one word that a submission stores and a completion compares.
@@ -42,6 +42,13 @@ pub(super) struct Occupancy {
     pub(super) is_watched: bool,
     /// The queue pair that has its command.
     pub(super) pair: u16,
+}
+
+impl Occupancy {
+    #[inline(always)]
+    pub(super) fn with(self, state: SlotState) -> Self {
+        Self { state, ..self }
+    }
 }
 
 impl PartialEq for Occupancy {
@@ -63,7 +70,9 @@ pub(super) struct Slot {
     pub(super) occupancy: Occupancy,
     /// What the state becomes when the slot is free again.
     pub(super) free_state: SlotState,
-    /// The tag whose piece it carries.
+    /// In a tag's own slot: how many pieces of its I/O are in flight.
+    pub(super) pieces: u8,
+    /// The tag that it belongs to.
     pub(super) owner: u16,
     pub(super) prps: Prps,
 }
@@ -78,7 +87,10 @@ impl Slot {
 
     #[inline(always)]
     pub(super) fn is_in_flight(&self) -> bool {
-        matches!(self.state(), SlotState::Whole | SlotState::Mapped | SlotState::Piece)
+        matches!(
+            self.state(),
+            SlotState::Whole | SlotState::Mapped | SlotState::Piece | SlotState::PlainPiece
+        )
     }
 
     #[inline(always)]
@@ -112,14 +124,15 @@ impl Slots {
             let (state, prps) = if index < tags {
                 (SlotState::Idle, blank(index))
             } else {
-                (SlotState::Spare, blank(0))
+                (SlotState::Waiting, blank(0))
             };
             Slot {
                 header: u64::from(id) << Command::ID_SHIFT,
                 operands: [0, 0],
                 occupancy: Occupancy { state, is_watched: false, pair: 0 },
                 free_state: state,
-                owner: id,
+                pieces: 0,
+                owner: u16::try_from(index % tags).unwrap_or(id),
                 prps,
             }
         };
@@ -151,6 +164,18 @@ impl Slots {
         let (mut command, occupancy) = (self[index].command(), self[index].occupancy);
         command.header &= !(u64::from(u16::MAX) << Command::ID_SHIFT);
         self.occupy(index, occupancy, command);
+    }
+
+    /// Notes that the piece in a slot has ended, and that no other follows there. Returns the tag,
+    /// which is then free, if that was the last.
+    #[inline(always)]
+    pub(super) fn end_piece(&mut self, index: usize) -> Option<usize> {
+        let (_, slot) = self.slots.at(index);
+        slot.occupancy.state = SlotState::Waiting;
+        let owner = slot.owner.into();
+        let (tag, slot) = self.slots.at(owner);
+        slot.pieces -= 1;
+        (slot.pieces == 0).then(|| slot.free()).map(|()| tag)
     }
 
     /// The slot whose latest command has `id`, with its number.

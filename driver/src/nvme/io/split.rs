@@ -1,69 +1,158 @@
 //! An I/O that is too long for one command, or crosses a boundary.
 //!
-//! Its first piece goes in the tag's own slot, and more in whatever spares there are. The others
-//! follow as those complete, so an I/O never waits for another's.
+//! Each of a tag's slots takes a piece, and keeps that piece's PRPs for the tag's next I/O. If there
+//! are more pieces than slots, the others follow as those complete.
 
-use super::queue::{CommandError, Split};
+use super::prp::Prps;
 use super::slots::SlotState;
 use super::{Io, IoQueue};
+use crate::nvme::{Failure, IoError};
+use crate::spec::Status;
+
+/// A tag's last I/O that took several commands. It completes once, when its last piece does.
+#[derive(Clone, Copy)]
+pub(super) struct Split {
+    pub(super) io: Io,
+    /// The bytes of it that commands were sent for.
+    sent: usize,
+    /// The first thing that went wrong.
+    error: Option<CommandError>,
+    /// What the PRPs in the tag's further slots are for.
+    described: PieceLayout,
+}
+
+/// A buffer's address, the length of its first piece, and that of the others.
+type PieceLayout = (u64, usize, usize);
+
+/// Why a command failed.
+#[derive(Clone, Copy)]
+pub(super) enum CommandError {
+    Status(Status),
+    Controller(Failure),
+}
+
+impl From<CommandError> for IoError {
+    #[cold]
+    fn from(error: CommandError) -> Self {
+        match error {
+            CommandError::Status(status) => status.into(),
+            CommandError::Controller(failure) => Self::Controller(failure),
+        }
+    }
+}
+
+const NOT_DESCRIBED: PieceLayout = (0, 0, 0);
+
+impl Split {
+    pub(super) fn unused(io: Io) -> Self {
+        Self { io, sent: 0, error: None, described: NOT_DESCRIBED }
+    }
+}
 
 impl IoQueue {
+    /// What the PRPs in the tag's further slots must be for, if it is to send `io`.
     #[inline(always)]
-    pub(super) fn begin_split(&mut self, tag: usize, io: Io) {
-        let (pair, owner) = (usize::from(self.route(&io).occupancy.pair), self.slots[tag].owner);
-        let (mut sent, mut pieces_in_flight) = (self.send_piece(&io, tag, 0, tag), 1);
-        while sent < io.len
-            && let Some(spare) = self.pairs[pair].spares.pop()
-        {
-            self.slots[spare].owner = owner;
-            sent = self.send_piece(&io, tag, sent, spare);
-            pieces_in_flight += 1;
+    fn piece_layout(&self, tag: usize, io: &Io) -> PieceLayout {
+        let route = &self.routes[io.namespace][io.operation as usize];
+        (self.slots[tag].prps.address(), route.first_piece_len(io.offset), route.piece_len)
+    }
+
+    /// Whether the tag's last I/O has left its slots ready for this one.
+    #[inline(always)]
+    pub(super) fn has_pieces_for(&self, tag: usize, io: &Io) -> bool {
+        self.splits.get(tag).is_some_and(|split| split.described == self.piece_layout(tag, io))
+    }
+
+    /// Splits a read or write.
+    #[inline(never)]
+    pub(super) fn begin_split(&mut self, tag: usize, io: Io, is_mapped: bool) {
+        let layout @ (_, first, step) = self.piece_layout(tag, &io);
+        // A policy has mapped this I/O alone. Otherwise the PRPs are to serve any length.
+        let len = if is_mapped { io.len } else { self.options.largest_io };
+        let slots = (tag..).step_by(self.options.depth).take(self.slots_per_tag).skip(1);
+        for (slot, skipped) in slots.zip((first..len).step_by(step)) {
+            self.slots[slot].prps = self.prps_of_piece(slot, skipped, step.min(len - skipped));
         }
-        self.route_mut(&io).extra_commands += pieces_in_flight - 1;
-        self.splits[tag] = Split { io, sent, pieces_in_flight, error: None };
+        self.splits[tag].described = layout;
+        self.send_pieces(tag, io, is_mapped);
     }
 
-    /// Sends the piece that follows the first `sent` bytes, and returns where it ends.
+    /// Sends as many pieces as the tag has slots, which have their PRPs.
     #[inline(always)]
-    fn send_piece(&mut self, io: &Io, tag: usize, sent: usize, slot: usize) -> usize {
-        let offset = io.offset + sent as u64;
-        let len = (io.len - sent).min(self.route(io).room_at(offset));
-        let command = self.command(&Io { offset, len, ..*io }, tag, sent, slot);
-        self.post(command, io, slot, SlotState::Piece);
-        sent + len
+    pub(super) fn send_pieces(&mut self, tag: usize, io: Io, is_mapped: bool) {
+        let (_, mut len, step) = self.piece_layout(tag, &io);
+        let route = &mut self.routes[io.namespace][io.operation as usize];
+        let is_plain = !is_mapped && io.len - len <= step * (self.slots_per_tag - 1);
+        let occupancy =
+            route.occupancy.with(if is_plain { SlotState::PlainPiece } else { SlotState::Piece });
+        let (mut slot, mut offset, mut rest, mut pieces) = (tag, io.offset, io.len, 0u8);
+        while rest > 0 && usize::from(pieces) < self.slots_per_tag {
+            route.post(
+                route.transfer(offset, len, &self.slots[slot].prps),
+                &mut self.slots,
+                slot,
+                occupancy,
+            );
+            (slot, offset, rest, pieces) =
+                (slot + self.options.depth, offset + len as u64, rest - len, pieces + 1);
+            len = rest.min(step);
+        }
+        route.extra_commands += u64::from(pieces - 1);
+        self.slots[tag].pieces = pieces;
+        (self.splits[tag].io, self.splits[tag].sent) = (io, io.len - rest);
     }
 
-    /// Fails the I/O that the piece in `slot` belongs to, once all its pieces have ended.
-    pub(super) fn fail_piece(&mut self, slot: usize, error: CommandError) {
-        let split = &mut self.splits[usize::from(self.slots[slot].owner)];
-        split.error.get_or_insert(error);
-        split.sent = split.io.len;
+    /// For `len` bytes after the first `skipped` of the buffer of the tag that has `slot`.
+    pub(super) fn prps_of_piece(&mut self, slot: usize, skipped: usize, len: usize) -> Prps {
+        let tag = usize::from(self.slots[slot].owner);
+        self.lists.piece((tag, &self.slots[tag].prps), slot, skipped, len)
+    }
+
+    /// Splits a trim. Its pieces follow one another in the tag's own slot.
+    pub(super) fn begin_split_trim(&mut self, tag: usize, io: Io) {
+        (self.splits[tag].io, self.splits[tag].sent, self.slots[tag].pieces) = (io, 0, 1);
+        self.send_next_piece(tag, tag);
+    }
+
+    fn send_next_piece(&mut self, tag: usize, slot: usize) {
+        let Split { io, sent, .. } = self.splits[tag];
+        let [namespace, operation] = [io.namespace, io.operation as usize];
+        let (offset, len) = (
+            io.offset + sent as u64,
+            (io.len - sent).min(self.routes[namespace][operation].piece_len),
+        );
+        let prps = io.operation.access().map(|_| self.prps_of_piece(slot, sent, len));
+        let route = &mut self.routes[namespace][operation];
+        let command = match prps {
+            Some(prps) => route.transfer(offset, len, &prps),
+            None => route.without_buffer(offset, len, &mut self.lists, slot),
+        };
+        route.post(command, &mut self.slots, slot, route.occupancy.with(SlotState::Piece));
+        route.extra_commands += u64::from(sent > 0);
+        // The slot's copy of a list may have been overwritten.
+        (self.splits[tag].sent, self.splits[tag].described) = (sent + len, NOT_DESCRIBED);
     }
 
     /// Handles the end of the piece in `slot`. If it was the last, returns its I/O's tag and error.
-    #[inline(always)]
-    pub(super) fn end_piece(&mut self, slot: usize) -> Option<(usize, Option<CommandError>)> {
-        let (tag, pair) = (usize::from(self.slots[slot].owner), self.slots[slot].occupancy.pair);
-        let split = &mut self.splits[tag];
-        if split.sent < split.io.len {
-            self.continue_split(tag, slot);
-            return None;
-        }
-        if slot == tag {
-            self.slots[slot].occupancy.state = SlotState::Waiting;
-        } else {
-            self.slots[slot].free();
-            self.pairs[usize::from(pair)].spares.push(slot);
-        }
-        split.pieces_in_flight -= 1;
-        (split.pieces_in_flight == 0).then_some((tag, split.error))
-    }
-
     #[inline(never)]
-    fn continue_split(&mut self, tag: usize, slot: usize) {
-        let Split { io, sent, .. } = self.splits[tag];
-        self.splits[tag].sent = self.send_piece(&io, tag, sent, slot);
-        self.route_mut(&io).extra_commands += 1;
+    pub(super) fn end_piece(
+        &mut self,
+        slot: usize,
+        error: Option<CommandError>,
+    ) -> Option<(usize, Option<CommandError>)> {
+        let tag = usize::from(self.slots[slot].owner);
+        let split = &mut self.splits[tag];
+        if let Some(error) = error {
+            (split.error, split.sent) = (split.error.or(Some(error)), split.io.len);
+            let siblings = self.slots[tag..].iter_mut().step_by(self.options.depth);
+            let plain = siblings.filter(|slot| slot.state() == SlotState::PlainPiece);
+            plain.for_each(|slot| slot.occupancy.state = SlotState::Piece);
+        }
+        if split.sent == split.io.len {
+            return self.slots.end_piece(slot).map(|tag| (tag, split.error.take()));
+        }
+        self.send_next_piece(tag, slot);
         self.pairs[usize::from(self.slots[slot].occupancy.pair)].submissions.commit();
+        None
     }
 }

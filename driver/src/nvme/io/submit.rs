@@ -14,12 +14,46 @@ impl IoQueue {
         if self.submit_plain(tag, io) {
             return Ok(());
         }
-        self.submit_any(tag, io.operation, io.namespace, io.offset, io.len)
+        self.submit_any(tag, io)
+    }
+
+    /// The same as [`submit`](Self::submit), without a try at the plain case.
+    #[inline(always)]
+    pub fn submit_any(&mut self, tag: usize, io: Io) -> Result<(), IoError> {
+        let Io { operation, namespace, offset, len } = io;
+        let is_ready = self.slots.get(tag).is_some_and(|slot| slot.state() == SlotState::Ready);
+        if is_ready && self.submit_split_again(tag, operation, namespace, offset, len) {
+            return Ok(());
+        }
+        self.submit_in_parts(tag, operation, namespace, offset, len)
+    }
+
+    /// The case of an I/O that is split like its tag's last, which calls nothing either.
+    #[cold]
+    #[inline(never)]
+    fn submit_split_again(
+        &mut self,
+        tag: usize,
+        operation: Operation,
+        namespace: usize,
+        offset: u64,
+        len: usize,
+    ) -> bool {
+        let io = Io { operation, namespace, offset, len };
+        let is_split = operation.access().is_some()
+            && self.validate::<false>(tag, &io).is_ok()
+            && !self.routes[namespace][operation as usize].fits(offset, len);
+        if !is_split || !self.has_pieces_for(tag, &io) {
+            return false;
+        }
+        self.routes[namespace][operation as usize].ios += 1;
+        self.send_pieces(tag, io, false);
+        true
     }
 
     /// The part of [`submit`](Self::submit) that calls nothing, for callers who count instructions.
     /// It takes a valid read or write that fits one command, and whose buffer is mapped already.
-    /// If it returns false it has done nothing, and `submit` must follow.
+    /// If it returns false it has done nothing, and `submit` or `submit_any` must follow.
     #[inline(always)]
     #[must_use]
     pub fn submit_plain(&mut self, tag: usize, io: Io) -> bool {
@@ -37,7 +71,7 @@ impl IoQueue {
     /// Takes the I/O in parts, so that the plain case can keep it in registers.
     #[cold]
     #[inline(never)]
-    fn submit_any(
+    fn submit_in_parts(
         &mut self,
         tag: usize,
         operation: Operation,
@@ -48,13 +82,23 @@ impl IoQueue {
         let io = Io { operation, namespace, offset, len };
         self.validate::<false>(tag, &io).map_err(IoError::Invalid)?;
         let state = self.find_buffer(tag, &io)?;
-        self.route_mut(&io).ios += 1;
-        if len <= self.route(&io).room_at(offset) || operation == Operation::Flush {
-            let command = self.command(&io, tag, 0, tag);
-            self.post(command, &io, tag, state);
-        } else {
-            self.begin_split(tag, io);
-        }
+        let route = &mut self.routes[namespace][operation as usize];
+        route.ios += 1;
+        let command = match operation.access() {
+            Some(_) if route.fits(offset, len) => {
+                route.transfer(offset, len, &self.slots[tag].prps)
+            }
+            Some(_) => {
+                self.begin_split(tag, io, state == SlotState::Mapped);
+                return Ok(());
+            }
+            None if operation == Operation::Trim && !route.fits(offset, len) => {
+                self.begin_split_trim(tag, io);
+                return Ok(());
+            }
+            None => route.without_buffer(offset, len, &mut self.lists, tag),
+        };
+        route.post(command, &mut self.slots, tag, route.occupancy.with(state));
         Ok(())
     }
 
@@ -70,7 +114,7 @@ impl IoQueue {
         if !PLAIN && io.operation == Operation::Flush {
             return Ok(());
         }
-        let route = self.route(io);
+        let route = &self.routes[io.namespace][io.operation as usize];
         let (longest, mask) = match PLAIN {
             true => (route.longest_plain, route.plain_mask),
             false => (route.longest_io, route.block_mask),
