@@ -1,7 +1,7 @@
 //! Whether the memory is there for jobs that run together, and on which pages.
 
 use nvfio_driver::dma::{check_hugepages, check_memlock};
-use nvfio_driver::{Mode, PageSize, Policy};
+use nvfio_driver::{AnyPageSize, ControllerOptions, Mode, Policy};
 use nvfio_interface::PageDemand;
 
 use crate::job::Job;
@@ -21,29 +21,40 @@ pub(crate) struct Demand<'a> {
 }
 
 impl Demand<'_> {
-    fn page_size(&self, preferred: PageSize) -> PageSize {
+    fn page_size(&self, preferred: AnyPageSize) -> AnyPageSize {
         let is_static = self.job.options.protection.policy == Policy::Static;
         self.job.options.page_size.unwrap_or(match self.mode {
-            Some(Mode::Phys) => PageSize::Huge,
+            Some(Mode::Phys) => AnyPageSize::HUGE,
             Some(_) if is_static => preferred,
-            _ => PageSize::Small,
+            _ => AnyPageSize::base(),
         })
     }
 }
 
-/// Each job's page size. `auto` is 2 MiB if there is enough for all the jobs, or else 4 KiB for
-/// all, so that equal jobs never differ.
-pub(crate) fn page_sizes(demands: &[Demand<'_>]) -> Result<Vec<PageSize>, Refusal> {
+/// Each job's page size. `auto` is hugepages if there are enough for all the jobs, or else ordinary
+/// ones for all, so that equal jobs never differ.
+pub(crate) fn page_sizes(demands: &[Demand<'_>]) -> Result<Vec<AnyPageSize>, Refusal> {
     let attempt = |preferred| {
         let sizes: Vec<_> = demands.iter().map(|demand| demand.page_size(preferred)).collect();
-        check(demands, &sizes).map(|()| sizes)
+        check(demands, &sizes, 0).map(|()| sizes)
     };
-    attempt(PageSize::Huge).or_else(|_| attempt(PageSize::Small))
+    attempt(AnyPageSize::levels()[1]).or_else(|_| attempt(AnyPageSize::base()))
 }
 
-fn check(demands: &[Demand<'_>], sizes: &[PageSize]) -> Result<(), Refusal> {
+/// The most that each of `drives` can have as its host memory buffer, beside the jobs' own memory.
+pub(crate) fn spare_memory(demands: &[Demand<'_>], sizes: &[AnyPageSize], drives: usize) -> usize {
+    let most = ControllerOptions::default().host_memory_limit;
+    let mut limits =
+        std::iter::successors(Some(most), |&limit| (limit > 2 << 20).then_some(limit / 2));
+    limits.find(|limit| check(demands, sizes, (limit * drives) as u64).is_ok()).unwrap_or(0)
+}
+
+fn check(demands: &[Demand<'_>], sizes: &[AnyPageSize], host_memory: u64) -> Result<(), Refusal> {
     let (mut hugepages, mut shared_pages) = (PageDemand::default(), PageDemand::default());
-    let mut pinned = 0u64;
+    let mut pinned = host_memory;
+    if let Some(demand) = demands.iter().find(|demand| demand.mode == Some(Mode::Phys)) {
+        hugepages.add_physical_queues(demand.node, host_memory);
+    }
     for (&Demand { job, mode, node, files, space }, &size) in demands.iter().zip(sizes) {
         let options = job.queue_options(size).map_err(job.blame())?;
         options.check(mode).map_err(job.blame())?;
@@ -51,7 +62,7 @@ fn check(demands: &[Demand<'_>], sizes: &[PageSize]) -> Result<(), Refusal> {
         let (bytes, queues) = (options.buffer_size as u64, QUEUE_BYTES * files as u64);
         // Without an IOMMU, all memory is one address space.
         let space = if mode == Mode::Phys { 0 } else { space + 1 };
-        if size != PageSize::Small {
+        if size.is_huge() {
             hugepages.add_buffers(node, size, space, bytes, 1);
         }
         if mode == Mode::Phys {
@@ -68,6 +79,6 @@ fn check(demands: &[Demand<'_>], sizes: &[PageSize]) -> Result<(), Refusal> {
         check_hugepages(size, node, pages).map_err(demands[0].job.blame())?;
     }
     let shared: u64 =
-        shared_pages.pages().values().sum::<u64>() * PageSize::Gigantic.bytes() as u64;
+        shared_pages.pages().iter().map(|((_, size), pages)| pages * size.bytes() as u64).sum();
     check_memlock(pinned.saturating_add(shared)).map_err(demands[0].job.blame())
 }

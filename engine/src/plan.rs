@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use nvfio_driver::pci::PciDevice;
-use nvfio_driver::{DeviceName, Drive, PageSize};
+use nvfio_driver::{AnyPageSize, DeviceName, Drive};
 
 use crate::attach::AttachOptions;
 use crate::budget::{self, Demand};
@@ -18,7 +18,7 @@ pub(crate) struct Assignment {
     pub(crate) files: Vec<DeviceName>,
     /// Which of the plan's address spaces.
     pub(crate) space: usize,
-    pub(crate) page_size: PageSize,
+    pub(crate) page_size: AnyPageSize,
 }
 
 #[derive(Default)]
@@ -28,6 +28,8 @@ pub(crate) struct Plan {
     pub(crate) assignments: Vec<Assignment>,
     /// What the user should know of it.
     pub(crate) notices: Vec<String>,
+    /// The most that each drive gets. It is one figure, so that equal jobs never differ.
+    host_memory: Option<usize>,
 }
 
 impl Plan {
@@ -42,7 +44,7 @@ impl Plan {
                     devices.insert(file.drive, PciDevice::find(address)?);
                 }
             }
-            plan.assignments.push(Assignment { files, space: 0, page_size: PageSize::Small });
+            plan.assignments.push(Assignment { files, space: 0, page_size: AnyPageSize::base() });
         }
         let spaces_of = |phase| {
             let members = (0..jobs.len()).filter(|&job| jobs[job].phase == phase);
@@ -55,6 +57,9 @@ impl Plan {
             if plan.assign(&spaces, jobs, &devices).is_err() {
                 plan.assign_joined(spaces, jobs, &devices)?;
             }
+        }
+        for space in &mut plan.spaces {
+            space.controller.host_memory_limit = plan.host_memory.unwrap_or(0);
         }
         Ok(plan)
     }
@@ -72,7 +77,10 @@ impl Plan {
             files: self.assignments[job].files.len(),
             space,
         };
-        let page_sizes = budget::page_sizes(&members.iter().map(demand).collect::<Vec<_>>())?;
+        let demands: Vec<_> = members.iter().map(demand).collect();
+        let page_sizes = budget::page_sizes(&demands)?;
+        let spare = budget::spare_memory(&demands, &page_sizes, devices.len());
+        self.host_memory = Some(self.host_memory.map_or(spare, |least| least.min(spare)));
         for ((job, space), page_size) in members.into_iter().zip(page_sizes) {
             let options = &spaces[space].options;
             let known = self.spaces.iter().position(|known| known == options);

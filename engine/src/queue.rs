@@ -111,6 +111,7 @@ impl Queue {
     }
 
     /// Returns 0 or an errno.
+    #[inline(always)]
     pub(crate) fn submit(&mut self, tag: usize, io: Option<Io>) -> i32 {
         let io = io.ok_or(IoError::Invalid("its operation is unknown"));
         let submitted = io.and_then(|io| self.io.submit_any(tag, io));
@@ -131,8 +132,9 @@ impl Queue {
     }
 
     /// Writes the statistics, once the buffers are unmapped and they are complete.
-    pub(crate) fn close(self) -> Result<(), Refusal> {
+    pub(crate) fn close(mut self) -> Result<(), Refusal> {
         let statistics = self.io.close().map_err(self.started.job.blame())?;
+        self.started.examine_drives().iter().for_each(|notice| self.host.notice(notice));
         self.started.append(&self.layout, &statistics).map_err(self.started.job.blame())
     }
 }

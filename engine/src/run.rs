@@ -199,7 +199,13 @@ impl Run {
             };
             self.host.notice(&format!("{}: mode {mode}, {page_size} pages{emulated}", job.name));
         }
-        let started = StartedJob { job: job.clone(), namespaces, page_size, startup_time: before };
+        let started = StartedJob {
+            job: job.clone(),
+            namespaces,
+            page_size,
+            startup_time: before,
+            conditions: Default::default(),
+        };
         let mut queue = Queue::open(started, Arc::clone(&self.host))?;
         queue.started.startup_time += began.elapsed();
         Ok(queue)

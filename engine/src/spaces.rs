@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use nvfio_driver::pci::{IommuGroup, PciDevice};
 use nvfio_driver::sim::SimulatorOptions;
-use nvfio_driver::{ControllerOptions, DeviceName, Drive, Mode, PageSize};
+use nvfio_driver::{AnyPageSize, ControllerOptions, DeviceName, Drive, Mode};
 
 use crate::attach::AttachOptions;
 use crate::drives::{automatic_mode, needs_rebind};
@@ -64,7 +64,7 @@ impl Space {
     ) -> Vec<Self> {
         let key = |space: &Self| {
             let is_gigantic =
-                |&job: &usize| jobs[job].options.page_size == Some(PageSize::Gigantic);
+                |&job: &usize| jobs[job].options.page_size.is_some_and(AnyPageSize::is_gigantic);
             let mode = space.options.mode.filter(|&mode| mode != Mode::Phys)?;
             space
                 .jobs
@@ -87,7 +87,7 @@ impl Space {
 
     /// Where its memory comes from.
     pub(crate) fn node(&self, devices: &Devices) -> Option<u32> {
-        devices.get(self.options.drives.first()?)?.numa_node()
+        devices.get(self.options.drives.first()?)?.memory_node()
     }
 }
 

@@ -1,11 +1,15 @@
 //! The `nvfio_stats` file: one line of JSON for each job and file.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
-use nvfio_driver::{Namespace, NamespaceStatistics, PageSize, Statistics};
+use nvfio_driver::units::Size;
+use nvfio_driver::{
+    AnyPageSize, Condition, ControllerOptions, Drive, Namespace, NamespaceStatistics, Statistics,
+};
 use nvfio_interface::{BufferLayout, EngineStatistics, Real};
 
 use crate::attach::mode_label;
@@ -16,8 +20,10 @@ use crate::refusal::Refusal;
 pub(crate) struct StartedJob {
     pub(crate) job: Job,
     pub(crate) namespaces: Vec<Namespace>,
-    pub(crate) page_size: PageSize,
+    pub(crate) page_size: AnyPageSize,
     pub(crate) startup_time: Duration,
+    /// Of the drives that it was the last to leave.
+    pub(crate) conditions: BTreeMap<Drive, Condition>,
 }
 
 pub(crate) fn open(path: &Path) -> Result<File, Refusal> {
@@ -27,6 +33,29 @@ pub(crate) fn open(path: &Path) -> Result<File, Refusal> {
 }
 
 impl StartedJob {
+    /// Asks the drives how they fared, and returns what the user should know before quoting figures.
+    pub(crate) fn examine_drives(&mut self) -> Vec<String> {
+        let mut notices = Vec::new();
+        for controller in self.namespaces.iter().map(Namespace::controller) {
+            let drive = controller.drive();
+            // One that has failed has been reported.
+            let is_new = !self.conditions.contains_key(&drive);
+            let Some(Ok(Some(mut condition))) = is_new.then(|| controller.condition()) else {
+                continue;
+            };
+            let [wanted, given] = controller.host_memory();
+            if given < wanted.min(ControllerOptions::default().host_memory_limit as u64) {
+                let [wanted, given] = [wanted, given].map(Size);
+                condition.warnings.push(format!(
+                    "it got {given} of the {wanted} of host memory that it asks for (more hugepages or memlock allow more)"
+                ));
+            }
+            notices.extend(condition.warnings.iter().map(|warning| format!("{drive}: {warning}")));
+            self.conditions.insert(drive, condition);
+        }
+        notices
+    }
+
     pub(crate) fn append(
         &self,
         layout: &BufferLayout,
@@ -52,6 +81,7 @@ impl StartedJob {
         counts: &NamespaceStatistics,
     ) -> EngineStatistics {
         let (controller, mapping) = (namespace.controller(), &all.mapping);
+        let condition = self.conditions.get(&controller.drive());
         let protection = &self.job.options.protection;
         let nanoseconds = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
         let exposure = |time: Duration| Real(time.as_nanos() as f64);
@@ -78,7 +108,14 @@ impl StartedJob {
             shadow_doorbells: controller.has_shadow_doorbells(),
             ios: counts.ios,
             commands: counts.commands,
+            retries: counts.retries,
             doorbells: counts.doorbells,
+            host_memory_bytes: controller.host_memory()[1],
+            celsius: condition.and_then(|it| it.celsius),
+            drive_warnings: condition.map(|it| it.warnings.clone()).unwrap_or_default(),
+            write_cache: condition.and_then(|it| it.write_cache),
+            power_state: condition.and_then(|it| it.power_state),
+            apst: condition.and_then(|it| it.autonomous_power_states),
             maps: mapping.maps,
             unmaps: mapping.unmaps,
             map_ns: nanoseconds(mapping.map_time),

@@ -40,9 +40,13 @@ no_arguments() {
     esac
 }
 
-# Prints the folder of the guest's kernel, which is fetched on first use.
+# Prints the folder of one of the guest's parts, which is fetched on first use.
+guest_part() {
+    "$root/scripts/guest/fetch" "$cache" "$1"
+}
+
 guest_kernel() {
-    "$root/scripts/guest/fetch" "$cache" kernel
+    guest_part kernel
 }
 
 # Runs two commands at once. As a pipeline that carries nothing, so that Ctrl-C ends both.

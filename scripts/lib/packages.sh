@@ -27,7 +27,9 @@ provided() {
     dpkg-dev) have dpkg-shlibdeps ;;
     e2fsprogs) have mkfs.ext4 ;;
     fio) [[ -n ${FIO-}${FIO_SRC-} ]] || have fio ;;
+    gcc-aarch64-linux-gnu) have aarch64-linux-gnu-gcc ;;
     golang-go) have actionlint || have go ;;
+    libc6-dev-arm64-cross) [[ -f /usr/aarch64-linux-gnu/include/stdio.h ]] ;;
     libc6-dev) have_header stdio.h ;;
     qemu-system-x86) have qemu-system-x86_64 ;;
     rust-web-clippy) cargo clippy --version &>/dev/null ;;

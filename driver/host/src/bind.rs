@@ -3,7 +3,7 @@
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use nix::unistd::{Uid, User};
 use nvfio_driver::pci::{self, Claim, Owner, PciAddress, PciDevice};
-use nvfio_driver::{Drive, Mode};
+use nvfio_driver::{Drive, Mode, Nsid};
 
 use crate::drive::{resolve, resolve_controller};
 use crate::lease::DriveLease;
@@ -11,7 +11,7 @@ use crate::names::has_moved;
 use crate::record::{Description, DriveRecord};
 use crate::setup::Setup;
 use crate::system::is_root;
-use crate::{doctor, grant, hugepages, shared_access};
+use crate::{doctor, grant, hugepages, parameter, shared_access};
 
 /// Hears of each step once it is done.
 type Say = fn(String) -> Result<()>;
@@ -37,6 +37,14 @@ pub fn bind(names: &[String], mode: Mode, user: Option<&str>, say: Say) -> Resul
     }
     if user.is_some() {
         grant::ensure_nothing_else_is_granted(&devices)?;
+    }
+
+    for device in &devices {
+        let namespaces = Description::of(device).map(|known| known.namespaces).unwrap_or_default();
+        let unusable = namespaces
+            .iter()
+            .filter_map(|it| doctor::format_obstacle(device, Nsid::new(it.nsid), setup));
+        unusable.map(|obstacle| obstacle.reason).try_for_each(say)?;
     }
 
     let mut leases: Vec<_> = devices.into_iter().map(DriveLease::take).collect::<Result<_>>()?;
@@ -104,6 +112,8 @@ pub fn release(names: &[String], say: Say) -> Result<Vec<Error>> {
         }
     }
 
+    // First, so that the drives come back under the machine's own settings.
+    let parameters = parameter::restore_abandoned();
     let order = |address: &PciAddress| Some(DriveRecord::of(*address).ok()??.order());
     addresses.sort_by_cached_key(|address| order(address).unwrap_or(u32::MAX));
     let mut failures: Vec<_> =
@@ -112,9 +122,11 @@ pub fn release(names: &[String], say: Say) -> Result<Vec<Error>> {
     let unreclaimed = unreclaimed.filter(|address| is_all || addresses.contains(address));
     failures.extend(unreclaimed.filter_map(|address| reclaim(address).err()));
     // Last, as the drives may have held hugepages.
-    match hugepages::restore_abandoned() {
-        Ok(changes) => changes.into_iter().try_for_each(say)?,
-        Err(error) => failures.push(error),
+    for outcome in [hugepages::restore_abandoned(), parameters] {
+        match outcome {
+            Ok(changes) => changes.into_iter().try_for_each(say)?,
+            Err(error) => failures.push(error),
+        }
     }
     failures.extend(shared_access::update().err());
     Ok(failures)

@@ -61,12 +61,21 @@ pub struct Namespace {
     pub block: PathBuf,
     /// `/dev/ngXnY`, for `io_uring_cmd`.
     pub generic: PathBuf,
+    /// Each block has metadata. Before Linux 6.8 this shows only for some formats.
+    #[serde(default)]
+    pub has_metadata: bool,
+    #[serde(default)]
+    pub is_zoned: bool,
 }
 
 impl Namespace {
     /// Its folder in sysfs.
     pub(crate) fn folder(&self) -> PathBuf {
         Path::new("/sys/block").join(self.block.file_name().unwrap_or_default())
+    }
+
+    pub(crate) fn can_poll(&self) -> bool {
+        attribute::<u32>(self.folder().join("queue/io_poll")).is_some_and(|polls| polls > 0)
     }
 
     /// Itself, and then its partitions.
@@ -118,6 +127,11 @@ impl Controller {
         self.name.strip_prefix("nvme")?.parse().ok()
     }
 
+    /// Whether the drive asks for a host memory buffer.
+    pub(crate) fn wants_memory(&self) -> bool {
+        self.folder().join("hmb").exists()
+    }
+
     pub(crate) fn is_live(&self) -> bool {
         attribute::<String>(self.folder().join("state")).is_some_and(|state| state == "live")
     }
@@ -147,7 +161,11 @@ impl Controller {
             None => (owner, self.name.strip_prefix("nvme")?),
         };
         let read = |name| attribute::<u64>(self.folder().join(disk).join(name));
+        let text = |name| attribute::<String>(self.folder().join(disk).join(name));
+        let has_integrity = text("integrity/format").is_some_and(|format| format != "none");
         Some(Namespace {
+            has_metadata: read("metadata_bytes").map_or(has_integrity, |bytes| bytes > 0),
+            is_zoned: text("queue/zoned").is_some_and(|model| model != "none"),
             nsid: read("nsid")?.try_into().ok()?,
             block_size: read("queue/logical_block_size")?,
             bytes: read("size")? * 512,
@@ -187,11 +205,21 @@ impl Link {
     }
 }
 
-/// Max_Payload_Size, from the PCI Express capability's Device Control register.
+/// Max_Payload_Size, from the Device Control register.
 fn max_payload(device: &PciDevice) -> Option<u32> {
+    Some(128 << (express_register(device, 8)? >> 5))
+}
+
+/// The link's power saving in words, from the Link Control register.
+pub(crate) fn aspm(device: &PciDevice) -> Option<String> {
+    let states = ["off", "L0s", "L1", "L0s and L1"][usize::from(express_register(device, 16)? & 3)];
+    Some(format!("ASPM {states}"))
+}
+
+/// A byte of the PCI Express capability.
+fn express_register(device: &PciDevice, offset: usize) -> Option<u8> {
     const FIRST_CAPABILITY: usize = 0x34;
     const PCI_EXPRESS: u8 = 0x10;
-    const DEVICE_CONTROL: usize = 8;
     let mut config = [0; 256];
     File::open(device.path().join("config")).ok()?.read_exact(&mut config).ok()?;
     let follow = |pointer: usize| Some(usize::from(config[pointer] & !3)).filter(|&next| next != 0);
@@ -199,5 +227,5 @@ fn max_payload(device: &PciDevice) -> Option<u32> {
     let capability = std::iter::successors(follow(FIRST_CAPABILITY), |at| follow(at + 1))
         .take(config.len())
         .find(|&at| config[at] == PCI_EXPRESS)?;
-    Some(128 << (config.get(capability + DEVICE_CONTROL)? >> 5))
+    config.get(capability + offset).copied()
 }

@@ -8,17 +8,18 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use nvfio_driver::pci::{Binding, Claim, Owner, PciDevice};
 use nvfio_driver::{Mode, Nsid};
-use nvfio_util::{tell, wait_until};
+use nvfio_util::{attribute, tell, wait_until};
 
 use crate::drive::{Controller, Namespace};
 use crate::grant::Grant;
 use crate::names::{self, Name};
+use crate::parameter::{POLL_QUEUES, Raised};
 use crate::record::{Description, DriveRecord};
 use crate::setup::{Domain, KERNEL_DRIVER, Setup, kernel_binding};
 use crate::signatures::signatures;
 use crate::system::{is_root, system_tool};
 use crate::usage::{Exclusion, InUse};
-use crate::{shared_access, usage};
+use crate::{admin, drive, shared_access, usage};
 
 /// For the kernel to reset a drive and find its namespaces.
 const PROBE_LIMIT: Duration = Duration::from_secs(60);
@@ -67,6 +68,7 @@ impl DriveLease {
             grant: None,
             description: None,
             signatures: Vec::new(),
+            has_added_poll_queues: false,
             names: Name::all_of(&device),
             instance: Controller::of(&device).and_then(|controller| controller.instance()),
         });
@@ -97,6 +99,27 @@ impl DriveLease {
         Ok(())
     }
 
+    /// The same for the kernel's driver with poll queues, which it makes only as it takes a drive.
+    pub fn switch_to_polling(&mut self, domain: Domain) -> Result<()> {
+        let setup = Setup::Kernel(domain);
+        let polls = Description::current(&self.device)
+            .is_some_and(|now| now.namespaces.iter().any(Namespace::can_poll));
+        // The kernel takes no more than there are CPUs.
+        let cpus = std::thread::available_parallelism().map_or(1, usize::from) as u64;
+        let is_set = attribute::<u64>(POLL_QUEUES).is_some_and(|count| count > 0);
+        let will_poll = is_set || polls && setup.holds_for(&self.device);
+        if !will_poll && is_root() {
+            let _raised = Raised::to(POLL_QUEUES, cpus)?;
+            self.move_to(&setup.binding(), true)?;
+        }
+        self.switch(setup)
+    }
+
+    /// What its figures depend on beyond its link's speed, in words, as far as that can be seen.
+    pub fn settings(&self) -> Vec<String> {
+        admin::settings(&self.device).into_iter().chain(drive::aspm(&self.device)).collect()
+    }
+
     fn blame_udev(&self, mut error: Error) -> Error {
         let known = self.record.description.as_ref();
         if let Some((in_use, known)) = error.downcast_mut::<InUse>().zip(known) {
@@ -122,7 +145,7 @@ impl DriveLease {
                 || matches!(setup, Setup::Engine(Mode::Phys) | Setup::Kernel(Domain::Identity)),
             "{address} is behind no IOMMU. `nvfio doctor` says how to turn it on"
         );
-        self.move_to(&setup.binding())?;
+        self.move_to(&setup.binding(), false)?;
         ensure!(setup.holds_for(&self.device), "{address}: the kernel undid the rebind. See dmesg");
         Ok(())
     }
@@ -195,7 +218,7 @@ impl DriveLease {
             return Ok(());
         }
         let target = self.bound_as.clone().unwrap_or_else(|| self.record.original.clone());
-        let outcome = self.move_to(&target).and_then(|()| match self.bound_as {
+        let outcome = self.move_to(&target, false).and_then(|()| match self.bound_as {
             Some(_) => self.save_and_grant(),
             None => self.forget(),
         });
@@ -228,11 +251,12 @@ impl DriveLease {
         DriveRecord::state_file(self.device.address()).store(&self.record)
     }
 
-    fn move_to(&mut self, target: &Binding) -> Result<()> {
+    fn move_to(&mut self, target: &Binding, adds_poll_queues: bool) -> Result<()> {
         let claim = Claim::take(self.device.clone())?;
         nvfio_driver::reclaim(&claim)?;
         let before = self.device.binding();
         let stays = before.driver == target.driver
+            && adds_poll_queues == self.record.has_added_poll_queues
             && (target.domain_type.is_none() || before.domain_type == target.domain_type);
         if stays {
             return Ok(claim.rebind(target)?);
@@ -250,12 +274,15 @@ impl DriveLease {
             self.record.description.get_or_insert(description);
         }
         names::remember(&self.record.names)?;
+        // Until the old ones are gone, a kill must leave it set.
+        self.record.has_added_poll_queues |= adds_poll_queues;
         self.save()?;
         self.must_restore = true;
         // In two steps: while the old nodes are open, the kernel would number the new ones anew.
         claim.rebind(&Binding { driver: None, ..before })?;
         drop(exclusion);
         claim.rebind(target)?;
+        self.record.has_added_poll_queues = adds_poll_queues;
 
         if target.driver.as_deref() == Some(KERNEL_DRIVER) {
             self.wait_for_namespaces();

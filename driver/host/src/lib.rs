@@ -4,6 +4,7 @@
 
 #![allow(missing_docs, reason = "it serves the command alone, and is no public API")]
 
+pub mod admin;
 pub mod bind;
 pub mod doctor;
 pub mod drive;
@@ -14,6 +15,7 @@ pub mod lease;
 pub mod names;
 mod node;
 pub mod obstacle;
+pub mod parameter;
 pub mod process;
 pub mod programs;
 pub mod record;

@@ -36,6 +36,9 @@ pub(crate) struct DriveRecord {
     pub(crate) names: Vec<Name>,
     #[serde(default)]
     pub(crate) instance: Option<u32>,
+    /// The kernel's driver has it with poll queues that the machine's settings would not give it.
+    #[serde(default)]
+    pub(crate) has_added_poll_queues: bool,
 }
 
 impl DriveRecord {
@@ -63,6 +66,9 @@ impl DriveRecord {
 pub struct Description {
     pub identity: Identity,
     pub namespaces: Vec<Namespace>,
+    /// It asks for a host memory buffer.
+    #[serde(default)]
+    pub wants_memory: bool,
 }
 
 impl Description {
@@ -74,7 +80,11 @@ impl Description {
 
     pub(crate) fn current(device: &PciDevice) -> Option<Self> {
         let controller = Controller::of(device)?;
-        Some(Self { identity: controller.identity()?, namespaces: controller.namespaces() })
+        Some(Self {
+            identity: controller.identity()?,
+            namespaces: controller.namespaces(),
+            wants_memory: controller.wants_memory(),
+        })
     }
 
     /// The namespace with this NSID, or the first.

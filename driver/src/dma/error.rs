@@ -1,7 +1,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{Mode, PageSize, Policy};
+use super::{AnyPageSize, Mode, PageSize, Policy};
 use crate::pci::PciAddress;
 use crate::units::Size;
 
@@ -48,12 +48,14 @@ pub enum Error {
     Translating { address: PciAddress, domain: String },
     #[error(
         "{0}: kernel lockdown (Secure Boot) forbids `mode`=phys.\n\
-         Use `mode`=vfio or iommufd"
+         Use `mode`=vfio or iommufd. Without Secure Boot, a disk whose key is in the TPM no longer \
+         unlocks"
     )]
     Lockdown(PciAddress),
     #[error(
-        "`mode`=phys cannot use `page_size`=4k: the kernel may move such pages under the \
-         drive.\nUse 2m or 1g"
+        "`mode`=phys cannot use `page_size`={}: the kernel may move such pages under the \
+         drive.\nUse 2m or 1g",
+        AnyPageSize::base()
     )]
     SmallPhysicalPages,
     #[error("this kernel's pages are {0} bytes.\nBoot a kernel with 4 KiB pages")]
@@ -82,7 +84,8 @@ pub enum Error {
     Memlock { needed: u64, limit: u64, suggested_kib: u64 },
     #[error(
         "the kernel allows no more IOMMU mappings.\n\
-         Use larger pages or a lower depth, or raise vfio_iommu_type1.dma_entry_limit"
+         Use iommufd, larger pages or less memory, or raise the limit: echo 16777216 | sudo tee \
+         /sys/module/vfio_iommu_type1/parameters/dma_entry_limit"
     )]
     MappingLimit,
     #[error("the IOMMU has no {} of free addresses in one piece.\nUse less memory", Size(*.0))]
@@ -110,6 +113,35 @@ pub enum Error {
          to.\nTurn it off: sudo sysctl kernel.shm_rmid_forced=0"
     )]
     ForcedRemoval,
+    #[error(
+        "phys must pin hugepages through io_uring, which is off here: {0}.\n\
+         Allow it for root: sudo sysctl kernel.io_uring_disabled=1"
+    )]
+    NoIoUring(io::Error),
+    #[error(
+        "{address}: its IOMMU has no interrupt remapping, so the kernel refuses it to a program.\n\
+         Turn that on in the firmware or the virtual machine. Or trust the drive not to forge \
+         interrupts: echo 1 | sudo tee {waiver}"
+    )]
+    NoInterruptRemapping { address: PciAddress, waiver: &'static str },
+    #[error("{address}: the kernel refused to {action}: {cause}.\n{likely}")]
+    KernelRefused {
+        address: PciAddress,
+        action: &'static str,
+        cause: io::Error,
+        likely: &'static str,
+    },
+    #[error(
+        "{address}: this machine has no {page_size} pages for `mode`={mode}.\n\
+         Use `page_size`={offered}"
+    )]
+    PageSizeNotOffered { address: PciAddress, mode: Mode, page_size: AnyPageSize, offered: String },
+    #[error(
+        "needs {needed} free {page_size} pages, and there are {free}.\n\
+         Reserve them: echo {total} | sudo tee {}",
+        control.display()
+    )]
+    OtherHugepages { page_size: AnyPageSize, needed: u64, free: u64, total: u64, control: PathBuf },
 }
 
 impl Error {

@@ -3,6 +3,7 @@
 pub(crate) mod backend;
 mod error;
 pub(crate) mod memory;
+mod page_size;
 pub(crate) mod policy;
 mod region;
 pub(crate) mod ring;
@@ -12,7 +13,7 @@ pub(crate) mod views;
 
 pub use error::Error;
 pub use memory::limits::{check_hugepages, check_memlock, free_hugepages};
-pub use memory::retained::check_retention;
+pub use page_size::AnyPageSize;
 pub use policy::{MappingStatistics, Protection};
 pub(crate) use region::Region;
 pub(crate) use space::AddressSpace;

@@ -5,14 +5,14 @@ use std::sync::{Arc, Mutex, Weak};
 use nvfio_util::lock;
 
 use super::backend::iommu::IommuDomain;
-use super::backend::{Backend, iommufd, physical, vfio};
+use super::backend::{Backend, Merging, iommufd, physical, platform, vfio};
 use super::memory::pages::{Memory, PageKind};
 use super::region::{MappedMemory, Region};
-use super::{Error, Mode, PageSize};
+use super::{AnyPageSize, Error, Mode};
 use crate::Drive;
 use crate::pci::{Function, Owner, PciDevice};
 use crate::spec::PAGE;
-use crate::sys::process::raise_memlock_limit;
+use crate::sys::process::{is_privileged, raise_memlock_limit};
 
 /// The memory that a set of drives can reach. They all see it at the same addresses.
 pub(crate) struct AddressSpace {
@@ -21,8 +21,8 @@ pub(crate) struct AddressSpace {
     iommu: Option<Arc<IommuDomain>>,
     /// `None` for the simulator.
     mode: Option<Mode>,
-    /// Memory comes from this drive's NUMA node.
-    first_drive: Option<PciDevice>,
+    /// Memory comes from the first one's NUMA node.
+    drives: Vec<PciDevice>,
     shared_pages: Mutex<Vec<Weak<MappedMemory>>>,
 }
 
@@ -32,15 +32,40 @@ impl Mode {
         if self == Self::Phys { Owner::Physical } else { Owner::Vfio }
     }
 
+    /// Whether this machine allows the mode on `device`, however that is bound and whoever asks.
+    pub fn check_platform(self, device: &PciDevice) -> Result<(), Error> {
+        match self {
+            Self::Phys => physical::check_platform(device.address()),
+            _ if device.iommu_group().is_none() => Err(Error::NoIommu(device.address())),
+            _ => platform::check_interrupt_remapping(device, self),
+        }
+    }
+
+    /// The sizes of page that buffers for `device` can have in this mode, smallest first.
+    pub fn page_sizes(self, device: &PciDevice) -> Vec<AnyPageSize> {
+        match self {
+            Self::Phys => AnyPageSize::all().into_iter().filter(|size| size.is_huge()).collect(),
+            Self::Vfio | Self::Iommufd => platform::page_sizes(device),
+        }
+    }
+
+    /// Fails unless `page_size` is among them.
+    pub fn check_page_size(self, device: &PciDevice, page_size: AnyPageSize) -> Result<(), Error> {
+        let offered = self.page_sizes(device);
+        if offered.contains(&page_size) {
+            return Ok(());
+        }
+        let offered = offered.iter().map(ToString::to_string).collect::<Vec<_>>().join(" or ");
+        Err(Error::PageSizeNotOffered { address: device.address(), mode: self, page_size, offered })
+    }
+
     /// Whether `device`, as it is bound now, can be opened in this mode by this process.
     pub fn check(self, device: &PciDevice) -> Result<(), Error> {
         let address = device.address();
-        if self != Self::Phys && device.iommu_group().is_none() {
-            return Err(Error::NoIommu(address));
+        if self == Self::Phys && !is_privileged() {
+            return Err(Error::NotRoot(address));
         }
-        if self == Self::Phys {
-            physical::check_privileges(address)?;
-        }
+        self.check_platform(device)?;
         if device.owner() != self.owner() {
             let driver = device.driver().unwrap_or_else(|| "no driver".to_owned());
             return Err(Error::WrongDriver { address, driver, mode: self });
@@ -65,8 +90,8 @@ impl AddressSpace {
             Mode::Vfio => vfio::open(devices).map(with_iommu),
             Mode::Iommufd => iommufd::open(devices).map(with_iommu),
         }?;
-        let first_drive = devices.first().map(|&device| device.clone());
-        Ok((Self { mode: Some(mode), first_drive, ..space }, functions))
+        let drives = devices.iter().map(|&device| device.clone()).collect();
+        Ok((Self { mode: Some(mode), drives, ..space }, functions))
     }
 
     /// With no mode and no drive, as the simulator has it.
@@ -76,11 +101,17 @@ impl AddressSpace {
     }
 
     fn new(backend: Arc<dyn Backend>, iommu: Option<Arc<IommuDomain>>) -> Self {
-        Self { backend, iommu, mode: None, first_drive: None, shared_pages: Mutex::default() }
+        Self { backend, iommu, mode: None, drives: Vec::new(), shared_pages: Mutex::default() }
     }
 
     pub(crate) fn mode(&self) -> Option<Mode> {
         self.mode
+    }
+
+    /// Fails unless buffers on such pages would be mapped as such for every drive.
+    pub(crate) fn check_page_size(&self, size: AnyPageSize) -> Result<(), Error> {
+        let check = |drive| self.mode.map_or(Ok(()), |mode| mode.check_page_size(drive, size));
+        self.drives.iter().try_for_each(check)
     }
 
     /// Hears that `drive` could not be stopped, and so may write to memory at any time.
@@ -92,23 +123,23 @@ impl AddressSpace {
         self.iommu.clone()
     }
 
-    /// Memory for I/O buffers. A 1 GiB page is too much for one user, so the users of one space share it.
-    pub(crate) fn buffers(&self, len: usize, page_size: PageSize) -> Result<Region, Error> {
-        if page_size == PageSize::Gigantic && len < page_size.bytes() {
+    /// Memory for I/O buffers. A gigantic page is too much for one user, so the users of one space share it.
+    pub(crate) fn buffers(&self, len: usize, page_size: AnyPageSize) -> Result<Region, Error> {
+        if page_size.is_gigantic() && len < page_size.bytes() {
             self.part_of_page(len, page_size)
         } else {
-            self.own_pages(len, page_size)
+            self.own_pages(len, page_size, Merging::Forbidden)
         }
     }
 
     /// Zeroed memory for rings and lists. Up to 2 MiB of it are contiguous to the device.
     pub(crate) fn queue_memory(&self, len: usize) -> Result<Region, Error> {
         let region = match self.mode {
-            Some(Mode::Phys) if len <= PageSize::Huge.bytes() => {
-                self.part_of_page(len, PageSize::Huge)
+            Some(Mode::Phys) if len <= AnyPageSize::HUGE.bytes() => {
+                self.part_of_page(len, AnyPageSize::HUGE)
             }
-            Some(Mode::Phys) => self.own_pages(len, PageSize::Huge),
-            _ => self.own_pages(len, PageSize::Small),
+            Some(Mode::Phys) => self.own_pages(len, AnyPageSize::HUGE, Merging::Allowed),
+            _ => self.own_pages(len, AnyPageSize::base(), Merging::Allowed),
         }?;
         // SAFETY: the bytes are the new region's, and nobody else knows of them yet.
         unsafe { region.start().write_bytes(0, region.len()) };
@@ -116,31 +147,32 @@ impl AddressSpace {
     }
 
     /// Memory that is neither faulted in nor mapped.
-    pub(super) fn allocate(&self, len: usize, page_size: PageSize) -> Result<Memory, Error> {
-        Memory::new(self.kind(page_size), len, self.first_drive.as_ref().map(PciDevice::address))
+    pub(super) fn allocate(&self, len: usize, page_size: AnyPageSize) -> Result<Memory, Error> {
+        Memory::new(self.kind(page_size), len, self.drives.first().map(PciDevice::address))
     }
 
     /// Memory that is faulted in, and not mapped.
-    pub(super) fn populated(&self, len: usize, page_size: PageSize) -> Result<Memory, Error> {
-        // AMD's IOMMU has pages of every power of two, into which the kernel merges any neighbours
-        // that happen to be contiguous.
-        let is_amd = |drive: &PciDevice| drive.path().join("iommu/amd-iommu").exists();
-        let scattered = self.mode != Some(Mode::Phys) && self.first_drive.iter().any(is_amd);
+    pub(super) fn populated(&self, len: usize, page_size: AnyPageSize) -> Result<Memory, Error> {
         let memory = self.allocate(len, page_size)?;
-        memory.populate(scattered)?;
+        memory.populate()?;
         Ok(memory)
     }
 
-    fn kind(&self, size: PageSize) -> PageKind {
-        let node = self.first_drive.as_ref().and_then(PciDevice::numa_node);
+    fn kind(&self, size: AnyPageSize) -> PageKind {
+        let node = self.drives.first().and_then(PciDevice::memory_node);
         PageKind { source: self.backend.page_source(), size, node }
     }
 
-    fn own_pages(&self, len: usize, page_size: PageSize) -> Result<Region, Error> {
-        Ok(Region::whole(self.map(Arc::new(self.populated(len, page_size)?))?))
+    fn own_pages(
+        &self,
+        len: usize,
+        page_size: AnyPageSize,
+        merging: Merging,
+    ) -> Result<Region, Error> {
+        Ok(Region::whole(self.map(Arc::new(self.populated(len, page_size)?), merging)?))
     }
 
-    fn part_of_page(&self, len: usize, page_size: PageSize) -> Result<Region, Error> {
+    fn part_of_page(&self, len: usize, page_size: AnyPageSize) -> Result<Region, Error> {
         let slice = self
             .backend
             .page_pool()
@@ -151,7 +183,7 @@ impl AddressSpace {
         let mapped = match pages.iter().filter_map(Weak::upgrade).find(is_sliced) {
             Some(mapped) => mapped,
             None => {
-                let mapped = self.map(Arc::clone(slice.memory()))?;
+                let mapped = self.map(Arc::clone(slice.memory()), Merging::Forbidden)?;
                 pages.push(Arc::downgrade(&mapped));
                 mapped
             }
@@ -159,8 +191,8 @@ impl AddressSpace {
         Ok(Region::part(mapped, slice, len.next_multiple_of(PAGE)))
     }
 
-    fn map(&self, memory: Arc<Memory>) -> Result<Arc<MappedMemory>, Error> {
-        let mapping = Arc::clone(&self.backend).map(&memory)?;
+    fn map(&self, memory: Arc<Memory>, merging: Merging) -> Result<Arc<MappedMemory>, Error> {
+        let mapping = Arc::clone(&self.backend).map(&memory, merging)?;
         Ok(Arc::new(MappedMemory { mapping, memory, backend: Arc::clone(&self.backend) }))
     }
 }

@@ -5,6 +5,7 @@ use nvfio_util::{attribute, link_name, names_in};
 use super::{Error, IommuGroup, PciAddress};
 
 const DEVICES: &str = "/sys/bus/pci/devices";
+const NODES: &str = "/sys/devices/system/node";
 const NVME_CLASS: &str = "0x010802";
 /// Red Hat's IDs, which QEMU gives its emulated devices as vendor or subsystem vendor.
 const QEMU_VENDORS: [&str; 2] = ["0x1b36", "0x1af4"];
@@ -56,6 +57,25 @@ impl PciDevice {
     /// The NUMA node it hangs on, where the platform says.
     pub fn numa_node(&self) -> Option<u32> {
         self.attribute("numa_node")?.parse().ok()
+    }
+
+    /// The node that its DMA memory comes from: its own, or the nearest if that has no memory.
+    pub fn memory_node(&self) -> Option<u32> {
+        let folder = |node: u32| Path::new(NODES).join(format!("node{node}"));
+        let mut nodes: Vec<u32> = names_in(NODES)
+            .iter()
+            .filter_map(|name| name.strip_prefix("node")?.parse().ok())
+            .collect();
+        nodes.sort_unstable();
+        let has_memory = |node: &u32| {
+            let sizes = attribute::<String>(folder(*node).join("meminfo")).unwrap_or_default();
+            sizes.split_whitespace().nth(3).is_some_and(|total| total != "0")
+        };
+        let own = self.numa_node()?;
+        let distances = attribute::<String>(folder(own).join("distance")).unwrap_or_default();
+        let distances = distances.split(' ').filter_map(|distance| distance.parse::<u32>().ok());
+        let nearest = distances.zip(nodes).filter(|(_, node)| has_memory(node)).min();
+        nearest.map(|(_, node)| node)
     }
 
     /// Its IOMMU group; `None` without an IOMMU.

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use nvfio_util::lock;
 
-use crate::dma::PageSize;
+use crate::dma::AnyPageSize;
 use crate::dma::backend::iommu::{IommuDomain, IommuOps};
 use crate::dma::memory::pages::PageSource;
 use crate::dma::views::Dwords;
@@ -15,7 +15,7 @@ use crate::sys::DmaMapping;
 
 pub(crate) struct SimulatedIommu {
     /// By IOVA.
-    mappings: Mutex<BTreeMap<u64, (DmaMapping, PageSize)>>,
+    mappings: Mutex<BTreeMap<u64, (DmaMapping, AnyPageSize)>>,
     most_mappings: usize,
 }
 
@@ -33,7 +33,7 @@ impl SimulatedIommu {
     /// With a hole for interrupt messages, as on x86.
     pub(crate) fn as_backend(self: &Arc<Self>) -> IommuDomain {
         let usable = [0..=0xfedf_ffff, 0xfef0_0000..=(1 << 48) - 1];
-        IommuDomain::new(Arc::clone(self) as Arc<dyn IommuOps>, &usable, PageSource::Simulated)
+        IommuDomain::new(Arc::clone(self) as Arc<dyn IommuOps>, &usable, PageSource::Simulated, 511)
     }
 
     /// Calls `access` with the host address of `len` bytes at `iova`, and the IOVA of their page,
@@ -89,7 +89,7 @@ impl SimulatedIommu {
 }
 
 impl IommuOps for SimulatedIommu {
-    unsafe fn map(&self, new: DmaMapping, page_size: PageSize) -> io::Result<()> {
+    unsafe fn map(&self, new: DmaMapping, page_size: AnyPageSize) -> io::Result<()> {
         let mut mappings = lock(&self.mappings);
         let before_end = mappings.range(..new.iova + new.len).next_back();
         if before_end.is_some_and(|(_, (old, _))| old.iova + old.len > new.iova) {

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io;
-use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::ptr::{self, NonNull};
 
@@ -29,7 +28,7 @@ impl Mmap {
     pub(crate) fn small_pages(len: usize) -> io::Result<Self> {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
         let mapping = Self::new(len, flags, -1, 0)?;
-        mapping.advise_if_known(0..len, libc::MADV_NOHUGEPAGE)?;
+        mapping.advise_if_known(libc::MADV_NOHUGEPAGE)?;
         Ok(mapping)
     }
 
@@ -63,7 +62,7 @@ impl Mmap {
         let start = NonNull::new(start).filter(|start| start.as_ptr() != libc::MAP_FAILED);
         let mapping = Self { start: start.ok_or_else(io::Error::last_os_error)?.cast(), len };
         // A child would keep the pages alive, or make them copy-on-write under the device.
-        mapping.advise_if_known(0..len, libc::MADV_DONTFORK)?;
+        mapping.advise_if_known(libc::MADV_DONTFORK)?;
         Ok(mapping)
     }
 
@@ -94,16 +93,13 @@ impl Mmap {
 
     /// Faults pages in. Unlike touching them, this reports a shortage instead of raising SIGBUS.
     /// Before Linux 5.14 it does nothing, and pinning faults them in.
-    pub(crate) fn populate(&self, range: Range<usize>) -> io::Result<()> {
-        self.advise_if_known(range, libc::MADV_POPULATE_WRITE)
+    pub(crate) fn populate(&self) -> io::Result<()> {
+        self.advise_if_known(libc::MADV_POPULATE_WRITE)
     }
 
-    fn advise_if_known(&self, range: Range<usize>, advice: i32) -> io::Result<()> {
-        assert!(range.start <= range.end && range.end <= self.len);
+    fn advise_if_known(&self, advice: i32) -> io::Result<()> {
         // SAFETY: the range is ours, and no advice given here changes its contents.
-        let result = unsafe {
-            libc::madvise(self.start.add(range.start).as_ptr().cast(), range.len(), advice)
-        };
+        let result = unsafe { libc::madvise(self.start.as_ptr().cast(), self.len, advice) };
         match check(result) {
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Ok(()),
             result => result.map(drop),

@@ -12,25 +12,28 @@ fn program() -> PathBuf {
     std::env::current_exe().expect("a path").with_file_name("driver-alone")
 }
 
-/// Callgrind counts inside the loop, and stops counting while the simulator is being called.
+/// By the difference of two runs, since the doorbells of the set-up turn the count on too.
 pub(crate) fn count() -> Figures {
     const IOS: u32 = 64_000;
+    let each = (instructions(2 * IOS) - instructions(IOS)) / f64::from(IOS);
+    Figures::from([("instructions: driver alone".into(), each)])
+}
+
+/// Callgrind counts inside the loop, and stops counting while the simulator is being called.
+fn instructions(ios: u32) -> f64 {
     let output = tempfile::NamedTempFile::new().expect("a scratch file");
     let mut callgrind = Command::new("valgrind");
     callgrind.args([
         "--tool=callgrind",
         "--toggle-collect=*drive_queue*",
         "--toggle-collect=*Doorbell*call*",
-        // Setting the controller up rings doorbells too.
-        "--zero-before=*drive_queue*",
     ]);
     callgrind.arg(format!("--callgrind-out-file={}", output.path().display()));
-    run(callgrind.arg(program()).arg(IOS.to_string())).succeeded();
+    run(callgrind.arg(program()).arg(ios.to_string())).succeeded();
     let profile = fs::read_to_string(&output).expect("callgrind's output");
     let total =
         profile.lines().find_map(|line| line.strip_prefix("summary: ")?.parse::<f64>().ok());
-    let total = total.filter(|&total| total > 0.0).expect("callgrind found the loop");
-    Figures::from([("instructions: driver alone".into(), total / f64::from(IOS))])
+    total.filter(|&total| total > 10.0 * f64::from(ios)).expect("callgrind found the loop")
 }
 
 /// The simulator's own time is part of this.

@@ -29,7 +29,15 @@ pub struct EngineStatistics {
     pub shadow_doorbells: bool,
     pub ios: u64,
     pub commands: u64,
+    pub retries: u64,
     pub doorbells: u64,
+    pub host_memory_bytes: u64,
+    // From the last job to leave a drive.
+    pub celsius: Option<i32>,
+    pub drive_warnings: Vec<String>,
+    pub write_cache: Option<bool>,
+    pub power_state: Option<u8>,
+    pub apst: Option<bool>,
     // From here on per job, and the same on each of its lines, but for `reset_ns`.
     pub maps: u64,
     pub unmaps: u64,

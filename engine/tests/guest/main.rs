@@ -8,6 +8,7 @@ mod faults;
 mod jobs;
 mod kills;
 mod pages;
+mod platforms;
 mod policies;
 mod refusals;
 mod soak;

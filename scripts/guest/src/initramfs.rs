@@ -28,7 +28,7 @@ pub(crate) fn write(
     let working_folder = std::env::current_dir().context("the current folder is gone")?;
     let entries = [
         ("bin", FOLDER, Vec::new()),
-        ("bin/busybox", PROGRAM, static_busybox()?),
+        ("bin/busybox", PROGRAM, static_busybox(guest.root.as_deref())?),
         ("init", PROGRAM, INIT.to_vec()),
         ("settings", PROGRAM, settings(guest, kernel, accelerator, shares, &working_folder)?),
         ("command", PROGRAM, command_script(command, &working_folder)?),
@@ -53,9 +53,12 @@ fn uncompressed(module: &Path) -> Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
-fn static_busybox() -> Result<Vec<u8>> {
+fn static_busybox(root: Option<&Path>) -> Result<Vec<u8>> {
     const NEED: &str =
         "the guest needs a static busybox (on Debian: sudo apt-get install busybox-static)";
+    if let Some(path) = root.map(|root| root.join("bin/busybox")) {
+        return fs::read(&path).with_context(|| format!("{}: {NEED}", path.display()));
+    }
     let path = which::which("busybox").context(NEED)?;
     // Under this variable the dynamic loader lists a program's libraries and runs nothing.
     let probe = Command::new(&path).arg("true").env("LD_TRACE_LOADED_OBJECTS", "1").output()?;
@@ -77,6 +80,7 @@ fn settings(
     line(&mut script, "working_folder=", [working_folder])?;
     line(&mut script, "nvfio_folder=", nvfio.parent())?;
     line(&mut script, "modules=", &kernel.modules)?;
+    line(&mut script, "own_root=", guest.root.as_ref().map(|_| "yes"))?;
     line(&mut script, "udev=", guest.udev.then_some("yes"))?;
     line(&mut script, "set -- ", shares)?;
     Ok(script)

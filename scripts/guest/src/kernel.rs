@@ -1,6 +1,7 @@
 //! The guest's kernel, and the modules that it loads before the command runs.
 
-use std::fs;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -9,8 +10,9 @@ use nvfio_util::names_in;
 use crate::cache;
 
 /// For the host's files, the drives and each mode. A kernel may have them built in, or lack them.
-const BOOT_MODULES: [&str; 11] = [
+const BOOT_MODULES: [&str; 12] = [
     "virtio_pci",
+    "virtio-iommu",
     "virtio_console",
     "9pnet_virtio",
     "9p",
@@ -27,6 +29,8 @@ pub(crate) struct Kernel {
     pub(crate) image: PathBuf,
     /// `lib/modules/RELEASE`, if the image is `boot/NAME-RELEASE` beside it.
     pub(crate) modules: Option<PathBuf>,
+    /// It is for aarch64, not x86-64.
+    pub(crate) is_arm: bool,
 }
 
 impl Kernel {
@@ -43,7 +47,9 @@ impl Kernel {
             let release = image.file_name()?.to_str()?.split_once('-')?.1;
             image.parent()?.with_file_name("lib/modules").join(release).canonicalize().ok()
         };
-        Ok(Self { modules: modules(), image })
+        let mut magic = [0; 4];
+        let is_read = File::open(&image)?.read_exact_at(&mut magic, 0x38).is_ok();
+        Ok(Self { modules: modules(), is_arm: is_read && magic == *b"ARM\x64", image })
     }
 
     /// The files of the boot modules, each after those that it needs.

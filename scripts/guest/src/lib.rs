@@ -4,6 +4,7 @@
 #![allow(missing_docs, reason = "it serves the command alone, and is no public API")]
 
 mod accelerator;
+mod board;
 mod cache;
 mod clock;
 mod drive;
@@ -19,4 +20,4 @@ mod session;
 
 pub use accelerator::{Accelerator, inside};
 pub use drive::Drive;
-pub use options::{Guest, Iommu};
+pub use options::{Guest, Iommu, IommuModel};

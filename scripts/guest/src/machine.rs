@@ -8,17 +8,13 @@ use nvfio_driver::units::Size;
 
 use crate::kernel::Kernel;
 use crate::qemu::{Qemu, escape};
-use crate::{Accelerator, Guest, Iommu, cache, clock, initramfs};
+use crate::{Accelerator, Guest, cache, initramfs};
 
 /// Each takes a slot of the root bus, as does each shared folder.
 const MAX_DRIVES: usize = 16;
 const MAX_SHARES: usize = 8;
 /// What the guest needs beside its hugepages.
 const WORKING_MEMORY: u64 = 256 << 20;
-
-/// Leaves out what protects or tests a real machine, and only costs an emulated one time.
-const QUICK_BOOT: &str = "mitigations=off cryptomgr.notests nokaslr init_on_alloc=0 audit=0 \
-                          nosoftlockup nowatchdog rodata=off noreplace-smp lsm=lockdown,capability";
 
 impl Guest {
     /// The memory in which its hugepages fit.
@@ -53,8 +49,7 @@ impl Guest {
         accelerator: Accelerator,
         command: &[OsString],
     ) -> Result<Qemu> {
-        let mut qemu = Qemu::new();
-        self.add_board(accelerator, &mut qemu);
+        let mut qemu = self.board(kernel, accelerator)?;
         for (index, drive) in self.drives.iter().enumerate() {
             drive.attach(index + 1, &mut qemu)?;
         }
@@ -64,7 +59,7 @@ impl Guest {
         initramfs::write(&archive, self, kernel, accelerator, &shares, command)?;
         qemu.option("-kernel", &kernel.image);
         qemu.option("-initrd", archive_path);
-        qemu.option("-append", self.kernel_arguments(accelerator));
+        qemu.option("-append", self.kernel_arguments(kernel, accelerator));
 
         for event in &self.traces {
             qemu.option("-trace", format!("enable={}", escape(event)));
@@ -76,37 +71,6 @@ impl Guest {
         Ok(qemu)
     }
 
-    fn cpu_count(&self) -> u8 {
-        if self.count { 1 } else { self.cpus }
-    }
-
-    fn add_board(&self, accelerator: Accelerator, qemu: &mut Qemu) {
-        // Under KVM, interrupt remapping needs the I/O APIC in QEMU.
-        let engine = match accelerator {
-            Accelerator::Kvm => "kvm,kernel-irqchip=split",
-            Accelerator::Emulation | Accelerator::Counting => "tcg",
-        };
-        qemu.option("-machine", "q35,sata=off,smbus=off,smm=off,i8042=off");
-        qemu.option("-accel", engine);
-        if accelerator == Accelerator::Counting {
-            qemu.count_instructions();
-        }
-        // Offered "fast" string instructions, Linux and libc copy byte by byte when emulated.
-        let is_native = accelerator == Accelerator::Kvm;
-        qemu.option("-cpu", if is_native { "max" } else { "max,-erms,-fsrm" });
-        // QEMU before 8.1 drops memory barriers where there can be only one CPU. Its drives run on
-        // another thread all the same, and would then miss a shadow doorbell now and then.
-        let cpus = self.cpu_count();
-        let most = if accelerator == Accelerator::Emulation { cpus.max(2) } else { cpus };
-        qemu.option("-smp", format!("cpus={cpus},maxcpus={most}"));
-        qemu.option("-m", format!("{}M", self.memory >> 20));
-        // Drives are pulled through PCIe's own hot-plug, which the kernel has.
-        qemu.option("-global", "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off");
-        if self.iommu != Iommu::None {
-            qemu.device(format!("intel-iommu,intremap=on,aw-bits={}", self.address_width));
-        }
-    }
-
     /// Exports the host's root and the shared folders, and returns the latter's real paths.
     fn add_folders(&self, qemu: &mut Qemu) -> Result<Vec<PathBuf>> {
         let mut export = |tag: &str, path: &str, access: &str| {
@@ -116,6 +80,10 @@ impl Guest {
             qemu.device(format!("virtio-9p-pci,fsdev={tag},mount_tag={tag}"));
         };
         export("host", "/", "on");
+        if let Some(root) = &self.root {
+            ensure!(root.is_dir(), "--root {}: not a folder", root.display());
+            export("root", root.to_str().context("--root: not UTF-8")?, "on");
+        }
         if self.udev {
             export(
                 "udev",
@@ -134,26 +102,5 @@ impl Guest {
             shares.push(path);
         }
         Ok(shares)
-    }
-
-    fn kernel_arguments(&self, accelerator: Accelerator) -> String {
-        let iommu = match self.iommu {
-            Iommu::Strict => "intel_iommu=on iommu.passthrough=0 iommu.strict=1",
-            Iommu::Lazy => "intel_iommu=on iommu.passthrough=0 iommu.strict=0",
-            Iommu::Passthrough => "intel_iommu=on iommu.passthrough=1",
-            Iommu::None => "intel_iommu=off",
-        };
-        let clock = clock::kilohertz(accelerator).map(|rate| format!("tsc_early_khz={rate}"));
-        let cpus = self.cpu_count();
-        let Self { hugepages_2m, hugepages_1g, .. } = self;
-        let arguments = format!(
-            "console=ttyS0 quiet panic=-1 norandmaps tsc=reliable {} no_timer_check {iommu} \
-             {QUICK_BOOT} \
-             nr_cpus={cpus} nvme.poll_queues={cpus} transparent_hugepage=always \
-             hugepagesz=1G hugepages={hugepages_1g} hugepagesz=2M hugepages={hugepages_2m} {}",
-            clock.unwrap_or_default(),
-            self.append.join(" ")
-        );
-        arguments.trim_end().to_owned()
     }
 }

@@ -23,6 +23,15 @@ pub enum Iommu {
     None,
 }
 
+/// Whose IOMMU an x86 guest has.
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum IommuModel {
+    /// Intel VT-d
+    Intel,
+    /// AMD-Vi. It takes a newer QEMU, which is fetched once
+    Amd,
+}
+
 /// A guest to boot. Start from `Guest::default()`, which is that of a bare `nvfio vm`.
 #[derive(Clone, Debug, Parser)]
 pub struct Guest {
@@ -51,6 +60,10 @@ pub struct Guest {
     #[arg(long, value_name = "SETTING", default_value = "strict")]
     pub iommu: Iommu,
 
+    /// Whose IOMMU it is. An Arm guest has an SMMUv3
+    #[arg(long, value_name = "MODEL", default_value = "intel")]
+    pub iommu_model: IommuModel,
+
     /// The IOMMU's address width
     #[arg(long, value_name = "BITS", default_value_t = 48)]
     #[arg(value_parser = PossibleValuesParser::new(["39", "48"]).try_map(|bits| bits.parse::<u8>()))]
@@ -71,6 +84,10 @@ pub struct Guest {
     /// Boot this kernel image, not the one that nvfio fetches and caches
     #[arg(long, value_name = "PATH")]
     pub kernel: Option<PathBuf>,
+
+    /// Give the guest this folder's programs in place of this machine's, as for an Arm --kernel
+    #[arg(long, value_name = "DIR", requires = "kernel")]
+    pub root: Option<PathBuf>,
 
     /// Run udev, with the tools and rules for md, bcache, btrfs and XFS
     #[arg(long)]

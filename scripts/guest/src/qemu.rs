@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::fd::AsRawFd;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -31,8 +32,8 @@ pub(crate) struct Qemu {
 }
 
 impl Qemu {
-    pub(crate) fn new() -> Self {
-        let mut command = Command::new(PROGRAM);
+    pub(crate) fn new(program: &Path) -> Self {
+        let mut command = Command::new(program);
         command.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
         Self { command, scratch: Vec::new(), counts: false }
     }

@@ -16,16 +16,20 @@ impl Guest {
     /// Runs `command` in the guest as root, in this folder and environment. Its output goes to
     /// ours, and its exit status is returned; `None` if a signal to us ended it.
     pub fn run(&self, command: &[OsString]) -> Result<Option<u8>> {
-        ensure!(cfg!(target_arch = "x86_64"), "the guest runs the host's programs, on x86-64 only");
+        ensure!(cfg!(target_arch = "x86_64"), "the guest needs an x86-64 host");
         self.check()?;
         let kernel = self.kernel.as_deref().map_or_else(Kernel::cached, Kernel::at)?;
+        ensure!(
+            !kernel.is_arm || self.root.is_some(),
+            "an Arm kernel needs Arm programs. Pass --root"
+        );
         let boots_under_kvm = || {
             let probe = Self::default().machine(&kernel, Accelerator::Kvm, &["true".into()]);
             probe.and_then(|qemu| session::run(qemu, KVM_PROBE_LIMIT, false, || false)).is_ok()
         };
         let accelerator = if self.count {
             Accelerator::Counting
-        } else if kvm::is_used(self, boots_under_kvm)? {
+        } else if !kernel.is_arm && kvm::is_used(self, boots_under_kvm)? {
             Accelerator::Kvm
         } else {
             Accelerator::Emulation

@@ -138,7 +138,12 @@ pub fn status_bytes(process: u32, name: &str) -> u64 {
 
 /// The folder of the guest's kernel, which is fetched if need be. It is laid out like `/`.
 pub fn guest_kernel() -> PathBuf {
-    let script = "source scripts/lib/common.sh; guest_kernel";
-    let folder = run(Command::new("bash").args(["-c", script]).current_dir(repository()));
+    guest_part("kernel")
+}
+
+/// The same for any part that `scripts/guest/fetch` knows.
+pub fn guest_part(part: &str) -> PathBuf {
+    let script = "source scripts/lib/common.sh; guest_part $0";
+    let folder = run(Command::new("bash").args(["-c", script, part]).current_dir(repository()));
     folder.succeeded().stdout.trim().into()
 }

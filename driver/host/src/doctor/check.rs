@@ -45,6 +45,13 @@ impl Named {
         Check { status: Status::Setup, remedy: Some(remedy.into()), ..self.ready(found) }
     }
 
+    /// In the driver's own words, which the engine would refuse with: a cause, and a line of remedy.
+    pub(super) fn refused(self, error: &impl std::error::Error) -> Check {
+        let error = error.to_string().replace("`mode`=", "").replace("`page_size`=", "");
+        let (found, remedy) = error.split_once(".\n").unwrap_or((&error, ""));
+        self.blocked(found, remedy)
+    }
+
     pub(super) fn blocked(self, found: impl Into<String>, remedy: impl Into<String>) -> Check {
         Check { status: Status::Blocked, ..self.setup(found, remedy) }
     }

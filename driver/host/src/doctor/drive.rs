@@ -3,17 +3,17 @@
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, eaccess};
-use nvfio_driver::Mode;
 use nvfio_driver::pci::{Owner, PciDevice};
+use nvfio_driver::{AnyPageSize, Mode, Nsid};
 use nvfio_util::{attribute, names_in};
 
 use super::check::{Check, Named};
 use super::machine::{ENABLE_IOMMU, IOMMUFD_KERNEL};
+use crate::drive::Namespace;
+use crate::parameter::POLL_QUEUES;
 use crate::record::Description;
 use crate::setup::{Domain, KERNEL_DRIVER, Setup};
 use crate::usage;
-
-const POLL_QUEUES: &str = "/sys/module/nvme/parameters/poll_queues";
 
 pub(super) fn unused(device: &PciDevice) -> Check {
     match usage::uses(device) {
@@ -119,25 +119,57 @@ pub(super) fn permissions(device: &PciDevice, setup: Setup, passthrough: bool) -
     })
 }
 
+/// What the driver says of the machine, before any binding.
+pub(super) fn platform(device: &PciDevice, mode: Mode) -> Check {
+    let check = Named("platform");
+    match mode.check_platform(device) {
+        Ok(()) => check.ready(format!("this machine allows {mode}")),
+        Err(error) => check.refused(&error),
+    }
+}
+
+pub(super) fn page_size(device: &PciDevice, mode: Mode, size: AnyPageSize) -> Check {
+    let check = Named("page_size");
+    match mode.check_page_size(device, size) {
+        Ok(()) => check.ready(format!("{mode} can have {size} pages")),
+        Err(error) => check.refused(&error),
+    }
+}
+
+/// Whether the namespace, or the first, can be used, going by what the kernel has shown of it.
+pub(super) fn format(device: &PciDevice, nsid: Option<Nsid>, setup: Setup) -> Check {
+    let (check, address) = (Named("format"), device.address());
+    let known = Description::of(device);
+    let Some(namespace) = known.as_ref().and_then(|known| known.namespace(nsid).ok()) else {
+        return check.ready("the kernel has shown nothing of its format");
+    };
+    let is_engine = matches!(setup, Setup::Engine(_));
+    let fault = match namespace {
+        Namespace { has_metadata: true, .. } if is_engine => {
+            "has metadata with each block, which nvfio does not support"
+        }
+        Namespace { is_zoned: true, .. } if is_engine => "is zoned, which nvfio does not support",
+        Namespace { bytes: 0, .. } => "has a format that the kernel cannot use",
+        _ => return check.ready(format!("{}-byte blocks", namespace.block_size)),
+    };
+    check.blocked(format!("{address}/{} {fault}", namespace.nsid), "Use another namespace")
+}
+
 pub(super) fn poll_queues(device: &PciDevice) -> Check {
     let check = Named("poll_queues");
     let address = device.address();
     // The parameter counts when the driver takes the drive, so it need not say what the drive has.
-    let namespace = Description::current(device).and_then(|now| now.namespaces.into_iter().next());
-    let polls = match namespace {
-        Some(namespace) => attribute::<u32>(namespace.folder().join("queue/io_poll")),
-        None => attribute(POLL_QUEUES),
-    };
-    if polls.is_some_and(|polls| polls > 0) {
+    let is_set = attribute::<u32>(POLL_QUEUES).is_some_and(|count| count > 0);
+    let namespaces = Description::current(device).map(|now| now.namespaces);
+    if namespaces.map_or(is_set, |namespaces| namespaces.iter().any(Namespace::can_poll)) {
         return check.ready("the kernel's driver has poll queues");
     }
     // The kernel takes no more than there are CPUs.
     let count = std::thread::available_parallelism().map_or(1, |cpus| cpus.get().min(4));
-    check.blocked(
-        format!("the kernel's driver has no poll queues for {address}"),
-        format!(
-            "Boot with nvme.poll_queues={count}, or: echo {count} | sudo tee {POLL_QUEUES} && \
-             sudo nvfio bind {address} --mode phys && sudo nvfio release {address}"
-        ),
-    )
+    let found = format!("the kernel's driver has no poll queues for {address}");
+    let remedy = format!(
+        "Boot with nvme.poll_queues={count}, or: echo {count} | sudo tee {POLL_QUEUES} && \
+         sudo nvfio bind {address} --mode phys && sudo nvfio release {address}"
+    );
+    if is_set { check.blocked(found, remedy) } else { check.setup(found, remedy) }
 }

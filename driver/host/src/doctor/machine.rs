@@ -5,8 +5,8 @@ use std::path::Path;
 use std::process::Command;
 
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
-use nvfio_driver::PageSize;
-use nvfio_driver::dma::{check_retention, free_hugepages};
+use nvfio_driver::AnyPageSize;
+use nvfio_driver::dma::free_hugepages;
 use nvfio_driver::units::Size;
 use nvfio_util::{attribute, names_in};
 
@@ -104,31 +104,20 @@ pub(super) fn iommufd() -> Check {
 
 pub(super) fn physical() -> Check {
     let check = Named("phys");
-    let lockdown = attribute::<String>("/sys/kernel/security/lockdown");
-    if lockdown.is_some_and(|levels| !levels.contains("[none]")) {
-        check.blocked(
-            "kernel lockdown forbids physical addresses",
-            "Use vfio or iommufd. Secure Boot causes lockdown, but without it a disk whose key is in \
-             the TPM no longer unlocks",
-        )
-    } else if !has_driver("pci-stub") && !has_driver("uio_pci_generic") {
+    if !has_driver("pci-stub") && !has_driver("uio_pci_generic") {
         check.blocked(
             "the kernel has neither pci-stub nor uio_pci_generic",
             "Use a kernel with CONFIG_PCI_STUB",
         )
-    } else if let Err(error) = check_retention() {
-        let error = error.to_string();
-        let (found, remedy) = error.split_once(".\n").unwrap_or((&error, ""));
-        check.blocked(found, remedy)
     } else if !is_root() {
         check.setup("physical addresses need root", "Run with sudo")
     } else {
-        check.ready("root, with no kernel lockdown")
+        check.ready("root, with a driver to hold the drive")
     }
 }
 
 /// Whether a job may pin one page of this size, and its queues.
-pub(super) fn memlock(size: PageSize) -> Check {
+pub(super) fn memlock(size: AnyPageSize) -> Check {
     let check = Named("memlock");
     let needed = size.bytes() as u64 + QUEUE_MEMORY;
     match getrlimit(Resource::RLIMIT_MEMLOCK) {
@@ -147,8 +136,12 @@ pub(super) fn memlock(size: PageSize) -> Check {
 }
 
 /// Whether a small job finds its pages on `node`, or on any node.
-pub(super) fn hugepages(size: PageSize, node: Option<u32>, needed: u64) -> Check {
-    let check = Named(if size == PageSize::Huge { "hugepages_2m" } else { "hugepages_1g" });
+pub(super) fn hugepages(size: AnyPageSize, node: Option<u32>, needed: u64) -> Check {
+    let check = Named(match size.bytes() >> 20 {
+        2 => "hugepages_2m",
+        1024 => "hugepages_1g",
+        _ => "hugepages",
+    });
     let pool = Pool::new(size, node);
     if pool.pages().is_none() {
         let unsupported = Pool::unsupported(size);
@@ -164,7 +157,8 @@ pub(super) fn hugepages(size: PageSize, node: Option<u32>, needed: u64) -> Check
         return check.ready(found);
     }
     // Enough for a few jobs, not only for the smallest.
-    let more = if size == PageSize::Huge { 64 } else { needed };
+    let more =
+        if size.is_gigantic() { needed } else { needed.max((128 << 20) / size.bytes() as u64) };
     check.setup(found, format!("Reserve some: {}", pool.remedy(more)))
 }
 

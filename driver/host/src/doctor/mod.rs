@@ -9,4 +9,7 @@ mod requirements;
 pub use check::{Check, Status};
 pub use machine::iommu_kind;
 pub use report::{Cell, DriveReport, Report};
-pub use requirements::{obstacle, passthrough_obstacle, polling_obstacle};
+pub use requirements::{
+    format_obstacle, lasting_polling_obstacle, obstacle, page_size_obstacle, passthrough_obstacle,
+    polling_obstacle,
+};

@@ -5,13 +5,13 @@ use std::path::Path;
 
 use anyhow::Result;
 use nvfio_driver::pci::PciDevice;
-use nvfio_driver::{Mode, PageSize};
+use nvfio_driver::{AnyPageSize, Mode, Nsid};
 use serde::Serialize;
 
 use super::check::{Check, Named, Status};
 use super::requirements::{drive_checks, machine_checks};
 use super::{drive, machine};
-use crate::drive::resolve_controller;
+use crate::drive::{resolve, resolve_controller};
 use crate::programs::Fio;
 use crate::record::Description;
 use crate::setup::{Domain, Setup};
@@ -43,7 +43,7 @@ pub struct Cell {
 }
 
 impl Cell {
-    fn new(mode: impl Display, page_size: Option<PageSize>, mut checks: Vec<Check>) -> Self {
+    fn new(mode: impl Display, page_size: Option<AnyPageSize>, mut checks: Vec<Check>) -> Self {
         let status = checks.iter().map(|check| check.status).max().unwrap_or(Status::Ready);
         // Set-up is beside the point while something blocks.
         checks.retain(|check| check.status == status && status != Status::Ready);
@@ -61,6 +61,7 @@ impl Report {
             Some(name) => vec![resolve_controller(name)?],
             None => PciDevice::all(),
         };
+        let nsid = device.map(resolve).transpose()?.and_then(|name| name.nsid);
         let fio = Fio::find();
         let tools = Tools {
             fio: machine::fio(&fio),
@@ -75,18 +76,17 @@ impl Report {
                 machine::vfio(),
                 machine::iommufd(),
                 machine::physical(),
-                machine::memlock(PageSize::Huge),
-                machine::hugepages(PageSize::Huge, None, 1),
-                machine::hugepages(PageSize::Gigantic, None, 1),
-                machine::io_uring(),
-                tools.io_uring_cmd.clone(),
+                machine::memlock(AnyPageSize::HUGE),
             ]);
+            let huge = AnyPageSize::all().into_iter().filter(|size| size.is_huge());
+            machine.extend(huge.map(|size| machine::hugepages(size, None, 1)));
+            machine.extend([machine::io_uring(), tools.io_uring_cmd.clone()]);
         }
         if devices.is_empty() && !is_sim {
             let remedy = "Use the guest's: nvfio vm -- nvfio doctor";
             machine.push(Named("drives").blocked("there is no NVMe drive", remedy));
         }
-        let drives: Vec<_> = devices.iter().map(|device| tools.examine(device)).collect();
+        let drives: Vec<_> = devices.iter().map(|device| tools.examine(device, nsid)).collect();
         let mut cells = drives.iter().flat_map(|drive| &drive.cells);
         let can_run = is_sim && tools.plugin.status == Status::Ready
             || cells.any(|cell| cell.page_size.is_some() && cell.status != Status::Blocked);
@@ -102,26 +102,33 @@ struct Tools {
 }
 
 impl Tools {
-    fn examine(&self, device: &PciDevice) -> DriveReport {
+    fn examine(&self, device: &PciDevice, nsid: Option<Nsid>) -> DriveReport {
         let unused = drive::unused(device);
         let checks_for = |tool: &Check, setup, passthrough| {
             let of_drive = drive_checks(device, setup, &[], passthrough);
-            [vec![tool.clone(), unused.clone()], machine_checks(setup), of_drive].concat()
+            [
+                vec![tool.clone(), unused.clone(), drive::format(device, nsid, setup)],
+                machine_checks(setup),
+                of_drive,
+            ]
+            .concat()
         };
-        let pages = |size, count| machine::hugepages(size, device.numa_node(), count);
+        let pages = |size, count| machine::hugepages(size, device.memory_node(), count);
 
         let mut cells = Vec::new();
         for mode in Mode::ALL {
             let common = checks_for(&self.plugin, Setup::Engine(mode), false);
-            for size in PageSize::ALL {
+            let sizes =
+                if mode == Mode::Phys { mode.page_sizes(device) } else { AnyPageSize::levels() };
+            for size in sizes {
                 // In `phys`, the drive's and the job's queues take a 2 MiB page each.
-                let memory = match (mode, size) {
-                    (Mode::Phys, PageSize::Small) => continue,
-                    (Mode::Phys, PageSize::Huge) => vec![pages(size, 3)],
-                    (Mode::Phys, _) => vec![pages(size, 1), pages(PageSize::Huge, 2)],
-                    (_, PageSize::Small) => vec![machine::memlock(size)],
-                    _ => vec![machine::memlock(size), pages(size, 1)],
+                let mut memory = match mode {
+                    Mode::Phys if size == AnyPageSize::HUGE => vec![pages(size, 3)],
+                    Mode::Phys => vec![pages(size, 1), pages(AnyPageSize::HUGE, 2)],
+                    _ if size.is_huge() => vec![machine::memlock(size), pages(size, 1)],
+                    _ => vec![machine::memlock(size)],
                 };
+                memory.push(drive::page_size(device, mode, size));
                 cells.push(Cell::new(mode, Some(size), [common.clone(), memory].concat()));
             }
         }

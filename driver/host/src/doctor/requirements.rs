@@ -1,9 +1,9 @@
 //! The checks that each way to a drive must pass.
 
-use nvfio_driver::Mode;
 use nvfio_driver::pci::PciDevice;
+use nvfio_driver::{AnyPageSize, Mode, Nsid};
 
-use super::check::Check;
+use super::check::{Check, Status};
 use super::{drive, machine};
 use crate::obstacle::Obstacle;
 use crate::programs::Fio;
@@ -17,9 +17,31 @@ pub fn obstacle(devices: &[PciDevice], setup: Setup) -> Option<Obstacle> {
     machine_checks(setup).into_iter().chain(of_drives).find_map(Check::obstacle)
 }
 
+/// What keeps `setup` from a namespace, or from the drive's first.
+pub fn format_obstacle(device: &PciDevice, nsid: Option<Nsid>, setup: Setup) -> Option<Obstacle> {
+    drive::format(device, nsid, setup).obstacle()
+}
+
+/// What keeps a mode from pages of this size.
+pub fn page_size_obstacle(
+    devices: &[PciDevice],
+    mode: Mode,
+    size: AnyPageSize,
+) -> Option<Obstacle> {
+    devices.iter().find_map(|device| drive::page_size(device, mode, size).obstacle())
+}
+
 /// What else keeps `io_uring-poll` from running.
 pub fn polling_obstacle(devices: &[PciDevice]) -> Option<Obstacle> {
     devices.iter().map(drive::poll_queues).find_map(Check::obstacle)
+}
+
+/// The same once the sweep has done what it can.
+pub fn lasting_polling_obstacle(devices: &[PciDevice]) -> Option<Obstacle> {
+    let lacks =
+        |device| Some(drive::poll_queues(device)).filter(|check| check.status != Status::Ready);
+    let check = devices.iter().find_map(lacks)?;
+    Some(Obstacle::new(check.found, "Use a drive that has more queues, or the mode io_uring"))
 }
 
 /// What else keeps `io_uring_cmd` from running.
@@ -45,6 +67,9 @@ pub(super) fn drive_checks(
     passthrough: bool,
 ) -> Vec<Check> {
     let mut checks = vec![drive::group(device, setup, together), drive::binding(device, setup)];
+    if let Setup::Engine(mode) = setup {
+        checks.push(drive::platform(device, mode));
+    }
     checks.extend(drive::permissions(device, setup, passthrough));
     checks
 }

@@ -8,12 +8,12 @@ use std::time::Instant;
 
 use nvfio_util::lock;
 
-use super::{Backend, DeviceMapping, Unstopped};
+use super::{Backend, DeviceMapping, Merging, Unstopped};
 use crate::dma::memory::limits::memlock_error;
 use crate::dma::memory::pages::{Memory, PageSource};
 use crate::dma::memory::ranges::FreeRanges;
 use crate::dma::memory::shared_page::PagePool;
-use crate::dma::{Access, AddressMap, Error, Iova, PageSize};
+use crate::dma::{Access, AddressMap, AnyPageSize, Error, Iova};
 use crate::sys::DmaMapping;
 use crate::sys::process::raise_memlock_limit;
 
@@ -25,7 +25,7 @@ pub(crate) trait IommuOps: Send + Sync {
     /// # Safety
     /// The devices may change the memory until it is unmapped, so it must hold no Rust value, and
     /// it must stay allocated until then.
-    unsafe fn map(&self, mapping: DmaMapping, page_size: PageSize) -> io::Result<()>;
+    unsafe fn map(&self, mapping: DmaMapping, page_size: AnyPageSize) -> io::Result<()>;
 
     /// Unmaps the whole mappings in a range, and returns how many bytes they held.
     fn unmap(&self, iova: u64, len: u64) -> io::Result<u64>;
@@ -41,6 +41,8 @@ pub(in crate::dma) trait Shrinker: Send + Sync {
 pub(crate) struct IommuDomain {
     ops: Arc<dyn IommuOps>,
     source: PageSource,
+    /// The most that the kernel cannot merge into a larger page.
+    pages_per_call: usize,
     free: Mutex<FreeRanges>,
     page_pool: PagePool,
     unstopped: Unstopped,
@@ -53,6 +55,7 @@ impl IommuDomain {
         ops: Arc<dyn IommuOps>,
         usable: &[RangeInclusive<u64>],
         source: PageSource,
+        pages_per_call: usize,
     ) -> Self {
         let is_wide = usable.iter().any(|range| *range.end() >= 2 * PREFERRED_START);
         // Address 0 is never used, so that a zeroed pointer faults.
@@ -61,6 +64,7 @@ impl IommuDomain {
         Self {
             ops,
             source,
+            pages_per_call,
             free: Mutex::new(FreeRanges::new(ranges)),
             page_pool: PagePool::new(),
             unstopped: Unstopped::default(),
@@ -79,7 +83,8 @@ pub(in crate::dma) struct Window {
     iommu: Arc<IommuDomain>,
     ops: Arc<dyn IommuOps>,
     range: Range<u64>,
-    page_size: PageSize,
+    page_size: AnyPageSize,
+    pages_per_call: usize,
     mapped_bytes: AtomicU64,
 }
 
@@ -89,13 +94,20 @@ impl Window {
         iommu: Arc<IommuDomain>,
         ops: Arc<dyn IommuOps>,
         pages: usize,
-        page_size: PageSize,
+        page_size: AnyPageSize,
     ) -> Result<Self, Error> {
         let len = (pages as u64).saturating_mul(page_size.bytes() as u64);
         // A large page needs an IOVA aligned to its size.
         let range = lock(&iommu.free).take(len, page_size.bytes() as u64);
         let range = range.ok_or(Error::NoAddresses(len))?;
-        Ok(Self { iommu, ops, range, page_size, mapped_bytes: AtomicU64::new(0) })
+        Ok(Self {
+            pages_per_call: iommu.pages_per_call,
+            iommu,
+            ops,
+            range,
+            page_size,
+            mapped_bytes: AtomicU64::new(0),
+        })
     }
 
     pub(in crate::dma) fn iova(&self, page: usize) -> Iova {
@@ -118,18 +130,15 @@ impl Window {
         pages: Range<usize>,
         access: Access,
     ) -> io::Result<u64> {
-        // The kernel merges contiguous memory within one call into pages of the next size, which
-        // hold 512 of ours. That would make the page size a lie.
-        const PAGES_PER_CALL: usize = 511;
         assert!(self.bytes(pages.end) <= memory.len() as u64);
         assert!(self.iova(at + pages.len()).0 <= self.range.end);
         let mut count = 0;
-        for done in (0..pages.len()).step_by(PAGES_PER_CALL) {
+        for done in (0..pages.len()).step_by(self.pages_per_call) {
             let mapping = DmaMapping {
                 host: memory.start().as_ptr().expose_provenance() as u64
                     + self.bytes(pages.start + done),
                 iova: self.iova(at + done).0,
-                len: self.bytes(PAGES_PER_CALL.min(pages.len() - done)),
+                len: self.bytes(self.pages_per_call.min(pages.len() - done)),
                 readable: access != Access::DeviceWrites,
                 writable: access != Access::DeviceReads,
             };
@@ -192,10 +201,13 @@ impl Backend for IommuDomain {
         &self.unstopped
     }
 
-    fn map(self: Arc<Self>, memory: &Memory) -> Result<DeviceMapping, Error> {
+    fn map(self: Arc<Self>, memory: &Memory, merging: Merging) -> Result<DeviceMapping, Error> {
         let (page_size, ops) = (memory.page_size(), self.ops());
         let pages = memory.len() >> page_size.shift();
-        let window = Window::new(self, ops, pages, page_size)?;
+        let mut window = Window::new(self, ops, pages, page_size)?;
+        if merging == Merging::Allowed {
+            window.pages_per_call = pages;
+        }
         let began = Instant::now();
         // SAFETY: the window goes into a `MappedMemory`, which drops it before the memory.
         let maps = unsafe { window.map(0, memory, 0..pages, Access::Both) }

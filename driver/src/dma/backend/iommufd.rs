@@ -8,9 +8,10 @@ use std::sync::Arc;
 use nvfio_util::in_parallel;
 
 use super::iommu::{IommuDomain, IommuOps};
+use super::platform::{explain_refusal, pages_per_call};
 use super::vfio::viable_group;
 use crate::dma::memory::pages::PageSource;
-use crate::dma::{Error, Mode, PageSize};
+use crate::dma::{AnyPageSize, Error, Mode};
 use crate::pci::{Function, PciDevice};
 use crate::sys::{DmaMapping, check_access, iommufd, open_node, vfio};
 
@@ -43,15 +44,23 @@ pub(in crate::dma) fn open(devices: &[&PciDevice]) -> Result<(IommuDomain, Vec<F
         let opened = open_node(&node).map_err(Error::opening(&node, address, Mode::Iommufd))?;
         vfio::attach_to_ioas(&opened, &file, id)
             .and_then(|()| Function::from_vfio(opened))
-            .map_err(Error::doing(format!("attach {address} to IOMMUFD")))
+            .map_err(explain_refusal(device, Mode::Iommufd, "attach it to IOMMUFD"))
     })?;
     // Each attached device can narrow the ranges, so they are read last.
     let ranges = iommufd::iova_ranges(&file, id).map_err(Error::doing("read the IOVA ranges"))?;
-    Ok((IommuDomain::new(Arc::new(Ioas { file, id }), &ranges, PageSource::Anonymous), functions))
+    Ok((
+        IommuDomain::new(
+            Arc::new(Ioas { file, id }),
+            &ranges,
+            PageSource::Anonymous,
+            pages_per_call(devices),
+        ),
+        functions,
+    ))
 }
 
 impl IommuOps for Ioas {
-    unsafe fn map(&self, mapping: DmaMapping, _: PageSize) -> io::Result<()> {
+    unsafe fn map(&self, mapping: DmaMapping, _: AnyPageSize) -> io::Result<()> {
         // SAFETY: the caller's promise is the one that is needed.
         unsafe { iommufd::map(&self.file, self.id, mapping) }
     }

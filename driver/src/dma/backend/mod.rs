@@ -3,6 +3,7 @@
 pub(crate) mod iommu;
 pub(super) mod iommufd;
 pub(crate) mod physical;
+pub(super) mod platform;
 pub(super) mod vfio;
 
 use std::any::Any;
@@ -26,7 +27,15 @@ pub(super) trait Backend: Send + Sync {
     fn unstopped(&self) -> &Unstopped;
 
     /// Pins `memory` and lets every device in the space read and write it.
-    fn map(self: Arc<Self>, memory: &Memory) -> Result<DeviceMapping, Error>;
+    fn map(self: Arc<Self>, memory: &Memory, merging: Merging) -> Result<DeviceMapping, Error>;
+}
+
+/// Whether the IOMMU may use larger pages than the memory has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Merging {
+    Forbidden,
+    /// For memory whose page size is on no label. It takes fewer mappings.
+    Allowed,
 }
 
 /// What a backend did to make memory reachable.

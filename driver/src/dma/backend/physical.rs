@@ -8,15 +8,15 @@ use std::time::Duration;
 
 use nvfio_util::attribute;
 
-use super::{Backend, DeviceMapping, Unstopped};
+use super::{Backend, DeviceMapping, Merging, Unstopped};
 use crate::dma::memory::pages::{Memory, PageSource};
 use crate::dma::memory::retained::check_retention;
 use crate::dma::memory::shared_page::PagePool;
 use crate::dma::{AddressMap, Error, Iova};
 use crate::pci::{Function, PciAddress, PciDevice};
-use crate::spec::PAGE;
+use crate::sys::memory::Mmap;
 use crate::sys::pin::Pin;
-use crate::sys::process::is_privileged;
+use crate::sys::process::{base_page_size, is_privileged};
 
 const PAGEMAP_PRESENT: u64 = 1 << 63;
 const PAGEMAP_FRAME: u64 = (1 << 55) - 1;
@@ -26,15 +26,15 @@ pub(in crate::dma) struct Physical {
     unstopped: Unstopped,
 }
 
-pub(in crate::dma) fn check_privileges(address: PciAddress) -> Result<(), Error> {
+pub(in crate::dma) fn check_platform(address: PciAddress) -> Result<(), Error> {
     let lockdown = attribute::<String>("/sys/kernel/security/lockdown");
-    if !is_privileged() {
-        Err(Error::NotRoot(address))
-    } else if lockdown.is_some_and(|levels| !levels.contains("[none]")) {
-        Err(Error::Lockdown(address))
-    } else {
-        check_retention()
+    if lockdown.is_some_and(|levels| !levels.contains("[none]")) {
+        return Err(Error::Lockdown(address));
     }
+    check_retention()?;
+    // Only root is to pin, and the setting may allow it to nobody else.
+    let trial = || Pin::new(&Mmap::small_pages(base_page_size())?).map(drop);
+    if is_privileged() { trial().map_err(Error::NoIoUring) } else { Ok(()) }
 }
 
 pub(in crate::dma) fn check_domain(device: &PciDevice) -> Result<(), Error> {
@@ -71,14 +71,13 @@ impl Backend for Physical {
         &self.unstopped
     }
 
-    fn map(self: Arc<Self>, memory: &Memory) -> Result<DeviceMapping, Error> {
+    fn map(self: Arc<Self>, memory: &Memory, _: Merging) -> Result<DeviceMapping, Error> {
         let retained = memory.retained().ok_or(Error::SmallPhysicalPages)?;
         (self.drives.iter().try_for_each(|&drive| retained.retain_for(drive)))
             .map_err(Error::doing("retain the hugepages for their drives"))?;
         // Pin first: until then the kernel may still move the pages.
-        let pin = Pin::new(memory.mapping()).map_err(Error::doing(
-            "pin hugepages through io_uring (is kernel.io_uring_disabled set?)",
-        ))?;
+        let pin =
+            Pin::new(memory.mapping()).map_err(Error::doing("pin hugepages through io_uring"))?;
         let start = memory.start().addr().get();
         let pages = physical_addresses((start..start + memory.len()).step_by(AddressMap::RUN))
             .map_err(Error::doing("read physical addresses from /proc/self/pagemap"))?;
@@ -92,11 +91,13 @@ fn physical_addresses(pages: impl Iterator<Item = usize>) -> io::Result<Box<[Iov
     let pagemap = File::open("/proc/self/pagemap")?;
     let look_up = |page: usize| {
         let mut entry = [0; 8];
-        pagemap.read_exact_at(&mut entry, (page / PAGE * size_of::<u64>()) as u64)?;
+        pagemap.read_exact_at(&mut entry, (page / base_page_size() * size_of::<u64>()) as u64)?;
         let entry = u64::from_ne_bytes(entry);
         // The kernel gives frame 0 to those who may not know.
         match entry & PAGEMAP_FRAME {
-            frame if frame != 0 && entry & PAGEMAP_PRESENT != 0 => Ok(Iova(frame * PAGE as u64)),
+            frame if frame != 0 && entry & PAGEMAP_PRESENT != 0 => {
+                Ok(Iova(frame * base_page_size() as u64))
+            }
             _ => Err(io::ErrorKind::PermissionDenied.into()),
         }
     };
@@ -108,7 +109,6 @@ pub(crate) mod tests {
     use super::*;
     use crate::dma::views::Dwords;
     use crate::spec::PAGE;
-    use crate::sys::memory::Mmap;
 
     /// A pinned page that is in no address space, for a test to aim a device at.
     pub(crate) struct UnmappedPage {

@@ -10,8 +10,9 @@ use std::sync::Arc;
 use nvfio_util::in_parallel;
 
 use super::iommu::{IommuDomain, IommuOps};
+use super::platform::{explain_refusal, pages_per_call};
 use crate::dma::memory::pages::PageSource;
-use crate::dma::{Error, Mode, PageSize};
+use crate::dma::{AnyPageSize, Error, Mode};
 use crate::pci::{Function, IommuGroup, PciDevice};
 use crate::sys::{DmaMapping, check_access, open_node, vfio};
 
@@ -48,19 +49,31 @@ pub(in crate::dma) fn open(devices: &[&PciDevice]) -> Result<(IommuDomain, Vec<F
     for device in devices {
         container.add_group_of(device)?;
     }
-    vfio::select_type1(&container.file).map_err(Error::doing(
-        "set up VFIO's type1 IOMMU (the kernel log says why; it needs interrupt remapping)",
-    ))?;
+    if let Some(first) = devices.first() {
+        vfio::select_type1(&container.file).map_err(explain_refusal(
+            first,
+            Mode::Vfio,
+            "give it VFIO's type1 IOMMU",
+        ))?;
+    }
     // Opening a device resets it, which takes a tenth of a second or more.
     let functions = in_parallel(devices, |device| {
         let address = device.address();
         vfio::open_device(&container.groups[&viable_group(device)?], &address.to_string())
             .and_then(Function::from_vfio)
-            .map_err(Error::doing(format!("open {address} through its VFIO group")))
+            .map_err(explain_refusal(device, Mode::Vfio, "open it through its VFIO group"))
     })?;
     let ranges =
         vfio::iova_ranges(&container.file).map_err(Error::doing("read the IOVA ranges"))?;
-    Ok((IommuDomain::new(Arc::new(container), &ranges, PageSource::Anonymous), functions))
+    Ok((
+        IommuDomain::new(
+            Arc::new(container),
+            &ranges,
+            PageSource::Anonymous,
+            pages_per_call(devices),
+        ),
+        functions,
+    ))
 }
 
 impl Container {
@@ -69,8 +82,11 @@ impl Container {
             let node = entry.key().vfio_node();
             let group =
                 open_node(&node).map_err(Error::opening(&node, device.address(), Mode::Vfio))?;
-            vfio::join_container(&group, &self.file)
-                .map_err(Error::doing(format!("add {} to a VFIO container", node.display())))?;
+            vfio::join_container(&group, &self.file).map_err(explain_refusal(
+                device,
+                Mode::Vfio,
+                "add its group to a VFIO container",
+            ))?;
             entry.insert(group);
         }
         Ok(())
@@ -78,7 +94,7 @@ impl Container {
 }
 
 impl IommuOps for Container {
-    unsafe fn map(&self, mapping: DmaMapping, _: PageSize) -> io::Result<()> {
+    unsafe fn map(&self, mapping: DmaMapping, _: AnyPageSize) -> io::Result<()> {
         // SAFETY: the caller's promise is the one that is needed.
         unsafe { vfio::map(&self.file, mapping) }
     }

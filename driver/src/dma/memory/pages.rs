@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 
 use super::limits::check_hugepages;
 use super::retained::RetainedPages;
-use crate::dma::{Error, PageSize};
+use crate::dma::{AnyPageSize, Error};
 use crate::pci::PciAddress;
 use crate::sys::memory::Mmap;
 
@@ -23,7 +23,7 @@ pub(crate) enum PageSource {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::dma) struct PageKind {
     pub(in crate::dma) source: PageSource,
-    pub(in crate::dma) size: PageSize,
+    pub(in crate::dma) size: AnyPageSize,
     pub(in crate::dma) node: Option<u32>,
 }
 
@@ -43,7 +43,7 @@ impl Memory {
     ) -> Result<Self, Error> {
         let len = len.checked_next_multiple_of(kind.size.bytes());
         let len = len.ok_or(Error::NoAddresses(u64::MAX))?;
-        let is_huge = kind.size != PageSize::Small && kind.source != PageSource::Simulated;
+        let is_huge = kind.size.is_huge() && kind.source != PageSource::Simulated;
         if is_huge {
             check_hugepages(kind.size, kind.node, (len >> kind.size.shift()) as u64)?;
         }
@@ -63,15 +63,13 @@ impl Memory {
         Ok(Self { mapping, retained, kind })
     }
 
-    /// Faults every page in. `scattered` takes the even pages and then the odd ones, so that
-    /// neighbours get frames that are far apart.
-    pub(in crate::dma) fn populate(&self, scattered: bool) -> Result<(), Error> {
-        let (page, len) = (self.kind.size.bytes(), self.len());
-        let populated = match (self.kind.source, scattered) {
-            (PageSource::Simulated, _) => Ok(()),
-            (_, false) => self.mapping.populate(0..len),
-            (_, true) => ((0..len).step_by(2 * page).chain((page..len).step_by(2 * page)))
-                .try_for_each(|start| self.mapping.populate(start..start + page)),
+    /// Faults every page in.
+    pub(in crate::dma) fn populate(&self) -> Result<(), Error> {
+        let len = self.len();
+        let populated = if self.kind.source == PageSource::Simulated {
+            Ok(())
+        } else {
+            self.mapping.populate()
         };
         populated
             .map_err(Error::doing(format_args!("fault in {len} bytes of {} pages", self.kind.size)))
@@ -85,7 +83,7 @@ impl Memory {
         self.mapping.len()
     }
 
-    pub(in crate::dma) fn page_size(&self) -> PageSize {
+    pub(in crate::dma) fn page_size(&self) -> AnyPageSize {
         self.kind.size
     }
 

@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use nvfio_util::{attribute, lock};
 
-use crate::dma::{Error, PageSize};
+use crate::dma::{AnyPageSize, Error};
 use crate::pci::PciAddress;
 use crate::sys::memory::Mmap;
 use crate::sys::shm::{Listing, Segment, is_in_host_namespace, segments_of_root};
@@ -32,7 +32,7 @@ const LIST_BYTES: usize = LIST_WORDS * size_of::<u64>();
 const OCCUPIED: u64 = 1 << 63;
 
 /// Whether the memory of [`Mode::Phys`](crate::Mode::Phys) would outlive this process, as it must.
-pub fn check_retention() -> Result<(), Error> {
+pub(in crate::dma) fn check_retention() -> Result<(), Error> {
     if !is_in_host_namespace() {
         Err(Error::PrivateIpc)
     } else if attribute::<u8>("/proc/sys/kernel/shm_rmid_forced").is_some_and(|on| on != 0) {
@@ -115,7 +115,7 @@ impl RetainedPages {
     /// The caller has claimed `drive`, which keeps others from taking the new pages for abandoned.
     pub(in crate::dma) fn create(
         drive: PciAddress,
-        page_size: PageSize,
+        page_size: AnyPageSize,
         len: usize,
     ) -> io::Result<(Self, Mmap)> {
         let attempt = |_| {

@@ -7,7 +7,7 @@ use slab::Slab;
 
 use super::BufferUsage;
 use super::mapper::{Mapper, Outcome};
-use crate::dma::{Access, PageSize};
+use crate::dma::Access;
 use crate::sys::clock::Moment;
 
 /// Pages that were mapped in one call, and so can only be unmapped together.
@@ -29,7 +29,7 @@ pub(super) struct Extents<T> {
 
 impl<T: Default> Extents<T> {
     pub(super) fn new(usage: &BufferUsage) -> Self {
-        let longest = if usage.page_size == PageSize::Small { usize::MAX } else { 1 };
+        let longest = if usage.page_size.is_huge() { 1 } else { usize::MAX };
         Self {
             all: Slab::new(),
             keys: vec![None; usage.pages].into(),

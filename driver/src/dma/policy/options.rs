@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::sidecore;
-use crate::dma::{Access, Error, Mode, PageSize, Policy};
+use crate::dma::{Access, AnyPageSize, Error, Mode, Policy};
 
 /// A policy with its limits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,8 +48,12 @@ impl Protection {
                 "`mode`=phys",
                 "without an IOMMU there is nothing to map.\nUse vfio or iommufd",
             ),
-            _ if usage.page_size == PageSize::Gigantic => senseless(
-                "`page_size`=1g",
+            _ if usage.page_size.is_gigantic() => senseless(
+                if usage.page_size.named().is_some() {
+                    "`page_size`=1g"
+                } else {
+                    "this `page_size`"
+                },
                 "protection is by page, and all buffers would share one.\nUse 4k or 2m",
             ),
             _ if !(1..=Self::LARGEST_COUNT).contains(&self.count) => {
@@ -64,7 +68,7 @@ impl Protection {
 /// The I/O that a policy must be ready for.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct BufferUsage {
-    pub(crate) page_size: PageSize,
+    pub(crate) page_size: AnyPageSize,
     /// The pages of buffer memory.
     pub(crate) pages: usize,
     /// The most I/Os in flight.

@@ -11,7 +11,7 @@ use nvfio_util::{attribute, lock};
 
 use super::worker::Worker;
 use crate::dma::backend::iommu::IommuOps;
-use crate::dma::{Error, PageSize};
+use crate::dma::{AnyPageSize, Error};
 use crate::sys::DmaMapping;
 use crate::sys::process::{pin_thread, thread_cpus};
 
@@ -33,7 +33,7 @@ struct Post {
 }
 
 enum Call {
-    Map(DmaMapping, PageSize),
+    Map(DmaMapping, AnyPageSize),
     Unmap { iova: u64, len: u64 },
 }
 
@@ -124,7 +124,7 @@ impl Proxy {
 }
 
 impl IommuOps for Proxy {
-    unsafe fn map(&self, mapping: DmaMapping, page_size: PageSize) -> io::Result<()> {
+    unsafe fn map(&self, mapping: DmaMapping, page_size: AnyPageSize) -> io::Result<()> {
         self.post(Call::Map(mapping, page_size)).map(drop)
     }
 

@@ -60,7 +60,13 @@ fn stride(page_size: PageSize) -> usize {
 fn usage(page_size: PageSize) -> BufferUsage {
     let pages = (BUFFERS * stride(page_size)).div_ceil(page_size.bytes());
     let pages_per_io = if page_size == PageSize::Small { 3 } else { 2 };
-    BufferUsage { page_size, pages, depth: DEPTH, pages_per_io, access: Access::Both }
+    BufferUsage {
+        page_size: page_size.into(),
+        pages,
+        depth: DEPTH,
+        pages_per_io,
+        access: Access::Both,
+    }
 }
 
 fn with(policy: Policy, age: Duration) -> Protection {

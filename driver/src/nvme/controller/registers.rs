@@ -28,7 +28,7 @@ impl Registers {
         Self { transport, quirks }
     }
 
-    pub(super) fn transport(&self) -> &Arc<dyn Transport> {
+    pub(in crate::nvme) fn transport(&self) -> &Arc<dyn Transport> {
         &self.transport
     }
 

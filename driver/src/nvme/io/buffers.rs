@@ -26,11 +26,12 @@ pub(super) enum BufferMemory {
 
 impl Buffers {
     pub(super) fn new(space: &AddressSpace, options: &QueueOptions) -> Result<Self, Error> {
+        space.check_page_size(options.pages())?;
         let began = Instant::now();
         let memory = match StreamingBuffers::new(space, options.usage(), &options.protection)? {
             Some(buffers) => BufferMemory::Streaming(Box::new(buffers)),
             None => {
-                BufferMemory::Static(space.buffers(options.buffer_size.max(1), options.page_size)?)
+                BufferMemory::Static(space.buffers(options.buffer_size.max(1), options.pages())?)
             }
         };
         Ok(Self {

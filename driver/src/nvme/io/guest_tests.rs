@@ -99,3 +99,17 @@ fn the_iommu_keeps_stray_reads_out_exactly_when_it_should() {
         assert!(lands_in_unmapped_memory(Mode::Phys));
     });
 }
+
+#[test]
+fn a_function_level_reset_stops_a_controller_in_every_mode() {
+    in_guest(&[], || {
+        for mode in Mode::ALL {
+            bind(1, &mode.to_string());
+            let queue = open(mode, Policy::Static, Duration::ZERO);
+            let registers = &queue.pairs[0].controller.state.registers;
+            assert_eq!(registers.failure(), None);
+            registers.transport().reset_function().unwrap();
+            assert_eq!(registers.failure(), Some(crate::Failure::NoLongerReady), "{mode}");
+        }
+    });
+}

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::prp;
 use crate::dma::policy::BufferUsage;
-use crate::dma::{self, Access, Mode, PageSize, Policy, Protection};
+use crate::dma::{self, Access, AnyPageSize, Mode, PageSize, Policy, Protection};
 use crate::nvme::{Controller, Error};
 
 /// With this many entries, few completions need a doorbell even at depth 1.
@@ -39,6 +39,8 @@ pub struct QueueOptions {
     pub buffer_alignment: usize,
     /// The pages behind the buffer.
     pub page_size: PageSize,
+    /// Takes the place of `page_size`, for a size that [`PageSize`] cannot name.
+    pub any_page_size: Option<AnyPageSize>,
     /// The directions in which data will move. Policies that keep mappings open no other.
     pub access: Access,
     /// When the buffer is mapped.
@@ -69,6 +71,7 @@ impl QueueOptions {
             buffer_size: depth.saturating_mul(largest_io),
             buffer_alignment: 4,
             page_size: PageSize::Small,
+            any_page_size: None,
             access: Access::Both,
             protection: Protection::default(),
             queue_size: QueueSize::Automatic,
@@ -84,7 +87,7 @@ impl QueueOptions {
         if self.depth == 0 || self.depth.saturating_mul(self.first_stride()) > self.buffer_size {
             return Err(Error::Misuse("the depth is 0, or the memory has no room for each tag"));
         }
-        if mode == Some(Mode::Phys) && self.page_size == PageSize::Small {
+        if mode == Some(Mode::Phys) && !self.pages().is_huge() {
             self.protection.check(mode, &self.usage())?;
             return Err(dma::Error::SmallPhysicalPages.into());
         }
@@ -99,12 +102,16 @@ impl QueueOptions {
     /// The bytes of buffer that must be pinned at once.
     pub fn pinned_bytes(&self) -> u64 {
         let usage = self.usage();
-        let whole = (usage.pages as u64).saturating_mul(self.page_size.bytes() as u64);
+        let whole = (usage.pages as u64).saturating_mul(self.pages().bytes() as u64);
         match self.protection.policy {
             Policy::Static => whole,
             Policy::Strict | Policy::Deferred | Policy::Async => usage.bytes_in_flight(),
             _ => usage.bytes_in_flight().min(whole),
         }
+    }
+
+    pub(super) fn pages(&self) -> AnyPageSize {
+        self.any_page_size.unwrap_or(self.page_size.into())
     }
 
     /// The distance between the tags' buffers until they are moved.
@@ -113,13 +120,13 @@ impl QueueOptions {
     }
 
     pub(super) fn usage(&self) -> BufferUsage {
-        let page = self.page_size.bytes();
+        let page = self.pages().bytes();
         let alignment = self.buffer_alignment.clamp(1, page);
         // A buffer that is no longer than its alignment stays within it.
         let furthest_start = if self.largest_io <= alignment { 0 } else { page - alignment };
         let pages = self.buffer_size.div_ceil(page).max(1);
         BufferUsage {
-            page_size: self.page_size,
+            page_size: self.pages(),
             pages,
             depth: self.depth,
             pages_per_io: furthest_start

@@ -21,8 +21,7 @@ impl IoQueue {
     #[inline(always)]
     pub fn submit_any(&mut self, tag: usize, io: Io) -> Result<(), IoError> {
         let Io { operation, namespace, offset, len } = io;
-        let is_ready = self.slots.get(tag).is_some_and(|slot| slot.state() == SlotState::Ready);
-        if is_ready && self.submit_split_again(tag, operation, namespace, offset, len) {
+        if self.submit_split_again(tag, operation, namespace, offset, len) {
             return Ok(());
         }
         self.submit_in_parts(tag, operation, namespace, offset, len)
@@ -40,7 +39,8 @@ impl IoQueue {
         len: usize,
     ) -> bool {
         let io = Io { operation, namespace, offset, len };
-        let is_split = operation.access().is_some()
+        let is_split = self.slots.get(tag).is_some_and(|slot| slot.state() == SlotState::Ready)
+            && operation.access().is_some()
             && self.validate::<false>(tag, &io).is_ok()
             && !self.routes[namespace][operation as usize].fits(offset, len);
         if !is_split || !self.has_pieces_for(tag, &io) {

@@ -38,7 +38,5 @@ fn main() -> Result<(), Box<dyn Error>> {
     // Hidden from the compiler, which would otherwise drop the checks that it can prove.
     drive_queue(&mut queue, black_box(BLOCK), count / DEPTH)?;
     println!("{:.0} IOPS", count as f64 / began.elapsed().as_secs_f64());
-    // Deleting it rings doorbells, and callgrind would count the simulator's answers.
-    std::mem::forget(queue);
     Ok(())
 }

@@ -2,10 +2,11 @@
 
 use std::process::Command;
 
-use nvfio_testkit::{Finished, engine, in_guest, nvfio, run, shell};
+use nvfio_driver::units::Size;
+use nvfio_testkit::{Finished, Fio, engine, in_guest, nvfio, run, shell};
 use serde_json::Value;
 
-use crate::support::{FIRST, SECOND, command, command_as_nobody, json, options};
+use crate::support::{FIRST, SECOND, command, command_as_nobody, json, options, read};
 
 /// The first drive's cell for `mode`, or for "MODE PAGE_SIZE".
 #[track_caller]
@@ -41,7 +42,7 @@ fn each_remedy_works_as_printed() {
         diagnosis.succeeded();
         assert_cell(&diagnosis, "io_uring", "ready", "");
         assert_cell(&diagnosis, "io_uring_cmd", "ready", "");
-        assert_cell(&diagnosis, "io_uring-poll", "blocked", "no poll queues");
+        assert_cell(&diagnosis, "io_uring-poll", "setup", "no poll queues");
         assert_cell(&diagnosis, "phys 1g", "setup", "free 1g pages: 0 on node 0");
         follow_remedies(&diagnosis, "io_uring-poll");
         assert_eq!(shell("cat /sys/block/nvme0n1/queue/io_poll"), "1");
@@ -57,7 +58,7 @@ fn each_remedy_works_as_printed() {
 
         // This kernel has IOMMUFD and no lockdown, so their traces in /dev and /sys are staged.
         shell(
-            "rm /dev/iommu; mount -t tmpfs none /sys/kernel/mm; mount --bind /sys/kernel /mnt
+            "rm /dev/iommu; mount -t tmpfs none /lib/modules; mount -t tmpfs none /sys/kernel/mm; mount --bind /sys/kernel /mnt
              mount -t tmpfs none /sys/kernel; ln -s /mnt/iommu_groups /sys/kernel/
              mkdir /sys/kernel/security; echo 'none [integrity]' >/sys/kernel/security/lockdown",
         );
@@ -109,4 +110,71 @@ fn fio_and_the_plugin_must_match() {
     run(nvfio().args(["doctor", "sim"]).env("FIO", "/absent"))
         .failed_with(&["cannot find /absent"]);
     run(nvfio().args(["doctor", "sim"]).env("FIO", "true")).failed_with(&["not the Flexible"]);
+}
+
+/// Holds each of the first drive's cells against what a sweep then does with it.
+fn sweeps_as_diagnosed(cells: &str, blocked: &[(&str, &str)]) {
+    let diagnosis = command(&format!("doctor {FIRST} --json"));
+    blocked.iter().for_each(|(name, words)| assert_cell(&diagnosis, name, "blocked", words));
+    shell("printf '[a]\\nsize=64k\\n' >/run/job.fio; rm -rf /run/out");
+    let sweep =
+        command(&format!("sweep /run/job.fio --device {FIRST} --repeat 1 --out /run/out {cells}"));
+    let run: Value = serde_json::from_str(&read("/run/out/run.json")).unwrap();
+    for swept in run["cells"].as_array().unwrap() {
+        let settings = if swept["settings"].is_object() { &swept["settings"] } else { swept };
+        let pages = settings["page_size"].as_u64().map(|bytes| format!(" {}", Size(bytes)));
+        let name = format!("{}{}", settings["mode"].as_str().unwrap(), pages.unwrap_or_default());
+        let (cell, problem) = (cell(&diagnosis, &name), swept["problem"].to_string());
+        let reasons =
+            cell["obstacles"].as_array().unwrap().iter().map(|it| it["found"].to_string());
+        let is_told = reasons.into_iter().any(|reason| problem.contains(&reason));
+        let agrees = if cell["status"] == "blocked" { is_told } else { swept["finished"] == 1 };
+        assert!(agrees, "{cell}\n{swept}\n{sweep}");
+    }
+}
+
+#[test]
+fn what_the_doctor_says_of_each_cell_is_what_then_happens() {
+    // virtio's IOMMU has no interrupt remapping.
+    let machine = "--iommu none --qemu-arg=-device --qemu-arg=virtio-iommu-pci --drive null \
+                   --drive metadata=8 --append nvme.poll_queues=0 --hugepages-2m 0 --hugepages-1g 0";
+    in_guest(&options(machine), || {
+        let all = "--modes phys,vfio,iommufd,io_uring,io_uring-poll,io_uring_cmd --page-sizes 2m";
+        let remapping = "no interrupt remapping";
+        let polls = || {
+            shell("cat /sys/module/nvme/parameters/poll_queues /sys/block/nvme0n1/queue/io_poll")
+        };
+        sweeps_as_diagnosed(all, &[("vfio 2m", remapping), ("iommufd 4k", remapping)]);
+        assert_eq!(polls(), "0\n0");
+
+        shell("echo 2 >/proc/sys/kernel/io_uring_disabled");
+        shell("echo 1 | tee /sys/module/iommufd/parameters/allow_unsafe_interrupts");
+        sweeps_as_diagnosed(
+            all,
+            &[("phys 2m", "io_uring"), ("io_uring", "io_uring"), ("vfio 4k", remapping)],
+        );
+
+        command(&format!("bind {FIRST} --mode iommufd")).succeeded();
+        let diagnosis = command(&format!("doctor {FIRST} --json"));
+        assert_cell(&diagnosis, "iommufd 4k", "ready", "");
+        let job = |mode| {
+            Fio::new(&format!("[a] filename=0000.01.00.0 size=4k dma_mode={mode} dma_page_size=4k"))
+        };
+        job("iommufd").passes();
+        job("vfio").run().failed_with(&[remapping, "allow_unsafe_interrupts"]);
+
+        assert_cell(
+            &command(&format!("doctor {SECOND} --json")),
+            "iommufd 4k",
+            "blocked",
+            "has metadata",
+        );
+        let probes = || shell("dmesg | grep -c 'pci function 0000:02'");
+        let before = probes();
+        command(&format!(
+            "sweep /run/job.fio --device {SECOND} --modes iommufd --out /run/metadata"
+        ))
+        .failed_with(&["has metadata"]);
+        assert_eq!(probes(), before, "it was rebound");
+    });
 }

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nvfio_driver::pci::PciDevice;
-use nvfio_driver::{DeviceName, Drive, Nsid, PageSize};
+use nvfio_driver::{AnyPageSize, ControllerOptions, DeviceName, Drive, Nsid};
 use nvfio_host::doctor;
 use nvfio_host::drive::resolve;
 use nvfio_host::hugepages::Reservation;
 use nvfio_host::lease::DriveLease;
 use nvfio_host::obstacle::Obstacle;
+use nvfio_host::parameter::{MAPPING_LIMIT, Raised};
 use nvfio_host::programs::Fio;
 use nvfio_host::record::Description;
 use nvfio_host::setup::{Domain, Setup};
@@ -19,6 +20,7 @@ use super::platform;
 use crate::fio::cpus::CpuList;
 use crate::fio::invocation::Invocation;
 use crate::fio::placement::TargetDrive;
+use crate::plan::axes::page_size;
 use crate::plan::grid::skipped;
 
 /// With no controllers, it is the simulator.
@@ -33,7 +35,8 @@ pub(super) struct LocalDrives {
     /// One for each controller, once taken. They end first: a drive stops before its pages go.
     leases: Vec<DriveLease>,
     /// By NUMA node and page size.
-    reservations: BTreeMap<(Option<u32>, PageSize), Reservation>,
+    reservations: BTreeMap<(Option<u32>, AnyPageSize), Reservation>,
+    mapping_limit: Option<Raised>,
 }
 
 impl LocalDrives {
@@ -41,21 +44,22 @@ impl LocalDrives {
     pub(super) fn open(devices: &[String], pin: Option<&CpuList>) -> Result<Self> {
         let mut all = Self::default();
         for text in devices {
-            let (drive, local) = match resolve(text)? {
+            let (drive, local, node) = match resolve(text)? {
                 DeviceName { drive: Drive::Sim, .. } => {
                     ensure!(devices == ["sim"], "write --device sim alone, without a namespace");
-                    (platform::simulator(), None)
+                    (platform::simulator(), None, None)
                 }
                 DeviceName { drive: Drive::Pci(address), nsid } => {
                     let device = PciDevice::find(address)?;
                     let local = device.attribute("local_cpulist");
-                    (all.add(device, nsid)?, local.and_then(|list| list.parse().ok()))
+                    let node = device.memory_node();
+                    (all.add(device, nsid)?, local.and_then(|list| list.parse().ok()), node)
                 }
             };
             let device = drive.device.clone();
             ensure!(all.targets.iter().all(|old| old.device != device), "{device} is named twice");
             let cpus = CpuList::choose(pin, local)?;
-            all.targets.push(TargetDrive { device, cpus, node: drive.numa_node });
+            all.targets.push(TargetDrive { device, cpus, node });
             all.drives.push(drive);
         }
         Ok(all)
@@ -119,13 +123,26 @@ impl LocalDrives {
                 let reason = format!("the simulator has no {mode} mode");
                 return Ok(Some(skipped(reason, "name a real drive, or pass --vm")));
             }
-            (Some(setup), false) => doctor::obstacle(controllers, setup).or_else(|| match mode {
-                Mode::IoUringPoll => doctor::polling_obstacle(controllers),
-                Mode::IoUringCmd => doctor::passthrough_obstacle(fio),
-                _ => None,
-            }),
+            (Some(setup), false) => doctor::obstacle(controllers, setup)
+                .or_else(|| match mode {
+                    Mode::IoUringPoll => doctor::polling_obstacle(controllers),
+                    Mode::IoUringCmd => doctor::passthrough_obstacle(fio),
+                    _ => None,
+                })
+                .or_else(|| self.format_obstacle(setup))
+                .or_else(|| {
+                    let size = invocation.cell.page_size.and_then(page_size)?;
+                    doctor::page_size_obstacle(controllers, mode.to_string().parse().ok()?, size)
+                }),
         };
         obstacle.map_or_else(|| self.reserve(invocation), |obstacle| Ok(Some(skip(obstacle))))
+    }
+
+    fn format_obstacle(&self, setup: Setup) -> Option<Obstacle> {
+        let of = |&(index, nsid): &(usize, _)| {
+            doctor::format_obstacle(&self.controllers[index], nsid, setup)
+        };
+        self.namespaces.iter().find_map(of)
     }
 
     /// Sets the machine up for `invocation`, and returns what fio is to call each target.
@@ -133,15 +150,26 @@ impl LocalDrives {
         &mut self,
         invocation: &Invocation,
     ) -> Result<Result<Vec<String>, Problem>> {
+        let mode = invocation.cell.mode;
         if let Some(setup) = setup(&invocation.cell)? {
             let mut leases: Vec<_> = self.leases.iter_mut().collect();
             leases.sort_by_key(|lease| lease.order());
-            leases.into_iter().try_for_each(|lease| lease.switch(setup))?;
+            leases.into_iter().try_for_each(|lease| match setup {
+                Setup::Kernel(domain) if mode == Mode::IoUringPoll => {
+                    lease.switch_to_polling(domain)
+                }
+                _ => lease.switch(setup),
+            })?;
         }
-        let mode = invocation.cell.mode;
+        self.mapping_limit = None;
+        if mode == Mode::Vfio && nix::unistd::geteuid().is_root() {
+            // Behind AMD's IOMMU each page is a mapping of its own. The rest is for the queues.
+            let mappings = invocation.pages().values().sum::<u64>() + 4096;
+            self.mapping_limit = Raised::to(MAPPING_LIMIT, mappings)?;
+        }
         // Only now does the drive show whether it granted the kernel its poll queues.
-        let polling =
-            (mode == Mode::IoUringPoll).then(|| doctor::polling_obstacle(&self.controllers));
+        let polling = (mode == Mode::IoUringPoll)
+            .then(|| doctor::lasting_polling_obstacle(&self.controllers));
         if let Some(problem) = polling.flatten().map(skip).or(self.reserve(invocation)?) {
             return Ok(Err(problem));
         }
@@ -157,7 +185,22 @@ impl LocalDrives {
     }
 
     fn reserve(&mut self, invocation: &Invocation) -> Result<Option<Problem>> {
-        for (key @ (node, size), count) in invocation.pages() {
+        let mut pages = invocation.pages();
+        let wants_memory =
+            |device: &&PciDevice| Description::of(device).is_some_and(|it| it.wants_memory);
+        for device in self
+            .controllers
+            .iter()
+            .filter(|_| invocation.cell.mode == Mode::Phys)
+            .filter(wants_memory)
+        {
+            let host_memory =
+                ControllerOptions::default().host_memory_limit / AnyPageSize::HUGE.bytes();
+            // The engine sets as much aside for each of a run's drives.
+            *pages.entry((device.memory_node(), AnyPageSize::HUGE)).or_default() +=
+                (host_memory * self.controllers.len()) as u64;
+        }
+        for (key @ (node, size), count) in pages {
             // Trying would starve the machine of memory, to no end.
             if count.saturating_mul(size.bytes() as u64) > nix::sys::sysinfo::sysinfo()?.ram_total()
             {

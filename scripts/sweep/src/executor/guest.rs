@@ -115,9 +115,9 @@ impl GuestOptions {
 
     fn fitted(&self, plan: &Plan, invocations: &[Invocation]) -> Result<Guest> {
         let default = Guest::default();
-        let pages = |size| {
+        let pages = |size: PageSize| {
             let needs = invocations.iter().map(Invocation::pages);
-            needs.filter_map(|pages| pages.get(&(None, size)).copied()).max().unwrap_or(0)
+            needs.filter_map(|pages| pages.get(&(None, size.into())).copied()).max().unwrap_or(0)
         };
         let bytes = PageSize::ALL.map(|size| pages(size).saturating_mul(size.bytes() as u64));
         let needed = bytes.into_iter().fold(0, u64::saturating_add);

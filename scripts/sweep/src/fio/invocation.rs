@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use nvfio_driver::PageSize;
+use nvfio_driver::AnyPageSize;
 use nvfio_interface::PageDemand;
 use nvfio_report::{Mode, Settings, reporting_options};
 
@@ -155,7 +155,7 @@ impl Invocation {
     }
 
     /// The most pages that the engine holds at once, by NUMA node and page size.
-    pub fn pages(&self) -> BTreeMap<(Option<u32>, PageSize), u64> {
+    pub fn pages(&self) -> BTreeMap<(Option<u32>, AnyPageSize), u64> {
         let mut most = BTreeMap::new();
         let size = self.cell.page_size.filter(|_| self.cell.mode != Mode::Sim);
         let Some(size) = size.and_then(page_size) else { return most };

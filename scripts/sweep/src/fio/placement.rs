@@ -4,13 +4,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use nvfio_driver::PageSize;
+use nvfio_driver::AnyPageSize;
 use nvfio_interface::{BufferLayout, EngineOptions, PageDemand};
 use nvfio_report::{ENGINE_OUTPUT, Mode, Settings};
 
 use super::cpus::{self, CpuList};
 use crate::job::{FIXED, Section};
-use crate::plan::axes::{PAGE_1G, PAGE_2M};
+use crate::plan::axes::PAGE_2M;
 
 /// A namespace that jobs are aimed at, as far as their placement depends on it.
 #[derive(Clone)]
@@ -130,7 +130,7 @@ impl PlacedSection {
 
     /// What to reserve for one thread's buffers: the engine's need, and a margin for the sizes that
     /// only fio can work out.
-    pub fn buffer_bytes(&self, cell: &Settings, size: PageSize) -> u64 {
+    pub fn buffer_bytes(&self, cell: &Settings, size: AnyPageSize) -> u64 {
         let mut options = EngineOptions::default();
         let given = ["dma_span", "dma_stride"].map(|name| (name, self.section.get(name)));
         for (name, value) in given.into_iter().chain([("dma_policy", cell.policy.as_deref())]) {
@@ -147,10 +147,11 @@ impl PlacedSection {
         );
         let needed = layout.map_or(0, |layout| layout.memory() as u64);
         let bytes = needed.div_ceil(PAGE_2M).max(1).saturating_mul(PAGE_2M);
+        let page = size.bytes() as u64;
         match size {
             // Threads share a page only as far as they fit in whole.
-            _ if PageDemand::is_shared(size, bytes) => PAGE_1G / (PAGE_1G / bytes),
-            PageSize::Gigantic => bytes,
+            _ if PageDemand::is_shared(size, bytes) => page / (page / bytes),
+            _ if size.is_gigantic() => bytes,
             _ => bytes.saturating_add(PAGE_2M),
         }
     }

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
+use nvfio_driver::AnyPageSize;
 use nvfio_driver::units::Size;
 use nvfio_report::{Mode, Problem, Settings};
 
-use super::axes::{Axes, PAGE_1G, PAGE_4K, PAGE_SIZES, STATIC};
+use super::axes::{Axes, STATIC, page_size};
 use crate::job::Scope;
 
 const MAX_CELLS: usize = 5000;
@@ -30,7 +31,8 @@ pub(crate) fn cells(workload: &str, axes: &Axes) -> Result<Vec<Settings>> {
     }]);
     let (every, engine, kernel) = (Scope::Every, Scope::Engine, Scope::IoUring);
     grid.cross(every, or(&axes.modes, &DEFAULT_MODES), |cell, &mode| cell.mode = mode)?;
-    let page_sizes = or(&axes.page_sizes, &PAGE_SIZES);
+    let levels: Vec<_> = AnyPageSize::levels().iter().map(|size| size.bytes() as u64).collect();
+    let page_sizes = or(&axes.page_sizes, &levels);
     grid.cross(engine, page_sizes, |cell, &size| cell.page_size = Some(size))?;
     grid.cross(engine, or(&axes.policies, &[STATIC.into()]), |cell, policy| {
         // Physical addresses are never mapped, and stay in the grid as the baseline.
@@ -116,10 +118,16 @@ pub(crate) fn applies(scope: Scope, cell: &Settings) -> bool {
 
 /// Why no machine can run the cell.
 pub(crate) fn impossible(cell: &Settings) -> Option<Problem> {
-    if cell.mode == Mode::Phys && cell.page_size == Some(PAGE_4K) {
-        Some(skipped("the kernel may move 4 KiB pages under phys", "add 2m to --page-sizes"))
-    } else if applies(Scope::Policy, cell) && cell.page_size == Some(PAGE_1G) {
-        Some(skipped("a policy cannot protect 1 GiB pages", "add 4k or 2m to --page-sizes"))
+    let size = cell.page_size.and_then(page_size)?;
+    if cell.mode == Mode::Phys && !size.is_huge() {
+        let reason = format!("the kernel may move {} KiB pages under phys", size.bytes() >> 10);
+        Some(skipped(reason, "add 2m to --page-sizes"))
+    } else if applies(Scope::Policy, cell) && size.is_gigantic() {
+        let reason = format!(
+            "a policy cannot protect {} GiB pages",
+            size.bytes() as f64 / f64::from(1 << 30)
+        );
+        Some(skipped(reason, format!("add {} or 2m to --page-sizes", AnyPageSize::base())))
     } else {
         None
     }

@@ -1,0 +1,92 @@
+//! The guest's CPUs, memory and IOMMU, and what its kernel is told of them.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::kernel::Kernel;
+use crate::qemu::{self, Qemu};
+use crate::{Accelerator, Guest, Iommu, IommuModel, cache, clock};
+
+/// Leaves out what protects or tests a real machine, and only costs an emulated one time.
+const QUICK_BOOT: &str = "mitigations=off cryptomgr.notests nokaslr init_on_alloc=0 audit=0 \
+                          nosoftlockup nowatchdog rodata=off noreplace-smp lsm=lockdown,capability";
+
+impl Guest {
+    fn cpu_count(&self) -> u8 {
+        if self.count { 1 } else { self.cpus }
+    }
+
+    /// QEMU with all but the drives, the files and the kernel.
+    pub(crate) fn board(&self, kernel: &Kernel, accelerator: Accelerator) -> Result<Qemu> {
+        let program: PathBuf = match self.iommu_model {
+            _ if kernel.is_arm => cache::fetch("qemu-arm")?.join("qemu"),
+            IommuModel::Amd => cache::fetch("qemu-x86")?.join("qemu"),
+            IommuModel::Intel => qemu::PROGRAM.into(),
+        };
+        let mut qemu = Qemu::new(&program);
+        if accelerator == Accelerator::Counting {
+            qemu.count_instructions();
+        }
+        // QEMU before 8.1 drops memory barriers where there can be only one CPU. Its drives run on
+        // another thread all the same, and would then miss a shadow doorbell now and then.
+        let cpus = self.cpu_count();
+        let most = if accelerator == Accelerator::Emulation { cpus.max(2) } else { cpus };
+        qemu.option("-smp", format!("cpus={cpus},maxcpus={most}"));
+        qemu.option("-m", format!("{}M", self.memory >> 20));
+        if kernel.is_arm {
+            let iommu = if self.iommu == Iommu::None { "none" } else { "smmuv3" };
+            qemu.option("-machine", format!("virt,gic-version=3,iommu={iommu}"));
+            qemu.option("-cpu", "neoverse-n1");
+        } else {
+            self.add_x86_board(accelerator, &mut qemu);
+        }
+        Ok(qemu)
+    }
+
+    fn add_x86_board(&self, accelerator: Accelerator, qemu: &mut Qemu) {
+        // Under KVM, interrupt remapping needs the I/O APIC in QEMU.
+        let engine = match accelerator {
+            Accelerator::Kvm => "kvm,kernel-irqchip=split",
+            Accelerator::Emulation | Accelerator::Counting => "tcg",
+        };
+        qemu.option("-machine", "q35,sata=off,smbus=off,smm=off,i8042=off");
+        qemu.option("-accel", engine);
+        // Offered "fast" string instructions, Linux and libc copy byte by byte when emulated.
+        let is_native = accelerator == Accelerator::Kvm;
+        qemu.option("-cpu", if is_native { "max" } else { "max,-erms,-fsrm" });
+        // Drives are pulled through PCIe's own hot-plug, which the kernel has.
+        qemu.option("-global", "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off");
+        if self.iommu != Iommu::None {
+            qemu.device(match self.iommu_model {
+                IommuModel::Intel => {
+                    format!("intel-iommu,intremap=on,aw-bits={}", self.address_width)
+                }
+                IommuModel::Amd => "amd-iommu,intremap=on,dma-remap=on".to_owned(),
+            });
+        }
+    }
+
+    pub(crate) fn kernel_arguments(&self, kernel: &Kernel, accelerator: Accelerator) -> String {
+        let iommu = match self.iommu {
+            Iommu::Strict => "intel_iommu=on iommu.passthrough=0 iommu.strict=1",
+            Iommu::Lazy => "intel_iommu=on iommu.passthrough=0 iommu.strict=0",
+            Iommu::Passthrough => "intel_iommu=on iommu.passthrough=1",
+            Iommu::None => "intel_iommu=off",
+        };
+        let clock = (!kernel.is_arm).then(|| clock::kilohertz(accelerator)).flatten();
+        let clock = clock.map(|rate| format!("tsc_early_khz={rate}"));
+        let console = if kernel.is_arm { "ttyAMA0" } else { "ttyS0" };
+        let cpus = self.cpu_count();
+        let Self { hugepages_2m, hugepages_1g, .. } = self;
+        let arguments = format!(
+            "console={console} quiet panic=-1 norandmaps tsc=reliable {} no_timer_check {iommu} \
+             {QUICK_BOOT} \
+             nr_cpus={cpus} nvme.poll_queues={cpus} transparent_hugepage=always \
+             hugepagesz=1G hugepages={hugepages_1g} hugepagesz=2M hugepages={hugepages_2m} {}",
+            clock.unwrap_or_default(),
+            self.append.join(" ")
+        );
+        arguments.trim_end().to_owned()
+    }
+}
