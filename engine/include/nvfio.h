@@ -139,6 +139,10 @@ void nvfio_job_set_option(const struct NvfioRun *run,
 // Adds a namespace, such as "0000.01.00.0/1" or "sim". Files count from 0 in the order added.
 void nvfio_job_add_file(const struct NvfioRun *run, uint32_t job, const char *name);
 
+// Says that the job starts only once all earlier jobs called `name` have finished. It may then
+// use their drives in another way, as a job of a later phase may.
+void nvfio_job_wait_for(const struct NvfioRun *run, uint32_t job, const char *name);
+
 // Says what I/O the job will do. It may be said again until the job starts.
 void nvfio_job_set_workload(const struct NvfioRun *run,
                             uint32_t job,
@@ -163,6 +167,10 @@ int nvfio_run_prepare(const struct NvfioRun *run);
 
 // A file's size in bytes, once the run is prepared; 0 on error.
 uint64_t nvfio_job_file_size(const struct NvfioRun *run, uint32_t job, uint32_t file);
+
+// Which of the job's files is the namespace `name`, once the run is prepared. If none is, it
+// returns `UINT32_MAX`, and `nvfio_job_start` will refuse the job.
+uint32_t nvfio_job_find_file(const struct NvfioRun *run, uint32_t job, const char *name);
 
 // Checks that the bytes from `start` up to `end` begin on a block and lie within a file.
 int nvfio_job_check_range(const struct NvfioRun *run,

@@ -50,8 +50,10 @@ static void describe_special_options(NvfioRun *run, uint32_t job, struct thread_
 
 void describe_workload(NvfioRun *run, uint32_t job, struct thread_data *td)
 {
+	/* A job that only trims needs buffers if it reads back what it has trimmed. */
+	const bool moves_data = td_read(td) || td_write(td) || td->o.verify != VERIFY_NONE;
 	const NvfioWorkload workload = {
-		.largest_io = td_read(td) || td_write(td) ? td_max_bs(td) : 0,
+		.largest_io = moves_data ? td_max_bs(td) : 0,
 		.buffer_shift = td->o.mem_align,
 		.seed = td->o.rand_seed + td->thread_number,
 		.depth = td->o.iodepth,
@@ -72,6 +74,17 @@ static uint32_t batch_size(const struct thread_options *o)
 	return min(o->iodepth_batch, max(o->iodepth_batch_complete_max, down_to_low));
 }
 
+/* The file to which a replayed log's I/O goes, unless the job has it already. */
+static const char *redirection(struct thread_data *td)
+{
+	if (!td->o.read_iolog_file || !td->o.replay_redirect)
+		return NULL;
+	for (unsigned int i = 0; i < td->files_index; i++)
+		if (!strcmp(td->files[i]->file_name, td->o.replay_redirect))
+			return NULL;
+	return td->o.replay_redirect;
+}
+
 uint32_t describe_job(NvfioRun *run, struct thread_data *td, uint32_t phase)
 {
 	const struct engine_options *options = td->eo;
@@ -82,11 +95,30 @@ uint32_t describe_job(NvfioRun *run, struct thread_data *td, uint32_t phase)
 			nvfio_job_set_option(run, job, nvfio_option_name(i), options->values[i]);
 	for (unsigned int i = 0; i < td->files_index; i++)
 		nvfio_job_add_file(run, job, td->files[i]->file_name);
+	if (redirection(td))
+		nvfio_job_add_file(run, job, redirection(td));
+	if (td->o.wait_for)
+		nvfio_job_wait_for(run, job, td->o.wait_for);
 	describe_workload(run, job, td);
 	nvfio_job_set_batch(run, job, batch_size(&td->o));
 	describe_lengths(run, job, td);
 	describe_special_options(run, job, &td->o);
 	return job;
+}
+
+/*
+ * Tells each of fio's files which of the engine's it is. A replayed log brings files of its own,
+ * which fio has only just added. If one is not the job's, the job will not start.
+ */
+void describe_files(NvfioRun *run, uint32_t job, struct thread_data *td)
+{
+	for (unsigned int i = 0; i < td->files_index; i++) {
+		struct fio_file *file = td->files[i];
+
+		file->filetype = FIO_TYPE_BLOCK;
+		file->engine_pos =
+			td->o.read_iolog_file ? nvfio_job_find_file(run, job, file->file_name) : i;
+	}
 }
 
 /* Gives fio the sizes, and the engine the part of each file that fio will then use. */
@@ -103,6 +135,12 @@ int describe_ranges(NvfioRun *run, uint32_t job, struct thread_data *td)
 		fio_file_set_size_known(file);
 		start = get_start_offset(td, file);
 		end = o->file_size_low ? o->file_size_low : start + o->size / td->files_index;
+		/* A job that fills stops at the end, as one without a size does. */
+		if (o->fill_device && !o->file_size_low &&
+		    o->size / td->files_index > file->real_file_size - min(start, file->real_file_size)) {
+			o->size = 0;
+			end = start;
+		}
 		if (nvfio_job_check_range(run, job, i, start, end))
 			return 1;
 	}

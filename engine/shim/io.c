@@ -1,6 +1,6 @@
 /*
- * The I/O path. An io_u's index is its tag. What is seldom needed is kept out of line, so that the
- * usual case saves few registers or none.
+ * The I/O path. An io_u's index is its tag, and a file's engine_pos is its number in the engine.
+ * What is seldom needed is kept out of line, so that the usual case saves few registers or none.
  */
 #include "shim.h"
 
@@ -42,7 +42,7 @@ OUT_OF_LINE enum fio_q_status refuse(struct job *job, struct io_u *io_u, int err
 
 static inline int submit(struct job *job, struct io_u *io_u)
 {
-	return nvfio_queue_submit(job->queue, io_u->index, io_u->ddir, io_u->file->fileno,
+	return nvfio_queue_submit(job->queue, io_u->index, io_u->ddir, io_u->file->engine_pos,
 				  io_u->offset, io_u->xfer_buflen);
 }
 

@@ -131,7 +131,8 @@ int job_init(struct thread_data *td)
 	job = td->io_ops_data;
 	job->events = calloc(td->o.iodepth, sizeof(*job->events));
 	job->uncommitted = calloc(td->o.iodepth, sizeof(*job->uncommitted));
-	/* Reading an I/O log has changed it. */
+	/* Reading an I/O log has changed these. */
+	describe_files(run, job->number, td);
 	describe_workload(run, job->number, td);
 	if (job->events && job->uncommitted)
 		job->queue = nvfio_job_start(run, job->number);

@@ -53,6 +53,7 @@ struct job {
 /* describe.c */
 uint32_t describe_job(NvfioRun *run, struct thread_data *td, uint32_t phase);
 void describe_workload(NvfioRun *run, uint32_t job, struct thread_data *td);
+void describe_files(NvfioRun *run, uint32_t job, struct thread_data *td);
 int describe_ranges(NvfioRun *run, uint32_t job, struct thread_data *td);
 
 /* lifecycle.c */

@@ -1,8 +1,6 @@
 //! Holds the jobs against what their drives turn out to be. Nothing is rounded or lowered.
 
-use std::collections::BTreeMap;
-
-use nvfio_driver::{Controller, Namespace};
+use nvfio_driver::{Controller, DeviceName, Namespace};
 
 use crate::job::Job;
 use crate::plan::{Assignment, Plan};
@@ -12,6 +10,8 @@ use crate::refusal::Refusal;
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Geometry {
     name: String,
+    /// It also goes by its drive's name alone.
+    is_first: bool,
     pub(crate) size: u64,
     block_size: u64,
 }
@@ -25,13 +25,23 @@ impl Geometry {
     ) -> Result<Self, Refusal> {
         let controller = namespace.controller();
         let name = format!("{}/{}", controller.drive(), namespace.nsid());
-        let geometry = Self { name, size: namespace.size(), block_size: namespace.block_size() };
+        let is_first =
+            controller.namespace(None).is_ok_and(|first| first.nsid() == namespace.nsid());
+        let geometry =
+            Self { name, is_first, size: namespace.size(), block_size: namespace.block_size() };
         job.lengths.iter().try_for_each(|(option, bytes)| geometry.check_length(option, *bytes))?;
         if job.workload.trims && !controller.can_trim() {
             return Err(format!("{}: the drive cannot trim.\nUse another rw", geometry.name).into());
         }
         job.queue_options(assignment.page_size)?.check_against(controller)?;
         Ok(geometry)
+    }
+
+    pub(crate) fn is(&self, DeviceName { drive, nsid }: DeviceName) -> bool {
+        match nsid {
+            Some(nsid) => self.name == format!("{drive}/{nsid}"),
+            None => self.is_first && self.name.starts_with(&format!("{drive}/")),
+        }
     }
 
     fn check_length(&self, option: &str, bytes: u64) -> Result<(), Refusal> {
@@ -61,18 +71,11 @@ impl Geometry {
 }
 
 /// Each of the jobs that run together needs a queue pair of its own.
-pub(crate) fn check_queue_pairs(
-    controller: &Controller,
-    jobs: &[Job],
-    plan: &Plan,
-) -> Result<(), Refusal> {
+pub(crate) fn check_queue_pairs(controller: &Controller, plan: &Plan) -> Result<(), Refusal> {
     let (drive, available) = (controller.drive(), controller.queue_pairs());
-    let mut by_phase = BTreeMap::<u32, usize>::new();
-    for (job, assignment) in jobs.iter().zip(&plan.assignments) {
-        let uses_it = assignment.files.iter().any(|file| file.drive == drive);
-        *by_phase.entry(job.phase).or_default() += usize::from(uses_it);
-    }
-    match by_phase.into_values().max() {
+    let uses_it =
+        |job: &&usize| plan.assignments[**job].files.iter().any(|file| file.drive == drive);
+    match plan.stages.iter().map(|stage| stage.iter().filter(uses_it).count()).max() {
         Some(needed) if needed > available => Err(format!(
             "{drive}: has {available} queue pairs, and {needed} jobs need one each.\n\
              Use numjobs={available} or fewer"

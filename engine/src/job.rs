@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use nvfio_driver::dma::Access;
 use nvfio_driver::pci::PciAddress;
 use nvfio_driver::{AnyPageSize, DeviceName, Drive, QueueOptions};
-use nvfio_interface::{BufferLayout, EngineOptions};
+use nvfio_interface::{BufferLayout, EngineOptions, Start, Succession};
 use nvfio_util::{attribute, names_in};
 
 use crate::host::Context;
@@ -18,6 +18,8 @@ pub(crate) struct Job {
     pub(crate) number: u32,
     /// Jobs of one phase may run together, and jobs of different phases do not.
     pub(crate) phase: u32,
+    /// Nor does it run together with the jobs of this name.
+    pub(crate) waits_for: Option<String>,
     pub(crate) context: Context,
     pub(crate) options: EngineOptions,
     pub(crate) workload: Workload,
@@ -28,6 +30,15 @@ pub(crate) struct Job {
     pub(crate) lengths: Vec<(String, u64)>,
     /// The first thing that was wrong with the description.
     pub(crate) fault: Option<String>,
+}
+
+/// The order in which these jobs run.
+pub(crate) fn succession(jobs: &[Job]) -> Succession {
+    Succession::new(jobs.iter().map(|job| Start {
+        name: &job.name,
+        phase: job.phase,
+        waits_for: job.waits_for.as_deref(),
+    }))
 }
 
 impl Job {

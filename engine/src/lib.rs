@@ -17,5 +17,6 @@ mod refusal;
 mod run;
 mod spaces;
 mod statistics;
+mod tally;
 mod types;
 mod walk;

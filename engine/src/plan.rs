@@ -8,7 +8,7 @@ use nvfio_driver::{AnyPageSize, DeviceName, Drive};
 use crate::attach::AttachOptions;
 use crate::budget::{self, Demand};
 use crate::drives::Drives;
-use crate::job::Job;
+use crate::job::{Job, succession};
 use crate::refusal::Refusal;
 use crate::spaces::{Devices, Space};
 
@@ -26,6 +26,8 @@ pub(crate) struct Plan {
     pub(crate) spaces: Vec<AttachOptions>,
     /// By job.
     pub(crate) assignments: Vec<Assignment>,
+    /// The jobs in groups, of which only one runs at a time.
+    pub(crate) stages: Vec<Vec<usize>>,
     /// What the user should know of it.
     pub(crate) notices: Vec<String>,
     /// The most that each drive gets. It is one figure, so that equal jobs never differ.
@@ -46,14 +48,15 @@ impl Plan {
             }
             plan.assignments.push(Assignment { files, space: 0, page_size: AnyPageSize::base() });
         }
-        let spaces_of = |phase| {
-            let members = (0..jobs.len()).filter(|&job| jobs[job].phase == phase);
-            Space::separate(members.map(|job| (job, &*plan.assignments[job].files)), jobs, &devices)
+        let order = succession(jobs);
+        plan.stages = order.stages();
+        let spaces_of = |stage: &Vec<usize>| {
+            let members = stage.iter().map(|&job| (job, &*plan.assignments[job].files));
+            Space::separate(members, (jobs, &order), &devices)
         };
-        let phases: BTreeSet<u32> = jobs.iter().map(|job| job.phase).collect();
-        let phases = phases.into_iter().map(spaces_of).collect::<Result<Vec<_>, _>>()?;
+        let stages = plan.stages.iter().map(spaces_of).collect::<Result<Vec<_>, _>>()?;
         devices.values().try_for_each(|device| drives.claim(device))?;
-        for spaces in phases {
+        for spaces in stages {
             if plan.assign(&spaces, jobs, &devices).is_err() {
                 plan.assign_joined(spaces, jobs, &devices)?;
             }
@@ -64,7 +67,7 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Gives the jobs of one phase their spaces and pages, or changes nothing.
+    /// Gives the jobs of one stage their spaces and pages, or changes nothing.
     fn assign(&mut self, spaces: &[Space], jobs: &[Job], devices: &Devices) -> Result<(), Refusal> {
         let members = spaces.iter().enumerate();
         let members =

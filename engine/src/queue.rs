@@ -9,6 +9,7 @@ use nvfio_interface::BufferLayout;
 use crate::host::Host;
 use crate::refusal::Refusal;
 use crate::statistics::StartedJob;
+use crate::tally::Tally;
 use crate::types::Event;
 use crate::walk::Walk;
 
@@ -17,6 +18,7 @@ pub struct Queue {
     pub(crate) io: IoQueue,
     /// By `types::Operation`.
     operations: [Operation; 5],
+    pub(crate) tally: Tally,
     memory: *mut u8,
     layout: BufferLayout,
     walk: Walk,
@@ -43,6 +45,7 @@ impl Queue {
                 Operation::Flush,
                 Operation::Flush,
             ],
+            tally: Tally::new(),
             layout,
             walk: Walk::new(layout.buffers, depth, job.options.order, workload.seed, fills_late),
             started,
@@ -133,9 +136,10 @@ impl Queue {
 
     /// Writes the statistics, once the buffers are unmapped and they are complete.
     pub(crate) fn close(mut self) -> Result<(), Refusal> {
+        let traffic = self.tally.finish();
         let statistics = self.io.close().map_err(self.started.job.blame())?;
         self.started.examine_drives().iter().for_each(|notice| self.host.notice(notice));
-        self.started.append(&self.layout, &statistics).map_err(self.started.job.blame())
+        self.started.append(&self.layout, &statistics, traffic).map_err(self.started.job.blame())
     }
 }
 

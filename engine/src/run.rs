@@ -134,6 +134,20 @@ impl Run {
         Ok(geometry.ok_or("there is no such job or file")?)
     }
 
+    /// Which of the job's files `name` is. If none, that is noted as the job's fault.
+    pub(crate) fn find_file(&self, job: usize, name: &str) -> Result<Option<usize>, Refusal> {
+        let files = self.prepared()?.geometries.get(job).ok_or("there is no such job")?;
+        let found = name.parse().ok().and_then(|name| files.iter().position(|file| file.is(name)));
+        if found.is_none() {
+            let fault = format!(
+                "its log has I/O for {name:?}, which is none of the job's drives.\n\
+                 Send it to one with replay_redirect, or name that drive in filename"
+            );
+            self.with_job(job, |job| job.note_fault(fault))?;
+        }
+        Ok(found)
+    }
+
     /// Opens the job's queue, and returns once the jobs launched with it have theirs.
     pub(crate) fn start(&self, index: usize) -> Result<Queue, Refusal> {
         let job = self.with_job(index, |job| job.clone())?;
@@ -161,6 +175,7 @@ impl Run {
     }
 
     fn open_queue(&self, index: usize, job: &Job) -> Result<Queue, Refusal> {
+        job.fault.as_deref().map_or(Ok(()), Err)?;
         let prepared = self.prepared()?;
         let assignment = prepared.plan.assignments.get(index).ok_or("it was added too late")?;
         let space = prepared.plan.space_of(index);
@@ -277,7 +292,7 @@ impl Prepared {
     /// Checks every file that lies on `drives`, and notes its geometry.
     fn check(&mut self, jobs: &[Job], drives: &AttachedDrives) -> Result<(), Refusal> {
         for controller in &drives.controllers {
-            check_queue_pairs(controller, jobs, &self.plan)?;
+            check_queue_pairs(controller, &self.plan)?;
         }
         for ((job, assignment), geometries) in
             jobs.iter().zip(&self.plan.assignments).zip(&mut self.geometries)

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use nvfio_driver::pci::{IommuGroup, PciDevice};
 use nvfio_driver::sim::SimulatorOptions;
 use nvfio_driver::{AnyPageSize, ControllerOptions, DeviceName, Drive, Mode};
+use nvfio_interface::Succession;
 
 use crate::attach::AttachOptions;
 use crate::drives::{automatic_mode, needs_rebind};
@@ -23,7 +24,7 @@ pub(crate) struct Space {
     pub(crate) options: AttachOptions,
 }
 
-/// Jobs that are tied by their drives.
+/// Jobs that are tied by using the same drives at the same time.
 #[derive(Default)]
 struct TiedJobs {
     jobs: Vec<usize>,
@@ -36,7 +37,7 @@ impl Space {
     /// As many spaces as there can be for these jobs, each given with its files.
     pub(crate) fn separate<'a>(
         members: impl Iterator<Item = (usize, &'a [DeviceName])>,
-        jobs: &[Job],
+        (jobs, order): (&[Job], &Succession),
         devices: &Devices,
     ) -> Result<Vec<Self>, Refusal> {
         let mut all: Vec<TiedJobs> = Vec::new();
@@ -44,12 +45,12 @@ impl Space {
             let drives: BTreeSet<_> = files.iter().map(|file| file.drive).collect();
             let groups =
                 drives.iter().filter_map(|drive| devices.get(drive)?.iommu_group()).collect();
-            let new = TiedJobs { jobs: vec![job], drives, groups };
-            let is_tied = |old: &mut TiedJobs| {
-                !old.drives.is_disjoint(&new.drives) || !old.groups.is_disjoint(&new.groups)
-            };
-            let tied: Vec<_> = all.extract_if(.., is_tied).collect();
-            all.push(tied.into_iter().chain([new]).fold(TiedJobs::default(), TiedJobs::join));
+            let mut new = TiedJobs { jobs: vec![job], drives, groups };
+            // With each that it takes in, it may be tied to more.
+            while let Some(old) = all.iter().position(|old| old.is_tied_to(&new, order)) {
+                new = all.remove(old).join(new);
+            }
+            all.push(new);
         }
         let space =
             |tied: TiedJobs| Ok(Self { options: tied.options(jobs, devices)?, jobs: tied.jobs });
@@ -92,6 +93,14 @@ impl Space {
 }
 
 impl TiedJobs {
+    fn is_tied_to(&self, other: &Self, order: &Succession) -> bool {
+        !(self.drives.is_disjoint(&other.drives) && self.groups.is_disjoint(&other.groups))
+            && self
+                .jobs
+                .iter()
+                .any(|&ours| other.jobs.iter().any(|&theirs| order.overlap(ours, theirs)))
+    }
+
     fn join(mut self, other: Self) -> Self {
         self.jobs.extend(other.jobs);
         self.drives.extend(other.drives);
@@ -149,7 +158,7 @@ fn agreed<'a, T: PartialEq>(
         None => Ok(Some(first)),
         Some((other, _)) => Err(format!(
             "{one} and {other} run together on one drive or IOMMU group, but differ in {option}.\n\
-             Make them agree, or put stonewall between them"
+             Make them agree, or put stonewall or wait_for between them"
         )
         .into()),
     }

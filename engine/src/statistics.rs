@@ -10,11 +10,12 @@ use nvfio_driver::units::Size;
 use nvfio_driver::{
     AnyPageSize, Condition, ControllerOptions, Drive, Namespace, NamespaceStatistics, Statistics,
 };
-use nvfio_interface::{BufferLayout, EngineStatistics, Real};
+use nvfio_interface::{BufferLayout, EngineStatistics, Real, Traffic};
 
 use crate::attach::mode_label;
 use crate::job::Job;
 use crate::refusal::Refusal;
+use crate::tally::nanoseconds;
 
 /// How a job really ran.
 pub(crate) struct StartedJob {
@@ -60,12 +61,14 @@ impl StartedJob {
         &self,
         layout: &BufferLayout,
         statistics: &Statistics,
+        traffic: Traffic,
     ) -> Result<(), Refusal> {
         let Some(path) = &self.job.options.statistics else { return Ok(()) };
         let files = self.namespaces.iter().zip(&statistics.namespaces);
         let mut lines = String::new();
         for (file, counts) in files {
-            let line = serde_json::to_string(&self.line(layout, statistics, file, counts));
+            let line = self.line(layout, statistics, file, counts);
+            let line = serde_json::to_string(&EngineStatistics { traffic: Some(traffic), ..line });
             lines += &(line.map_err(|error| error.to_string())? + "\n");
         }
         // In one write, so that the lines of different jobs do not mix.
@@ -83,7 +86,6 @@ impl StartedJob {
         let (controller, mapping) = (namespace.controller(), &all.mapping);
         let condition = self.conditions.get(&controller.drive());
         let protection = &self.job.options.protection;
-        let nanoseconds = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
         let exposure = |time: Duration| Real(time.as_nanos() as f64);
         let point =
             |&(time, bytes): &(Duration, u64)| (Real(time.as_millis() as f64), Real(bytes as f64));
@@ -128,7 +130,7 @@ impl StartedJob {
             startup_ns: nanoseconds(self.startup_time),
             reset_ns: nanoseconds(controller.reset_time()),
             pin_ns: nanoseconds(all.pin_time),
-            rest: serde_json::Map::new(),
+            ..EngineStatistics::default()
         }
     }
 }

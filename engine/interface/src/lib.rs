@@ -1,5 +1,5 @@
 //! What the engine and the programs that run it agree on: its options, the memory that they come
-//! to, and its statistics. This is no public API.
+//! to, the order of jobs, and its statistics. This is no public API.
 
 #![forbid(unsafe_code)]
 
@@ -7,8 +7,10 @@ mod layout;
 mod options;
 mod pages;
 mod statistics;
+mod succession;
 
 pub use layout::BufferLayout;
 pub use options::{EngineOption, EngineOptions, OPTIONS, Order, Scope};
 pub use pages::PageDemand;
-pub use statistics::{EngineStatistics, Real};
+pub use statistics::{EngineStatistics, Real, Traffic, Transfers};
+pub use succession::{Start, Succession};

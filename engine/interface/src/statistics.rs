@@ -52,9 +52,34 @@ pub struct EngineStatistics {
     pub startup_ns: u64,
     pub reset_ns: u64,
     pub pin_ns: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traffic: Option<Traffic>,
     /// What a later engine has added, kept as it came.
     #[serde(flatten)]
     pub rest: serde_json::Map<String, serde_json::Value>,
+}
+
+/// What a job handed to its drives, counted and timed without fio.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
+#[allow(missing_docs, reason = "docs/engine.md describes each")]
+pub struct Traffic {
+    pub read: Transfers,
+    pub write: Transfers,
+    pub trim: Transfers,
+    pub flushes: u64,
+    pub longest_gap_ns: u64,
+}
+
+/// A job's I/O in one direction. Times count from the job's start.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
+#[allow(missing_docs, reason = "docs/engine.md describes each")]
+pub struct Transfers {
+    pub ios: u64,
+    pub bytes: u64,
+    pub first_ns: u64,
+    pub last_ns: u64,
 }
 
 /// A number that is read with or without a fraction, and written without one if it is whole.

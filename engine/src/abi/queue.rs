@@ -51,7 +51,9 @@ pub extern "C" fn nvfio_queue_submit(
 ) -> c_int {
     let plain = || {
         let io = queue.describe(operation, file, offset, len);
-        io.is_some_and(|io| queue.io.submit_plain(tag as usize, io))
+        io.is_some_and(|io| {
+            queue.tally.count(operation, len) && queue.io.submit_plain(tag as usize, io)
+        })
     };
     if guard(false, plain) { 0 } else { submit_any(queue, tag, operation, file, offset, len) }
 }
@@ -65,7 +67,11 @@ extern "C" fn submit_any(
     offset: u64,
     len: usize,
 ) -> c_int {
-    guard(libc::EFAULT, || queue.submit(tag as usize, queue.describe(operation, file, offset, len)))
+    guard(libc::EFAULT, || {
+        let error = queue.submit(tag as usize, queue.describe(operation, file, offset, len));
+        queue.tally.settle(operation, len, error == 0);
+        error
+    })
 }
 
 /// Hands what is queued to the drives.

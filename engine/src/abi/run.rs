@@ -67,6 +67,7 @@ pub unsafe extern "C" fn nvfio_run_add_job(
         name: unsafe { owned(name) },
         number,
         phase,
+        waits_for: None,
         context: Context(context),
         options: EngineOptions::default(),
         workload: Workload::default(),
@@ -96,6 +97,14 @@ pub unsafe extern "C" fn nvfio_job_set_option(
 pub unsafe extern "C" fn nvfio_job_add_file(run: &Run, job: u32, name: *const c_char) {
     // SAFETY: the caller passes a C string.
     describe(run, job, |job| job.file_names.push(unsafe { owned(name) }));
+}
+
+/// Says that the job starts only once all earlier jobs called `name` have finished. It may then
+/// use their drives in another way, as a job of a later phase may.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvfio_job_wait_for(run: &Run, job: u32, name: *const c_char) {
+    // SAFETY: the caller passes a C string.
+    describe(run, job, |job| job.waits_for = Some(unsafe { owned(name) }));
 }
 
 /// Says what I/O the job will do. It may be said again until the job starts.
@@ -141,6 +150,15 @@ pub extern "C" fn nvfio_run_prepare(run: &Run) -> c_int {
 #[unsafe(no_mangle)]
 pub extern "C" fn nvfio_job_file_size(run: &Run, job: u32, file: u32) -> u64 {
     reported(run, || Ok(run.geometry(job as usize, file as usize)?.size)).unwrap_or(0)
+}
+
+/// Which of the job's files is the namespace `name`, once the run is prepared. If none is, it
+/// returns `UINT32_MAX`, and `nvfio_job_start` will refuse the job.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvfio_job_find_file(run: &Run, job: u32, name: *const c_char) -> u32 {
+    // SAFETY: the caller passes a C string.
+    let file = reported(run, || run.find_file(job as usize, &unsafe { owned(name) }));
+    file.flatten().and_then(|file| file.try_into().ok()).unwrap_or(u32::MAX)
 }
 
 /// Checks that the bytes from `start` up to `end` begin on a block and lie within a file.

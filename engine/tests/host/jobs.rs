@@ -3,9 +3,9 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use nvfio_testkit::{Fio, engine, fio_program, run};
+use nvfio_testkit::{Fio, FioRun, engine, fio_program, number, run};
 
-use crate::common::check_standard_features;
+use crate::common::{assert_refused, check_standard_features};
 
 #[test]
 fn standard_job_files_run_unchanged() {
@@ -82,4 +82,83 @@ fn a_server_runs_the_job_and_its_client_hears_of_refusals() {
     server.wait().unwrap();
     good.succeeded().said(&["total=256,0,0,0", "emulated"]);
     bad.said(&["bs has 1000"]);
+}
+
+/// Replays 4 KiB of writes to each of `files`.
+fn replay(options: &str, files: &[&str]) -> FioRun {
+    let mut fio = Fio::new(&format!("[a] read_iolog=log {options}"));
+    let lines = files.iter().map(|file| format!("{file} add\n{file} open\n{file} write 0 4096\n"));
+    let log = format!("fio version 2 iolog\n{}", lines.collect::<String>());
+    fs::write(fio.command().get_current_dir().unwrap().join("log"), log).unwrap();
+    fio.run()
+}
+
+#[test]
+fn a_logs_io_goes_to_the_namespace_that_it_names_or_is_refused() {
+    let ios_by_namespace = |options, files: &[&str]| {
+        let run = replay(options, files);
+        run.succeeded();
+        let lines = run.statistics();
+        lines.iter().map(|line| format!("{}:{}", line["nsid"], line["ios"])).collect::<Vec<_>>()
+    };
+    assert_eq!(ios_by_namespace("filename=sim/1 replay_redirect=sim/2", &["x"]), ["1:0", "2:1"]);
+    assert_eq!(ios_by_namespace("replay_redirect=sim/2", &["x", "y"]), ["2:2"]);
+    assert_eq!(ios_by_namespace("filename=sim/1:sim/2", &["sim/2"]), ["1:0", "2:1"]);
+    assert_eq!(ios_by_namespace("filename=sim/2:sim/1", &["sim"]), ["2:0", "1:1"]);
+    for stranger in ["sim/2", "/dev/absent"] {
+        let run = replay("filename=sim/1", &["sim/1", stranger]);
+        run.failed_with(&[stranger, "none of the job's drives", "replay_redirect"]);
+        assert_eq!(run.jobs()[0]["write"]["total_ios"], 0);
+    }
+}
+
+#[test]
+fn fill_device_writes_to_the_end_of_the_namespace() {
+    let run = Fio::new(
+        "filename=sim rw=write bs=1m fill_device=1 offset=1020m
+         [a] [random] rw=randwrite [beyond] size=1g [within] size=1m",
+    )
+    .passes();
+    let written = run.jobs().iter().map(|job| &job["write"]["total_ios"]);
+    assert!(written.eq([4, 4, 4, 1]), "{}", *run);
+}
+
+#[test]
+fn trims_are_read_back_under_experimental_verify() {
+    let job = "[a] filename=sim rw=trim size=1m verify=crc32c experimental_verify=1 \
+               verify_state_save=0";
+    let run = Fio::new(job).passes();
+    assert!(
+        ["trim", "read"].iter().all(|way| run.jobs()[0][way]["io_bytes"] == 1 << 20),
+        "{}",
+        *run
+    );
+}
+
+#[test]
+fn jobs_that_wait_for_each_other_may_differ_as_if_stonewalled() {
+    let chain = "filename=sim size=64k numjobs=40 [a] [b] wait_for=a nvme_shadow_doorbells=0";
+    // Together they would also need more queue pairs than there are.
+    assert_eq!(Fio::new(chain).passes().statistics().len(), 80);
+    assert_refused(
+        Fio::new(&format!("{chain} numjobs=1 [beside] numjobs=1")),
+        &["b and", "differ"],
+    );
+}
+
+#[test]
+fn the_engine_counts_and_times_each_direction_itself() {
+    let job = "[a] filename=sim rw=write bs=8k size=256k fsync=8 verify=md5 verify_state_save=0
+               thinktime=50ms thinktime_blocks=20";
+    let traffic = &Fio::new(job).passes().statistics()[0]["traffic"];
+    let (read, write) = (&traffic["read"], &traffic["write"]);
+    for transfers in [read, write] {
+        assert!(transfers["ios"] == 32 && transfers["bytes"] == 256 << 10, "{traffic}");
+    }
+    assert!(traffic["trim"]["ios"] == 0 && number(&traffic["flushes"]) >= 3.0, "{traffic}");
+    let times = [&write["first_ns"], &write["last_ns"], &read["first_ns"], &read["last_ns"]];
+    assert!(
+        times.map(number).is_sorted() && number(&traffic["longest_gap_ns"]) >= 45e6,
+        "{traffic}"
+    );
 }

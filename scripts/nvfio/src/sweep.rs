@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::Args;
 use nvfio_report::Mode;
-use nvfio_sweep::{Axes, Length, Plan, Suite, suite_names};
+use nvfio_sweep::{Axes, Consent, Length, Plan, Suite, suite_names};
 
 use crate::session::Session;
 
@@ -19,6 +19,14 @@ pub(crate) struct Sweep {
     #[arg(long, value_name = "NAME")]
     #[arg(help = format!("A job file with its grid: {}, or a .toml file", suite_names()))]
     suite: Option<String>,
+
+    /// Run only this section of the job file. Repeatable
+    #[arg(long = "section", value_name = "NAME")]
+    sections: Vec<String>,
+
+    /// Keep fio's logs of latency, bandwidth and IOPS, and its histograms, in the result folder
+    #[arg(long, conflicts_with = "count")]
+    keep_logs: bool,
 
     /// A first look: short runs, two repeats, and a suite's smaller grid
     #[arg(long)]
@@ -52,6 +60,7 @@ impl Sweep {
                 Suite::of_job_file(&job.context("name a job file, or a --suite")?)?
             }
         };
+        suite.source.select(&self.sections)?;
         let guest_drives = &mut self.session.guest.drives;
         if guest_drives.is_empty() {
             *guest_drives = std::mem::take(&mut suite.guest_drives);
@@ -64,7 +73,8 @@ impl Sweep {
             axes = axes.over(Axes { modes: vec![Mode::Sim], precondition, ..Axes::default() });
         }
         let length = Length { quick: self.quick, counted: self.count };
-        let plan = Plan::new(suite, axes, length, &self.allow)?;
+        let consent = Consent { allowed: self.allow, keeps_logs: self.keep_logs };
+        let plan = Plan::new(suite, axes, length, &consent)?;
         let sweep = nvfio_sweep::Sweep { plan, suite: suite_name, resumes: self.resume };
         self.session.run(&sweep, self.session.executor()?)
     }

@@ -13,7 +13,7 @@ mod text;
 
 pub use format::files::create_folder;
 pub use format::folder::{Folder, holds_run};
-pub use format::repeat::{Counts, ENGINE_OUTPUT, FIO_OUTPUT, Repeat, reporting_options};
+pub use format::repeat::{Counts, ENGINE_OUTPUT, FIO_OUTPUT, Logging, Repeat, reporting_options};
 pub use format::run::{
     Cell, Drive, Job, Link, Mode, Origin, Platform, Probe, ProbePoint, Problem, Run, Settings,
     Workload,

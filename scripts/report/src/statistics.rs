@@ -52,11 +52,15 @@ impl Uncertain {
 
 /// One figure from each repeat of a cell, in the order run. None is negative.
 #[derive(Clone, Debug)]
-pub(crate) struct Sample(Vec<f64>);
+pub(crate) struct Sample {
+    values: Vec<f64>,
+    /// The steps in which a value can come, as a share of it.
+    resolution: f64,
+}
 
 impl FromIterator<f64> for Sample {
     fn from_iter<I: IntoIterator<Item = f64>>(values: I) -> Self {
-        Self(values.into_iter().collect())
+        Self { values: values.into_iter().collect(), resolution: 0.0 }
     }
 }
 
@@ -67,29 +71,37 @@ impl Sample {
         let rounds = samples.iter().map(|sample| sample.len()).min().unwrap_or(0);
         let level = samples.iter().map(|sample| sample.mean()).geometric_mean();
         let round =
-            |n: usize| level * samples.iter().map(|sample| sample.0[n] / sample.mean()).mean();
-        (0..rounds).map(round).collect()
+            |n: usize| level * samples.iter().map(|sample| sample.values[n] / sample.mean()).mean();
+        let resolution = samples.iter().map(|sample| sample.resolution).mean();
+        (0..rounds).map(round).collect::<Self>().in_steps_of(resolution)
+    }
+
+    /// Repeats that were rounded alike agree, and are still no more exact than the rounding.
+    pub(crate) fn in_steps_of(self, resolution: f64) -> Self {
+        Self { resolution, ..self }
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.0.len()
+        self.values.len()
     }
 
     pub(crate) fn mean(&self) -> f64 {
-        self.0.iter().sum::<f64>() / self.len() as f64
+        self.values.iter().sum::<f64>() / self.len() as f64
     }
 
     pub(crate) fn least(&self) -> f64 {
-        self.0.iter().copied().fold(f64::INFINITY, f64::min)
+        self.values.iter().copied().fold(f64::INFINITY, f64::min)
     }
 
     pub(crate) fn median(&self) -> f64 {
-        Data::new(self.0.clone()).median()
+        Data::new(self.values.clone()).median()
     }
 
     fn uncertain_mean(&self) -> Uncertain {
         let count = self.len() as f64;
-        let standard_error = self.0.iter().std_dev() / count.sqrt();
+        let spread = self.values.iter().std_dev() / count.sqrt();
+        let rounding = self.mean() * self.resolution / 12f64.sqrt();
+        let standard_error = if rounding > spread { rounding } else { spread };
         Uncertain { value: self.mean(), standard_error, freedom: count - 1.0 }
     }
 
@@ -160,8 +172,8 @@ pub(crate) mod tests {
     #[test]
     fn pooling_averages_out_only_the_noise_that_is_not_shared() {
         let rising = sample(&[1.0, 3.0]);
-        assert_eq!(Sample::pooled(&[&rising, &sample(&[12.0, 4.0])]).0, [4.0, 4.0]);
-        assert_eq!(Sample::pooled(&[&rising, &sample(&[4.0, 12.0])]).0, [2.0, 6.0]);
+        assert_eq!(Sample::pooled(&[&rising, &sample(&[12.0, 4.0])]).values, [4.0, 4.0]);
+        assert_eq!(Sample::pooled(&[&rising, &sample(&[4.0, 12.0])]).values, [2.0, 6.0]);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use nvfio_report::Mode;
+use nvfio_report::{Mode, Problem};
 
 use crate::executor::rounded;
 use crate::fio::invocation::Invocation;
@@ -32,6 +32,10 @@ pub fn dry_run(
         let filenames: Vec<_> = targets.iter().map(filename).collect();
         let arguments = process::arguments(invocation, scratch).join(" ".as_ref());
         lines.push(format!("# Cell {number}: {}", label(&invocation.cell)));
+        if let Some(Problem::Skipped { reason, .. }) = &invocation.problem {
+            lines.push(format!("# Skipped: {reason}\n"));
+            continue;
+        }
         lines.push(format!("fio {} - <<'END OF JOB'", arguments.display()));
         lines.push(format!("{}END OF JOB\n", invocation.text(&filenames, engine, scratch)?));
     }
@@ -45,6 +49,8 @@ pub fn dry_run(
     let (cells, repeats) = (invocations.len(), plan.repeats);
     let extra = if plan.preconditions { ", plus preconditioning" } else { "" };
     lines.push(format!("# Cells: {cells}. Repeats: {repeats}. Time: {time}{extra}."));
+    let notes = plan.uncut_in_words().into_iter().chain(Invocation::notes(invocations));
+    lines.extend(notes.map(|note| format!("# {note}")));
     if plan.writes() {
         lines.push("# The run writes to its drives.".into());
     }

@@ -11,7 +11,7 @@ use nvfio_report::{Folder, Mode, Origin, Probe, ProbePoint, Problem, Repeat, Run
 use crate::executor::Executor;
 use crate::experiment::{Experiment, Recorder};
 use crate::fio::invocation::Invocation;
-use crate::job::JobFile;
+use crate::job::{Consent, JobFile};
 use crate::plan::axes::{Axes, Override, parse_page_size};
 use crate::plan::grid::skipped;
 use crate::plan::suite::Suite;
@@ -114,7 +114,12 @@ impl IotlbOptions {
             ..Axes::default()
         };
         let axes = axes.over(Axes { modes, ..Axes::default() });
-        let mut plan = Plan::new(Suite::of("iotlb".into(), source), axes, Length::default(), &[])?;
+        let mut plan = Plan::new(
+            Suite::of("iotlb".into(), source),
+            axes,
+            Length::default(),
+            &Consent::default(),
+        )?;
         // A miss costs less than the width of one of fio's percentile buckets.
         plan.detail = Detail::LatencyHistogram;
         // In order, a slow spell would fall on neighbouring points, and look like a step.

@@ -1,7 +1,8 @@
 //! Running a fio job file over a grid of cells.
 //!
-//! A job file and axes make a [`Plan`]. One of its cells, on given drives, is an [`Invocation`] of
-//! fio. An [`Experiment`] says what is kept of each, and an [`Executor`] is the place where they run.
+//! A job file and axes make a [`Plan`]. One of its cells, with its `workload` laid out on given
+//! drives, is an [`Invocation`] of fio.
+//! An [`Experiment`] says what is kept of each, and an [`Executor`] is the place where they run.
 
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "it serves the command alone, and is no public API")]
@@ -15,6 +16,7 @@ mod job;
 mod plan;
 mod sweep;
 mod trace;
+mod workload;
 
 pub use dry_run::dry_run;
 pub use executor::{Caller, Ending, Executor, GuestExecutor, GuestOptions, LocalExecutor, Request};
@@ -22,6 +24,7 @@ pub use experiment::Experiment;
 pub use fio::cpus::CpuList;
 pub use fio::invocation::Invocation;
 pub use iotlb::{IotlbOptions, IotlbProbe};
+pub use job::Consent;
 pub use plan::axes::Axes;
 pub use plan::suite::{Suite, suite_names};
 pub use plan::{Length, Plan};

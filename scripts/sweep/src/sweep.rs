@@ -37,11 +37,15 @@ impl Experiment for Sweep {
         let cell = |invocation: &Invocation| Cell::new(invocation.cell.clone(), invocation.jobs());
         run.cells = invocations.iter().map(cell).collect();
         run.suite = self.suite.clone();
+        let layout = Invocation::notes(invocations);
+        self.plan.uncut_in_words().iter().chain(&layout).for_each(|note| eprintln!("{note}"));
+        run.notes.extend(layout);
         let notes = run.notes.clone();
         let folder = if self.resumes { Folder::resume } else { Folder::create }(out, run)?;
         ensure!(
             folder.run().notes == notes,
-            "cannot resume {}: its --precondition, --write-limit or --pages was another",
+            "cannot resume {}: its --precondition, --write-limit, --pages, --keep-logs or layout \
+             of files was another",
             out.display()
         );
         let phases = invocations.iter().map(|invocation| invocation.phases().count()).collect();

@@ -54,8 +54,12 @@ fn none_of_fios_examples_keeps_a_target() {
     let mut commands = String::new();
     for example in examples {
         let mut sweep = here.command("sweep --vm --modes vfio --page-sizes 4k --dry-run");
-        commands += &run(sweep.arg(example).envs(variables)).succeeded().stdout;
+        let planned = run(sweep.arg(example).envs(variables));
+        let unfit = ["not a drive", "no section does I/O", "runs a program", "obey"];
+        let is_refused = unfit.iter().any(|words| planned.stderr.contains(words));
+        commands += &if is_refused { &planned } else { planned.succeeded() }.stdout;
     }
+    assert!(commands.matches("END OF JOB\n").count() > 40);
     for line in commands.lines().filter(|line| line.contains(['/', '\\'])) {
         let is_ours = line == "filename=0000.01.00.0/1"
             || line.contains("=SCRATCH/")

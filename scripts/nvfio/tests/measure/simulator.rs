@@ -84,6 +84,21 @@ fn results_are_never_overwritten_or_mixed() {
 }
 
 #[test]
+fn finished_repeats_outlive_a_failure_on_resuming() {
+    let here = Workspace::with_job("[a] size=1m");
+    let sweep = "sweep job.fio --device sim --page-sizes 4k --out out --resume --repeat";
+    here.nvfio(&format!("{sweep} 2")).succeeded();
+    let before = here.summary("out", "job lat_p50_ns repeats");
+
+    let failing = r#"case $1 in --eta=never) exit 1 ;; esac; exec "$REAL_FIO" "$@""#;
+    let mut more = here.command(&format!("{sweep} 3"));
+    run(more.env("REAL_FIO", fio_program()).env("FIO", here.script("fio", failing)))
+        .failed_with(&["Failed sim 4k (after 2 of 3 repeats)", "Means of 2 repeats"]);
+    assert_eq!(here.summary("out", "job lat_p50_ns repeats"), before);
+    assert_eq!(here.summary("out", "repeats repeats_planned"), ["2 3"]);
+}
+
+#[test]
 fn flags_that_contradict_each_other_are_refused() {
     let here = Workspace::with_job("[a] size=1m");
     for (flags, words) in [

@@ -6,3 +6,4 @@ mod damage;
 mod real;
 mod report;
 mod synthetic;
+mod witnesses;

@@ -208,7 +208,7 @@ fn what_is_missing_or_unsure_is_said() {
     let folder = Folder::new([
         Cell::steady("phys", Some(HUGE), 1, 1e5),
         Cell::new("phys", Some(1 << 30), 1, &[]).with_problem(skipped),
-        Cell::steady("vfio", Some(HUGE), 1, 7e4)
+        Cell::new("vfio", Some(HUGE), 1, &[])
             .with_problem(json!({"kind": "failed", "reason": "EIO"})),
         Cell::new("iommufd", Some(HUGE), 1, &[200.0]),
     ]);
@@ -221,7 +221,7 @@ fn what_is_missing_or_unsure_is_said() {
     assert_contains(&folder.read("summary.md"), &told);
     assert_contains(&folder.read("report.html"), &told);
 
-    // A failed cell has no figures, one repeat has no interval, and 600 I/Os have no p99.9.
+    // A cell that never ran has no figures, one repeat has no interval, and 600 I/Os have no p99.9.
     let rows = folder.rows("summary.csv");
     assert_eq!(rows.iter().map(|row| &row["mode"]).collect::<Vec<_>>(), ["phys", "iommufd"]);
     assert_eq!(
@@ -259,4 +259,18 @@ fn the_answer_hides_neither_one_bad_cell_nor_a_handicapped_baseline() {
             "in an identity domain, IOPS are -25.0% (-26.7% to -23.3%) for io_uring-poll strict domain",
         ],
     );
+}
+
+#[test]
+fn a_cell_that_was_given_up_keeps_its_finished_repeats() {
+    let skipped = json!({"kind": "skipped", "reason": "no 2 MiB pages", "remedy": "reserve one"});
+    let folder = Folder::new([
+        Cell::steady("phys", Some(HUGE), 1, 1e5),
+        Cell::new("vfio", Some(HUGE), 1, &[6e4, 8e4]).with_problem(skipped),
+    ]);
+    let told = ["Skipped vfio 2m, depth 1 (after 2 of 3 repeats): no 2 MiB pages", "70.0k"];
+    folder.report().succeeded().said(&told);
+    assert_contains(&folder.read("report.html"), &[">2 of 3 repeats<", "70.0k"]);
+    let row = &folder.rows("summary.csv")[1];
+    assert_eq!([&row["iops"], &row["repeats"], &row["repeats_planned"]], ["70000.0", "2", "3"]);
 }

@@ -53,7 +53,8 @@ impl Baseline {
             rows.iter().filter(|b| suits(&b.variant) && b.condition.agrees_with(&row.condition));
         // Of equals, such as the kernel with and without an option of its own, the fastest counts.
         let mut candidates: Vec<_> = candidates.collect();
-        candidates.sort_by(|a, b| b.iops.mean().total_cmp(&a.iops.mean()));
+        let rate = |row: &Row| row.mean_iops().unwrap_or(0.0);
+        candidates.sort_by(|a, b| rate(b).total_cmp(&rate(a)));
         let base = candidates.into_iter().min_by_key(|base| {
             let Row { variant, condition, .. } = base;
             (variant.page_size != own.page_size, variant, *condition != row.condition)
@@ -122,7 +123,8 @@ impl<'a> Comparison<'a> {
         for peers in rows.chunk_by(|a, b| a.condition.has_job_of(&b.condition)) {
             for row in peers {
                 if let Some(base) = baseline.find(row, peers)
-                    && let Some(ratio) = row.iops.ratio_to(&base.iops)
+                    && let (Some(ours), Some(theirs)) = (&row.iops, &base.iops)
+                    && let Some(ratio) = ours.ratio_to(theirs)
                 {
                     by_variant.entry(&row.variant).or_default().push(Pair { row, base, ratio });
                 }
@@ -130,7 +132,7 @@ impl<'a> Comparison<'a> {
         }
         let ratios = |(variant, pairs): (_, Vec<Pair<'a>>)| {
             let (own, base): (Vec<_>, Vec<_>) =
-                pairs.iter().map(|p| (&p.row.iops, &p.base.iops)).unzip();
+                pairs.iter().filter_map(|p| p.row.iops.as_ref().zip(p.base.iops.as_ref())).unzip();
             let overall = Sample::pooled(&own).ratio_to(&Sample::pooled(&base))?;
             Some(VariantRatios { variant, pairs, overall })
         };

@@ -58,6 +58,8 @@ pub(crate) struct Condition {
     pub(crate) bs: Option<BlockSize>,
     pub(crate) numjobs: Option<u32>,
     pub(crate) iodepth: Option<u32>,
+    /// fio looked for a depth up to that, under `latency_target`.
+    pub(crate) depth_is_limit: bool,
     pub(crate) span: Option<u64>,
     pub(crate) options: BTreeMap<String, String>,
 }
@@ -119,7 +121,10 @@ impl Condition {
                 BlockSize::Mixed(sizes) => sizes.clone(),
             }),
             ConditionField::Jobs => self.numjobs.map(|jobs| jobs.to_string()),
-            ConditionField::Depth => self.iodepth.map(|depth| depth.to_string()),
+            ConditionField::Depth => {
+                let limit = if self.depth_is_limit { "up to " } else { "" };
+                self.iodepth.map(|depth| format!("{limit}{depth}"))
+            }
             ConditionField::Span => self.span.map(text::size),
             ConditionField::Option(name) => self.options.get(name).cloned(),
         }

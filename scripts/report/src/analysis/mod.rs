@@ -3,6 +3,9 @@
 pub(crate) mod baseline;
 pub(crate) mod labels;
 pub(crate) mod link;
+pub(crate) mod mapping;
+pub(crate) mod remarks;
 pub(crate) mod rows;
 pub(crate) mod step;
 pub(crate) mod verdict;
+pub(crate) mod witness;

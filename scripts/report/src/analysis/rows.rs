@@ -2,57 +2,59 @@
 
 use std::collections::BTreeMap;
 
-use nvfio_interface::EngineStatistics;
-
 use super::labels::{BlockSize, Condition, Variant};
-use crate::format::fio::{Direction, Figures, JobFigures, PERCENTILES};
+use super::mapping::{MappingFigures, threads};
+use super::remarks::{Remarks, succession};
+use super::witness::{Doubt, JobRun, Rate};
+use crate::format::fio::{Direction, JobFigures};
 use crate::format::folder::Results;
-use crate::format::repeat::{self, Counts, Repeat};
-use crate::format::run::{Cell, Origin, Platform, Settings};
+use crate::format::latency::{Latency, PERCENTILES};
+use crate::format::repeat::Counts;
+use crate::format::run::{Cell, Job, Origin, Platform, Settings};
+use crate::format::timeline;
 use crate::statistics::Sample;
 
+/// A figure is `None` where it was not measured, or where `remarks` say why it is withheld.
 pub(crate) struct Row {
     pub(crate) settings: Settings,
     pub(crate) condition: Condition,
     pub(crate) variant: Variant,
     pub(crate) devices: Vec<String>,
-    pub(crate) iops: Sample,
-    pub(crate) bytes_per_second: f64,
-    pub(crate) mean_latency_ns: Option<f64>,
-    /// At each of [`PERCENTILES`]. Of the slowest drive, where drives reported apart.
-    latency_ns: [Option<Sample>; PERCENTILES.len()],
+    pub(crate) repeats: usize,
+    pub(crate) iops: Option<Sample>,
+    pub(crate) bytes_per_second: Option<f64>,
+    pub(crate) latency: Latencies,
+    /// Of the job's flushes, on the row of its writes.
+    pub(crate) flush_latency: Latencies,
     /// Over all of the job's directions.
-    pub(crate) cpu_ns_per_io: f64,
-    /// I/O errors that the job file let pass, in all repeats.
-    pub(crate) errors: u64,
+    pub(crate) cpu_ns_per_io: Option<f64>,
     /// The share of its ceiling that the busiest link carried, with the jobs beside this one.
     pub(crate) link_load: Option<f64>,
     pub(crate) counts: Option<Counts>,
     pub(crate) mapping: Option<MappingFigures>,
     /// Milliseconds and IOPS, of the repeat with the median IOPS.
     pub(crate) timeline: Vec<(u64, u64)>,
+    pub(crate) remarks: Remarks,
 }
 
 impl Row {
-    pub(crate) fn latency_ns(&self, percent: f64) -> Option<&Sample> {
-        self.latency_ns[PERCENTILES.iter().position(|p| *p == percent)?].as_ref()
+    pub(crate) fn mean_iops(&self) -> Option<f64> {
+        self.iops.as_ref().map(Sample::mean)
     }
 }
 
-/// What the engine says of a job's memory. Means over the repeats, but for the maximum.
-pub(crate) struct MappingFigures {
-    /// Of one thread.
-    pub(crate) span: u64,
-    pub(crate) calls_per_io: f64,
-    pub(crate) reuse_rate: Option<f64>,
-    /// `None` where buffers stay open for the whole run.
-    pub(crate) exposure_max_ns: Option<f64>,
-    pub(crate) exposure_mean_ns: Option<f64>,
-    /// Summed over threads.
-    pub(crate) peak_pinned_bytes: f64,
-    pub(crate) startup_ns: f64,
-    /// Milliseconds and bytes, of one thread.
-    pub(crate) pinned_timeline: Vec<(f64, f64)>,
+/// Over the repeats, and of the slowest drive where drives reported apart.
+#[derive(Default)]
+pub(crate) struct Latencies {
+    pub(crate) mean_ns: Option<f64>,
+    /// At each of [`PERCENTILES`].
+    percentiles: [Option<Sample>; PERCENTILES.len()],
+}
+
+impl Latencies {
+    pub(crate) fn at(&self, percent: f64) -> Option<&Sample> {
+        self.percentiles[PERCENTILES.iter().position(|p| *p == percent)?].as_ref()
+    }
 }
 
 impl Results {
@@ -78,9 +80,14 @@ impl Results {
     fn rows(&self, groups: fn(&Cell) -> Vec<Vec<usize>>) -> Vec<Row> {
         let mut rows = Vec::new();
         for (cell, repeats) in self.run.cells.iter().zip(&self.repeats) {
-            for jobs in groups(cell).iter().filter(|_| cell.problem.is_none()) {
-                let source = CellJobs { platform: &self.run.platform, cell, repeats, jobs };
-                rows.extend(Direction::ALL.into_iter().filter_map(|way| source.row(way)));
+            for jobs in groups(cell).iter().filter(|jobs| cell.jobs[jobs[0]].load.is_none()) {
+                let runs = |repeat| {
+                    jobs.iter()
+                        .map(|&index| JobRun { job: &cell.jobs[index], index, repeat })
+                        .collect()
+                };
+                let repeats = repeats.iter().map(runs).collect();
+                rows.extend(CellJobs { platform: &self.run.platform, cell, repeats }.rows());
             }
         }
         rows.sort_by(|a, b| (&a.condition, &a.variant).cmp(&(&b.condition, &b.variant)));
@@ -92,177 +99,178 @@ impl Results {
 struct CellJobs<'a> {
     platform: &'a Platform,
     cell: &'a Cell,
-    repeats: &'a [Repeat],
-    jobs: &'a [usize],
+    /// For each repeat, the runs of those jobs.
+    repeats: Vec<Vec<JobRun<'a>>>,
 }
 
-impl CellJobs<'_> {
-    fn figures<'r>(&self, repeat: &'r Repeat) -> impl Iterator<Item = &'r JobFigures> {
-        self.jobs.iter().map(|job| &repeat.fio.jobs[*job])
-    }
-
-    fn sample(&self, figure: impl Fn(&Repeat) -> f64) -> Sample {
-        self.repeats.iter().map(figure).collect()
+impl<'a> CellJobs<'a> {
+    fn runs(&self) -> impl Iterator<Item = JobRun<'a>> {
+        self.repeats.iter().flatten().copied()
     }
 
     /// `None` unless every repeat has the figure.
-    fn full_sample(&self, figure: impl Fn(&Repeat) -> Option<f64>) -> Option<Sample> {
-        self.repeats.iter().map(figure).collect()
+    fn sample(&self, figure: impl Fn(&[JobRun<'a>]) -> Option<f64>) -> Option<Sample> {
+        self.repeats.iter().map(|runs| figure(runs)).collect()
     }
 
-    fn sum(&self, repeat: &Repeat, figure: impl Fn(&JobFigures) -> f64) -> f64 {
-        self.figures(repeat).map(figure).sum()
+    /// A row for each direction with I/O. Jobs that did none get one too, so that they are seen.
+    fn rows(&self) -> Vec<Row> {
+        let Some(first) = self.runs().next() else { return Vec::new() };
+        let has_io = |way: &Direction| self.runs().any(|run| run.figures().of(*way).total_ios > 0);
+        let mut directions: Vec<_> = Direction::ALL.into_iter().filter(has_io).collect();
+        if directions.is_empty() {
+            directions
+                .extend(Direction::ALL.into_iter().find(|way| first.figures().asks_for(*way)));
+        }
+        directions.into_iter().map(|direction| self.row(first.job, direction)).collect()
     }
 
-    fn highest(&self, way: Direction, figure: impl Fn(&Figures) -> Option<f64>) -> Option<Sample> {
-        self.full_sample(|repeat| {
-            self.figures(repeat).try_fold(0.0, |most, job| Some(figure(job.of(way))?.max(most)))
-        })
-    }
+    fn row(&self, job: &Job, direction: Direction) -> Row {
+        let remarks = Remarks::on(self.cell, &self.repeats, direction);
+        let has_rates = remarks.doubt.is_none() && !remarks.is_idle;
+        let total = |runs: &[JobRun], figure: fn(Rate) -> f64| -> Option<f64> {
+            runs.iter().map(|run| run.rate(direction).ok().filter(|_| has_rates).map(figure)).sum()
+        };
+        let rates = self.runs().filter_map(|run| run.rate(direction).ok());
+        let resolution = rates.map(|rate| rate.resolution).fold(0.0, f64::max);
+        let iops = self.sample(|runs| total(runs, |rate| rate.iops));
+        let bandwidth = self.sample(|runs| total(runs, |rate| rate.bytes_per_second));
+        let cpu = self.sample(|runs| {
+            let sum = |figure: fn(&JobFigures) -> f64| {
+                runs.iter().map(|run| figure(run.figures())).sum::<f64>()
+            };
+            has_rates.then(|| sum(JobFigures::cpu_ns) / sum(|job| job.ios() as f64).max(1.0))
+        });
 
-    /// `None` for a direction without I/O.
-    fn row(&self, direction: Direction) -> Option<Row> {
-        let all_figures = || self.repeats.iter().flat_map(|repeat| self.figures(repeat));
-        all_figures().find(|job| job.of(direction).total_ios > 0)?;
-
-        let iops = |repeat: &Repeat| self.sum(repeat, |job| job.of(direction).iops);
-        let mut by_iops = self.repeats.iter().collect::<Vec<_>>();
-        by_iops.sort_by(|a, b| iops(a).total_cmp(&iops(b)));
+        let mut by_iops: Vec<_> = self.repeats.iter().collect();
+        let rank = |runs: &[JobRun]| total(runs, |rate| rate.iops).unwrap_or(0.0);
+        by_iops.sort_by(|a, b| rank(a).total_cmp(&rank(b)));
         let typical = by_iops[by_iops.len() / 2];
-        let logs = typical.timelines.iter();
-        let logs = logs.filter(|log| log.direction == direction && self.jobs.contains(&log.job));
-
+        let has_timeline = has_rates && !remarks.has_unsound_timeline;
+        // A short run's latencies are sound. Any other doubt falls on them too.
+        let has_latency = matches!(remarks.doubt, None | Some(Doubt::TooShort));
+        let has_flushes = has_latency && direction == Direction::Write && self.asks_for_flushes();
         let settings = self.cell.settings.clone();
-        let job = &self.cell.jobs[self.jobs[0]];
-        let bandwidth = self.sample(|repeat| self.sum(repeat, |job| job.of(direction).bw_bytes));
-        let cpu = self.sample(|repeat| self.sum(repeat, JobFigures::cpu_ns) / self.ios(repeat));
-        Some(Row {
+        Row {
             condition: Condition {
                 workload: settings.workload.clone(),
                 job: job.name.clone(),
                 direction,
-                bs: Some(BlockSize::of(&job.bs)),
+                bs: Some(self.block_size(job, direction)),
                 numjobs: Some(job.numjobs),
                 iodepth: Some(job.iodepth),
+                depth_is_limit: self.runs().any(|run| run.figures().is_on("latency_target")),
                 span: settings.span,
                 options: settings.options.clone(),
             },
             variant: self.variant(typical),
             settings,
-            devices: self.devices().cloned().collect(),
-            iops: self.sample(iops),
-            bytes_per_second: bandwidth.mean(),
-            mean_latency_ns: self.highest(direction, Figures::mean_latency_ns).map(|s| s.mean()),
-            latency_ns: PERCENTILES.map(|p| self.highest(direction, |job| job.latency_ns(p))),
-            cpu_ns_per_io: cpu.mean(),
-            errors: all_figures().map(|job| job.total_err).fold(0, u64::saturating_add),
-            link_load: self.link_load(direction),
+            devices: typical.iter().flat_map(|run| &run.job.devices).cloned().collect(),
+            repeats: self.repeats.len(),
+            iops: iops.map(|iops| iops.in_steps_of(resolution)),
+            bytes_per_second: bandwidth.map(|sample| sample.mean()),
+            latency: self.latencies(|job| has_latency.then_some(&job.of(direction).lat_ns)),
+            flush_latency: self.latencies(|job| has_flushes.then_some(job.flush_latency())),
+            cpu_ns_per_io: cpu.map(|sample| sample.mean()),
+            link_load: self.link_load(typical, direction).filter(|_| has_rates),
             counts: self.counts(),
-            mapping: self.mapping(typical),
-            timeline: repeat::sum(&logs.map(|log| log.points.clone()).collect::<Vec<_>>()),
-        })
+            mapping: MappingFigures::of(&self.repeats, typical),
+            timeline: if has_timeline { timeline_of(typical, direction) } else { Vec::new() },
+            remarks,
+        }
     }
 
-    fn devices(&self) -> impl Iterator<Item = &String> {
-        self.jobs.iter().flat_map(|job| &self.cell.jobs[*job].devices)
+    /// fio also flushes once before it verifies, which is no part of the workload.
+    fn asks_for_flushes(&self) -> bool {
+        let options = ["fsync", "fdatasync", "end_fsync", "fsync_on_close", "read_iolog"];
+        self.runs().any(|run| options.iter().any(|name| run.figures().is_on(name)))
     }
 
-    fn ios(&self, repeat: &Repeat) -> f64 {
-        self.sum(repeat, |job| job.ios() as f64).max(1.0)
+    fn latencies(&self, of: impl Fn(&JobFigures) -> Option<&Latency>) -> Latencies {
+        let highest = |figure: &dyn Fn(&Latency) -> Option<f64>| {
+            self.sample(|runs| {
+                runs.iter().try_fold(0.0, |most, run| Some(figure(of(run.figures())?)?.max(most)))
+            })
+        };
+        Latencies {
+            mean_ns: highest(&Latency::mean_ns).map(|sample| sample.mean()),
+            percentiles: PERCENTILES
+                .map(|percent| highest(&|latency| latency.percentile_ns(percent))),
+        }
+    }
+
+    /// The job's label, unless the bytes that were moved belie it.
+    fn block_size(&self, job: &Job, direction: Direction) -> BlockSize {
+        let labels = job.bs_by_direction.as_ref();
+        let label = BlockSize::of(labels.map_or(&job.bs, |labels| &labels[direction as usize]));
+        let BlockSize::Bytes(size) = label else { return label };
+        let (mut ios, mut bytes, mut unfinished) = (0.0, 0.0, 0.0);
+        for run in self.runs().filter(|run| run.figures().of(direction).io_bytes.is_some()) {
+            let figures = run.figures();
+            ios += figures.of(direction).total_ios as f64;
+            bytes += figures.of(direction).bytes();
+            // fio counts an I/O when it starts and its bytes when it succeeds.
+            let in_flight =
+                if run.was_reset() { f64::from(job.iodepth) * f64::from(job.numjobs) } else { 0.0 };
+            unfinished += in_flight + figures.total_err as f64;
+        }
+        if (bytes / size as f64 - ios).abs() > unfinished && ios > 0.0 {
+            return BlockSize::Mixed(format!("{:.0} on average", bytes / ios));
+        }
+        label
     }
 
     /// What the sweep left to the job file or to `auto` is named as the engine reported it.
-    fn variant(&self, repeat: &Repeat) -> Variant {
+    fn variant(&self, runs: &[JobRun]) -> Variant {
         let mut settings = self.cell.settings.clone();
-        if let Some(line) = self.threads(repeat).first() {
+        if let Some(line) = threads(runs).first() {
             settings.page_size.get_or_insert(line.page_size);
             settings.policy.get_or_insert_with(|| line.policy.clone());
         }
         Variant::of(&settings)
     }
 
-    /// One line of the engine's statistics for each of the jobs' threads.
-    fn threads<'r>(&self, repeat: &'r Repeat) -> Vec<&'r EngineStatistics> {
-        let ours = repeat.engine.iter().filter(|line| {
-            self.figures(repeat).any(|job| job.jobname == line.job)
-                && self.devices().any(|device| controller(device) == line.device)
-        });
-        ours.map(|line| (line.job_number, line)).collect::<BTreeMap<_, _>>().into_values().collect()
-    }
-
-    fn mapping(&self, typical: &Repeat) -> Option<MappingFigures> {
-        type Figure = fn(&EngineStatistics) -> Option<f64>;
-        let values = |repeat: &Repeat, figure: Figure| -> Option<Vec<f64>> {
-            self.threads(repeat).into_iter().map(figure).collect()
-        };
-        let total = |repeat: &Repeat, figure| Some(values(repeat, figure)?.iter().sum::<f64>());
-        let mean = |figure| {
-            let of_threads =
-                |repeat: &Repeat| Some(Sample::from_iter(values(repeat, figure)?).mean());
-            Some(self.full_sample(of_threads)?.mean())
-        };
-        let calls_per_io = |repeat: &Repeat| {
-            // The engine's own count of I/Os, since its calls take in fio's ramp_time too.
-            let threads = self.threads(repeat);
-            let ours =
-                |line: &&EngineStatistics| threads.iter().any(|t| t.job_number == line.job_number);
-            let ios = repeat.engine.iter().filter(ours).map(|line| line.ios as f64).sum::<f64>();
-            Some(total(repeat, |line| Some(line.maps as f64 + line.unmaps as f64))? / ios.max(1.0))
-        };
-        let pinned = |repeat: &Repeat| total(repeat, |line| Some(line.peak_pinned_bytes as f64));
-        let all_threads = self.repeats.iter().flat_map(|repeat| self.threads(repeat));
-        let first = *self.threads(typical).first()?;
-        Some(MappingFigures {
-            span: first.span,
-            calls_per_io: self.full_sample(calls_per_io)?.mean(),
-            reuse_rate: mean(|line| Some(line.reuse_rate?.0)),
-            exposure_max_ns: all_threads
-                .filter_map(|line| Some(line.exposure_max_ns?.0))
-                .reduce(f64::max),
-            exposure_mean_ns: mean(|line| Some(line.exposure_mean_ns?.0)),
-            peak_pinned_bytes: self.full_sample(pinned)?.mean(),
-            startup_ns: mean(|line| Some(line.startup_ns as f64))?,
-            pinned_timeline: first
-                .pinned_timeline
-                .iter()
-                .map(|(ms, bytes)| (ms.0, bytes.0))
-                .collect(),
-        })
-    }
-
     /// The fewest instructions, since a busy host only ever adds waiting, and the median events.
     fn counts(&self) -> Option<Counts> {
-        let median = |figure: fn(Counts) -> Option<f64>| {
-            Some(self.full_sample(|repeat| figure(repeat.counts?))?.median())
-        };
+        let sample =
+            |figure: fn(Counts) -> Option<f64>| self.sample(|runs| figure(runs[0].repeat.counts?));
         Some(Counts {
-            instructions: self.full_sample(|repeat| Some(repeat.counts?.instructions))?.least(),
-            doorbells: median(|counts| counts.doorbells),
-            iotlb_misses: median(|counts| counts.iotlb_misses),
+            instructions: sample(|counts| Some(counts.instructions))?.least(),
+            doorbells: sample(|counts| counts.doorbells).map(|sample| sample.median()),
+            iotlb_misses: sample(|counts| counts.iotlb_misses).map(|sample| sample.median()),
         })
     }
 
     /// An emulated link has a speed on paper only, so it has no load.
-    fn link_load(&self, direction: Direction) -> Option<f64> {
-        let jobs = &self.cell.jobs;
-        let first = (0..=self.jobs[0]).rev().find(|job| jobs[*job].stonewall).unwrap_or(0);
-        let together = (first..jobs.len()).take_while(|job| *job == first || !jobs[*job].stonewall);
+    fn link_load(&self, ours: &[JobRun], direction: Direction) -> Option<f64> {
+        let order = succession(self.cell, ours[0].repeat);
+        let together = (0..self.cell.jobs.len()).filter(|&job| order.overlap(job, ours[0].index));
         let load = |device: &String| {
             let drive = self.platform.drives.iter().find(|drive| drive.device == *device)?;
             let link = drive.link.filter(|_| drive.origin == Origin::Hardware)?;
-            let of_job = |repeat: &Repeat, job: usize| {
-                let figures = repeat.fio.jobs[job].of(direction);
-                let devices = &jobs[job].devices;
+            let of_job = |run: JobRun| {
+                let devices = &run.job.devices;
                 let here = devices.iter().filter(|other| controller(other) == controller(device));
-                let iops = figures.iops * here.count() as f64 / devices.len().max(1) as f64;
-                let bytes = (figures.bw_bytes / figures.iops.max(1.0)).round();
-                Some(iops / link.ceiling(direction, bytes)?)
+                let share = here.count() as f64 / devices.len().max(1) as f64;
+                let rate = if share > 0.0 { run.rate(direction).ok()? } else { Rate::default() };
+                let bytes = (rate.bytes_per_second / rate.iops.max(1.0)).round();
+                Some(rate.iops * share / link.ceiling(direction, bytes)?)
             };
-            let of_repeat = |repeat: &Repeat| together.clone().map(|job| of_job(repeat, job)).sum();
-            Some(self.full_sample(of_repeat)?.mean())
+            let of_repeat = |runs: &[JobRun]| {
+                let run =
+                    |index| JobRun { job: &self.cell.jobs[index], index, repeat: runs[0].repeat };
+                together.clone().map(run).map(of_job).sum()
+            };
+            Some(self.sample(of_repeat)?.mean())
         };
-        self.devices().filter_map(load).reduce(f64::max)
+        ours.iter().flat_map(|run| &run.job.devices).filter_map(load).reduce(f64::max)
     }
+}
+
+fn timeline_of(runs: &[JobRun], direction: Direction) -> Vec<(u64, u64)> {
+    let timelines = runs[0].repeat.timelines.iter().filter(|line| line.direction == direction);
+    let ours = timelines.filter(|line| runs.iter().any(|run| run.index == line.job));
+    timeline::sum(&ours.map(|line| line.points.clone()).collect::<Vec<_>>())
 }
 
 /// A device's name without its namespace.

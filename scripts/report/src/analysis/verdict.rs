@@ -51,13 +51,21 @@ pub(crate) struct Change {
 
 impl Change {
     pub(crate) fn timed(base: &Row, new: &Row) -> Result<Vec<Self>> {
+        if base.remarks.is_idle && new.remarks.is_idle {
+            return Ok(Vec::new());
+        }
+        let (old_rate, new_rate) =
+            base.iops.as_ref().zip(new.iops.as_ref()).with_context(|| {
+                let job = text::printable(&new.condition.job);
+                format!("job {job} has no rate to compare: `nvfio report` on each folder says why")
+            })?;
         ensure!(
-            base.iops.len() > 1 && new.iops.len() > 1,
+            base.repeats > 1 && new.repeats > 1,
             "one repeat cannot be told from noise: sweep with --repeat 5, or with --vm --count"
         );
-        let tails = base.latency_ns(99.0).zip(new.latency_ns(99.0));
+        let tails = base.latency.at(99.0).zip(new.latency.at(99.0));
         let tail = tails.map(|(base, new)| Self::sampled(Metric::TailLatency, base, new));
-        Ok([Self::sampled(Metric::Iops, &base.iops, &new.iops)].into_iter().chain(tail).collect())
+        Ok([Self::sampled(Metric::Iops, old_rate, new_rate)].into_iter().chain(tail).collect())
     }
 
     fn sampled(metric: Metric, base: &Sample, new: &Sample) -> Self {

@@ -6,8 +6,8 @@ use std::fmt;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-/// The latency percentiles that every run records.
-pub(crate) const PERCENTILES: [f64; 5] = [50.0, 90.0, 99.0, 99.9, 99.99];
+use super::latency::Latency;
+use super::run::Job;
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -37,21 +37,30 @@ pub struct Report {
 }
 
 impl Report {
-    /// Takes the JSON from among fio's messages. It must have an entry for each of `jobs`.
-    pub(crate) fn parse(output: &str, jobs: usize) -> Result<Self> {
+    /// Takes the JSON from among fio's messages. It must cover each of `jobs`.
+    pub(crate) fn parse(output: &str, jobs: &[Job]) -> Result<Self> {
         let start = if output.starts_with('{') { Some(0) } else { output.find("\n{") };
         let json = output[start.context("there is no JSON from fio")?..].trim_start();
         let mut values = serde_json::Deserializer::from_str(json).into_iter::<Self>();
         let report = values.next().context("there is no JSON from fio")?;
         let report = report.context("fio's JSON is damaged")?;
-        let found = report.jobs.len();
-        ensure!(found == jobs, "fio reported {found} jobs where {jobs} ran");
-        Ok(Self { text: format!("{}\n", &json[..values.byte_offset()]), ..report })
+        let entries = |job: &Job| if job.by_thread { job.numjobs.max(1) as usize } else { 1 };
+        let (found, due) = (report.jobs.len(), jobs.iter().map(entries).sum::<usize>());
+        ensure!(found == due, "fio reported {found} jobs where {due} ran");
+        let mut threads = report.jobs.into_iter();
+        let of_job = |job| threads.by_ref().take(entries(job)).reduce(JobFigures::with_thread);
+        let text = format!("{}\n", &json[..values.byte_offset()]);
+        Ok(Self { jobs: jobs.iter().filter_map(of_job).collect(), text })
+    }
+
+    /// Each job's reads, writes and trims.
+    pub fn ios_by_job(&self) -> impl Iterator<Item = u64> {
+        self.jobs.iter().map(JobFigures::ios)
     }
 
     /// Reads, writes and trims of all jobs.
     pub fn ios(&self) -> u64 {
-        self.jobs.iter().map(JobFigures::ios).fold(0, u64::saturating_add)
+        self.ios_by_job().fold(0, u64::saturating_add)
     }
 
     /// The same per second, for jobs that ran side by side.
@@ -70,7 +79,7 @@ impl Report {
     }
 }
 
-/// One reporting group.
+/// A job with all its threads.
 #[derive(Debug, Deserialize)]
 pub(crate) struct JobFigures {
     pub(crate) jobname: String,
@@ -78,14 +87,20 @@ pub(crate) struct JobFigures {
     /// Errors that `continue_on_error` let pass.
     #[serde(default)]
     pub(crate) total_err: u64,
+    #[serde(default, rename = "job options")]
+    options: BTreeMap<String, String>,
     read: Figures,
     write: Figures,
     trim: Figures,
+    #[serde(default)]
+    sync: Flushes,
     /// Milliseconds, summed over threads.
     job_runtime: f64,
     /// Percent of `job_runtime`.
     usr_cpu: f64,
     sys_cpu: f64,
+    latency_depth: Option<u32>,
+    steadystate: Option<SteadyState>,
 }
 
 impl JobFigures {
@@ -105,73 +120,132 @@ impl JobFigures {
     pub(crate) fn cpu_ns(&self) -> f64 {
         (self.usr_cpu + self.sys_cpu) / 100.0 * self.job_runtime * 1e6
     }
+
+    /// How long the job ran, in all its directions.
+    pub(crate) fn milliseconds(&self, threads: u32) -> f64 {
+        let directions = Direction::ALL.map(|way| self.of(way).milliseconds());
+        directions.into_iter().fold(self.job_runtime / f64::from(threads.max(1)), f64::max)
+    }
+
+    /// An option as fio got it.
+    pub(crate) fn option(&self, name: &str) -> Option<&str> {
+        self.options.get(name).map(String::as_str)
+    }
+
+    pub(crate) fn is_on(&self, name: &str) -> bool {
+        self.option(name).is_some_and(|value| !matches!(value, "0" | "none"))
+    }
+
+    pub(crate) fn verifies(&self) -> bool {
+        self.is_on("verify") || self.option("verify_pattern").is_some()
+    }
+
+    /// Whether `rw` has the direction.
+    pub(crate) fn asks_for(&self, direction: Direction) -> bool {
+        let pattern = self.option("rw").unwrap_or("read");
+        pattern.contains(&direction.to_string())
+            || pattern.contains("rw") && direction != Direction::Trim
+    }
+
+    pub(crate) fn flush_latency(&self) -> &Latency {
+        &self.sync.lat_ns
+    }
+
+    /// The depth that `latency_target` had come to at the end.
+    pub(crate) fn final_depth(&self) -> Option<u32> {
+        self.latency_depth.filter(|_| self.is_on("latency_target"))
+    }
+
+    /// For a job that looks for a steady state, its IOPS there if it found one.
+    pub(crate) fn steady_iops(&self) -> Option<Option<f64>> {
+        let state = self.steadystate.as_ref().filter(|_| self.option("steadystate").is_some())?;
+        Some((state.attained != 0).then_some(state.data.iops_mean))
+    }
+
+    /// Takes in another thread, as fio's `group_reporting` would.
+    fn with_thread(mut self, other: Self) -> Self {
+        let runtime = self.job_runtime + other.job_runtime;
+        let share = other.job_runtime / runtime.max(1.0);
+        self.usr_cpu += (other.usr_cpu - self.usr_cpu) * share;
+        self.sys_cpu += (other.sys_cpu - self.sys_cpu) * share;
+        self.job_runtime = runtime;
+        self.error = if self.error == 0 { other.error } else { self.error };
+        self.total_err = self.total_err.saturating_add(other.total_err);
+        self.read.take_in(other.read);
+        self.write.take_in(other.write);
+        self.trim.take_in(other.trim);
+        self.sync.lat_ns.take_in(other.sync.lat_ns);
+        self.latency_depth = self.latency_depth.max(other.latency_depth);
+        if let (Some(ours), Some(theirs)) = (&mut self.steadystate, other.steadystate) {
+            ours.attained = ours.attained.min(theirs.attained);
+            ours.data.iops_mean += theirs.data.iops_mean;
+        }
+        self
+    }
+
+    /// Adds the options that have no value, which fio's JSON leaves out.
+    pub(super) fn with_flags<'a>(mut self, flags: impl Iterator<Item = &'a str>) -> Self {
+        for flag in flags {
+            self.options.entry(flag.into()).or_insert("1".into());
+        }
+        // fio counts the writes and trims that it only works out.
+        if self.is_on("verify_only") && self.asks_for(Direction::Write) {
+            (self.write, self.trim) = Default::default();
+        }
+        self
+    }
 }
 
 /// One direction of a job.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 pub(crate) struct Figures {
     pub(crate) total_ios: u64,
+    pub(crate) io_bytes: Option<u64>,
     pub(crate) iops: f64,
     pub(crate) bw_bytes: f64,
+    /// Whole milliseconds, rounded up.
+    pub(crate) runtime: Option<f64>,
+    pub(crate) lat_ns: Latency,
+}
+
+impl Figures {
+    pub(crate) fn milliseconds(&self) -> f64 {
+        self.runtime.unwrap_or(if self.iops > 0.0 {
+            self.total_ios as f64 / self.iops * 1e3
+        } else {
+            0.0
+        })
+    }
+
+    pub(crate) fn bytes(&self) -> f64 {
+        self.io_bytes.map_or(self.bw_bytes * self.milliseconds() / 1e3, |bytes| bytes as f64)
+    }
+
+    fn take_in(&mut self, other: Self) {
+        let seconds = self.milliseconds().max(other.milliseconds()) / 1e3;
+        self.total_ios = self.total_ios.saturating_add(other.total_ios);
+        self.io_bytes = self.io_bytes.zip(other.io_bytes).map(|(a, b)| a.saturating_add(b));
+        self.runtime = Some(seconds * 1e3);
+        if seconds > 0.0 {
+            (self.iops, self.bw_bytes) = (self.total_ios as f64 / seconds, self.bytes() / seconds);
+        }
+        self.lat_ns.take_in(other.lat_ns);
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Flushes {
     lat_ns: Latency,
 }
 
 #[derive(Debug, Deserialize)]
-struct Latency {
-    mean: f64,
-    #[serde(rename = "N")]
-    samples: u64,
-    #[serde(default)]
-    percentile: BTreeMap<String, f64>,
-    /// The middle of each bucket, and its I/Os.
-    #[serde(default)]
-    bins: BTreeMap<u64, u64>,
+struct SteadyState {
+    attained: u8,
+    data: SteadyWindow,
 }
 
-impl Latency {
-    /// fio's own median is the middle of a bucket, and those are up to 1.6% wide: more than an
-    /// IOTLB miss adds on a real drive. This one is interpolated within the bucket.
-    fn median(&self) -> Option<f64> {
-        const BUCKETS_PER_DOUBLING: u64 = 64;
-        let mut rank = self.bins.values().map(|count| *count as f64).sum::<f64>() / 2.0;
-        for (&middle, &count) in &self.bins {
-            if rank < count as f64 {
-                let width = (1 << middle.checked_ilog2().unwrap_or(0)) / BUCKETS_PER_DOUBLING;
-                return Some(middle as f64 + width as f64 * (rank / count as f64 - 0.5));
-            }
-            rank -= count as f64;
-        }
-        None
-    }
-}
-
-impl Figures {
-    /// `None` where the job turned timing off.
-    pub(crate) fn mean_latency_ns(&self) -> Option<f64> {
-        (self.lat_ns.samples > 0).then_some(self.lat_ns.mean)
-    }
-
-    /// `None` also where there were too few I/Os for one to lie beyond `percent`: fio would give
-    /// the slowest, and pass it off as the tail.
-    pub(crate) fn latency_ns(&self, percent: f64) -> Option<f64> {
-        let needed = (100.0 / (100.0 - percent)).round();
-        let value = self.lat_ns.percentile.get(&format!("{percent:.6}"))?;
-        (self.lat_ns.samples as f64 >= needed).then_some(*value)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_median_moves_by_less_than_a_bucket() {
-        let median = |counts: [u64; 3]| {
-            let bins = [9920, 10048, 10176].into_iter().zip(counts).collect();
-            Latency { mean: 0.0, samples: 100, percentile: BTreeMap::new(), bins }.median()
-        };
-        assert_eq!(median([30, 40, 30]), Some(10048.0));
-        assert_eq!(median([20, 40, 40]), Some(10080.0));
-        assert_eq!(median([0, 0, 0]), None);
-    }
+#[derive(Debug, Deserialize)]
+struct SteadyWindow {
+    iops_mean: f64,
 }

@@ -4,16 +4,16 @@
 //! consistent wherever its writer was killed.
 
 use std::collections::BTreeSet;
-use std::fs::{File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
-use super::files::{create_inner_folder, read_text, write_record};
+use super::files::{create_inner_folder, read_text, write_record, write_whole};
 use super::fio;
 use super::repeat::Repeat;
-use super::run::{Cell, Probe, Problem, Run, VERSION};
+use super::run::{Cell, Job, Probe, Problem, Run, VERSION};
 
 const RUN_FILE: &str = "run.json";
 const REPEATS_FOLDER: &str = "runs";
@@ -74,13 +74,16 @@ impl Folder {
     /// Keeps the next repeat of `cells[cell]`.
     pub fn add_repeat(&mut self, cell: usize, repeat: &Repeat) -> Result<()> {
         let [own, fio] = repeat_files(&self.path, cell, self.run.cells[cell].finished);
+        if let Some(scratch) = &repeat.logs {
+            keep_logs(scratch.path(), &fio.with_extension(""))?;
+        }
         write_record(&fio, &repeat.fio.text)?;
         write_record(&own, &(serde_json::to_string(repeat)? + "\n"))?;
         self.run.cells[cell].finished += 1;
         self.save()
     }
 
-    /// Marks `cells[cell]` as skipped or failed. Its repeats are kept, but not reported.
+    /// Marks `cells[cell]` as skipped or failed. Its finished repeats still count.
     pub fn set_problem(&mut self, cell: usize, problem: Problem) -> Result<()> {
         self.run.cells[cell].problem = Some(problem);
         self.save()
@@ -140,6 +143,17 @@ fn repeat_files(folder: &Path, cell: usize, repeat: usize) -> [PathBuf; 2] {
     ["nvfio", "fio"].map(|from| folder.join(REPEATS_FOLDER).join(format!("{stem}.{from}.json")))
 }
 
+/// Copies each of fio's logs to `stem`, with the log's name for its extension.
+fn keep_logs(scratch: &Path, stem: &Path) -> Result<()> {
+    for entry in scratch.read_dir()? {
+        let log = entry?.path();
+        if let Some(name) = log.file_name().filter(|_| log.extension() == Some("log".as_ref())) {
+            write_whole(&stem.with_extension(name), &fs::read(&log)?)?;
+        }
+    }
+    Ok(())
+}
+
 /// What the writer and the reader both hold a run to.
 fn check(run: &Run) -> Result<()> {
     let points = || run.probes.iter().flat_map(|probe| &probe.points);
@@ -194,7 +208,7 @@ impl Results {
             );
         }
         let read_cell =
-            |(index, cell)| files((index, cell)).map(|f| read_repeat(&f, cell)).collect();
+            |(index, cell)| files((index, cell)).map(|f| read_repeat(&f, cell, &run)).collect();
         let repeats = run.cells.iter().enumerate().map(read_cell).collect::<Result<_>>()?;
         Ok(Self { run, repeats })
     }
@@ -222,10 +236,15 @@ fn read_run(file: &Path) -> Result<Run> {
     Ok(run)
 }
 
-fn read_repeat([own, fio]: &[PathBuf; 2], cell: &Cell) -> Result<Repeat> {
+fn read_repeat([own, fio]: &[PathBuf; 2], cell: &Cell, run: &Run) -> Result<Repeat> {
     let repeat: Repeat = serde_json::from_str(&read_text(own)?).with_context(|| damaged(own))?;
-    let report = fio::Report::parse(&read_text(fio)?, cell.jobs.len());
+    let report = fio::Report::parse(&read_text(fio)?, &cell.jobs);
+    let workload = run.workloads.iter().find(|file| file.name == cell.settings.workload);
+    let complete = |(figures, job): (fio::JobFigures, &Job)| {
+        figures.with_flags(workload.into_iter().flat_map(|file| file.flags_of(&job.name)))
+    };
     let jobs = report.with_context(|| damaged(fio))?.jobs;
+    let jobs = jobs.into_iter().zip(&cell.jobs).map(complete).collect();
     Ok(Repeat { fio: fio::Report { jobs, text: String::new() }, ..repeat })
 }
 

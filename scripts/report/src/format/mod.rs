@@ -3,6 +3,8 @@
 pub(crate) mod files;
 pub(crate) mod fio;
 pub(crate) mod folder;
+pub(crate) mod latency;
 mod platform;
 pub(crate) mod repeat;
 pub(crate) mod run;
+pub(crate) mod timeline;

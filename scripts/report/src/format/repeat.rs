@@ -7,44 +7,58 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use nvfio_interface::EngineStatistics;
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 
 use super::files::read_text;
-use super::fio::{self, Direction};
+use super::fio;
+use super::latency::PERCENTILES;
 use super::run::Job;
+use super::timeline::{self, Stall, Timeline};
 
 /// For fio's `--output`, with `--output-format=json`, in the scratch folder.
 pub const FIO_OUTPUT: &str = "fio.json";
 /// For `nvfio_stats`, in the scratch folder.
 pub const ENGINE_OUTPUT: &str = "engine.jsonl";
 
-/// IOPS over time is thinned to this many points, to keep folders small.
-const TIMELINE_POINTS: usize = 120;
+/// The logs that fio is to write, each with the time that an entry covers.
+#[derive(Clone, Copy)]
+pub enum Logging {
+    None,
+    Iops(Duration),
+    /// Those of latency, bandwidth and histograms too. Without a time, an entry is one I/O.
+    All(Option<Duration>),
+}
 
-/// The options that the section for `jobs[index]` needs, in place of the job file's own. Without
-/// an `interval` there is no IOPS log.
+/// The options that the section for `jobs[index]` needs, in place of the job file's own.
 pub fn reporting_options(
     scratch: &Path,
     index: usize,
-    interval: Option<Duration>,
+    logging: Logging,
 ) -> Vec<(&'static str, String)> {
-    let percentiles = fio::PERCENTILES.map(|percent| percent.to_string()).join(":");
+    let percentiles = PERCENTILES.map(|percent| percent.to_string()).join(":");
+    let logs_all = matches!(logging, Logging::All(_));
     let mut options = vec![
-        ("new_group", "1".into()),
-        ("group_reporting", "1".into()),
         ("unified_rw_reporting", "0".into()),
         ("stats", "1".into()),
         // Submission counts too: that is where a policy maps.
         ("lat_percentiles", "1".into()),
-        ("clat_percentiles", "0".into()),
+        // fio's log of histograms is made from these.
+        ("clat_percentiles", u8::from(logs_all).to_string()),
         ("percentile_list", percentiles),
     ];
-    if let Some(interval) = interval {
-        options.extend([
-            ("write_iops_log", scratch.join(format!("job{index}")).display().to_string()),
-            ("log_avg_msec", interval.as_millis().max(1).to_string()),
-            ("per_job_logs", "1".into()),
-        ]);
-    }
+    let (logs, interval) = match logging {
+        Logging::None => return options,
+        Logging::Iops(interval) => (&["write_iops_log"][..], Some(interval)),
+        Logging::All(interval) => {
+            (&["write_iops_log", "write_bw_log", "write_lat_log", "write_hist_log"][..], interval)
+        }
+    };
+    let stem = scratch.join(timeline::log_stem(index)).display().to_string();
+    options.extend(logs.iter().map(|&log| (log, stem.clone())));
+    options.push(("per_job_logs", "1".into()));
+    let milliseconds = interval.map(|interval| interval.as_millis().max(1).to_string());
+    options.extend(milliseconds.clone().map(|time| ("log_avg_msec", time)));
+    options.extend(logs_all.then(|| ("log_hist_msec", milliseconds.unwrap_or("100".into()))));
     options
 }
 
@@ -55,6 +69,13 @@ pub struct Repeat {
     pub engine: Vec<EngineStatistics>,
     pub counts: Option<Counts>,
     pub(crate) timelines: Vec<Timeline>,
+    #[serde(default)]
+    pub(crate) stalls: Vec<Stall>,
+    /// How long fio's process ran, by the sweep's own clock.
+    pub(crate) elapsed_ns: Option<u64>,
+    /// The scratch folder, if fio's logs in it are to be kept.
+    #[serde(skip)]
+    pub logs: Option<TempDir>,
     /// fio's own JSON, which has a file to itself.
     #[serde(skip)]
     pub fio: fio::Report,
@@ -62,26 +83,46 @@ pub struct Repeat {
 
 impl Repeat {
     /// Reads what fio left in `scratch`. A job that failed or is missing is an error.
-    pub fn collect(scratch: &Path, jobs: &[Job]) -> Result<Self> {
-        let fio = fio::Report::parse(&read_text(&scratch.join(FIO_OUTPUT))?, jobs.len())?;
+    pub fn collect(scratch: &Path, jobs: &[Job], elapsed: Duration) -> Result<Self> {
+        let fio = fio::Report::parse(&read_text(&scratch.join(FIO_OUTPUT))?, jobs)?;
         for (job, figures) in jobs.iter().zip(&fio.jobs) {
             if figures.error != 0 && figures.total_err == 0 {
                 let error = std::io::Error::from_raw_os_error(figures.error);
                 bail!("job {:?} failed: {error}", job.name);
             }
         }
-        ensure!(fio.ios() > 0, "fio did no I/O: check the job file's size, runtime and offsets");
+        let did_io =
+            jobs.iter().zip(fio.ios_by_job()).any(|(job, ios)| job.load.is_none() && ios > 0);
+        ensure!(did_io, "fio did no I/O: check the job file's size, runtime and offsets");
 
         let statistics = scratch.join(ENGINE_OUTPUT);
         let lines = if statistics.exists() { read_text(&statistics)? } else { String::new() };
         let engine = lines.lines().map(serde_json::from_str).collect::<Result<_, _>>();
         let engine = engine.context("the engine's statistics are damaged")?;
 
-        let mut timelines = Vec::new();
-        for job in 0..jobs.len() {
-            timelines.extend(read_timelines(scratch, job)?);
+        let (timelines, stalls, elapsed_ns) =
+            (Vec::new(), Vec::new(), elapsed.as_nanos().try_into().ok());
+        let mut repeat =
+            Self { engine, counts: None, timelines, stalls, elapsed_ns, logs: None, fio };
+        for (index, job) in jobs.iter().enumerate() {
+            let threads = repeat.threads(index).into_iter();
+            let gaps = threads.filter_map(|line| Some(line.traffic?.longest_gap_ns));
+            let (timelines, stall) =
+                timeline::read(scratch, (index, job), &repeat.fio.jobs[index], gaps.min())?;
+            repeat.timelines.extend(timelines);
+            repeat.stalls.extend(stall);
         }
-        Ok(Self { engine, counts: None, timelines, fio })
+        Ok(repeat)
+    }
+
+    /// One line of the engine's statistics for each thread of a job.
+    pub(crate) fn threads(&self, job: usize) -> Vec<&EngineStatistics> {
+        let lines = self.engine.iter().filter(|line| line.job == self.fio.jobs[job].jobname);
+        lines
+            .map(|line| (line.job_number, line))
+            .collect::<BTreeMap<_, _>>()
+            .into_values()
+            .collect()
     }
 }
 
@@ -91,96 +132,4 @@ pub struct Counts {
     pub instructions: f64,
     pub doorbells: Option<f64>,
     pub iotlb_misses: Option<f64>,
-}
-
-/// IOPS over time of one job and direction, over all of its threads.
-#[derive(Debug, Deserialize, Serialize)]
-pub(crate) struct Timeline {
-    /// An index into the cell's jobs.
-    pub(crate) job: usize,
-    pub(crate) direction: Direction,
-    /// Milliseconds at the end of an interval, and the IOPS within it.
-    pub(crate) points: Vec<(u64, u64)>,
-}
-
-fn read_timelines(scratch: &Path, job: usize) -> Result<Vec<Timeline>> {
-    let prefix = format!("job{job}_iops.");
-    let mut threads: BTreeMap<Direction, Vec<Vec<(u64, u64)>>> = BTreeMap::new();
-    for entry in scratch.read_dir()? {
-        let entry = entry?;
-        if entry.file_name().to_string_lossy().starts_with(&prefix) {
-            for (direction, points) in parse_log(&read_text(&entry.path())?) {
-                threads.entry(direction).or_default().push(points);
-            }
-        }
-    }
-    let timeline = |(direction, logs): (_, Vec<_>)| Timeline { job, direction, points: sum(&logs) };
-    Ok(threads.into_iter().map(timeline).collect())
-}
-
-/// A line of fio's log starts with the time, the value and the direction.
-fn parse_log(text: &str) -> BTreeMap<Direction, Vec<(u64, u64)>> {
-    let mut log: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for line in text.lines() {
-        let mut fields = line.split(',').map_while(|field| field.trim().parse::<u64>().ok());
-        if let (Some(time), Some(iops), Some(number)) =
-            (fields.next(), fields.next(), fields.next())
-            && let Some((_, direction)) = (0..).zip(Direction::ALL).find(|(n, _)| *n == number)
-        {
-            log.entry(direction).or_default().push((time, iops));
-        }
-    }
-    log
-}
-
-/// Adds up logs of IOPS. Their clocks drift apart, and a stalled thread logs one long interval, so
-/// the I/Os of each sample are spread over the time that it covers.
-pub(crate) fn sum(logs: &[Vec<(u64, u64)>]) -> Vec<(u64, u64)> {
-    let samples = logs.iter().map(Vec::len).max().unwrap_or(0).min(TIMELINE_POINTS) as u64;
-    let end = logs.iter().filter_map(|log| log.last()).map(|(time, _)| *time).max().unwrap_or(0);
-    let edge = |sample: u64| end.saturating_mul(sample) / samples;
-    (0..samples)
-        .map(|sample| (edge(sample), edge(sample + 1)))
-        .filter(|(from, to)| from < to)
-        .map(|(from, to)| {
-            let work = logs.iter().map(|log| work_between(log, from, to));
-            (to, work.fold(0, u64::saturating_add) / (to - from))
-        })
-        .collect()
-}
-
-/// IOPS times milliseconds.
-fn work_between(log: &[(u64, u64)], from: u64, to: u64) -> u64 {
-    let starts = std::iter::once(0).chain(log.iter().map(|(time, _)| *time));
-    let overlap = |start: u64, end: u64| end.min(to).saturating_sub(start.max(from));
-    let work =
-        starts.zip(log).map(|(start, &(end, iops))| overlap(start, end).saturating_mul(iops));
-    work.fold(0, u64::saturating_add)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_stalled_thread_is_spread_over_its_long_interval() {
-        let steady = vec![(100, 1000), (200, 1000), (300, 1000), (400, 1000)];
-        let stalled = vec![(100, 600), (400, 30)];
-        assert_eq!(sum(&[steady, stalled]), [(100, 1600), (200, 1030), (300, 1030), (400, 1030)]);
-    }
-
-    #[test]
-    fn a_long_log_is_thinned() {
-        let log = (1..=1200).map(|n| (n * 10, if n % 2 == 0 { 100 } else { 300 })).collect();
-        let points = sum(&[log]);
-        assert_eq!(points.len(), TIMELINE_POINTS);
-        assert!(points.iter().all(|(_, iops)| *iops == 200));
-    }
-
-    #[test]
-    fn a_log_is_split_by_direction() {
-        let log = parse_log("251, 904, 0, 0, 0\n251, 33, 1, 0, 0\n502, 905, 0, 0, 0\n75");
-        assert_eq!(log[&Direction::Read], [(251, 904), (502, 905)]);
-        assert_eq!(log[&Direction::Write], [(251, 33)]);
-    }
 }

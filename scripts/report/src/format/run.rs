@@ -123,11 +123,20 @@ pub struct Workload {
     pub changes: Vec<String>,
 }
 
+impl Workload {
+    /// A section's options that have no value.
+    pub(super) fn flags_of(&self, section: &str) -> impl Iterator<Item = &str> {
+        let starts = [format!("[{section}]"), format!("name={section}")];
+        let lines = self.text.lines().skip_while(move |line| !starts.iter().any(|s| s == line));
+        lines.skip(1).take_while(|line| !line.starts_with('[')).filter(|line| !line.contains('='))
+    }
+}
+
 /// A point of the grid.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Cell {
     pub settings: Settings,
-    /// One for each entry of `jobs` in fio's JSON, in that order.
+    /// In the order of `jobs` in fio's JSON.
     pub jobs: Vec<Job>,
     /// How many repeats lie in the folder.
     pub(crate) finished: usize,
@@ -212,9 +221,18 @@ pub struct Job {
     pub bs: String,
     /// It starts once the jobs before it have ended.
     pub stonewall: bool,
+    /// In place of `bs` for reads, writes and trims, where those differ.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bs_by_direction: Option<[String; 3]>,
+    /// The engine of a section that ran beside the others, and did no I/O to a drive.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load: Option<String>,
+    /// fio's JSON has an entry for each of its threads, and not one for all.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub by_thread: bool,
 }
 
-/// Why a cell or a probe has no figures.
+/// Why a cell or a probe was given up.
 #[derive(Clone, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "snake_case", tag = "kind")]
 pub enum Problem {

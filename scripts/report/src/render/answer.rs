@@ -17,12 +17,15 @@ impl Summary<'_> {
         let comparisons = self.comparisons.iter().filter_map(|comparison| self.against(comparison));
         let extremes = if self.run.counted { self.instructions() } else { self.fastest() };
         let answer: Vec<_> = comparisons.chain(extremes).chain(self.probe_findings()).collect();
-        if answer.is_empty() { vec!["Nothing was measured.".into()] } else { answer }
+        let nothing =
+            if self.rows.is_empty() { "Nothing was measured." } else { "No rate can be given." };
+        if answer.is_empty() { vec![nothing.into()] } else { answer }
     }
 
     fn fastest(&self) -> Option<String> {
-        let row = self.rows.iter().max_by(|a, b| a.iops.mean().total_cmp(&b.iops.mean()))?;
-        let iops = text::count(row.iops.mean());
+        let rates = self.rows.iter().filter_map(|row| Some((row.mean_iops()?, row)));
+        let (iops, row) = rates.max_by(|a, b| a.0.total_cmp(&b.0))?;
+        let iops = text::count(iops);
         Some(format!("The highest rate is {iops} IOPS, with {}.", self.name(row)))
     }
 

@@ -40,7 +40,7 @@ pub(super) fn judge(base: &Results, new: &Results, threshold: Option<f64>) -> Re
         "only one of the folders was made with --count: make both the same way"
     );
     let counted = new.run.counted;
-    let (base_rows, new_rows) = (base.totals(), new.totals());
+    let (base_rows, new_rows) = (rows_to_judge(base), rows_to_judge(new));
     let namer = Namer::new(base_rows.iter().chain(&new_rows).map(|row| &row.condition));
     let (base_rows, new_rows) = (by_key(&base_rows), by_key(&new_rows));
 
@@ -104,6 +104,13 @@ pub(super) fn judge(base: &Results, new: &Results, threshold: Option<f64>) -> Re
         table,
         conclusion,
     })
+}
+
+/// A cell that was given up is either missed, or cannot run on both sides.
+fn rows_to_judge(results: &Results) -> Vec<Row> {
+    let given_up = results.run.cells.iter().filter(|cell| cell.problem.is_some());
+    let given_up: BTreeSet<_> = given_up.map(|cell| &cell.settings).collect();
+    results.totals().into_iter().filter(|row| !given_up.contains(&row.settings)).collect()
 }
 
 /// Drives are not part of the key, so that a runner's drive may move to another slot.

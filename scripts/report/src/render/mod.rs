@@ -5,6 +5,7 @@ mod compare;
 mod page;
 pub(crate) mod printout;
 pub(crate) mod publish;
+mod remarks;
 mod spreadsheet;
 mod summary;
 mod table;

@@ -2,8 +2,10 @@
 
 use anyhow::Result;
 
+use super::remarks;
 use crate::analysis::labels::BlockSize;
-use crate::analysis::rows::{MappingFigures, Row};
+use crate::analysis::mapping::MappingFigures;
+use crate::analysis::rows::{Latencies, Row};
 use crate::format::run::{Origin, Probe, ProbePoint, Run};
 use crate::text::spreadsheet;
 
@@ -31,8 +33,8 @@ fn emulated(run: &Run) -> Option<String> {
     plain(run.platform.origin() != Origin::Hardware)
 }
 
-fn latency(row: &Row, percent: f64) -> Option<String> {
-    rounded(row.latency_ns(percent)?.mean(), 0)
+fn latency(latencies: &Latencies, percent: f64) -> Option<String> {
+    rounded(latencies.at(percent)?.mean(), 0)
 }
 
 fn mapping(row: &Row) -> Option<&MappingFigures> {
@@ -51,26 +53,29 @@ pub(super) fn summary(run: &Run, rows: &[Row]) -> Result<Vec<u8>> {
             let policy = row.variant.policy.as_deref().unwrap_or("static");
             (!row.variant.mode.is_kernel()).then(|| spreadsheet(policy))
         }),
-        ("iodepth", |_, row| plain(row.condition.iodepth?)),
+        ("iodepth", |_, row| {
+            let settled = &row.remarks.final_depths;
+            plain(settled.get(settled.len() / 2).copied().or(row.condition.iodepth)?)
+        }),
         ("numjobs", |_, row| plain(row.condition.numjobs?)),
         ("bs", |_, row| match row.condition.bs.as_ref()? {
             BlockSize::Bytes(bytes) => plain(bytes),
             BlockSize::Mixed(sizes) => Some(spreadsheet(sizes)),
         }),
         ("span", |_, row| plain(row.condition.span.or_else(|| Some(mapping(row)?.span))?)),
-        ("iops", |_, row| rounded(row.iops.mean(), 1)),
-        ("iops_low", |_, row| rounded(row.iops.estimate().interval?.0, 1)),
-        ("iops_high", |_, row| rounded(row.iops.estimate().interval?.1, 1)),
-        ("lat_p50_ns", |_, row| latency(row, 50.0)),
-        ("lat_p99_ns", |_, row| latency(row, 99.0)),
-        ("lat_p999_ns", |_, row| latency(row, 99.9)),
-        ("lat_p9999_ns", |_, row| latency(row, 99.99)),
-        ("lat_mean_ns", |_, row| rounded(row.mean_latency_ns?, 0)),
-        ("bytes_per_second", |_, row| rounded(row.bytes_per_second, 0)),
-        ("cpu_ns_per_io", |_, row| rounded(row.cpu_ns_per_io, 0)),
+        ("iops", |_, row| rounded(row.mean_iops()?, 1)),
+        ("iops_low", |_, row| rounded(row.iops.as_ref()?.estimate().interval?.0, 1)),
+        ("iops_high", |_, row| rounded(row.iops.as_ref()?.estimate().interval?.1, 1)),
+        ("lat_p50_ns", |_, row| latency(&row.latency, 50.0)),
+        ("lat_p99_ns", |_, row| latency(&row.latency, 99.0)),
+        ("lat_p999_ns", |_, row| latency(&row.latency, 99.9)),
+        ("lat_p9999_ns", |_, row| latency(&row.latency, 99.99)),
+        ("lat_mean_ns", |_, row| rounded(row.latency.mean_ns?, 0)),
+        ("bytes_per_second", |_, row| rounded(row.bytes_per_second?, 0)),
+        ("cpu_ns_per_io", |_, row| rounded(row.cpu_ns_per_io?, 0)),
         ("link_load", |_, row| rounded(row.link_load?, 3)),
-        ("errors", |_, row| plain(row.errors)),
-        ("repeats", |_, row| plain(row.iops.len())),
+        ("errors", |_, row| plain(row.remarks.errors)),
+        ("repeats", |_, row| plain(row.repeats)),
         ("workload", |_, row| Some(spreadsheet(&row.condition.workload))),
         ("domain", |_, row| row.settings.domain.as_deref().map(spreadsheet)),
         ("sidecore", |_, row| plain(row.variant.sidecore)),
@@ -86,6 +91,20 @@ pub(super) fn summary(run: &Run, rows: &[Row]) -> Result<Vec<u8>> {
         ("instructions_per_io", |_, row| rounded(row.counts?.instructions, 1)),
         ("doorbells_per_io", |_, row| rounded(row.counts?.doorbells?, 4)),
         ("iotlb_misses_per_io", |_, row| rounded(row.counts?.iotlb_misses?, 4)),
+        ("repeats_planned", |run, _| plain(run.repeats)),
+        ("flush_p50_ns", |_, row| latency(&row.flush_latency, 50.0)),
+        ("flush_p99_ns", |_, row| latency(&row.flush_latency, 99.0)),
+        ("flush_p999_ns", |_, row| latency(&row.flush_latency, 99.9)),
+        ("flush_p9999_ns", |_, row| latency(&row.flush_latency, 99.99)),
+        ("flush_mean_ns", |_, row| rounded(row.flush_latency.mean_ns?, 0)),
+        ("mean_depth", |_, row| rounded(row.remarks.mean_depth?, 2)),
+        ("steady_repeats", |_, row| plain(row.remarks.steady?.reached)),
+        ("steady_iops", |_, row| rounded(row.remarks.steady?.iops?, 0)),
+        ("longest_stall_ns", |_, row| {
+            plain(row.remarks.longest_stall?.ms.saturating_mul(1_000_000))
+        }),
+        ("shared_cpu", |_, row| plain(row.remarks.shares_cpu)),
+        ("remarks", |run, row| Some(remarks::in_words(row, run))),
     ];
     write(run, columns, rows)
 }

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::remarks;
 use super::table::{Builder, Entry, Table};
 use crate::analysis::baseline::{Baseline, Comparison};
 use crate::analysis::labels::{Namer, Variant, describe_cell};
 use crate::analysis::link::NEAR_CEILING;
-use crate::analysis::rows::{MappingFigures, Row};
+use crate::analysis::mapping::MappingFigures;
+use crate::analysis::rows::Row;
 use crate::format::run::{Problem, Run};
 use crate::statistics::{Estimate, Ratio};
 use crate::text::{self, Format};
@@ -58,20 +60,28 @@ impl<'a> Summary<'a> {
                 .figure("IOTLB misses per I/O", |row| row.counts?.iotlb_misses.map(per_io));
         }
         table
-            .figure("IOPS", |row| Some(text::count(row.iops.mean())))
+            .figure("IOPS", |row| row.mean_iops().map(text::count))
             .figure("±", |row| Some(format!("{:.1}%", margin(row)? * 100.0)))
     }
 
     fn latencies(&self, table: Builder<'a, Row>, percentiles: &[f64]) -> Builder<'a, Row> {
         percentiles.iter().filter(|_| !self.run.counted).fold(table, |table, &percent| {
-            let latency = |row: &Row| Some(text::time(row.latency_ns(percent)?.mean()));
+            let latency = |row: &Row| Some(text::time(row.latency.at(percent)?.mean()));
             table.figure(&format!("p{percent}"), latency)
+        })
+    }
+
+    fn flush_latencies(&self, table: Builder<'a, Row>, percentiles: &[f64]) -> Builder<'a, Row> {
+        percentiles.iter().fold(table, |table, &percent| {
+            let latency = |row: &Row| Some(text::time(row.flush_latency.at(percent)?.mean()));
+            table.figure(&format!("flush p{percent}"), latency)
         })
     }
 
     /// For a terminal or a CI page.
     pub(super) fn short_table(&self) -> Table {
-        let mut table = self.latencies(self.rates(), &[50.0, 99.0]);
+        let table = self.latencies(self.rates(), &[50.0, 99.0]);
+        let mut table = self.flush_latencies(table, &[50.0, 99.0]);
         for comparison in self.main_comparisons() {
             let format = comparison.baseline.format();
             table = table.figure(&format!("vs {}", comparison.baseline), |row| {
@@ -80,7 +90,10 @@ impl<'a> Summary<'a> {
                 Some(format!("{mark}{}", format(ratio.value())))
             });
         }
-        table.figure("link", link_entry).build()
+        table
+            .figure("link", link_entry)
+            .label("remarks", |row| remarks::in_words(row, self.run))
+            .build()
     }
 
     /// One of our own baselines, and one of the kernel's.
@@ -94,23 +107,23 @@ impl<'a> Summary<'a> {
 
     /// How to read [`Self::short_table`].
     pub(super) fn key(&self) -> String {
-        let fewest = self.rows.iter().map(|row| row.iops.len()).min().unwrap_or(0);
+        let repeats = || self.rows.iter().map(|row| row.repeats);
+        let (fewest, most) = (repeats().min().unwrap_or(0), repeats().max().unwrap_or(0));
         let middle = if self.run.counted {
             "The fewest instructions and the median events"
         } else {
             "Means"
         };
         let parts = [
-            Some(match (fewest, self.run.repeats) {
+            Some(match (fewest, most) {
                 (_, 1) => "One run each.".into(),
                 (fewest, most) if fewest < most => {
                     format!("{middle} of {fewest} to {most} repeats.")
                 }
                 (_, repeats) => format!("{middle} of {repeats} repeats."),
             }),
-            (self.run.repeats > 1 && !self.run.counted)
-                .then(|| "± is the 95% confidence interval.".into()),
-            (self.run.repeats > 1 && self.main_comparisons().next().is_some())
+            (most > 1 && !self.run.counted).then(|| "± is the 95% confidence interval.".into()),
+            (most > 1 && self.main_comparisons().next().is_some())
                 .then(|| "~ marks a difference inside the noise.".into()),
             self.rows.iter().any(|row| row.link_load.is_some()).then(|| {
                 "link is the share of the PCIe link's ceiling; ! marks a cell near it.".into()
@@ -121,15 +134,19 @@ impl<'a> Summary<'a> {
 
     pub(super) fn full_table(&self) -> Table {
         if self.run.counted {
-            return self.rates().build();
+            return self.rates().label("remarks", |row| remarks::in_words(row, self.run)).build();
         }
         let table = self
             .rates()
-            .figure("bandwidth", |row| Some(text::bandwidth(row.bytes_per_second)))
-            .figure("mean", |row| row.mean_latency_ns.map(text::time));
-        self.latencies(table, &[50.0, 99.0, 99.9, 99.99])
-            .figure("CPU per I/O", |row| Some(text::time(row.cpu_ns_per_io)))
+            .figure("bandwidth", |row| row.bytes_per_second.map(text::bandwidth))
+            .figure("mean", |row| row.latency.mean_ns.map(text::time));
+        let table = self
+            .latencies(table, &[50.0, 99.0, 99.9, 99.99])
+            .figure("flush mean", |row| row.flush_latency.mean_ns.map(text::time));
+        self.flush_latencies(table, &[50.0, 99.0, 99.9, 99.99])
+            .figure("CPU per I/O", |row| row.cpu_ns_per_io.map(text::time))
             .figure("link", link_entry)
+            .label("remarks", |row| remarks::in_words(row, self.run))
             .build()
     }
 
@@ -159,7 +176,7 @@ impl<'a> Summary<'a> {
         let mapped: Vec<(&Row, &MappingFigures)> = mapped.filter(|_| self.has_policies()).collect();
         let exposure = |ns: Option<f64>| Some(ns.map_or("whole run".into(), exposure_in_words));
         self.labelled(&mapped, |(row, _)| row)
-            .figure("IOPS", |(row, _)| Some(text::count(row.iops.mean())))
+            .figure("IOPS", |(row, _)| row.mean_iops().map(text::count))
             .figure("calls per I/O", |(_, mapping)| Some(format!("{:.3}", mapping.calls_per_io)))
             .figure("reuse", |(row, mapping)| {
                 row.variant.policy.as_ref().and(mapping.reuse_rate).map(text::share)
@@ -178,7 +195,7 @@ impl<'a> Summary<'a> {
         let unfinished = sound().filter(|cell| cell.finished < run.repeats).count();
         let rows = |test: fn(&Row) -> bool| self.rows.iter().filter(|row| test(row)).count();
         let near = rows(is_near_ceiling);
-        let with_errors = rows(|row| row.errors > 0);
+        let with_errors = rows(|row| row.remarks.errors > 0);
         let noisy = rows(|row| margin(row).is_some_and(|margin| margin > NOISY));
         let caveats = [
             (noisy * 2 > self.rows.len() && !run.counted).then(|| {
@@ -207,7 +224,10 @@ impl<'a> Summary<'a> {
                 "One repeat cannot tell a difference from noise: use --repeat 3 or more.".into()
             }),
         ];
-        caveats.into_iter().flatten().collect()
+        remarks::explanations(self.rows, run)
+            .into_iter()
+            .chain(caveats.into_iter().flatten())
+            .collect()
     }
 
     /// A line for each reason that cells or probes were skipped or failed for.
@@ -218,6 +238,10 @@ impl<'a> Summary<'a> {
             let name = match &cell.problem {
                 Some(Problem::Skipped { .. }) if self.never_ran(&Variant::of(&cell.settings)) => {
                     Variant::of(&cell.settings).to_string()
+                }
+                _ if cell.finished > 0 => {
+                    let name = describe_cell(&cell.settings, several_files);
+                    format!("{name} (after {} of {} repeats)", cell.finished, self.run.repeats)
                 }
                 _ => describe_cell(&cell.settings, several_files),
             };
@@ -246,7 +270,7 @@ impl<'a> Summary<'a> {
 
 /// How far the confidence interval of the IOPS reaches, as a share of them.
 fn margin(row: &Row) -> Option<f64> {
-    let Estimate { value, interval } = row.iops.estimate();
+    let Estimate { value, interval } = row.iops.as_ref()?.estimate();
     interval.map(|(_, high)| high / value - 1.0)
 }
 

@@ -22,6 +22,10 @@ use crate::fio::invocation::Invocation;
 use crate::fio::placement::TargetDrive;
 use crate::plan::axes::page_size;
 use crate::plan::grid::skipped;
+use crate::workload::Capacity;
+
+/// The size of the simulator's namespace.
+const SIMULATED_BYTES: u64 = 1 << 30;
 
 /// With no controllers, it is the simulator.
 #[derive(Default)]
@@ -59,7 +63,9 @@ impl LocalDrives {
             let device = drive.device.clone();
             ensure!(all.targets.iter().all(|old| old.device != device), "{device} is named twice");
             let cpus = CpuList::choose(pin, local)?;
-            all.targets.push(TargetDrive { device, cpus, node });
+            let capacity = drive.capacity.or((device == "sim").then_some(SIMULATED_BYTES));
+            let capacity = capacity.map_or(Capacity::Unknown, Capacity::Known);
+            all.targets.push(TargetDrive { device, cpus, node, capacity });
             all.drives.push(drive);
         }
         Ok(all)

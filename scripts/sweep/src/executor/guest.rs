@@ -18,6 +18,7 @@ use crate::fio::placement::TargetDrive;
 use crate::job::Section;
 use crate::plan::Plan;
 use crate::trace;
+use crate::workload::Capacity;
 
 /// For fio and the files that it reads.
 const SPARE_MEMORY: u64 = 1 << 30;
@@ -72,7 +73,12 @@ impl Executor for GuestExecutor {
         ensure!(!plan.counted || !self.options.kvm, "--count needs an emulated CPU. Remove --kvm");
         let count = if plan.counted { 1 } else { cpus.unwrap_or(Guest::default().cpus).into() };
         let cpus = self.pin.clone().unwrap_or_else(|| CpuList((1..count).chain([0]).collect()));
-        let target = |device| TargetDrive { device, cpus: cpus.clone(), node: None };
+        let target = |device| TargetDrive {
+            device,
+            cpus: cpus.clone(),
+            node: None,
+            capacity: Capacity::Fitted,
+        };
         Ok(self.options.devices().into_iter().map(target).collect())
     }
 
@@ -155,13 +161,7 @@ impl GuestOptions {
 
 /// Large enough for the jobs' ranges, and without a disk behind it unless they check their data.
 fn fitting_drive(invocations: &[Invocation]) -> String {
-    let end = |section: &Section, threads: u32| {
-        let bytes = |name| section.size(name).unwrap_or(0);
-        let shift = bytes("offset_increment").saturating_mul(threads.into());
-        bytes("size").max(bytes("filesize")).saturating_add(bytes("offset")).saturating_add(shift)
-    };
-    let sections = invocations.iter().flat_map(|invocation| &invocation.sections);
-    let end = sections.map(|placed| end(&placed.section, placed.job.numjobs)).max().unwrap_or(0);
+    let end = invocations.iter().map(|invocation| invocation.capacity).max().unwrap_or(0);
     let keeps_data = invocations.iter().any(|invocation| invocation.any(Section::verifies));
     format!("size={}g{}", end.div_ceil(1 << 30).max(1), if keeps_data { "" } else { ",null" })
 }

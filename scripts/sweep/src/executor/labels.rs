@@ -1,26 +1,23 @@
 //! Holds a cell's labels against what the engine says that it did.
 
 use anyhow::{Result, ensure};
-use nvfio_interface::EngineStatistics;
-use nvfio_report::{Drive, Origin};
+use nvfio_report::{Drive, Origin, Repeat};
 
 use crate::fio::invocation::Invocation;
 
-pub(super) fn check(
-    invocation: &Invocation,
-    drives: &[Drive],
-    lines: &[EngineStatistics],
-) -> Result<()> {
+pub(super) fn check(invocation: &Invocation, drives: &[Drive], repeat: &Repeat) -> Result<()> {
     let cell = &invocation.cell;
     if cell.mode.is_kernel() {
         return Ok(());
     }
-    for placed in &invocation.sections {
+    for (placed, ios) in invocation.sections.iter().zip(repeat.fio.ios_by_job()) {
         let name = &placed.section.name;
-        let lines: Vec<_> = lines.iter().filter(|line| line.job == *name).collect();
+        let lines: Vec<_> = repeat.engine.iter().filter(|line| line.job == *name).collect();
         let due = placed.cpus.len() * placed.targets.len();
+        // Another job can end a thread before it has started.
+        let may_be_fewer = ios == 0 || placed.job.by_thread && !lines.is_empty();
         ensure!(
-            lines.len() == due,
+            lines.len() == due || lines.len() < due && may_be_fewer,
             "the engine gave {} lines of statistics for {name:?}, not {due}: is --engine nvfio's?",
             lines.len()
         );

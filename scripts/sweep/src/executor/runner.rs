@@ -72,7 +72,9 @@ impl Runner {
         on_terminal: bool,
     ) -> Result<()> {
         for (cell, invocation) in invocations.iter().enumerate() {
-            if let Some(problem) = self.obstacle(invocation)? {
+            if recorder.is_due(cell, plan.repeats - 1)
+                && let Some(problem) = self.obstacle(invocation)?
+            {
                 recorder.give_up(cell, problem)?;
             }
         }
@@ -104,8 +106,9 @@ impl Runner {
 
     /// What can be told before any binding changes.
     fn obstacle(&mut self, invocation: &Invocation) -> Result<Option<Problem>> {
-        if let Some(problem) =
-            impossible(&invocation.cell).or(process::obstacle(&self.fio, invocation))
+        if let Some(problem) = impossible(&invocation.cell)
+            .or(invocation.problem.clone())
+            .or(process::obstacle(&self.fio, invocation))
         {
             Ok(Some(problem))
         } else if invocation.cell.sidecore && invocation.crowded {
@@ -149,12 +152,13 @@ impl Runner {
         let scratch = tempfile::tempdir().context("cannot make a scratch folder")?;
         let text = invocation.text(&filenames, &self.engine, scratch.path())?;
         let trace = self.trace.as_deref().map(Trace::from_now).transpose()?;
-        let warnings =
+        let (warnings, elapsed) =
             process::run(&self.fio.path, (invocation, &text), scratch.path(), &self.interrupt)?;
         let counts = trace.map(Trace::counts).transpose()?;
-        let repeat = Repeat::collect(scratch.path(), &invocation.jobs())
+        let mut repeat = Repeat::collect(scratch.path(), &invocation.jobs(), elapsed)
             .map_err(|error| anyhow::anyhow!("{error:#}. {}", warnings.join(" ")))?;
-        labels::check(invocation, self.drives.drives(), &repeat.engine)?;
+        labels::check(invocation, self.drives.drives(), &repeat)?;
+        repeat.logs = invocation.keeps_logs.then_some(scratch);
         self.warnings.extend(warnings);
         Ok(Ok((repeat, counts)))
     }

@@ -61,6 +61,15 @@ fn first_thread_of_core(cpu: usize) -> Option<usize> {
 #[derive(Default)]
 pub(crate) struct Occupancy(BTreeMap<usize, u32>);
 
+impl FromIterator<usize> for Occupancy {
+    /// From the CPU of each thread.
+    fn from_iter<I: IntoIterator<Item = usize>>(cpus: I) -> Self {
+        let mut occupancy = Self::default();
+        cpus.into_iter().for_each(|cpu| *occupancy.0.entry(cpu).or_default() += 1);
+        occupancy
+    }
+}
+
 impl Occupancy {
     /// Puts a thread on the least busy of `cpus`, and tells whether it has that one to itself.
     pub(crate) fn take(&mut self, cpus: &CpuList) -> (usize, bool) {

@@ -1,22 +1,23 @@
 //! One run of fio: a cell's jobs laid out over the drives and their CPUs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use nvfio_driver::AnyPageSize;
 use nvfio_interface::PageDemand;
-use nvfio_report::{Mode, Settings, reporting_options};
+use nvfio_report::{Logging, Mode, Problem, Settings, reporting_options};
 
 use super::cpus::Occupancy;
+use super::groups;
+use super::limit::limit_writes;
 use super::placement::{PlacedSection, TargetDrive};
-use crate::job::{Job, Section, Setting};
+use crate::job::{Job, Section, Setting, succession};
 use crate::plan::axes::{DriveLayout, PAGE_2M, STATIC, page_size};
 use crate::plan::{Contents, Detail, Plan};
+use crate::workload::{MAX_THREADS, Reliance, Workload, arrange};
 
-/// fio's own limit.
-const MAX_THREADS: u64 = 4096;
 /// For fio to start and the drive to be reset.
 const OVERHEAD: Duration = Duration::from_secs(1);
 
@@ -26,6 +27,12 @@ pub struct Invocation {
     /// Some threads share a CPU.
     pub crowded: bool,
     pub detail: Detail,
+    pub keeps_logs: bool,
+    /// Why the cell's mode cannot do what the job asks.
+    pub problem: Option<Problem>,
+    /// The drives' size as the layout took it. For a drive that is yet to be made, it is the need.
+    pub capacity: u64,
+    notes: BTreeSet<&'static str>,
 }
 
 impl Invocation {
@@ -34,11 +41,26 @@ impl Invocation {
         plan.cells.iter().map(|cell| Self::new(plan, cell, targets)).collect()
     }
 
+    /// What a reader of the results should know of their layouts.
+    pub fn notes(all: &[Self]) -> Vec<String> {
+        let notes: BTreeSet<_> = all.iter().flat_map(|invocation| &invocation.notes).collect();
+        notes.into_iter().map(|note| (*note).to_owned()).collect()
+    }
+
     fn new(plan: &Plan, cell: &Settings, targets: &[TargetDrive]) -> Result<Self> {
         let mut invocation = Self::lay_out(&plan.job_in(cell), cell, plan.layout, targets)?;
-        invocation.detail = plan.detail;
+        (invocation.detail, invocation.keeps_logs) = (plan.detail, plan.keeps_logs);
+        invocation.problem = plan.problem(cell);
+        let reliances = plan.reliances.iter();
+        for (copies, reliance) in invocation.sections.chunk_by_mut(is_copy).zip(reliances) {
+            copies
+                .iter_mut()
+                .for_each(|copy| copy.is_verified_later = *reliance == Reliance::IsVerified);
+        }
         if let Some(limit) = plan.write_limit {
-            invocation.limit_writes(limit);
+            for (drives, sections) in invocation.by_drives() {
+                limit_writes(sections, limit.saturating_mul(drives.len() as u64))?;
+            }
         }
         Ok(invocation)
     }
@@ -69,66 +91,100 @@ impl Invocation {
         layout: DriveLayout,
         targets: &[TargetDrive],
     ) -> Result<Self> {
-        let (count, drives) = (job.sections.len(), targets.len());
-        ensure!(
-            layout != DriveLayout::PerSection || count >= drives,
-            "--layout per-section needs a section for each of {drives} drives, and has {count}"
-        );
-        let mut sections = Vec::new();
-        for (index, section) in job.sections.iter().enumerate() {
-            let copies: Vec<Vec<usize>> = match layout {
-                DriveLayout::Each => (0..drives).map(|drive| vec![drive]).collect(),
-                DriveLayout::Stripe => vec![(0..drives).collect()],
-                DriveLayout::PerSection => vec![vec![index % drives]],
-            };
-            let is_copied = copies.len() > 1;
-            for (copy, chosen) in copies.into_iter().enumerate() {
-                let mut placed = PlacedSection::new(section, chosen, targets)?;
-                if is_copied {
-                    placed.tell_apart(copy, &targets[copy]);
-                }
-                sections.push(placed);
-            }
+        let mut invocation = Self {
+            cell: cell.clone(),
+            sections: distribute(job, layout, targets)?,
+            crowded: false,
+            detail: Detail::None,
+            keeps_logs: false,
+            problem: None,
+            capacity: 0,
+            notes: BTreeSet::new(),
+        };
+        invocation.give_ranges(targets)?;
+        if layout == DriveLayout::Each && targets.len() > 1 {
+            invocation.tell_copies_apart(targets);
         }
-        let threads: u64 = sections.iter().map(|placed| u64::from(placed.job.numjobs)).sum();
-        ensure!(threads <= MAX_THREADS, "{threads} threads are over fio's limit of {MAX_THREADS}");
-        let mut invocation =
-            Self { cell: cell.clone(), sections, crowded: false, detail: Detail::None };
-        invocation.place(targets);
+        groups::assign(&mut invocation.sections)?;
+        invocation.give_cpus(targets);
         Ok(invocation)
     }
 
-    /// Sidecores come last, so that the jobs have the same CPUs in every cell.
-    fn place(&mut self, targets: &[TargetDrive]) {
-        for phase in self.sections.chunk_by_mut(runs_with) {
-            let mut occupancy = Occupancy::default();
-            let mut take = |targets_used: &[usize]| {
-                let (cpu, alone) = occupancy.take(&targets[targets_used[0]].cpus);
-                self.crowded |= !alone;
-                cpu
-            };
-            for placed in phase.iter_mut() {
-                placed.cpus = (0..placed.job.numjobs).map(|_| take(&placed.targets)).collect();
+    /// The sections on each drive, or on each set of drives that they span.
+    fn by_drives(&mut self) -> BTreeMap<Vec<usize>, Vec<&mut PlacedSection>> {
+        let mut by_drives = BTreeMap::<_, Vec<_>>::new();
+        for placed in self.sections.iter_mut().filter(|placed| placed.section.uses_drive()) {
+            by_drives.entry(placed.targets.clone()).or_default().push(placed);
+        }
+        by_drives
+    }
+
+    fn give_ranges(&mut self, targets: &[TargetDrive]) -> Result<()> {
+        for drives in self.by_drives().into_keys().collect::<Vec<_>>() {
+            // Loads take no room, but others may start after them.
+            let is_here =
+                |placed: &&mut PlacedSection| placed.targets.is_empty() || placed.targets == drives;
+            let here: Vec<_> = self.sections.iter_mut().filter(is_here).collect();
+            let jobs: Vec<_> =
+                here.iter().map(|placed| (&placed.section, &placed.workload)).collect();
+            let least = drives.iter().map(|&drive| targets[drive].capacity).min();
+            let ranges =
+                arrange(&jobs, least.expect("a section has a drive"), drives.len() as u64)?;
+            for (placed, ranged) in
+                here.into_iter().zip(ranges.sections.into_iter().zip(ranges.amounts))
+            {
+                (placed.section, placed.amount) = ranged;
             }
-            for placed in phase {
-                placed.sidecore = self.cell.sidecore.then(|| take(&placed.targets));
+            self.capacity = self.capacity.max(ranges.capacity);
+            self.notes.extend(ranges.note);
+        }
+        Ok(())
+    }
+
+    /// A copy waits for the copy on its own drive, and a load for that on the last.
+    fn tell_copies_apart(&mut self, targets: &[TargetDrive]) {
+        let mut copied = BTreeSet::new();
+        for placed in &mut self.sections {
+            let drive = placed.targets.first().copied();
+            if let Some(awaited) =
+                placed.section.get("wait_for").filter(|name| copied.contains(*name))
+            {
+                let copy = targets[drive.unwrap_or(targets.len() - 1)].name_of_copy(awaited);
+                placed.section.set("wait_for", copy);
+            }
+            if let Some(drive) = drive {
+                copied.insert(placed.section.name.clone());
+                placed.tell_apart(drive, &targets[drive]);
             }
         }
     }
 
-    fn limit_writes(&mut self, limit: u64) {
-        let mut writers = BTreeMap::<usize, u64>::new();
-        for placed in self.sections.iter().filter(|placed| placed.section.may_write()) {
-            *writers.entry(placed.targets[0]).or_default() += u64::from(placed.job.numjobs);
-        }
-        for placed in self.sections.iter_mut().filter(|placed| placed.section.may_write()) {
-            let share = limit * placed.targets.len() as u64 / writers[&placed.targets[0]];
-            let section = &mut placed.section;
-            let own = section.size("io_size").or(section.size("size"));
-            let own = own.filter(|_| !section.is_on("time_based")).unwrap_or(share);
-            // fio overlooks io_size in a job that is time_based, and multiplies it by loops.
-            section.retain(|name| !matches!(name, "time_based" | "loops"));
-            section.set("io_size", own.min(share).max(1));
+    /// Loads come after the drives' jobs, and sidecores last, so that the jobs have the same CPUs in
+    /// every cell.
+    fn give_cpus(&mut self, targets: &[TargetDrive]) {
+        let order = succession(self.sections.iter().map(|placed| &placed.section));
+        let (jobs, loads): (Vec<_>, Vec<_>) =
+            (0..self.sections.len()).partition(|&index| self.sections[index].section.uses_drive());
+        let threads = jobs.iter().chain(&loads).map(|&index| (index, false));
+        let sidecores = jobs.iter().filter(|_| self.cell.sidecore).map(|&index| (index, true));
+        for (index, is_sidecore) in threads.chain(sidecores) {
+            let beside =
+                self.sections.iter().enumerate().filter(|(other, _)| order.overlap(index, *other));
+            let mut occupancy: Occupancy = beside
+                .flat_map(|(_, other)| other.cpus.iter().copied().chain(other.sidecore))
+                .collect();
+            let placed = &mut self.sections[index];
+            let mut take = || {
+                let (cpu, alone) =
+                    occupancy.take(&targets[*placed.targets.first().unwrap_or(&0)].cpus);
+                self.crowded |= !alone;
+                cpu
+            };
+            if is_sidecore {
+                placed.sidecore = Some(take());
+            } else {
+                placed.cpus = (0..placed.job.numjobs).map(|_| take()).collect();
+            }
         }
     }
 
@@ -147,11 +203,14 @@ impl Invocation {
 
     /// How long it will take, if all of the jobs have a time limit.
     pub fn expected_time(&self) -> Option<Duration> {
-        let longest = |phase: &[PlacedSection]| {
-            let mut durations = phase.iter().map(|placed| placed.section.duration());
-            durations.try_fold(Duration::ZERO, |longest, duration| Some(longest.max(duration?)))
-        };
-        self.phases().map(longest).chain([Some(OVERHEAD)]).sum()
+        let order = succession(self.sections.iter().map(|placed| &placed.section));
+        let mut ends: Vec<Duration> = Vec::new();
+        for (index, placed) in self.sections.iter().enumerate() {
+            let awaited = (0..index).filter(|&earlier| order.precedes(earlier, index));
+            let start = awaited.map(|earlier| ends[earlier]).max().unwrap_or_default();
+            ends.push(start.saturating_add(placed.workload.duration?));
+        }
+        Some(ends.into_iter().max()?.saturating_add(OVERHEAD))
     }
 
     /// The most pages that the engine holds at once, by NUMA node and page size.
@@ -161,7 +220,7 @@ impl Invocation {
         let Some(size) = size.and_then(page_size) else { return most };
         for phase in self.phases() {
             let mut demand = PageDemand::default();
-            for placed in phase {
+            for placed in phase.iter().filter(|placed| placed.section.uses_drive()) {
                 let (bytes, threads) =
                     (placed.buffer_bytes(&self.cell, size), placed.job.numjobs.into());
                 // Where 1 GiB pages are short, the engine puts the drives in one address space.
@@ -187,11 +246,19 @@ impl Invocation {
         for (index, placed) in self.sections.iter().enumerate() {
             let mut options = placed.common_options(filenames);
             options.extend(match self.cell.mode {
+                _ if !placed.section.uses_drive() => Vec::new(),
                 mode if mode.is_kernel() => placed.kernel_options(mode),
                 _ => placed.engine_options(&self.cell, engine, scratch),
             });
-            let interval = (self.detail == Detail::IopsOverTime).then(|| placed.log_interval());
-            options.extend(reporting_options(scratch, index, interval));
+            let interval = placed.log_interval(self.keeps_logs)?;
+            let logging = match (self.detail, interval) {
+                _ if !placed.section.uses_drive() => Logging::None,
+                _ if self.keeps_logs => Logging::All(interval),
+                (Detail::IopsOverTime, Some(interval)) => Logging::Iops(interval),
+                _ => Logging::None,
+            };
+            let reporting = reporting_options(scratch, index, logging).into_iter();
+            options.extend(reporting.filter(|(name, _)| placed.section.get(name).is_none()));
             let mut section = placed.section.clone();
             for (name, value) in options {
                 section.push(Setting::new(name, Some(&value))?);
@@ -204,4 +271,40 @@ impl Invocation {
 
 fn runs_with(_: &PlacedSection, next: &PlacedSection) -> bool {
     !next.job.stonewall
+}
+
+fn is_copy(_: &PlacedSection, next: &PlacedSection) -> bool {
+    !next.is_first_copy
+}
+
+/// Each section on its drives, once or as a copy on each.
+fn distribute(
+    job: &Job,
+    layout: DriveLayout,
+    targets: &[TargetDrive],
+) -> Result<Vec<PlacedSection>> {
+    let (mut sections, mut count, drives) = (Vec::new(), 0, targets.len());
+    for section in &job.sections {
+        let copies: Vec<Vec<usize>> = match layout {
+            _ if !section.uses_drive() => vec![Vec::new()],
+            DriveLayout::Each => (0..drives).map(|drive| vec![drive]).collect(),
+            DriveLayout::Stripe => vec![(0..drives).collect()],
+            DriveLayout::PerSection => vec![vec![count % drives]],
+        };
+        count += usize::from(section.uses_drive());
+        let workload = Workload::of(section)?;
+        for chosen in copies {
+            sections.push(PlacedSection::new(section, &workload, chosen, targets)?);
+        }
+    }
+    ensure!(
+        layout != DriveLayout::PerSection || count >= drives,
+        "--layout per-section needs a section for each of {drives} drives, and has {count}"
+    );
+    let threads: u64 = sections.iter().map(|placed| u64::from(placed.job.numjobs)).sum();
+    ensure!(
+        threads <= MAX_THREADS.into(),
+        "{threads} threads are over fio's limit of {MAX_THREADS}"
+    );
+    Ok(sections)
 }

@@ -11,6 +11,7 @@ use nvfio_report::{ENGINE_OUTPUT, Mode, Settings};
 use super::cpus::{self, CpuList};
 use crate::job::{FIXED, Section};
 use crate::plan::axes::PAGE_2M;
+use crate::workload::{Capacity, Workload};
 
 /// A namespace that jobs are aimed at, as far as their placement depends on it.
 #[derive(Clone)]
@@ -19,6 +20,7 @@ pub struct TargetDrive {
     pub device: String,
     pub cpus: CpuList,
     pub node: Option<u32>,
+    pub capacity: Capacity,
 }
 
 impl TargetDrive {
@@ -26,14 +28,25 @@ impl TargetDrive {
     pub fn engine_filename(&self) -> String {
         self.device.replace(':', ".")
     }
+
+    /// What a section's copy on this drive is called.
+    pub fn name_of_copy(&self, section: &str) -> String {
+        format!("{section}@{}", self.engine_filename().replace('/', "n"))
+    }
 }
 
 /// A section on its drives.
 pub struct PlacedSection {
     pub section: Section,
+    pub workload: Workload,
     pub job: nvfio_report::Job,
-    /// Indices into the targets.
+    /// Indices into the targets. A load has none.
     pub targets: Vec<usize>,
+    /// It is its section's only copy, or the one on the first drive.
+    pub is_first_copy: bool,
+    /// The bytes of a thread's I/O in one loop, where they are known.
+    pub amount: Option<u64>,
+    pub is_verified_later: bool,
     pub cpus: Vec<usize>,
     pub sidecore: Option<usize>,
     pub node: Option<u32>,
@@ -42,51 +55,62 @@ pub struct PlacedSection {
 type Options = Vec<(&'static str, String)>;
 
 impl PlacedSection {
-    pub fn new(section: &Section, chosen: Vec<usize>, targets: &[TargetDrive]) -> Result<Self> {
+    pub fn new(
+        section: &Section,
+        workload: &Workload,
+        chosen: Vec<usize>,
+        targets: &[TargetDrive],
+    ) -> Result<Self> {
         ensure!(
-            section.get("read_iolog").is_none() || chosen.len() == 1,
+            workload.replay.is_none() || chosen.len() == 1,
             "fio replays a log on one drive. Choose another --layout than stripe"
         );
+        let bs = workload.all_sizes().label;
+        let by_direction = workload.sizes.clone().map(|size| size.label);
         let job = nvfio_report::Job {
             name: section.name.clone(),
             devices: chosen.iter().map(|&index| targets[index].device.clone()).collect(),
-            iodepth: section.count("iodepth")?,
-            numjobs: section.count("numjobs")?,
-            bs: section.block_size(),
+            iodepth: workload.iodepth,
+            numjobs: workload.numjobs,
+            bs_by_direction: Some(by_direction).filter(|labels| labels.iter().any(|l| *l != bs)),
+            bs,
             stonewall: section.is_on("stonewall"),
+            load: section.load.map(String::from),
+            by_thread: false,
         };
-        let (section, node) = (section.clone(), targets[chosen[0]].node);
-        Ok(Self { section, job, targets: chosen, cpus: Vec::new(), sidecore: None, node })
+        Ok(Self {
+            section: section.clone(),
+            workload: workload.clone(),
+            job,
+            node: chosen.first().and_then(|&first| targets[first].node),
+            targets: chosen,
+            is_first_copy: true,
+            amount: None,
+            is_verified_later: false,
+            cpus: Vec::new(),
+            sidecore: None,
+        })
     }
 
-    /// Makes this one of a section's copies, which start together and wait for their own drive's.
+    /// Makes this one of a section's copies, which start together.
     pub fn tell_apart(&mut self, copy: usize, target: &TargetDrive) {
-        let drive = target.engine_filename().replace('/', "n");
-        self.section.name += &format!("@{drive}");
-        if let Some(awaited) = self.section.get("wait_for") {
-            self.section.set("wait_for", format!("{awaited}@{drive}"));
-        }
+        self.section.name = target.name_of_copy(&self.section.name);
         if copy > 0 {
             self.section.remove("stonewall");
-            self.job.stonewall = false;
+            (self.job.stonewall, self.is_first_copy) = (false, false);
         }
     }
 
     pub fn common_options(&self, filenames: &[String]) -> Options {
         let filenames: Vec<_> = self.targets.iter().map(|&index| &*filenames[index]).collect();
-        let mut options = vec![
-            ("filename", filenames.join(":")),
-            ("cpus_allowed", cpus::join(&self.cpus)),
-            ("cpus_allowed_policy", "split".into()),
-        ];
+        let mut options =
+            vec![("cpus_allowed", cpus::join(&self.cpus)), ("cpus_allowed_policy", "split".into())];
         options.extend(FIXED.map(|(name, value)| (name, value.into())));
-        if self.section.get("read_iolog").is_some() {
-            options.push(("replay_redirect", filenames[0].into()));
-        }
-        // Each section reports as a group of its own, which exitall would end alone.
-        let ends_others = self.section.is_on("exitall") || self.section.is_on("exitall_on_error");
-        if ends_others && self.section.get("exit_what").is_none_or(|what| what == "group") {
-            options.push(("exit_what", "stonewall".into()));
+        if let Some(first) = filenames.first() {
+            options.push(("filename", filenames.join(":")));
+            options.extend(
+                self.workload.replay.as_ref().map(|_| ("replay_redirect", (*first).into())),
+            );
         }
         options
     }
@@ -103,7 +127,7 @@ impl PlacedSection {
         };
         // A replayed log opens its files late, and a job that only trims has no buffers.
         let best = [
-            ("registerfiles", self.section.get("read_iolog").is_none()),
+            ("registerfiles", self.workload.replay.is_none()),
             ("fixedbufs", !self.section.only_trims()),
         ];
         let wanted = best.into_iter().filter(|&(name, on)| on && self.section.get(name).is_none());
@@ -123,13 +147,17 @@ impl PlacedSection {
         options.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
     }
 
-    pub fn log_interval(&self) -> Duration {
-        let interval = self.section.duration().map_or(Duration::MAX, |duration| duration / 20);
-        interval.clamp(Duration::from_millis(100), Duration::from_secs(1))
+    /// What each entry of fio's logs covers. `None` is a single I/O, as a latency log that the job
+    /// file asks for has by default.
+    pub fn log_interval(&self, keeps_logs: bool) -> Result<Option<Duration>> {
+        let own = self.section.integer("log_avg_msec")?.map(Duration::from_millis);
+        let logs_each_io = keeps_logs && self.section.original.get("write_lat_log").is_some();
+        let interval = self.workload.duration.map_or(Duration::MAX, |duration| duration / 20);
+        let interval = interval.clamp(Duration::from_millis(100), Duration::from_secs(1));
+        Ok(own.or((!logs_each_io).then_some(interval)))
     }
 
-    /// What to reserve for one thread's buffers: the engine's need, and a margin for the sizes that
-    /// only fio can work out.
+    /// What to reserve for one thread's buffers: the engine's need, and a margin.
     pub fn buffer_bytes(&self, cell: &Settings, size: AnyPageSize) -> u64 {
         let mut options = EngineOptions::default();
         let given = ["dma_span", "dma_stride"].map(|name| (name, self.section.get(name)));
@@ -138,12 +166,11 @@ impl PlacedSection {
             let _ = value.map(|value| options.set(name, value));
         }
         let number = |bytes: u64| usize::try_from(bytes).unwrap_or(usize::MAX);
-        let (largest_io, shift) = (self.section.largest_block(), self.section.size("iomem_align"));
         let layout = BufferLayout::new(
             &options,
             self.job.iodepth as usize,
-            number(largest_io),
-            number(shift.unwrap_or(0)),
+            number(self.workload.largest_io),
+            number(self.workload.buffer_shift),
         );
         let needed = layout.map_or(0, |layout| layout.memory() as u64);
         let bytes = needed.div_ceil(PAGE_2M).max(1).saturating_mul(PAGE_2M);

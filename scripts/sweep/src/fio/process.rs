@@ -15,8 +15,9 @@ use nvfio_host::programs::Fio;
 use nvfio_report::{FIO_OUTPUT, Mode, Problem};
 
 use super::invocation::Invocation;
-use crate::job::Section;
+use crate::job::{Scope, Section};
 use crate::plan::Detail;
+use crate::plan::fitness::demands;
 use crate::plan::grid::skipped;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -29,14 +30,29 @@ const EMULATION_NOTICE: &str = "pages (emulated";
 /// Why fio would not do the invocation's work. In these cases it says nothing, and reports success.
 pub(crate) fn obstacle(fio: &Fio, invocation: &Invocation) -> Option<Problem> {
     let is_old = fio.is_older_than([3, 39]);
-    let flushes = invocation.any(Section::flushes);
+    let workloads = || invocation.sections.iter().map(|placed| &placed.workload);
+    let flushes = workloads().any(|workload| workload.flushes);
+    let trims = invocation.any(Section::may_trim)
+        || workloads().filter_map(|workload| workload.replay.as_ref()).any(|replay| replay.trims());
+    let too_old =
+        |what: &str| Some(skipped(format!("{} {what}", fio.version), "use fio 3.39 or later"));
     match invocation.cell.mode {
         Mode::IoUringPoll if flushes => {
             Some(skipped("a polled io_uring cannot flush", "compare with the mode io_uring"))
         }
-        Mode::IoUringCmd if is_old && (flushes || invocation.any(Section::may_trim)) => {
-            let reason = format!("{} may drop flushes and trims under io_uring_cmd", fio.version);
-            Some(skipped(reason, "use fio 3.39 or later"))
+        Mode::IoUringCmd if is_old && (flushes || trims) => {
+            too_old("may drop flushes and trims under io_uring_cmd")
+        }
+        Mode::IoUringCmd
+            if is_old && invocation.any(|s| !demands(s, Scope::Passthrough).is_empty()) =>
+        {
+            too_old("lacks options that the job has for io_uring_cmd")
+        }
+        Mode::IoUring | Mode::IoUringPoll
+            if is_old
+                && invocation.any(|s| s.uses_drive() && s.pattern().ends_with("trimwrite")) =>
+        {
+            too_old("may send the writes of trimwrite to the page cache")
         }
         _ => None,
     }
@@ -46,29 +62,34 @@ pub(crate) fn obstacle(fio: &Fio, invocation: &Invocation) -> Option<Problem> {
 pub(crate) fn arguments(invocation: &Invocation, scratch: &Path) -> Vec<OsString> {
     let mut output = OsString::from("--output=");
     output.push(scratch.join(FIO_OUTPUT));
-    let format = if invocation.detail == Detail::LatencyHistogram { "json+" } else { "json" };
+    // The percentiles of several threads come from their histograms.
+    let by_thread = invocation.sections.iter().any(|placed| placed.job.by_thread);
+    let format =
+        if by_thread || invocation.detail == Detail::LatencyHistogram { "json+" } else { "json" };
     let mut arguments =
         vec!["--eta=never".into(), format!("--output-format={format}").into(), output];
-    if !invocation.any(Section::may_write) {
+    if !invocation.any(|section| !section.is_read_only()) {
         arguments.push("--readonly".into());
     }
     arguments
 }
 
-/// Runs `text`, which is `invocation`'s, to its end and returns fio's warnings.
+/// Runs `text`, which is `invocation`'s, to its end. Returns fio's warnings, and how long it took.
 pub(crate) fn run(
     fio: &Path,
     (invocation, text): (&Invocation, &str),
     scratch: &Path,
     interrupt: &Interrupt,
-) -> Result<Vec<String>> {
+) -> Result<(Vec<String>, Duration)> {
     let (job, log) = (scratch.join("job.fio"), scratch.join("messages"));
     fs::write(&job, text).with_context(|| format!("cannot write {}", job.display()))?;
     let messages = File::create(&log)?;
     let mut command = Command::new(fio);
     command.args(arguments(invocation, scratch)).arg(job);
     command.stdin(Stdio::null()).stdout(messages.try_clone()?).stderr(messages);
+    let started = Instant::now();
     let status = wait(&mut command, interrupt).with_context(|| format!("{}", fio.display()))?;
+    let elapsed = started.elapsed();
     ensure!(!interrupt.happened(), "interrupted");
 
     // fio puts some of its messages in front of the JSON.
@@ -84,7 +105,7 @@ pub(crate) fn run(
     ensure!(status.success(), "fio failed ({status}): {}", messages.join(" "));
     // fio ends early, but well, on a signal that was sent to it alone.
     ensure!(!said.contains("fio: terminating on signal"), "fio was stopped by a signal");
-    Ok(messages)
+    Ok((messages, elapsed))
 }
 
 fn wait(command: &mut Command, interrupt: &Interrupt) -> Result<ExitStatus> {

@@ -3,20 +3,28 @@
 //! fio never sees the user's file, only what [`Job`] prints. So an option reaches fio only if
 //! [`options`] knows it to be harmless or the user has allowed it by name.
 
+mod engines;
+mod number;
 mod options;
 mod read;
 mod retarget;
-mod values;
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use nvfio_interface::{Start, Succession};
 
-use options::canonical;
+pub(crate) use engines::IMAGE_OPTIONS;
 pub(crate) use options::{FIXED, Scope};
+use options::{canonical, is_neutral};
 pub(crate) use read::{JobFile, read_limited};
-pub(crate) use retarget::{check_override, retarget};
-pub(crate) use values::BLOCK_SIZE_OPTIONS;
+pub use retarget::Consent;
+pub(crate) use retarget::{check_override, retarget, split_names};
+
+/// In order of precedence.
+pub(crate) const BLOCK_SIZE_OPTIONS: [&str; 3] = ["bssplit", "bsrange", "bs"];
 
 /// fio reads a line of 8 KiB as two, and the second could name a target.
 const MAX_LINE: usize = 4096;
@@ -65,20 +73,68 @@ impl fmt::Display for Setting {
 pub struct Section {
     pub name: String,
     settings: Vec<Setting>,
+    /// The engine of a section that does no I/O to storage, such as `cpuio`.
+    pub load: Option<&'static str>,
+    pub original: Original,
+}
+
+/// What the user's file says of a section, and fio is not told.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Original {
+    pub header: String,
+    /// What `filename` names, each with its `directory`.
+    pub files: Vec<String>,
+    replaced: BTreeMap<String, String>,
+}
+
+impl Original {
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.replaced.get(name).map(String::as_str)
+    }
+
+    pub fn is_on(&self, name: &str) -> bool {
+        self.get(name).is_some_and(|value| !is_neutral(name, value))
+    }
 }
 
 impl Section {
     pub fn named(name: &str) -> Self {
-        Self { name: name.to_owned(), settings: Vec::new() }
+        let original = Original { header: name.to_owned(), ..Original::default() };
+        Self { name: name.to_owned(), original, ..Self::default() }
+    }
+
+    /// Each name and value, in the order in which fio will read them.
+    pub fn options(&self) -> impl DoubleEndedIterator<Item = (&str, &str)> {
+        self.settings.iter().map(|option| (&*option.name, option.value.as_deref().unwrap_or("1")))
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
-        let setting = self.settings.iter().rfind(|setting| setting.name == name)?;
-        Some(setting.value.as_deref().unwrap_or("1"))
+        self.options().rfind(|option| option.0 == name).map(|(_, value)| value)
     }
 
     pub fn is_on(&self, name: &str) -> bool {
-        self.get(name).is_some_and(|value| value != "0")
+        self.get(name).is_some_and(|value| !is_neutral(name, value))
+    }
+
+    /// The size or count in `text`, which is the option `name` or a part of it.
+    pub fn integer_in(&self, name: &str, text: &str) -> Result<u64> {
+        let kilo = self.get("kb_base").and_then(|base| base.parse().ok());
+        number::integer(text, kilo.unwrap_or(number::DEFAULT_KILO)).with_context(|| {
+            format!("{name}={text}: a sweep needs a plain number here, such as 8 or 64k")
+        })
+    }
+
+    /// The option's size or count, unless that is 0, which to fio means that it is not set.
+    pub fn integer(&self, name: &str) -> Result<Option<u64>> {
+        let number = self.get(name).map(|text| self.integer_in(name, text)).transpose()?;
+        Ok(number.filter(|&number| number > 0))
+    }
+
+    /// The option's time, or the longest of a range; zero if it is not set.
+    pub fn time(&self, name: &str) -> Result<Duration> {
+        let text = self.get(name).unwrap_or("0");
+        let time = text.rsplit([':', '-']).next().and_then(number::time);
+        time.with_context(|| format!("{name}={text}: a sweep needs a plain time here, such as 30s"))
     }
 
     pub fn push(&mut self, setting: Setting) {
@@ -103,39 +159,59 @@ impl Section {
         self.settings.retain(|setting| keep(&setting.name));
     }
 
-    fn pattern(&self) -> &str {
+    /// `rw`, without what follows a colon.
+    pub fn pattern(&self) -> &str {
         let rw = self.get("rw").unwrap_or("read");
         rw.split_once(':').map_or(rw, |(pattern, _modifier)| pattern)
     }
 
+    pub fn uses_drive(&self) -> bool {
+        self.load.is_none()
+    }
+
+    /// Whether fio takes the section under `--readonly`, and does all of its I/O.
+    pub fn is_read_only(&self) -> bool {
+        let by_option = ["read_iolog", "trim_percentage", "trim_backlog"];
+        matches!(self.pattern(), "read" | "randread")
+            && by_option.iter().all(|name| self.get(name).is_none())
+    }
+
     /// False only where the section is sure to leave the drive's data alone.
     pub fn may_write(&self) -> bool {
-        let by_option = ["read_iolog", "trim_percentage", "trim_backlog"];
-        !matches!(self.pattern(), "read" | "randread")
-            || by_option.iter().any(|name| self.get(name).is_some())
+        self.uses_drive() && !self.is_read_only()
     }
 
     /// Whether the section reads blocks that it has not written itself.
     pub fn reads(&self) -> bool {
-        matches!(self.pattern(), "read" | "randread" | "rw" | "readwrite" | "randrw")
+        self.uses_drive()
+            && matches!(self.pattern(), "read" | "randread" | "rw" | "readwrite" | "randrw")
     }
 
     pub fn may_trim(&self) -> bool {
-        self.pattern().contains("trim") || self.is_on("trim_percentage")
+        self.uses_drive() && (self.pattern().contains("trim") || self.is_on("trim_percentage"))
     }
 
     pub fn only_trims(&self) -> bool {
         matches!(self.pattern(), "trim" | "randtrim")
     }
 
-    pub fn flushes(&self) -> bool {
-        let options = ["fsync", "fdatasync", "end_fsync", "fsync_on_close"];
-        self.may_write() && options.iter().any(|name| self.is_on(name))
+    pub fn verifies(&self) -> bool {
+        self.uses_drive() && (self.is_on("verify") || self.get("verify_pattern").is_some())
     }
 
-    pub fn verifies(&self) -> bool {
-        self.is_on("verify") || self.get("verify_pattern").is_some()
+    /// Whether it checks data that another section, or an earlier run, has written.
+    pub fn verifies_others(&self) -> bool {
+        self.verifies() && (self.is_read_only() || self.is_on("verify_only"))
     }
+}
+
+/// The order in which fio runs these sections.
+pub(crate) fn succession<'a>(sections: impl IntoIterator<Item = &'a Section>) -> Succession {
+    let mut phase = 0;
+    Succession::new(sections.into_iter().map(|section| {
+        phase += u32::from(section.is_on("stonewall"));
+        Start { name: &section.name, phase, waits_for: section.get("wait_for") }
+    }))
 }
 
 /// A job file without `[global]`, `include` or variables.

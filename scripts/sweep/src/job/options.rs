@@ -2,6 +2,8 @@
 
 use nvfio_interface::{EngineOption, Scope as EngineScope};
 
+use super::engines::{INCIDENTAL_OPTIONS, lists};
+
 /// `alias=name`. In a job file fio takes these and no abbreviations.
 const ALIASES: &str = "readwrite=rw iodepth_batch_submit=iodepth_batch \
     iodepth_batch_complete=iodepth_batch_complete_min io_limit=io_size fill_fs=fill_device \
@@ -17,13 +19,13 @@ const ALIASES: &str = "readwrite=rw iodepth_batch_submit=iodepth_batch \
 const WORKLOAD: &str = "description wait_for rw rw_sequencer iodepth iodepth_batch \
     iodepth_batch_complete_min iodepth_batch_complete_max iodepth_low serialize_overlap size \
     io_size fill_device filesize offset offset_align offset_increment number_ios bs ba bsrange \
-    bssplit bs_unaligned bs_is_seq_rand randseed norandommap softrandommap random_generator \
-    random_distribution percentage_random file_service_type fsync fdatasync end_fsync \
-    fsync_on_close loops numjobs startdelay runtime time_based ramp_time clocksource iomem_align \
-    verify verify_only do_verify verify_interval verify_offset verify_pattern verify_fatal \
-    verify_async verify_backlog verify_backlog_batch verify_async_cpus experimental_verify \
-    verify_write_sequence verify_header_seed trim_percentage trim_verify_zero trim_backlog \
-    trim_backlog_batch read_iolog_chunked replay_no_stall replay_scale replay_align \
+    bssplit bs_is_seq_rand randseed randrepeat allrandrepeat norandommap softrandommap sync \
+    random_generator random_distribution percentage_random file_service_type fsync fdatasync \
+    end_fsync fsync_on_close loops numjobs startdelay runtime time_based ramp_time clocksource \
+    iomem_align verify verify_only do_verify verify_interval verify_offset verify_pattern \
+    verify_fatal verify_async verify_backlog verify_backlog_batch verify_async_cpus \
+    experimental_verify verify_write_sequence verify_header_seed trim_percentage \
+    trim_verify_zero trim_backlog trim_backlog_batch replay_no_stall replay_scale replay_align \
     replay_time_scale replay_skip merge_blktrace_scalars merge_blktrace_iters zonemode zonesize \
     zonecapacity zonerange zoneskip read_beyond_wp max_open_zones job_max_open_zones \
     ignore_zone_limits zone_reset_threshold zone_reset_frequency lockmem rwmixread rwmixwrite \
@@ -40,29 +42,42 @@ const WORKLOAD: &str = "description wait_for rw rw_sequencer iodepth iodepth_bat
 const IO_URING: &str = "fixedbufs registerfiles sqthread_poll sqthread_poll_cpu nonvectored \
     force_async nowait";
 
+/// Only the kernel's block layer obeys them.
+const BLOCK_LAYER: &str = "prio prioclass priohint cmdprio cmdprio_class cmdprio_hint \
+    cmdprio_percentage cmdprio_bssplit write_hint atomic";
+
+/// Only `io_uring_cmd` puts them into its commands.
+const PASSTHROUGH: &str = "fdp dataplacement plid_select plids dp_scheme num_range readfua \
+    write_mode verify_mode deac md_per_io_size pi_act pi_chk apptag apptag_mask";
+
+/// They shape the logs of `--keep-logs`.
+const LOG_FORMAT: &str = "log_entries log_avg_msec log_hist_msec log_hist_coarseness \
+    log_window_value log_offset log_prio log_issue_time";
+
+/// Values that ask for nothing, beside `0` and `none`.
+const NEUTRAL: &str = "num_range=1 write_mode=write verify_mode=read sg_write_mode=write pi_act=1";
+
 /// What every job gets.
-pub(crate) const FIXED: [(&str, &str); 7] = [
+pub(crate) const FIXED: [(&str, &str); 5] = [
     ("direct", "1"),
     ("thread", "1"),
-    ("randrepeat", "1"),
-    ("allrandrepeat", "1"),
     ("allow_file_create", "0"),
     ("verify_state_save", "0"),
     ("disk_util", "0"),
 ];
 
-/// What the sweep decides itself, by the reason that it gives.
-const DROPPED: &[(&str, &str)] = &[
+/// What the sweep decides itself, by the reason that it gives. The same I/O results.
+const REPLACED: &[(&str, &str)] = &[
     (
         "the sweep chooses the drive",
-        "filename directory filename_format unique_filename opendir nrfiles openfiles \
-         replay_redirect",
+        "filename directory filename_format unique_filename opendir replay_redirect",
     ),
+    ("a thread's files lie side by side, as one range", "nrfiles openfiles file_append"),
     (OF_THE_MODE, "ioengine hipri cmd_type"),
     (
-        "every mode gets direct I/O, threads and the same seed",
-        "direct buffered thread randrepeat allrandrepeat mem hugepage-size io_submit_mode \
-         create_serialize uid gid",
+        "every mode gets direct I/O and threads",
+        "direct buffered thread mem hugepage-size io_submit_mode create_serialize uid gid \
+         read_iolog_chunked",
     ),
     (
         "the sweep places the jobs (--pin)",
@@ -70,32 +85,20 @@ const DROPPED: &[(&str, &str)] = &[
     ),
     (
         OF_THE_REPORT,
-        "write_iolog write_bw_log write_lat_log write_iops_log write_hist_log \
-         per_job_logs log_entries log_avg_msec log_hist_msec log_hist_coarseness \
-         log_window_value log_offset log_prio log_issue_time log_compression \
-         log_compression_cpus log_store_compressed log_alternate_epoch \
+        "write_iolog write_bw_log write_lat_log write_iops_log write_hist_log per_job_logs \
+         log_compression log_compression_cpus log_store_compressed log_alternate_epoch \
          log_alternate_epoch_clock_id block_error_percentiles bwavgtime iopsavgtime \
          group_reporting new_group stats clat_percentiles lat_percentiles slat_percentiles \
          percentile_list significant_figures unit_base disk_util job_start_clock_id \
-         unified_rw_reporting verify_dump verify_state_load verify_state_save",
+         unified_rw_reporting verify_dump verify_state_save",
     ),
     (
-        "about files, and the jobs run on a bare drive",
-        "lockfile file_append fallocate fadvise_hint sync_file_range overwrite invalidate \
-         create_fsync create_on_open create_only allow_file_create allow_mounted_write pre_read \
-         unlink unlink_each_loop",
+        "about files, and the jobs run on a bare drive (--precondition fills it)",
+        "fallocate fadvise_hint overwrite invalidate create_fsync create_on_open \
+         allow_file_create allow_mounted_write pre_read unlink unlink_each_loop",
     ),
-    (
-        "would act in some modes only",
-        "sync atomic write_barrier write_hint ioscheduler prio prioclass priohint cgroup \
-         cgroup_nodelete cgroup_weight num_range fdp dataplacement plid_select plids dp_scheme",
-    ),
-    (
-        OF_ANOTHER_ENGINE,
-        "userspace_reap libaio_vectored hipri_percentage uncached thp cmdprio cmdprio_class \
-         cmdprio_hint cmdprio_percentage cmdprio_bssplit readfua writefua write_mode verify_mode \
-         md_per_io_size pi_act pi_chk apptag apptag_mask deac gpu_dev_id",
-    ),
+    ("sync=1 makes the writes as durable", "writefua"),
+    (OF_ANOTHER_ENGINE, INCIDENTAL_OPTIONS),
     (
         "fio ignores it, being obsolete or a profile's",
         "percentage_sequential verifysort verifysort_nr rwmixcycle flow_watermark threads block \
@@ -104,17 +107,34 @@ const DROPPED: &[(&str, &str)] = &[
     ),
 ];
 
+/// What no mode can obey, by the reason.
+const REFUSED: &[(&str, &str)] = &[
+    ("it adds jobs with targets of their own", "profile"),
+    ("a drive moves whole blocks only", "bs_unaligned"),
+    ("direct I/O has no page cache to write back; fdatasync flushes the drive", "sync_file_range"),
+    ("NVMe has no barriers; fdatasync flushes the drive", "write_barrier"),
+    ("a bare drive has no files to lock", "lockfile"),
+    ("a bare drive has no files to create; --precondition fills it", "create_only"),
+    ("each run starts anew, with no state of an earlier one", "verify_state_load"),
+    (
+        "it changes how the kernel schedules I/O, which a sweep could not put back",
+        "ioscheduler cgroup cgroup_nodelete cgroup_weight",
+    ),
+    (
+        "no mode sends the commands that it asks for",
+        "sg_write_mode stream_id libblkio_write_zeroes_on_trim zone_append initial_zone_reset \
+         bit_bucket_data_len enable_wrr wrr_priority",
+    ),
+];
+
 const OF_THE_MODE: &str =
     "the sweep chooses the mode (--modes, --page-sizes, --policies, --sidecore)";
-const OF_THE_REPORT: &str = "the sweep does the reporting, in its own folder";
+pub(super) const OF_THE_REPORT: &str =
+    "the sweep does the reporting, in its own folder (--keep-logs keeps fio's logs)";
 pub(super) const OF_ANOTHER_ENGINE: &str = "belongs to the file's own engine";
 
 /// They can reach targets of their own.
 const GUARDED: &str = "read_iolog merge_blktrace_file exec_prerun exec_postrun";
-
-/// Engines whose options are all listed above, so that any other name is a mistake.
-const FAMILIAR_ENGINES: &str = "sync psync vsync pvsync pvsync2 libaio posixaio io_uring \
-    io_uring_cmd mmap splice null";
 
 /// The cells in which an option has a meaning.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -125,6 +145,10 @@ pub(crate) enum Scope {
     Policy,
     Simulator,
     IoUring,
+    /// `io_uring`, polled or not.
+    BlockLayer,
+    /// `io_uring_cmd`.
+    Passthrough,
 }
 
 impl Scope {
@@ -134,19 +158,20 @@ impl Scope {
             _ => Self::Every,
         }
     }
+
+    /// Whether its options change the I/O, so that a cell outside it cannot go without them.
+    pub(crate) fn changes_io(self) -> bool {
+        matches!(self, Self::BlockLayer | Self::Passthrough)
+    }
 }
 
 pub(super) enum Class {
     Kept(Scope),
-    Dropped(&'static str),
+    Replaced(&'static str),
+    LogFormat,
+    Refused(&'static str),
     Guarded,
-    /// It adds jobs that no job file shows.
-    Profile,
     Unknown,
-}
-
-fn lists(words: &str, name: &str) -> bool {
-    words.split(' ').any(|word| word == name)
 }
 
 pub(super) fn canonical(name: &str) -> &str {
@@ -154,30 +179,41 @@ pub(super) fn canonical(name: &str) -> &str {
     aliases.find(|(alias, _)| *alias == name).map_or(name, |(_, canonical)| canonical)
 }
 
+/// Whether the option, with this value, asks for nothing.
+pub(super) fn is_neutral(name: &str, value: &str) -> bool {
+    matches!(value, "0" | "none") || lists(NEUTRAL, &format!("{name}={value}"))
+}
+
 pub(super) fn classify(name: &str) -> Class {
+    let kept = [
+        (Scope::Every, WORKLOAD),
+        (Scope::IoUring, IO_URING),
+        (Scope::BlockLayer, BLOCK_LAYER),
+        (Scope::Passthrough, PASSTHROUGH),
+    ];
     if let Some(option) = EngineOption::find(name) {
         match option.scope {
-            EngineScope::Mode => Class::Dropped(OF_THE_MODE),
-            EngineScope::Output => Class::Dropped(OF_THE_REPORT),
+            EngineScope::Mode => Class::Replaced(OF_THE_MODE),
+            EngineScope::Output => Class::Replaced(OF_THE_REPORT),
             EngineScope::Job => Class::Kept(Scope::Engine),
             EngineScope::Policy => Class::Kept(Scope::Policy),
             EngineScope::Simulator => Class::Kept(Scope::Simulator),
         }
-    } else if lists(WORKLOAD, name) {
-        Class::Kept(Scope::Every)
-    } else if lists(IO_URING, name) {
-        Class::Kept(Scope::IoUring)
-    } else if let Some((reason, _)) = DROPPED.iter().find(|(_, names)| lists(names, name)) {
-        Class::Dropped(reason)
+    } else if let Some(scope) = look_up(&kept, name) {
+        Class::Kept(scope)
+    } else if let Some(reason) = look_up(REPLACED, name) {
+        Class::Replaced(reason)
+    } else if let Some(reason) = look_up(REFUSED, name) {
+        Class::Refused(reason)
+    } else if lists(LOG_FORMAT, name) {
+        Class::LogFormat
     } else if lists(GUARDED, name) {
         Class::Guarded
-    } else if name == "profile" {
-        Class::Profile
     } else {
         Class::Unknown
     }
 }
 
-pub(super) fn is_familiar(engine: &str) -> bool {
-    lists(FAMILIAR_ENGINES, engine) || engine.contains("nvfio")
+fn look_up<T: Copy>(table: &[(T, &str)], name: &str) -> Option<T> {
+    table.iter().find(|(_, names)| lists(names, name)).map(|(key, _)| *key)
 }

@@ -54,6 +54,18 @@ impl JobFile {
         );
         Ok(reader.source)
     }
+
+    /// Keeps only the job sections with these headers, as fio's `--section` does. No names keep all.
+    pub fn select(&mut self, names: &[String]) -> Result<()> {
+        let headers = self.sections.iter().map(|(header, _)| &**header);
+        let jobs: Vec<_> = headers.filter(|header| !is_global(header)).collect();
+        if let Some(name) = names.iter().find(|name| !jobs.contains(&name.as_str())) {
+            bail!("--section {name}: the job file's sections are {}", jobs.join(", "));
+        }
+        self.sections
+            .retain(|(header, _)| names.is_empty() || is_global(header) || names.contains(header));
+        Ok(())
+    }
 }
 
 pub(super) fn is_global(header: &str) -> bool {

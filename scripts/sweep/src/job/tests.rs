@@ -18,8 +18,9 @@ fn variable(name: &str) -> Option<String> {
 }
 
 fn load(text: &str, allowed: &[&str]) -> Result<(Job, Vec<String>)> {
-    let allowed: Vec<_> = allowed.iter().map(ToString::to_string).collect();
-    retarget(&JobFile::parse(Path::new("a.fio"), text, &variable)?, &allowed)
+    let allowed = allowed.iter().map(ToString::to_string).collect();
+    let consent = Consent { allowed, keeps_logs: false };
+    retarget(&JobFile::parse(Path::new("a.fio"), text, &variable)?, &consent)
 }
 
 #[track_caller]
@@ -33,7 +34,7 @@ fn from_files(files: &[(&str, &[u8])]) -> Result<String> {
         fs::write(folder.path().join(name), bytes)?;
     }
     let source = JobFile::read(&folder.path().join(files[0].0))?;
-    Ok(retarget(&source, &[])?.0.to_string())
+    Ok(retarget(&source, &Consent::default())?.0.to_string())
 }
 
 #[track_caller]
@@ -58,7 +59,7 @@ fn a_section_inherits_the_globals_above_it() {
 #[test]
 fn targets_are_dropped_and_listed() {
     let targets = "filename=/x directory=/x opendir=/x filename_format=/x iomem=mmap:/x \
-                   write_iolog=/x write_lat_log=/x replay_redirect=/x nvfio_stats=/x cgroup=/x \
+                   write_iolog=/x write_lat_log=/x replay_redirect=/x nvfio_stats=/x \
                    ${OPTION}=/x filename=/x${UNSET}";
     for target in targets.split(' ') {
         let (job, dropped) = load(&format!("[a]\n{target}\nbs=4k"), &[]).unwrap();
@@ -202,7 +203,8 @@ proptest! {
                 let starts = ["[", "name=", "bs=", "rw=", "description="];
                 prop_assert!(starts.iter().any(|start| line.starts_with(start)), "{line:?}");
             }
-            prop_assert_eq!(load(&text, &[]).unwrap(), (job, Vec::new()));
+            let (again, changes) = load(&text, &[]).unwrap();
+            prop_assert_eq!((again.to_string(), changes), (text, Vec::new()));
         }
     }
 

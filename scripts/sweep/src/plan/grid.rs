@@ -113,6 +113,8 @@ pub(crate) fn applies(scope: Scope, cell: &Settings) -> bool {
         Scope::Policy => cell.policy.as_ref().is_some_and(|policy| policy != STATIC),
         Scope::Simulator => cell.mode == Mode::Sim,
         Scope::IoUring => cell.mode.is_kernel(),
+        Scope::BlockLayer => matches!(cell.mode, Mode::IoUring | Mode::IoUringPoll),
+        Scope::Passthrough => cell.mode == Mode::IoUringCmd,
     }
 }
 

@@ -1,6 +1,8 @@
 //! What is to be run, on whatever drives: from axes and a job file to cells in an order.
 
+mod adjust;
 pub(crate) mod axes;
+pub(crate) mod fitness;
 pub(crate) mod grid;
 mod schedule;
 pub(crate) mod suite;

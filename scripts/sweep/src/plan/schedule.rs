@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use nvfio_driver::units::Size;
-use nvfio_report::{Mode, Settings, Workload};
+use nvfio_report::{Mode, Problem, Settings};
 
+use super::adjust::{at_place_of, count, reliances, replace, set_everywhere, shorten};
 use super::axes::{Axes, DriveLayout};
+use super::fitness::{self, demands};
 use super::grid::{self, applies};
 use super::suite::Suite;
-use crate::job::{BLOCK_SIZE_OPTIONS, Job, Scope, Section, Setting, check_override, retarget};
+use crate::job::{Consent, Job, Scope, Section, check_override, retarget};
+use crate::workload::Reliance;
 
 const DEFAULT_REPEATS: u16 = 3;
 const QUICK_REPEATS: u16 = 2;
@@ -41,7 +44,7 @@ pub enum Detail {
 }
 
 pub struct Plan {
-    pub workload: Workload,
+    pub workload: nvfio_report::Workload,
     pub cells: Vec<Settings>,
     pub repeats: usize,
     pub layout: DriveLayout,
@@ -51,13 +54,18 @@ pub struct Plan {
     pub detail: Detail,
     /// Each round takes the spans of a mode and page size in a random order.
     pub shuffles_spans: bool,
+    pub keeps_logs: bool,
     job: Job,
+    /// By section, the most in any cell.
+    pub(crate) reliances: Vec<Reliance>,
+    /// The sections that a runtime of the sweep's does not cut short.
+    uncut: Vec<String>,
     one_buffer_a_page: bool,
 }
 
 impl Plan {
-    /// `axes` are the command line's, and `allowed` its `--allow`.
-    pub fn new(suite: Suite, axes: Axes, length: Length, allowed: &[String]) -> Result<Self> {
+    /// `axes` are the command line's.
+    pub fn new(suite: Suite, axes: Axes, length: Length, consent: &Consent) -> Result<Self> {
         let brief = |runtime, repeat| Axes {
             runtime: Some(runtime),
             repeat,
@@ -73,14 +81,25 @@ impl Plan {
             ensure!(axes.write_limit.is_none(), "--count runs for a set time, not --write-limit");
         }
         let axes = axes.over(base);
-        check_overrides(&axes, allowed)?;
-        let (mut job, changes) = retarget(&suite.source, allowed)?;
-        for section in &mut job.sections {
-            adjust(section, &axes, length)?;
+        check_overrides(&axes, consent)?;
+        let (mut job, changes) = retarget(&suite.source, consent)?;
+        set_everywhere(&mut job, &axes);
+        let cells = grid::cells(&suite.name, &axes)?;
+        let reliances = reliances(&job, &cells)?;
+        let mut uncut = Vec::new();
+        for (section, &reliance) in job.sections.iter_mut().zip(&reliances) {
+            let is_spared = reliance > Reliance::None && !length.counted;
+            uncut.extend(axes.runtime.filter(|_| is_spared).map(|_| section.name.clone()));
+            shorten(section, axes.runtime.filter(|_| !is_spared), length.quick || length.counted);
+            if length.counted {
+                count(section, reliance)?;
+            }
         }
-        Ok(Self {
-            cells: grid::cells(&suite.name, &axes)?,
-            workload: Workload { name: suite.name, text: job.to_string(), changes },
+        // Once more, since `--set` wins over `--quick` and `--count` too.
+        set_everywhere(&mut job, &axes);
+        let plan = Self {
+            cells,
+            workload: nvfio_report::Workload { name: suite.name, text: job.to_string(), changes },
             repeats: axes.repeat.unwrap_or(DEFAULT_REPEATS).into(),
             layout: axes.layout.unwrap_or_default(),
             write_limit: axes.write_limit,
@@ -88,27 +107,37 @@ impl Plan {
             counted: length.counted,
             detail: if length.counted { Detail::None } else { Detail::IopsOverTime },
             shuffles_spans: false,
+            keeps_logs: consent.keeps_logs,
             job,
+            reliances,
+            uncut,
             one_buffer_a_page: !axes.pages.is_empty(),
-        })
+        };
+        let problems: Option<Vec<_>> = plan.cells.iter().map(|cell| plan.problem(cell)).collect();
+        if let Some([Problem::Skipped { reason, remedy }, ..]) = problems.as_deref() {
+            bail!("no mode of this sweep can run the job: {reason}.\n       Remedy: {remedy}");
+        }
+        Ok(plan)
     }
 
-    /// The job file with a cell's place on the axes written in.
+    /// Why the cell's mode cannot do what the job asks.
+    pub fn problem(&self, cell: &Settings) -> Option<Problem> {
+        fitness::problem(&at_place_of(cell, &self.job), cell)
+    }
+
+    /// The job file with a cell's place on the axes written in, and the options that its mode has.
     pub fn job_in(&self, cell: &Settings) -> Job {
-        let stride = cell.page_size.filter(|_| self.one_buffer_a_page);
-        let numbers = [
-            ("iodepth", cell.iodepth.map(u64::from)),
-            ("numjobs", cell.numjobs.map(u64::from)),
-            ("bs", cell.bs),
-            ("dma_span", cell.span),
-            ("dma_stride", stride),
-        ];
-        let mut job = self.job.clone();
+        let mut job = at_place_of(cell, &self.job);
+        if let Some(stride) = cell.page_size.filter(|_| self.one_buffer_a_page) {
+            replace(&mut job, "dma_stride", &stride.to_string());
+        }
         for section in &mut job.sections {
-            let numbers = numbers.iter().filter_map(|(name, value)| Some((*name, (*value)?)));
-            numbers.for_each(|(name, value)| replace(section, name, &value.to_string()));
-            cell.options.iter().for_each(|(name, value)| replace(section, name, value));
-            section.retain(|name| applies(Scope::of(name), cell));
+            let asked = section.clone();
+            section.retain(|name| match Scope::of(name) {
+                Scope::Every => true,
+                scope if scope.changes_io() && demands(&asked, scope).is_empty() => false,
+                scope => asked.uses_drive() && applies(scope, cell),
+            });
         }
         job
     }
@@ -165,16 +194,23 @@ impl Plan {
             }),
             self.write_limit.map(|bytes| format!("A run wrote at most {} a drive.", Size(bytes))),
             self.one_buffer_a_page.then(|| "Each page of a span held one buffer.".to_owned()),
+            self.keeps_logs.then(|| "fio logged latencies, which costs some CPU time.".to_owned()),
+            self.uncut_in_words(),
         ];
         notes.into_iter().flatten().collect()
     }
+
+    pub(crate) fn uncut_in_words(&self) -> Option<String> {
+        let names = Some(self.uncut.join(", ")).filter(|names| !names.is_empty())?;
+        Some(format!("Later sections rely on {names}, so the sweep's runtime does not hold there."))
+    }
 }
 
-fn check_overrides(axes: &Axes, allowed: &[String]) -> Result<()> {
+fn check_overrides(axes: &Axes, consent: &Consent) -> Result<()> {
     let has_loads = !axes.loads.is_empty();
     for (index, option) in axes.set.iter().enumerate() {
         let name = option.name();
-        check_override(name, allowed)?;
+        check_override(name, consent)?;
         let has_axis = match name {
             "iodepth" => has_loads || !axes.iodepths.is_empty(),
             "numjobs" => has_loads || !axes.numjobs.is_empty(),
@@ -191,37 +227,6 @@ fn check_overrides(axes: &Axes, allowed: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// Writes in what is the same in every cell.
-fn adjust(section: &mut Section, axes: &Axes, length: Length) -> Result<()> {
-    if let Some(runtime) = axes.runtime {
-        section.set("runtime", format_args!("{}ms", runtime.as_millis()));
-    }
-    if length.quick || length.counted {
-        section.retain(|name| !matches!(name, "ramp_time" | "startdelay"));
-    }
-    if length.counted {
-        ensure!(section.get("wait_for").is_none(), "--count cannot follow wait_for. Use stonewall");
-        section.retain(|name| !matches!(name, "number_ios" | "io_size" | "loops" | "steadystate"));
-        section.set("time_based", 1);
-        // Timing each I/O would only dilute the count.
-        section.set("gtod_reduce", 1);
-    }
-    for option in &axes.set {
-        if let [Setting { name, value: Some(value) }] = &option.0[..] {
-            replace(section, name, value);
-        }
-    }
-    Ok(())
-}
-
-/// Also removes the options that would win over the new one.
-fn replace(section: &mut Section, name: &str, value: &str) {
-    if BLOCK_SIZE_OPTIONS.contains(&name) {
-        section.retain(|other| !BLOCK_SIZE_OPTIONS.contains(&other));
-    }
-    section.set(name, value);
-}
-
 #[cfg(test)]
 pub(super) mod tests {
     use std::collections::BTreeSet;
@@ -235,7 +240,7 @@ pub(super) mod tests {
     pub(crate) fn plan(job: &str, flags: &str) -> Result<Plan> {
         let source = JobFile::parse(Path::new("a.fio"), &job.replace(' ', "\n"), &|_| None)?;
         let axes = Axes::try_parse_from(flags.split_whitespace())?;
-        Plan::new(Suite::of("a".into(), source), axes, Length::default(), &[])
+        Plan::new(Suite::of("a".into(), source), axes, Length::default(), &Consent::default())
     }
 
     #[test]

@@ -7,8 +7,8 @@ use super::plot::{Kind, Plot, Point, Series};
 use super::style::Palette;
 use crate::analysis::baseline::Comparison;
 use crate::analysis::labels::{BlockSize, Condition, Variant};
-use crate::analysis::rows::Row;
-use crate::format::fio::PERCENTILES;
+use crate::analysis::rows::{Latencies, Row};
+use crate::format::latency::PERCENTILES;
 use crate::format::repeat::Counts;
 use crate::format::run::Probe;
 use crate::render::summary::{Summary, is_near_ceiling};
@@ -38,6 +38,10 @@ struct Dimension {
 
 fn whole(value: f64) -> String {
     format!("{value:.0}")
+}
+
+fn iops(row: &Row) -> Option<Estimate> {
+    Some(row.iops.as_ref()?.estimate())
 }
 
 fn exact(x: f64, y: f64) -> Point {
@@ -108,7 +112,7 @@ impl<'a> Charts<'a> {
         let points = |row: &Row| {
             let label = is_near_ceiling(row).then(|| "!".into());
             let x = take(&mut row.condition.clone()).map(Estimate::exact);
-            Vec::from_iter(x.map(|x| Point { x, y: row.iops.estimate(), label }))
+            Vec::from_iter(x.zip(iops(row)).map(|(x, y)| Point { x, y, label }))
         };
         self.each(self.groups(|condition| _ = take(condition)), points, |series| {
             series.iter().find(|series| series.points.len() > 1)?;
@@ -148,10 +152,10 @@ impl<'a> Charts<'a> {
         self.iops_along(Dimension { title: "Block size", take, format: text::memory })
     }
 
-    pub(super) fn tail_latency(&self) -> Vec<Chart> {
+    pub(super) fn tail(&self, of: fn(&Row) -> &Latencies) -> Vec<Chart> {
         let points = |row: &Row| {
             let point =
-                |(place, percent)| Some(exact(f64::from(place), row.latency_ns(percent)?.mean()));
+                |(place, percent)| Some(exact(f64::from(place), of(row).at(percent)?.mean()));
             (0..).zip(PERCENTILES).filter_map(point).collect()
         };
         self.each(self.groups(|_| ()), points, |series| {
@@ -205,11 +209,11 @@ impl<'a> Charts<'a> {
     }
 
     pub(super) fn iops(&self) -> Vec<Chart> {
-        self.bars("IOPS", text::count, |row| Some(row.iops.estimate()))
+        self.bars("IOPS", text::count, iops)
     }
 
     pub(super) fn cpu(&self) -> Vec<Chart> {
-        self.bars("CPU time per I/O", text::time, |row| Some(Estimate::exact(row.cpu_ns_per_io)))
+        self.bars("CPU time per I/O", text::time, |row| row.cpu_ns_per_io.map(Estimate::exact))
     }
 
     pub(super) fn counted(&self, title: &str, count: fn(Counts) -> Option<f64>) -> Vec<Chart> {
@@ -227,7 +231,9 @@ impl<'a> Charts<'a> {
     /// The groups in which some job mapped at run time.
     fn policy_groups(&self) -> Vec<(String, Vec<&'a Row>)> {
         let mut groups = self.groups(|_| ());
-        groups.retain(|(_, rows)| rows.iter().any(|row| row.variant.policy.is_some()));
+        groups.retain(|(_, rows)| {
+            rows.iter().any(|row| row.variant.policy.is_some() && row.iops.is_some())
+        });
         // A chart for each mode and page size, so that the policy alone labels a point.
         let memory = |row: &Row| (row.variant.mode, row.variant.page_size);
         let mut split = Vec::new();
@@ -252,7 +258,7 @@ impl<'a> Charts<'a> {
         let chart = |(caption, rows): (String, Vec<&Row>)| {
             let series = rows.into_iter().filter_map(|row| {
                 let (x, label) = (Estimate::exact(x(row)?), Some(row.variant.protection()));
-                Some(self.series(&row.variant, vec![Point { x, y: row.iops.estimate(), label }]))
+                Some(self.series(&row.variant, vec![Point { x, y: iops(row)?, label }]))
             });
             let mut series: Vec<_> = series.collect();
             let (x, y) = (axis(&mut series), iops_axis(&series));

@@ -159,8 +159,10 @@ fn add_timed(sections: &mut Sections, summary: &Summary, charts: &Charts) -> Res
 
     let tail = "From submission to completion, mapping included. A line ends where a run had too \
         few I/Os for the next percentile.";
-    sections.add_charts("Tail latency", tail, charts.tail_latency())?;
-    let time = "Each line is its cell's median repeat. A write cache that fills shows here.";
+    sections.add_charts("Tail latency", tail, charts.tail(|row| &row.latency))?;
+    let flush = "From a flush's issue to its completion. A line ends where a run had too few.";
+    sections.add_charts("Flush latency", flush, charts.tail(|row| &row.flush_latency))?;
+    let time = "Each line is its cell's median repeat. A write cache that fills shows here, and a stall as a drop to zero.";
     sections.add_charts("IOPS over time", time, charts.over_time())?;
     let cpu = "User and system time of fio's job threads. A polling job keeps its CPU busy however \
         slow the drive is. Work on other CPUs, as by a sidecore or an interrupt, is not in it.";

@@ -1,0 +1,179 @@
+//! The sweep keeps what a job means, or refuses it.
+
+use nvfio_testkit::Finished;
+use serde_json::Value;
+
+use crate::workspace::Workspace;
+
+const MIB: u64 = 1 << 20;
+
+/// Sweeps `job` once on the simulator.
+pub(crate) fn sweep(job: &str, flags: &str) -> (Workspace, Finished) {
+    let here = Workspace::with_job(job);
+    let finished = sweep_in(&here, flags);
+    (here, finished)
+}
+
+pub(crate) fn sweep_in(here: &Workspace, flags: &str) -> Finished {
+    here.nvfio(&format!("sweep job.fio --device sim --page-sizes 4k --repeat 1 --out out {flags}"))
+}
+
+/// The `jobs` of fio's JSON.
+pub(crate) fn jobs(here: &Workspace) -> Value {
+    here.json("out/runs/001-1.fio.json")["jobs"].clone()
+}
+
+/// The values that a dry run gives these options, section by section.
+#[track_caller]
+fn planned(job: &str, flags: &str, options: &str) -> Vec<String> {
+    let (_, dry_run) = sweep(job, &format!("--dry-run {flags}"));
+    let of_section = |section: &str| {
+        let value = |name| section.lines().find_map(|line| line.strip_prefix(&format!("{name}=")));
+        options.split(' ').map(|name| value(name).unwrap_or("-")).collect::<Vec<_>>().join(" ")
+    };
+    dry_run.succeeded().stdout.split("\n[").skip(1).map(of_section).collect()
+}
+
+#[test]
+fn separate_files_get_separate_ranges_and_a_shared_file_one() {
+    let job = "[a] rw=write size=8m verify=crc32c [b] rw=write bs=16k size=8m verify=md5";
+    let (here, finished) = sweep(job, "");
+    finished.succeeded();
+    assert!([0, 1].iter().all(|&job| jobs(&here)[job]["read"]["io_bytes"] == 8 * MIB));
+
+    let ranges = |job| planned(job, "", "offset offset_increment size");
+    assert_eq!(ranges(job), ["- - 8m", "8388608 - 8388608"]);
+    assert_eq!(ranges("[a] rw=write size=1m numjobs=3"), ["0 1048576 1048576"]);
+    assert_eq!(ranges("[global] filename=f size=1m numjobs=3 [a] [b]"), ["- - 1m"; 2]);
+    assert_eq!(ranges("[a] size=256m offset_increment=256m numjobs=4"), ["- 256m 256m"]);
+    assert_eq!(
+        ranges("[a] filename=f size=1m [b] filename=g size=2m [c] stonewall filename=./g"),
+        ["- - 1m", "1048576 - 2097152", "1048576 - 2097152"]
+    );
+    let halves = ["0 - 536870912", "536870912 - 536870912"];
+    assert_eq!(ranges("[global] rw=write [a] filename=/dev/x [b] filename=/dev/y"), halves);
+
+    sweep("[a] rw=write size=768m numjobs=2", "").1.failed_with(&["take 1536 MiB", "has 1024 MiB"]);
+    sweep("[a] size=768m numjobs=2", "--dry-run").1.succeeded().said(&["only read overlap"]);
+}
+
+#[test]
+fn a_section_for_something_else_never_becomes_drive_io() {
+    let hog = "[r] rw=randread time_based runtime=300ms
+               [hog] ioengine=cpuio cpuload=20 time_based runtime=300ms";
+    let (here, finished) = sweep(hog, "--iodepths 2");
+    finished.succeeded().said(&["Section hog keeps ioengine=cpuio"]);
+    assert_eq!(here.summary("out", "job iodepth"), ["r 2"]);
+    let hog = &jobs(&here)[1];
+    assert!(hog["job options"]["ioengine"] == "cpuio" && hog["job_runtime"].as_u64() >= Some(300));
+
+    assert_eq!(
+        planned("[a] size=1m [b] ioengine=null rw=write size=1m", "", "filename"),
+        ["sim", "-"]
+    );
+    for (engine, words) in
+        [("net", "the network"), ("exec", "--allow program"), ("libaoi", "not know")]
+    {
+        sweep(&format!("[a] size=1m [b] ioengine={engine}"), "").1.failed_with(&["[b]", words]);
+    }
+}
+
+#[test]
+fn a_write_limit_lowers_only_what_it_must() {
+    let written = |job, limit| {
+        let (here, finished) = sweep(job, &format!("--write-limit {limit}"));
+        finished.succeeded();
+        let jobs = jobs(&here);
+        jobs.as_array()
+            .unwrap()
+            .iter()
+            .map(|job| job["write"]["io_bytes"].as_u64().unwrap())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(written("[a] rw=write size=1%", "100m"), [(1 << 30) / 100 / 4096 * 4096]);
+    let three = "[global] rw=write bs=64k [a] size=1m loops=2 [b] size=64m [c] rw=trim size=64m";
+    assert_eq!(written(three, "10m"), [2 * MIB, 8 * MIB, 0]);
+    let mixed = written("[a] rw=randrw rwmixwrite=25 time_based runtime=1h", "8m")[0];
+    assert!((7 * MIB..=8 * MIB).contains(&mixed), "{mixed}");
+
+    let checked = "[w] rw=write size=8m verify=md5 do_verify=0 [r] stonewall size=8m verify=md5";
+    sweep(checked, "--write-limit 4m").1.failed_with(&["[w]", "cannot be cut short"]);
+}
+
+#[test]
+fn an_option_that_changes_the_io_is_obeyed_skipped_or_refused() {
+    let job = "[a] rw=randwrite size=4m fdp=1 sync=1 prio=3";
+    sweep(job, "").1.failed_with(&["can obey prio=3", "can obey fdp=1"]);
+    assert_eq!(
+        planned("[a] rw=write size=1m sync=1 fdp=0 randseed=5", "", "sync fdp allrandrepeat"),
+        ["1 - -"]
+    );
+    assert_eq!(planned("[a] ioengine=psync iodepth=32 [b] iodepth=32", "", "iodepth"), ["-", "32"]);
+    sweep("[a] rw=write sync_file_range=write:8", "")
+        .1
+        .failed_with(&["cannot obey sync_file_range"]);
+
+    let here = Workspace::with_job("[a] rw=write size=1m sync=1");
+    here.nvfio("sweep job.fio --vm --modes io_uring,io_uring_cmd --dry-run")
+        .succeeded()
+        .said(&["\nsync=1\n", "io_uring_cmd identity\n# Skipped: io_uring_cmd would not make"]);
+}
+
+#[test]
+fn an_unknown_name_is_an_error_under_every_engine() {
+    sweep("[a] ioengine=spdk rw=randrw rwmixraed=70 size=4m", "")
+        .1
+        .failed_with(&["rwmixraed is no option"]);
+    let known = "[a] ioengine=spdk mem_size_mb=512 enable_sgl=1 [b] ioengine=rbd pool=p rbdname=i";
+    sweep(known, "--dry-run")
+        .1
+        .succeeded()
+        .said(&["mem_size_mb, enable_sgl, pool, rbdname: belongs"]);
+}
+
+#[test]
+fn a_shortened_run_says_that_it_did_not_verify() {
+    // At this rate, time is up long before the writes are done.
+    let (here, finished) = sweep("[a] rw=write size=1g verify=crc32c rate_iops=1000", "--quick");
+    finished.succeeded().said(&["not fully verified", "longer --runtime"]);
+    assert!(here.summary("out", "remarks")[0].contains("not fully verified"));
+    let (_, whole) = sweep("[a] rw=write size=1m verify=crc32c", "--runtime 1h");
+    assert!(!whole.succeeded().stdout.contains("verified"), "{whole}");
+}
+
+#[test]
+fn a_section_that_prepares_for_another_is_not_cut() {
+    let job = "[fill] rw=write size=4m verify=crc32c do_verify=0 rate_iops=4000
+               [check] stonewall rw=read size=4m verify=crc32c";
+    let (here, finished) = sweep(job, "--runtime 100ms");
+    finished.succeeded().said(&["Later sections rely on fill"]);
+    assert_eq!(jobs(&here)[0]["write"]["io_bytes"], 4 * MIB);
+    assert!(jobs(&here)[1]["read"]["total_ios"].as_u64() > Some(0));
+    let timed = "[global] filename=f size=1m [w] rw=write runtime=60 [r] stonewall";
+    assert_eq!(planned(timed, "--runtime 1s", "runtime"), ["1000ms"; 2]);
+}
+
+#[test]
+fn exitall_ends_the_jobs_that_it_ends_under_plain_fio() {
+    // `short` ends its group, in which `late` has yet to start. `apart` is in another.
+    let job = "[global] exitall size=64k rate_iops=200
+               [short] [long] time_based runtime=1h numjobs=2 [late] startdelay=1h
+               [apart] new_group size=512k";
+    let (here, finished) = sweep(job, "");
+    finished.succeeded().said(&["did no I/O"]);
+    assert_eq!(here.summary("out", "job numjobs"), ["apart 1", "late 1", "long 2", "short 1"]);
+    let ios = |entry: usize| jobs(&here)[entry]["read"]["total_ios"].as_u64().unwrap();
+    assert_eq!([ios(0), ios(3), ios(4)], [16, 0, 128]);
+    let rows = here.rows("out/summary.csv");
+    assert!(rows[1]["iops"].is_empty() && rows[1]["remarks"].contains("did no I/O"), "{rows:?}");
+}
+
+#[test]
+fn sections_can_be_chosen() {
+    let job = "[global] size=64k [a] [b] wait_for=a [c] ioengine=net [d] rw=write";
+    let (here, finished) = sweep(job, "--section a --section d");
+    finished.succeeded();
+    assert_eq!(here.summary("out", "job"), ["a", "d"]);
+    sweep(job, "--section e").1.failed_with(&["sections are a, b, c, d"]);
+    sweep(job, "--section b").1.failed_with(&["wait_for=a", "--section"]);
+}

@@ -1,0 +1,72 @@
+//! What the engine says of a job's memory, gathered over the repeats.
+
+use nvfio_interface::EngineStatistics;
+
+use super::witness::JobRun;
+use crate::statistics::Sample;
+
+/// Means over the repeats, but for the maximum.
+pub(crate) struct MappingFigures {
+    /// Of one thread.
+    pub(crate) span: u64,
+    pub(crate) calls_per_io: f64,
+    pub(crate) reuse_rate: Option<f64>,
+    /// `None` where buffers stay open for the whole run.
+    pub(crate) exposure_max_ns: Option<f64>,
+    pub(crate) exposure_mean_ns: Option<f64>,
+    /// Summed over threads.
+    pub(crate) peak_pinned_bytes: f64,
+    pub(crate) startup_ns: f64,
+    /// Milliseconds and bytes, of one thread.
+    pub(crate) pinned_timeline: Vec<(f64, f64)>,
+}
+
+impl MappingFigures {
+    /// `repeats` has, for each repeat, the runs of the row's jobs. `None` under the kernel's engines.
+    pub(super) fn of(repeats: &[Vec<JobRun>], typical: &[JobRun]) -> Option<Self> {
+        type Figure = fn(&EngineStatistics) -> Option<f64>;
+        let values = |runs: &[JobRun], figure: Figure| -> Option<Sample> {
+            threads(runs).into_iter().map(figure).collect()
+        };
+        let total = |runs: &[JobRun], figure: Figure| -> Option<f64> {
+            threads(runs).into_iter().map(figure).sum()
+        };
+        let over_repeats = |figure: &dyn Fn(&[JobRun]) -> Option<f64>| {
+            Some(repeats.iter().map(|runs| figure(runs)).collect::<Option<Sample>>()?.mean())
+        };
+        let mean = |figure| over_repeats(&|runs| Some(values(runs, figure)?.mean()));
+        let calls_per_io = |runs: &[JobRun]| {
+            // The engine's own count of I/Os, since its calls take in fio's ramp_time too.
+            let threads = threads(runs);
+            let ours =
+                |line: &&EngineStatistics| threads.iter().any(|t| t.job_number == line.job_number);
+            let lines = runs.first()?.repeat.engine.iter().filter(ours);
+            let ios = lines.map(|line| line.ios as f64).sum::<f64>();
+            Some(total(runs, |line| Some(line.maps as f64 + line.unmaps as f64))? / ios.max(1.0))
+        };
+        let pinned = |runs: &[JobRun]| total(runs, |line| Some(line.peak_pinned_bytes as f64));
+        let exposures = repeats.iter().flat_map(|runs| threads(runs));
+        let first = *threads(typical).first()?;
+        Some(Self {
+            span: first.span,
+            calls_per_io: over_repeats(&calls_per_io)?,
+            reuse_rate: mean(|line| Some(line.reuse_rate?.0)),
+            exposure_max_ns: exposures
+                .filter_map(|line| Some(line.exposure_max_ns?.0))
+                .reduce(f64::max),
+            exposure_mean_ns: mean(|line| Some(line.exposure_mean_ns?.0)),
+            peak_pinned_bytes: over_repeats(&pinned)?,
+            startup_ns: mean(|line| Some(line.startup_ns as f64))?,
+            pinned_timeline: first
+                .pinned_timeline
+                .iter()
+                .map(|(ms, bytes)| (ms.0, bytes.0))
+                .collect(),
+        })
+    }
+}
+
+/// One line of the engine's statistics for each of the jobs' threads.
+pub(super) fn threads<'a>(runs: &[JobRun<'a>]) -> Vec<&'a EngineStatistics> {
+    runs.iter().flat_map(|run| run.repeat.threads(run.index)).collect()
+}

@@ -1,0 +1,84 @@
+//! What the command line changes in a job.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use nvfio_report::Settings;
+
+use super::axes::Axes;
+use crate::job::{BLOCK_SIZE_OPTIONS, Job, Section, Setting};
+use crate::workload::{Reliance, Workload};
+
+/// Writes in each `--set` that has one value.
+pub(super) fn set_everywhere(job: &mut Job, axes: &Axes) {
+    for option in &axes.set {
+        if let [Setting { name, value: Some(value) }] = &option.0[..] {
+            replace(job, name, value);
+        }
+    }
+}
+
+/// The job with the cell's place on the axes written in.
+pub(super) fn at_place_of(cell: &Settings, job: &Job) -> Job {
+    let numbers = [
+        ("iodepth", cell.iodepth.map(u64::from)),
+        ("numjobs", cell.numjobs.map(u64::from)),
+        ("bs", cell.bs),
+        ("dma_span", cell.span),
+    ];
+    let mut job = job.clone();
+    let numbers = numbers.iter().filter_map(|(name, value)| Some((*name, (*value)?)));
+    numbers.for_each(|(name, value)| replace(&mut job, name, &value.to_string()));
+    cell.options.iter().for_each(|(name, value)| replace(&mut job, name, value));
+    job
+}
+
+/// By section, the most that later ones rely on it in any of the cells.
+pub(super) fn reliances(job: &Job, cells: &[Settings]) -> Result<Vec<Reliance>> {
+    let distinct: BTreeMap<_, _> =
+        cells.iter().map(|cell| ((cell.numjobs, &cell.options), cell)).collect();
+    let mut most = vec![Reliance::None; job.sections.len()];
+    for job in distinct.into_values().map(|cell| at_place_of(cell, job)) {
+        let workloads = job.sections.iter().map(Workload::of).collect::<Result<Vec<_>>>()?;
+        let here = Reliance::within(&job, &workloads)?;
+        most.iter_mut().zip(here).for_each(|(most, here)| *most = here.max(*most));
+    }
+    Ok(most)
+}
+
+/// A run that `is_brief` has no ramp or delay either.
+pub(super) fn shorten(section: &mut Section, runtime: Option<Duration>, is_brief: bool) {
+    if let Some(runtime) = runtime {
+        section.set("runtime", format_args!("{}ms", runtime.as_millis()));
+    }
+    if is_brief {
+        section.retain(|name| !matches!(name, "ramp_time" | "startdelay"));
+    }
+}
+
+/// Makes the section run for a set number of instructions.
+pub(super) fn count(section: &mut Section, reliance: Reliance) -> Result<()> {
+    ensure!(section.get("wait_for").is_none(), "--count cannot follow wait_for. Use stonewall");
+    ensure!(
+        section.uses_drive() && reliance < Reliance::IsVerified,
+        "--count runs every section for a set time and counts all that the CPU does, which does \
+         not suit [{}]. Choose others with --section",
+        section.name
+    );
+    section.retain(|name| !matches!(name, "number_ios" | "io_size" | "loops" | "steadystate"));
+    section.set("time_based", 1);
+    // Timing each I/O would only dilute the count.
+    section.set("gtod_reduce", 1);
+    Ok(())
+}
+
+/// In every section that uses the drive. Also removes the options that would win over the new one.
+pub(super) fn replace(job: &mut Job, name: &str, value: &str) {
+    for section in job.sections.iter_mut().filter(|section| section.uses_drive()) {
+        if BLOCK_SIZE_OPTIONS.contains(&name) {
+            section.retain(|other| !BLOCK_SIZE_OPTIONS.contains(&other));
+        }
+        section.set(name, value);
+    }
+}

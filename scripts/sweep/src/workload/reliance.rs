@@ -1,0 +1,39 @@
+//! Which sections prepare the drive for later ones, and so must run to their ends.
+
+use anyhow::Result;
+
+use super::files::Files;
+use super::io::Workload;
+use crate::job::{Job, succession};
+
+/// What later sections need of one.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) enum Reliance {
+    None,
+    /// It writes a set amount with no time limit, and a later section uses the same file.
+    Prepares,
+    /// A later section verifies what it writes.
+    IsVerified,
+}
+
+impl Reliance {
+    /// For each of the job's sections.
+    pub(crate) fn within(job: &Job, workloads: &[Workload]) -> Result<Vec<Self>> {
+        let jobs: Vec<_> = job.sections.iter().zip(workloads).collect();
+        let (files, order) = (Files::of(&jobs)?, succession(&job.sections));
+        let on = |(index, workload): (usize, &Workload)| {
+            let follows = |&later: &usize| {
+                workload.write_share > 0.0
+                    && order.precedes(index, later)
+                    && files.are_shared(index, later)
+            };
+            let reliance = |later: usize| match workload.duration {
+                _ if job.sections[later].verifies_others() => Self::IsVerified,
+                None => Self::Prepares,
+                Some(_) => Self::None,
+            };
+            (0..jobs.len()).filter(follows).map(reliance).max().unwrap_or(Self::None)
+        };
+        Ok(workloads.iter().enumerate().map(on).collect())
+    }
+}
