@@ -50,6 +50,7 @@ fn ask(device: &PciDevice, opcode: u8, nsid: u32, operand: u32, data: &mut [u8])
     (status == Ok(0)).then_some(command.result)
 }
 
+/// `None` unless the kernel's driver has the drive.
 pub fn health(device: &PciDevice) -> Option<Health> {
     let mut log = [0; 512];
     ask(device, GET_LOG_PAGE, u32::MAX, HEALTH_LOG, &mut log).map(|_| Health::decode(&log))
@@ -60,10 +61,13 @@ pub(crate) fn settings(device: &PciDevice) -> Vec<String> {
     let read = |feature, data: &mut [u8]| ask(device, GET_FEATURES, 0, feature, data);
     let switch =
         |name: &str, value: u32| format!("{name} {}", if value & 1 == 0 { "off" } else { "on" });
+    let autonomous = read(AUTONOMOUS_POWER_STATES, &mut [0; 256]);
+    // Under APST the state is only that of this moment.
+    let power = read(POWER_MANAGEMENT, &mut []).filter(|_| autonomous.unwrap_or(0) & 1 == 0);
     let settings = [
         read(VOLATILE_WRITE_CACHE, &mut []).map(|value| switch("write cache", value)),
-        read(POWER_MANAGEMENT, &mut []).map(|value| format!("power state {}", value & 0x1f)),
-        read(AUTONOMOUS_POWER_STATES, &mut [0; 256]).map(|value| switch("APST", value)),
+        power.map(|value| format!("power state {}", value & 0x1f)),
+        autonomous.map(|value| switch("APST", value)),
     ];
     settings.into_iter().flatten().collect()
 }

@@ -64,13 +64,11 @@ pub(crate) fn all() -> Vec<Case> {
     ] {
         cases.push(Case::new(name, job, engine, target));
     }
-    // They are short, since QEMU is slow at so many pages, and a count is divided among commands.
-    for (kib, direction, drive, commands, time) in
-        [(516, "write", 1, 2, 100), (4096, "read", 1, 8, 50), (512, "read", 8, 4, 100)]
+    for (kib, direction, drive, commands) in
+        [(516, "write", 1, 2), (4096, "read", 1, 8), (512, "read", 8, 4)]
     {
         let name = format!("each of the {commands} commands of {kib}k {direction}s");
-        let case =
-            Case::new(&name, &format!("bs={kib}k rw=rand{direction} runtime={time}ms"), "", 220);
+        let case = Case::new(&name, &format!("bs={kib}k rw=rand{direction}"), "", 220);
         cases.push(Case { commands, engine: format!("filename=0000.0{drive}.00.0"), ..case });
     }
     let all_drives: Vec<_> =

@@ -3,19 +3,22 @@
 use std::collections::BTreeSet;
 
 use nvfio_testkit::{FioRun, bind, number};
+use serde_json::Value;
 
 use crate::cases::{self, DRIVES};
 use crate::figures::Figures;
 use crate::workload::{
-    BATCHED, DRIVE, KERNEL_ENGINES, iops, on_kernel, on_nothing, on_nvfio, with_kernel_driver,
+    BATCHED, DRIVE, KERNEL_ENGINES, on_kernel, on_nothing, on_nvfio, with_kernel_driver,
 };
 
-/// fio gives whole milliseconds, so this many make the count good to about five instructions.
-const LENGTH: &str = "runtime=200ms";
+/// Enough to make a count good to about five instructions.
+const LENGTH: &str = "runtime=50ms";
+const LENGTH_NS: f64 = 50e6;
 
-/// For each section.
-fn instructions(run: &FioRun) -> impl Iterator<Item = f64> + use<> {
-    iops(run).into_iter().map(|iops| 1e9 / iops)
+/// For each section. It ends within a few I/Os of its time, which fio would round up.
+fn instructions(run: &FioRun) -> impl Iterator<Item = f64> {
+    let ios = |job: &Value, direction: &str| number(&job[direction]["total_ios"]);
+    run.jobs().iter().map(move |job| LENGTH_NS / (ios(job, "read") + ios(job, "write")))
 }
 
 /// The engine and the floor.

@@ -275,3 +275,26 @@ fn a_sweep_that_cannot_put_the_machine_back_or_save_its_results_says_so() {
         );
     });
 }
+
+#[test]
+fn a_drives_warnings_and_settings_are_recorded_under_either_driver() {
+    let degraded = ["--qemu-arg=-global", "--qemu-arg=nvme.smart_critical_warning=4"];
+    in_guest(&[GUEST, &degraded].concat(), || {
+        let here = Workspace::with_job("[a] size=64k");
+        let poll_queues = || shell("cat /sys/module/nvme/parameters/poll_queues");
+        shell(
+            "echo 0 >/sys/module/nvme/parameters/poll_queues
+             for step in unbind bind; do echo 0000:01:00.0 >/sys/bus/pci/drivers/nvme/$step; done",
+        );
+        eventually(|| fs::exists("/dev/nvme0n1").unwrap().then_some(()));
+        let grid = "--modes vfio,io_uring-poll --page-sizes 4k --repeat 1 --require-all";
+        here.nvfio(&format!("sweep job.fio --device 01:00.0 {grid} --out out"))
+            .succeeded()
+            .said(&["A warning from drive 0000:01:00.0: its reliability is degraded."]);
+        let rows = here.rows("out/summary.csv");
+        assert!(rows.len() > 1 && rows.iter().all(|row| row["remarks"].contains("drive warned")));
+        let settings = &here.json("out/run.json")["platform"]["drives"][0]["settings"];
+        assert!(settings[0] == "write cache on" && settings.to_string().contains("ASPM off"));
+        assert_eq!(poll_queues(), "0");
+    });
+}

@@ -119,3 +119,13 @@ fn logs_are_kept_on_request() {
     assert_eq!(here.bash("ls -A"), "job.fio\nout");
     assert_eq!(fs::read_dir(rows(job, "", &[]).0.path("out/runs")).unwrap().count(), 2);
 }
+
+#[test]
+fn throttling_and_retries_are_marked_on_the_rows_that_had_them() {
+    let job = "[a] rw=randread size=1m rate_iops=2000";
+    let faults = "--set sim_fault=hot:5,interrupted:5";
+    let (_, rows) = rows(job, faults, &["A warning from drive sim: it throttled for heat."]);
+    let remarks: Vec<_> = rows.iter().map(|row| &*row["remarks"]).collect();
+    assert!(remarks[0].contains("the drive warned") && !remarks[0].contains("retried"), "{rows:?}");
+    assert!(remarks[1].contains("1 retried command") && !remarks[1].contains("warned"), "{rows:?}");
+}

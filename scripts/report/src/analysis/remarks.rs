@@ -22,6 +22,9 @@ pub(crate) struct Remarks {
     pub(crate) has_unsound_timeline: bool,
     /// I/O errors that the job file let pass, in all runs.
     pub(crate) errors: u64,
+    /// Commands that the engine sent again, in all runs.
+    pub(crate) retries: u64,
+    pub(crate) drive_warnings: BTreeSet<String>,
     pub(crate) shares_cpu: bool,
     /// The job ended before it had verified all that it was to.
     pub(crate) is_unverified: bool,
@@ -57,6 +60,8 @@ impl Remarks {
             is_corrected: runs().any(|run| run.rate(direction).is_ok_and(|rate| rate.is_corrected)),
             has_unsound_timeline,
             errors: runs().map(|run| run.figures().total_err).fold(0, u64::saturating_add),
+            retries: runs().map(retries).fold(0, u64::saturating_add),
+            drive_warnings: runs().flat_map(|run| run.repeat.drive_warnings.clone()).collect(),
             shares_cpu: repeats.iter().take(1).flatten().any(|run| shares_cpu(cell, *run)),
             is_unverified: runs().any(is_unverified),
             final_depths,
@@ -71,6 +76,11 @@ impl Remarks {
                 .filter(|_| !has_unsound_timeline),
         }
     }
+}
+
+fn retries(run: JobRun) -> u64 {
+    let lines = run.repeat.engine.iter().filter(|line| line.job == run.figures().jobname);
+    lines.map(|line| line.retries).fold(0, u64::saturating_add)
 }
 
 fn steady(repeats: &[Vec<JobRun>]) -> Option<Steady> {

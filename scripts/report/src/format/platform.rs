@@ -2,6 +2,8 @@
 
 use super::run::{Drive, Origin, Platform};
 
+const SETTINGS: &str = "Settings of";
+
 impl Origin {
     /// What goes with every figure that is not from hardware.
     pub(crate) fn warning(self) -> Option<&'static str> {
@@ -38,7 +40,10 @@ impl Platform {
         ];
         let machine = machine.into_iter().filter_map(|(name, value)| Some((name.into(), value?)));
         let drive = |drive: &Drive| (format!("Drive {}", drive.device), drive.describe());
-        machine.chain(self.drives.iter().map(drive)).collect()
+        let settings = self.drives.iter().filter(|drive| !drive.settings.is_empty());
+        let settings = settings
+            .map(|drive| (format!("{SETTINGS} {}", drive.device), drive.settings.join(", ")));
+        machine.chain(self.drives.iter().map(drive)).chain(settings).collect()
     }
 
     /// Each fact that is otherwise on the `other` platform.
@@ -49,7 +54,10 @@ impl Platform {
                 facts.entry(name).or_default()[side] = Some(value);
             }
         }
-        let changed = facts.into_iter().filter(|(_, [old, new])| old != new);
+        let changed = facts.into_iter().filter(|(name, [old, new])| {
+            // A run may not have been able to read them.
+            old != new && !(name.starts_with(SETTINGS) && (old.is_none() || new.is_none()))
+        });
         changed
             .map(|(name, values)| {
                 let [old, new] = values.map(|value| value.unwrap_or("none".into()));

@@ -1,6 +1,6 @@
 //! One run of fio: the options that make it report what we need, and reading what it wrote.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
 
@@ -73,6 +73,9 @@ pub struct Repeat {
     pub(crate) stalls: Vec<Stall>,
     /// How long fio's process ran, by the sweep's own clock.
     pub(crate) elapsed_ns: Option<u64>,
+    /// What the drives said of their health, each after the drive's name.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub drive_warnings: BTreeSet<String>,
     /// The scratch folder, if fio's logs in it are to be kept.
     #[serde(skip)]
     pub logs: Option<TempDir>,
@@ -98,12 +101,22 @@ impl Repeat {
         let statistics = scratch.join(ENGINE_OUTPUT);
         let lines = if statistics.exists() { read_text(&statistics)? } else { String::new() };
         let engine = lines.lines().map(serde_json::from_str).collect::<Result<_, _>>();
-        let engine = engine.context("the engine's statistics are damaged")?;
+        let engine: Vec<EngineStatistics> =
+            engine.context("the engine's statistics are damaged")?;
+        let warnings = engine.iter().flat_map(|line| {
+            line.drive_warnings.iter().map(|warning| format!("{}: {warning}", line.device))
+        });
 
-        let (timelines, stalls, elapsed_ns) =
-            (Vec::new(), Vec::new(), elapsed.as_nanos().try_into().ok());
-        let mut repeat =
-            Self { engine, counts: None, timelines, stalls, elapsed_ns, logs: None, fio };
+        let mut repeat = Self {
+            drive_warnings: warnings.collect(),
+            engine,
+            counts: None,
+            timelines: Vec::new(),
+            stalls: Vec::new(),
+            elapsed_ns: elapsed.as_nanos().try_into().ok(),
+            logs: None,
+            fio,
+        };
         for (index, job) in jobs.iter().enumerate() {
             let threads = repeat.threads(index).into_iter();
             let gaps = threads.filter_map(|line| Some(line.traffic?.longest_gap_ns));

@@ -94,6 +94,9 @@ pub struct Drive {
     pub numa_node: Option<u32>,
     /// The CPUs that its jobs were pinned to, as a list like `2-5,8`.
     pub job_cpus: Option<String>,
+    /// Those of the drive and its link before the run, such as `write cache on` and `ASPM off`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub settings: Vec<String>,
 }
 
 /// What answered the I/O, most real first.

@@ -15,6 +15,9 @@ const SHALLOW: f64 = 1.0 / 3.0;
 pub(super) fn in_words(row: &Row, run: &Run) -> String {
     let remarks = &row.remarks;
     let when = |holds: bool, words: &str| holds.then(|| words.to_owned());
+    let counted = |count: u64, noun: &str| {
+        (count > 0).then(|| text::plural(count.try_into().unwrap_or(usize::MAX), noun))
+    };
     let depth = f64::from(row.condition.iodepth.unwrap_or(1));
     let is_shallow =
         |mean: &f64| depth > 1.0 && *mean < depth * SHALLOW && !row.condition.depth_is_limit;
@@ -24,8 +27,9 @@ pub(super) fn in_words(row: &Row, run: &Run) -> String {
         remarks.doubt.map(|doubt| reason(doubt).to_owned()),
         when(remarks.is_corrected && remarks.doubt.is_none(), "rate over the whole job"),
         when(remarks.is_unverified, "not fully verified"),
-        (remarks.errors > 0)
-            .then(|| text::plural(remarks.errors.try_into().unwrap_or(usize::MAX), "I/O error")),
+        counted(remarks.errors, "I/O error"),
+        counted(remarks.retries, "retried command"),
+        when(!remarks.drive_warnings.is_empty(), "the drive warned"),
         when(remarks.shares_cpu, "shared a CPU"),
         match remarks.final_depths[..] {
             [] => None,
@@ -104,5 +108,7 @@ pub(super) fn explanations(rows: &[Row], run: &Run) -> Vec<String> {
             "Section {name} keeps ioengine={engine}. It does no I/O to the drive, and has no row."
         )
     });
-    explanations.into_iter().flatten().chain(loads).collect()
+    let warnings: BTreeSet<_> = rows.iter().flat_map(|row| &row.remarks.drive_warnings).collect();
+    let warnings = warnings.into_iter().map(|warning| format!("A warning from drive {warning}."));
+    explanations.into_iter().flatten().chain(warnings).chain(loads).collect()
 }

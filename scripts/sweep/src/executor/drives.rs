@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use nvfio_driver::pci::PciDevice;
-use nvfio_driver::{AnyPageSize, ControllerOptions, DeviceName, Drive, Nsid};
-use nvfio_host::doctor;
+use nvfio_driver::pci::{PciAddress, PciDevice};
+use nvfio_driver::{AnyPageSize, ControllerOptions, DeviceName, Drive, Health, Nsid};
 use nvfio_host::drive::resolve;
 use nvfio_host::hugepages::Reservation;
 use nvfio_host::lease::DriveLease;
@@ -14,6 +13,7 @@ use nvfio_host::parameter::{MAPPING_LIMIT, Raised};
 use nvfio_host::programs::Fio;
 use nvfio_host::record::Description;
 use nvfio_host::setup::{Domain, Setup};
+use nvfio_host::{admin, doctor};
 use nvfio_report::{Mode, Problem, Settings};
 
 use super::platform;
@@ -96,7 +96,25 @@ impl LocalDrives {
     pub(super) fn take(&mut self) -> Result<()> {
         self.leases =
             self.controllers.iter().cloned().map(DriveLease::take).collect::<Result<_>>()?;
+        for (drive, &(lease, _)) in self.drives.iter_mut().zip(&self.namespaces) {
+            drive.settings = self.leases[lease].settings();
+        }
         Ok(())
+    }
+
+    /// That of each drive which the kernel's driver has. The engine asks the others itself.
+    pub(super) fn health(&self) -> BTreeMap<PciAddress, Health> {
+        let read = |device: &PciDevice| Some((device.address(), admin::health(device)?));
+        self.controllers.iter().filter_map(read).collect()
+    }
+
+    /// What the drives' health logs say against a run that began at `before`.
+    pub(super) fn warnings_since(&self, before: &BTreeMap<PciAddress, Health>) -> Vec<String> {
+        let warnings = self.health().into_iter().filter_map(|(address, now)| {
+            let warnings = now.warnings_since(before.get(&address)?).into_iter();
+            Some(warnings.map(move |warning| format!("{address}: {warning}")))
+        });
+        warnings.flatten().collect()
     }
 
     /// For each real drive, its name and what a write would destroy.

@@ -92,6 +92,7 @@ pub(super) fn drive(
         }),
         numa_node: device.numa_node(),
         job_cpus: None,
+        settings: Vec::new(),
     }
 }
 
@@ -107,5 +108,6 @@ pub(super) fn simulator() -> Drive {
         link: None,
         numa_node: None,
         job_cpus: None,
+        settings: Vec::new(),
     }
 }

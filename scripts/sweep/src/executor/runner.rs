@@ -151,6 +151,7 @@ impl Runner {
         };
         let scratch = tempfile::tempdir().context("cannot make a scratch folder")?;
         let text = invocation.text(&filenames, &self.engine, scratch.path())?;
+        let health = self.drives.health();
         let trace = self.trace.as_deref().map(Trace::from_now).transpose()?;
         let (warnings, elapsed) =
             process::run(&self.fio.path, (invocation, &text), scratch.path(), &self.interrupt)?;
@@ -158,6 +159,7 @@ impl Runner {
         let mut repeat = Repeat::collect(scratch.path(), &invocation.jobs(), elapsed)
             .map_err(|error| anyhow::anyhow!("{error:#}. {}", warnings.join(" ")))?;
         labels::check(invocation, self.drives.drives(), &repeat)?;
+        repeat.drive_warnings.extend(self.drives.warnings_since(&health));
         repeat.logs = invocation.keeps_logs.then_some(scratch);
         self.warnings.extend(warnings);
         Ok(Ok((repeat, counts)))
