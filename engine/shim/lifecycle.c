@@ -4,7 +4,7 @@
 static NvfioRun *run;
 static bool is_refused;
 /* The hooks, by these bits. A job gets those that it needs, since each costs every I/O. */
-enum { WITH_PREP = 1, COMMITS_AT_ONCE = 2, VARIANTS = 4 };
+enum { WITH_PREP = 1, COMMITS_LATER = 2, VARIANTS = 4 };
 static struct ioengine_ops variants[VARIANTS];
 static pthread_once_t prepared = PTHREAD_ONCE_INIT;
 
@@ -62,9 +62,9 @@ static void make_variants(const struct ioengine_ops *engine)
 		variants[bits] = *engine;
 		if (bits & WITH_PREP)
 			variants[bits].prep = io_prep;
-		if (bits & COMMITS_AT_ONCE) {
-			variants[bits].queue = io_queue_and_commit;
-			variants[bits].commit = io_commit_nothing;
+		if (bits & COMMITS_LATER) {
+			variants[bits].queue = io_queue;
+			variants[bits].commit = io_commit;
 		}
 	}
 }
@@ -168,8 +168,8 @@ int job_post_init(struct thread_data *td)
 		io_u->buf_filled_len = 0;
 	}
 	job->stamps_issue_time = fio_fill_issue_time(td);
-	if (td->o.iodepth_batch == 1 && !job->stamps_issue_time)
-		variant |= COMMITS_AT_ONCE;
+	if (td->o.iodepth_batch != 1 || job->stamps_issue_time)
+		variant |= COMMITS_LATER;
 	/* fio checks a buffer after its completion, but refills one before prep. */
 	if (nvfio_queue_walks(job->queue) && verifies)
 		variant |= WITH_PREP;

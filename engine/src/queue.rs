@@ -1,6 +1,7 @@
 //! A running job: its I/O queue, and the buffer that each tag holds.
 
 use std::mem::MaybeUninit;
+use std::ptr;
 use std::sync::Arc;
 
 use nvfio_driver::{Completion, Failure, Io, IoError, IoQueue, Operation, Policy};
@@ -80,7 +81,7 @@ impl Queue {
         self.layout.buffers > self.started.job.workload.depth as usize
     }
 
-    pub(crate) fn next_buffer(&mut self, tag: usize) -> Option<*mut u8> {
+    pub(crate) fn next_buffer(&mut self, tag: usize) -> *mut u8 {
         let (buffer, is_blank) = self.walk.step(tag);
         if is_blank {
             self.fill(buffer);
@@ -91,13 +92,15 @@ impl Queue {
     #[inline(always)]
     pub(crate) fn next_buffer_plain(&mut self, tag: usize) -> Option<*mut u8> {
         let buffer = self.walk.step_plain(tag)?;
-        self.place(tag, buffer)
+        Some(self.place(tag, buffer))
     }
 
+    /// Null if the tag is in flight.
     #[inline(always)]
-    fn place(&mut self, tag: usize, buffer: usize) -> Option<*mut u8> {
+    fn place(&mut self, tag: usize, buffer: usize) -> *mut u8 {
         let offset = self.layout.offset(buffer);
-        self.io.place_buffer(tag, offset).ok().map(|()| self.memory.wrapping_add(offset))
+        let start = self.memory.wrapping_add(offset);
+        self.io.place_buffer(tag, offset).map_or(ptr::null_mut(), |()| start)
     }
 
     /// `None` if there is no such operation.

@@ -324,6 +324,8 @@ impl Drop for DriveLease {
 /// udev opens new nodes and sets their owners, so it has to finish before we do either.
 fn settle_udev() {
     if let Some(udevadm) = system_tool("udevadm").filter(|_| Path::new("/run/udev").exists()) {
-        let _ = Command::new(udevadm).args(["settle", "--timeout=10"]).status();
+        let mut udevadm = Command::new(udevadm);
+        // A container that shares /run/udev looks like a chroot, in which it would not wait.
+        let _ = udevadm.env("SYSTEMD_IGNORE_CHROOT", "1").args(["settle", "--timeout=10"]).status();
     }
 }

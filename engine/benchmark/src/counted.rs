@@ -11,9 +11,9 @@ use crate::workload::{
     BATCHED, DRIVE, KERNEL_ENGINES, on_kernel, on_nothing, on_nvfio, with_kernel_driver,
 };
 
-/// Enough to make a count good to about five instructions.
-const LENGTH: &str = "runtime=50ms";
-const LENGTH_NS: f64 = 50e6;
+/// Enough to make a count good to about three instructions.
+const LENGTH: &str = "runtime=100ms";
+const LENGTH_NS: f64 = 100e6;
 
 /// For each section. It ends within a few I/Os of its time, which fio would round up.
 fn instructions(run: &FioRun) -> impl Iterator<Item = f64> {

@@ -29,13 +29,13 @@ pub extern "C" fn nvfio_queue_walks(queue: &Queue) -> bool {
 /// Moves `tag`, which must not be in flight, to its next buffer of `dma_span`, and returns that.
 #[unsafe(no_mangle)]
 pub extern "C" fn nvfio_queue_next_buffer(queue: &mut Queue, tag: u32) -> *mut u8 {
-    guard(None, || queue.next_buffer_plain(tag as usize))
+    guard(Some(ptr::null_mut()), || queue.next_buffer_plain(tag as usize))
         .unwrap_or_else(|| next_buffer_any(queue, tag))
 }
 
 #[inline(never)]
 extern "C" fn next_buffer_any(queue: &mut Queue, tag: u32) -> *mut u8 {
-    guard(None, || queue.next_buffer(tag as usize)).unwrap_or(ptr::null_mut())
+    guard(ptr::null_mut(), || queue.next_buffer(tag as usize))
 }
 
 /// Queues an I/O for the next commit. `operation` is an `NvfioOperation`. Returns 0, or an errno

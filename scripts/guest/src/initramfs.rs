@@ -36,7 +36,9 @@ pub(crate) fn write(
     ];
     let mut entries = Vec::from(entries.map(|(name, mode, data)| (name.to_owned(), mode, data)));
     for (index, module) in kernel.boot_modules()?.iter().enumerate() {
-        entries.push((format!("modules/{index:03}.ko"), PROGRAM, uncompressed(module)?));
+        let name = module.file_name().unwrap_or_default().to_string_lossy().replace('-', "_");
+        let name = name.trim_end_matches(".xz");
+        entries.push((format!("modules/{index:03}-{name}"), PROGRAM, uncompressed(module)?));
     }
     let entries = entries
         .into_iter()

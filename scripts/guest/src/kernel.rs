@@ -9,8 +9,9 @@ use nvfio_util::names_in;
 
 use crate::cache;
 
-/// For the host's files, the drives and each mode. A kernel may have them built in, or lack them.
-const BOOT_MODULES: [&str; 12] = [
+/// For the host's files, the drives, each mode, and md, which nothing would load for its sysfs
+/// files. A kernel may have them built in, or lack them.
+const BOOT_MODULES: [&str; 13] = [
     "virtio_pci",
     "virtio-iommu",
     "virtio_console",
@@ -23,6 +24,7 @@ const BOOT_MODULES: [&str; 12] = [
     "vfio-pci",
     "vfio_iommu_type1",
     "iommufd",
+    "md-mod",
 ];
 
 pub(crate) struct Kernel {

@@ -4,8 +4,8 @@ use std::hint;
 
 use super::buffers::BufferMemory;
 use super::pair::QueuePair;
+use super::pieces::CommandError;
 use super::slots::{Slot, SlotState};
-use super::split::CommandError;
 use super::{Completion, IoQueue, Statistics};
 use crate::nvme::{Error, Failure, IoError};
 use crate::spec::command::StatusDword;

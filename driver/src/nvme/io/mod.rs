@@ -13,6 +13,7 @@ mod drive_tests;
 mod guest_tests;
 mod options;
 mod pair;
+mod pieces;
 mod prp;
 mod queue;
 #[cfg(test)]

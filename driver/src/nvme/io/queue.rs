@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::buffers::{BufferMemory, Buffers};
 use super::pair::QueuePair;
+use super::pieces::Split;
 use super::prp::{Pieces, PrpLists};
 use super::route::{Route, Routes};
 use super::slots::{MOST_SLOTS, SlotState, Slots};
-use super::split::Split;
 use super::watchdog::Watchdog;
 use super::{Io, NamespaceStatistics, Operation, QueueOptions, Statistics};
 use crate::nvme::{Error, IoError, Namespace};

@@ -3,51 +3,10 @@
 //! Each of a tag's slots takes a piece, and keeps that piece's PRPs for the tag's next I/O. If there
 //! are more pieces than slots, the others follow as those complete.
 
+use super::pieces::{CommandError, NOT_DESCRIBED, PieceLayout, Split};
 use super::prp::Prps;
 use super::slots::SlotState;
 use super::{Io, IoQueue};
-use crate::nvme::{Failure, IoError};
-use crate::spec::Status;
-
-/// A tag's last I/O that took several commands. It completes once, when its last piece does.
-#[derive(Clone, Copy)]
-pub(super) struct Split {
-    pub(super) io: Io,
-    /// The bytes of it that commands were sent for.
-    sent: usize,
-    /// The first thing that went wrong.
-    error: Option<CommandError>,
-    /// What the PRPs in the tag's further slots are for.
-    described: PieceLayout,
-}
-
-/// A buffer's address, the length of its first piece, and that of the others.
-type PieceLayout = (u64, usize, usize);
-
-/// Why a command failed.
-#[derive(Clone, Copy)]
-pub(super) enum CommandError {
-    Status(Status),
-    Controller(Failure),
-}
-
-impl From<CommandError> for IoError {
-    #[cold]
-    fn from(error: CommandError) -> Self {
-        match error {
-            CommandError::Status(status) => status.into(),
-            CommandError::Controller(failure) => Self::Controller(failure),
-        }
-    }
-}
-
-const NOT_DESCRIBED: PieceLayout = (0, 0, 0);
-
-impl Split {
-    pub(super) fn unused(io: Io) -> Self {
-        Self { io, sent: 0, error: None, described: NOT_DESCRIBED }
-    }
-}
 
 impl IoQueue {
     /// What the PRPs in the tag's further slots must be for, if it is to send `io`.
@@ -81,25 +40,26 @@ impl IoQueue {
     #[inline(always)]
     pub(super) fn send_pieces(&mut self, tag: usize, io: Io, is_mapped: bool) {
         let (_, mut len, step) = self.piece_layout(tag, &io);
+        let unsent = (io.len - len).saturating_sub(step * (self.slots_per_tag - 1));
+        let mut state = if is_mapped { SlotState::Piece } else { SlotState::PlainPiece };
+        if unsent > 0 {
+            (self.splits[tag].io, self.splits[tag].unsent, state) = (io, unsent, SlotState::Piece);
+        }
         let route = &mut self.routes[io.namespace][io.operation as usize];
-        let is_plain = !is_mapped && io.len - len <= step * (self.slots_per_tag - 1);
-        let occupancy =
-            route.occupancy.with(if is_plain { SlotState::PlainPiece } else { SlotState::Piece });
-        let (mut slot, mut offset, mut rest, mut pieces) = (tag, io.offset, io.len, 0u8);
-        while rest > 0 && usize::from(pieces) < self.slots_per_tag {
-            route.post(
-                route.transfer(offset, len, &self.slots[slot].prps),
-                &mut self.slots,
-                slot,
-                occupancy,
-            );
-            (slot, offset, rest, pieces) =
-                (slot + self.options.depth, offset + len as u64, rest - len, pieces + 1);
+        let occupancy = route.occupancy.with(state);
+        let (mut slot, mut offset, mut rest, mut further) = (tag, io.offset, io.len - unsent, 0);
+        loop {
+            let command = route.transfer(offset, len, &self.slots[slot].prps);
+            route.post(command, &mut self.slots, slot, occupancy);
+            rest -= len;
+            if rest == 0 {
+                break;
+            }
+            (slot, offset, further) = (slot + self.options.depth, offset + len as u64, further + 1);
             len = rest.min(step);
         }
-        route.extra_commands += u64::from(pieces - 1);
-        self.slots[tag].pieces = pieces;
-        (self.splits[tag].io, self.splits[tag].sent) = (io, io.len - rest);
+        route.extra_commands += u64::from(further);
+        self.slots[tag].pieces = further + 1;
     }
 
     /// For `len` bytes after the first `skipped` of the buffer of the tag that has `slot`.
@@ -110,17 +70,16 @@ impl IoQueue {
 
     /// Splits a trim. Its pieces follow one another in the tag's own slot.
     pub(super) fn begin_split_trim(&mut self, tag: usize, io: Io) {
-        (self.splits[tag].io, self.splits[tag].sent, self.slots[tag].pieces) = (io, 0, 1);
+        (self.splits[tag].io, self.splits[tag].unsent, self.slots[tag].pieces) = (io, io.len, 1);
         self.send_next_piece(tag, tag);
     }
 
     fn send_next_piece(&mut self, tag: usize, slot: usize) {
-        let Split { io, sent, .. } = self.splits[tag];
+        let Split { io, unsent, .. } = self.splits[tag];
+        let sent = io.len - unsent;
         let [namespace, operation] = [io.namespace, io.operation as usize];
-        let (offset, len) = (
-            io.offset + sent as u64,
-            (io.len - sent).min(self.routes[namespace][operation].piece_len),
-        );
+        let (offset, len) =
+            (io.offset + sent as u64, unsent.min(self.routes[namespace][operation].piece_len));
         let prps = io.operation.access().map(|_| self.prps_of_piece(slot, sent, len));
         let route = &mut self.routes[namespace][operation];
         let command = match prps {
@@ -130,7 +89,7 @@ impl IoQueue {
         route.post(command, &mut self.slots, slot, route.occupancy.with(SlotState::Piece));
         route.extra_commands += u64::from(sent > 0);
         // The slot's copy of a list may have been overwritten.
-        (self.splits[tag].sent, self.splits[tag].described) = (sent + len, NOT_DESCRIBED);
+        (self.splits[tag].unsent, self.splits[tag].described) = (unsent - len, NOT_DESCRIBED);
     }
 
     /// Handles the end of the piece in `slot`. If it was the last, returns its I/O's tag and error.
@@ -143,12 +102,12 @@ impl IoQueue {
         let tag = usize::from(self.slots[slot].owner);
         let split = &mut self.splits[tag];
         if let Some(error) = error {
-            (split.error, split.sent) = (split.error.or(Some(error)), split.io.len);
+            (split.error, split.unsent) = (split.error.or(Some(error)), 0);
             let siblings = self.slots[tag..].iter_mut().step_by(self.options.depth);
             let plain = siblings.filter(|slot| slot.state() == SlotState::PlainPiece);
             plain.for_each(|slot| slot.occupancy.state = SlotState::Piece);
         }
-        if split.sent == split.io.len {
+        if split.unsent == 0 {
             return self.slots.end_piece(slot).map(|tag| (tag, split.error.take()));
         }
         self.send_next_piece(tag, slot);

@@ -23,7 +23,7 @@ fn a_drive_is_in_use_by_whatever_path_and_for_whatever_purpose() {
             let _node = File::open(format!("/run/{name}")).unwrap();
             refuses("", &format!("/dev/{name} is open in"), "");
         }
-        refuses("losetup /dev/loop0 /run/nvme0n1", "is held by loop0", "");
+        refuses("modprobe loop; losetup /dev/loop0 /run/nvme0n1", "is held by loop0", "");
         refuses("rm /run/nvme0n1", "is open in the kernel", "losetup -d /dev/loop0");
 
         // From a container, which sees neither this process nor the kernel's configuration.
@@ -64,7 +64,7 @@ fn a_drive_is_in_use_by_whatever_path_and_for_whatever_purpose() {
         // In these, the other drive is the mount's source.
         let end = "umount /mnt; wipefs -aq /dev/nvme?n1; udevadm settle";
         for start in [
-            "mkfs.btrfs -qK /dev/nvme1n1 /dev/nvme0n1; btrfs device scan; mount /dev/nvme1n1 /mnt",
+            "modprobe btrfs; mkfs.btrfs -qK /dev/nvme1n1 /dev/nvme0n1; mount /dev/nvme1n1 /mnt",
             "mkfs.xfs -qK -l logdev=/dev/nvme0n1,size=64m /dev/nvme1n1
              mount -o logdev=/dev/nvme0n1 /dev/nvme1n1 /mnt",
         ] {

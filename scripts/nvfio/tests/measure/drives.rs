@@ -248,7 +248,7 @@ fn a_sweep_that_cannot_put_the_machine_back_or_save_its_results_says_so() {
 
         let full = here.path("full");
         shell(&format!("mkdir {0}; mount -t tmpfs -o size=40k x {0}", full.display()));
-        let sweep = "sweep job.fio --device sim --repeat 4 --out full";
+        let sweep = "sweep job.fio --device sim --page-sizes 4k --repeat 4 --out full";
         here.nvfio(sweep).failed_with(&["No space left on device", "--resume"]);
         let kept = here.read("full/runs/001-1.fio.json");
         shell(&format!("mount -o remount,size=4m {}", full.display()));

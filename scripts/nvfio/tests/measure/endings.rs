@@ -60,9 +60,9 @@ fn the_same_holds_in_the_guest() {
 
 #[test]
 fn a_sweep_whose_output_nobody_reads_runs_to_its_end() {
-    for place in ["--device sim", "--vm --cpus 1 --modes vfio --page-sizes 4k"] {
+    for place in ["--device sim", "--vm --cpus 1 --modes vfio"] {
         let here = Workspace::with_job("[a] ioengine=libaio rw=read size=64k");
-        let mut sweep = start(&here, "--", &format!("{place} --repeat 2"));
+        let mut sweep = start(&here, "--", &format!("{place} --page-sizes 4k --repeat 2"));
         drop((sweep.stdout.take(), sweep.stderr.take()));
         assert_eq!(sweep.wait().unwrap().code(), Some(0), "{place}");
         assert_eq!(here.summary("out", "repeats"), ["2"]);
