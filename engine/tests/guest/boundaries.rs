@@ -29,9 +29,9 @@ fn drives() -> [(&'static str, &'static str, u64, Vec<u64>); 3] {
 /// Each case replays the sizes in one job, so a buffer's list serves lengths other than its own.
 fn verify_and_read_back(cases: &[(String, u64)]) {
     let logs = tempfile::tempdir().unwrap();
-    // At a greater depth, fio would end the replay with writes in flight, and not verify those.
+    // fio reaps nothing once a log has ended, so each write is verified before the next.
     let mut job = "dma_rebind=1 rw=write iodepth=1 verify=crc32c verify_interval=512
-                   verify_state_save=0"
+                   verify_backlog=1 verify_state_save=0"
         .to_owned();
     for (index, (options, shift)) in (0..).zip(cases) {
         for (drive, serial, _, sizes) in drives() {
@@ -58,8 +58,7 @@ fn verify_and_read_back(cases: &[(String, u64)]) {
     {
         assert_eq!(job["read"]["io_bytes"], sizes.iter().sum::<u64>(), "{line}");
         let commands: u64 = sizes.iter().map(|size| size.div_ceil(*largest)).sum();
-        let flushes = line["traffic"]["flushes"].as_u64().unwrap();
-        assert_eq!(line["commands"], 2 * commands + flushes, "{line}");
+        assert_eq!(line["commands"], 2 * commands, "{line}");
     }
 
     (1..=3).for_each(release);
