@@ -73,7 +73,46 @@ fn jobs_span_drives_and_namespaces_and_honour_what_each_reports() {
                     .any(|(job, entries)| line["job"] == *job && line["queue_size"] == *entries)
             );
         }
+        two_drives_share_the_one_1_gib_page_and_say_so();
+        batches_do_without_shadow_doorbells_unless_asked();
+        a_drive_with_the_stripe_quirk_is_split_at_its_stripes();
     });
+}
+
+fn two_drives_share_the_one_1_gib_page_and_say_so() {
+    (1..=2).for_each(|drive| bind(drive, "vfio"));
+    let run = |pages| {
+        let job =
+            format!("size=64k dma_page_size={pages} [a] filename={FIRST} [b] filename={SECOND}");
+        Fio::new(&job).passes()
+    };
+    run("1g").said(&["the drives share 1g pages"]);
+    assert!(!run("2m").stderr.contains("the drives share"));
+}
+
+fn batches_do_without_shadow_doorbells_unless_asked() {
+    let job = format!(
+        "filename={FIRST} size=64k iodepth=8 iodepth_batch_complete_max=8 stonewall
+         [a] iodepth_batch_submit=2 [b] iodepth_batch_submit=4
+         [c] iodepth_batch_submit=4 nvme_shadow_doorbells=1"
+    );
+    let lines = Fio::new(&job).passes().statistics();
+    assert!(lines.iter().map(|line| &line["shadow_doorbells"]).eq(&[true, false, true]));
+}
+
+/// The second drive takes 16 KiB in a command. It is given the IDs of an Intel P3700.
+fn a_drive_with_the_stripe_quirk_is_split_at_its_stripes() {
+    let job = format!("[a] filename={SECOND} rw=write offset=4k bs=16k size=64k verify=crc32c");
+    let splits = || {
+        let line = &Fio::new(&format!("{job} verify_state_save=0")).passes().statistics()[0];
+        number(&line["commands"]) - number(&line["ios"])
+    };
+    assert_eq!(splits(), 0.0);
+    shell(
+        "cd /sys/bus/pci/devices/0000:02:00.0; echo 0x8086 >/run/vendor; echo 0x0953 >/run/device
+         for id in vendor device; do mount --bind /run/$id $id; done",
+    );
+    assert_eq!(splits(), 8.0);
 }
 
 #[test]
