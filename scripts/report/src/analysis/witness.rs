@@ -154,8 +154,9 @@ impl<'a> JobRun<'a> {
     fn check_time(self, direction: Direction, time: f64) -> Result<(), Doubt> {
         let (job, at_most) = (self.figures(), time * TOLERANCE + SLACK_MS);
         // Writing and verifying may take turns, each with a clock that stops for the other.
-        let spanned =
-            if job.verifies() { self.milliseconds() * TOLERANCE + SLACK_MS } else { at_most };
+        let in_turns: f64 = Direction::ALL.iter().map(|&way| job.of(way).milliseconds()).sum();
+        let whole = self.milliseconds().max(in_turns) * TOLERANCE + SLACK_MS;
+        let spanned = if job.verifies() { whole } else { at_most };
         let transfers = self.transfers(direction);
         let spans = transfers.iter().map(|t| t.last_ns.saturating_sub(t.first_ns) as f64 / 1e6);
         let is_too_short = !self.was_reset() && spans.fold(0.0, f64::max) > spanned;

@@ -89,8 +89,10 @@ impl Extent {
             extent.starts_over = extent.offset == 0
                 && workload.skip > 0
                 && (sizes.least < sizes.most || (len - 1) % stride >= sizes.least);
-            if len > sizes.least && ends_with_last_block(section, workload, parts) {
-                len -= len % sizes.least;
+            // A block that the file's end would cut is left out.
+            let cut = len % stride;
+            if cut < sizes.least.min(len) && ends_with_last_block(section, workload, parts) {
+                len -= cut;
             }
         }
         Ok(Self { len: Some(len), ..extent })

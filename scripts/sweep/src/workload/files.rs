@@ -174,7 +174,9 @@ impl Files {
         let name = format.unwrap_or("$jobname.$jobnum.$filenum");
         let name = name.replace("$jobnum", &thread.to_string()).replace("$filenum", "0");
         let path = section.path_of(&name.replace("$jobname", &original.header), thread);
-        Ok(self.add(std::slice::from_ref(&path), count, kind_of(&path)))
+        // A name such as a.0.0 only looks like a PCI address.
+        let kind = if is_node(&path) { Kind::Device } else { Kind::Regular };
+        Ok(self.add(std::slice::from_ref(&path), count, kind))
     }
 
     /// `count` files, the first of which have these names.
@@ -216,9 +218,12 @@ fn names_files(section: &Section) -> bool {
         || kind_of(&section.original.header) == Kind::Device
 }
 
+fn is_node(name: &str) -> bool {
+    name.starts_with("/dev/") && !name.starts_with("/dev/shm/")
+}
+
 fn kind_of(name: &str) -> Kind {
-    let is_node = name.starts_with("/dev/") && !name.starts_with("/dev/shm/");
-    if is_node || name.contains("trtype=") || name.parse::<DeviceName>().is_ok() {
+    if is_node(name) || name.contains("trtype=") || name.parse::<DeviceName>().is_ok() {
         Kind::Device
     } else {
         Kind::Regular

@@ -162,7 +162,10 @@ impl<'a> Drive<'a> {
             }
         }
         if self.extents[index][0].starts_over && workload.io_size.is_none() {
-            placed.set("io_size", size);
+            // fio starts over until it has done this, but not for less than a block.
+            let (amount, block) = (size.saturating_mul(workload.loops), workload.all_sizes().least);
+            placed.set("io_size", amount.checked_next_multiple_of(block).unwrap_or(amount));
+            placed.retain(|name| name != "loops" || workload.number_ios.is_some());
         }
         Ok((placed, workload.io_size.map_or(size, |amount| amount.of(size))))
     }
@@ -193,6 +196,10 @@ impl<'a> Drive<'a> {
         if step > 0 {
             placed.set("offset_increment", step);
         }
+        // Within a larger file, a size is the amount of each pass and no range.
+        let keeps_size = workload.file_size.is_some()
+            && matches!(workload.size, Some(Length::Bytes(_)))
+            && (step, run.count, self.width) == (0, 1, 1);
         match workload.file_size.filter(|(least, most)| least != most) {
             Some((least, most)) if end_together && run.count == 1 => {
                 let end = start + len;
@@ -205,7 +212,7 @@ impl<'a> Drive<'a> {
             {
                 bail!("fio would draw each file's size by chance. Give filesize one value")
             }
-            _ if end_together && step > 0 => placed.set("filesize", start + len),
+            _ if end_together && step > 0 || keeps_size => placed.set("filesize", start + len),
             _ => placed.set("size", len * self.width),
         }
         Ok(())

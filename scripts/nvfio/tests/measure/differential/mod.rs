@@ -66,7 +66,7 @@ fn compare(job: &str) -> Result<Option<&'static str>, String> {
                 !row["bs"].contains("average") && (sizes.len() > 1 || !row["bs"].contains(','))
             }
         };
-        if !is_true || row["remarks"].contains("withheld:") {
+        if !is_true || row.get("remarks").is_some_and(|remarks| remarks.contains("counted other")) {
             return Err(format!("on files the sizes were {sizes:?}, and the row is {row:?}"));
         }
     }
@@ -114,6 +114,21 @@ fn random_jobs_do_the_same_io() {
     let count = std::env::var("NVFIO_RANDOM_JOBS").map_or(RANDOM_JOBS, |n| n.parse().unwrap());
     let jobs: Vec<_> = (0..count).map(|seed| (format!("seed {seed}"), random::job(seed))).collect();
     assert_eq!(compare_all(jobs) as u64, count);
+}
+
+#[test]
+fn a_skipping_job_ends_as_it_would_at_its_files_end() {
+    // In a block, in a gap, at the end of each, at an offset, and twice.
+    let ends = [
+        "size=36k",
+        "size=46k",
+        "size=44k",
+        "size=48k",
+        "size=46k\noffset=1m",
+        "size=48k\nloops=2",
+    ];
+    let job = |end: &str| (end.to_owned(), format!("[a]\nrw=write:4k\nbs=12k\n{end}\n"));
+    assert_eq!(compare_all(ends.map(job).into()), ends.len());
 }
 
 const SAMPLE: &str = "[global] size=256k iodepth=4 randseed=7
