@@ -40,6 +40,9 @@ impl IoQueue {
     /// The same for an I/O that was split. It takes pieces until one is the last of its I/O.
     #[inline(always)]
     pub fn poll_plain_split(&mut self) -> Option<usize> {
+        if self.slots_per_tag == 1 {
+            return None;
+        }
         loop {
             let slot = self.pop_plain(SlotState::PlainPiece)?;
             if let Some(tag) = self.slots.end_piece(slot) {
