@@ -7,7 +7,6 @@ use crate::spec::Status;
 /// A tag's last I/O that took several commands. It completes once, when its last piece does.
 #[derive(Clone, Copy)]
 pub(super) struct Split {
-    /// Meaningful while some of it is unsent.
     pub(super) io: Io,
     /// The bytes at its end that no command was sent for yet.
     pub(super) unsent: usize,

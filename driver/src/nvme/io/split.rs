@@ -42,8 +42,9 @@ impl IoQueue {
         let (_, mut len, step) = self.piece_layout(tag, &io);
         let unsent = (io.len - len).saturating_sub(step * (self.slots_per_tag - 1));
         let mut state = if is_mapped { SlotState::Piece } else { SlotState::PlainPiece };
+        self.splits[tag].io = io;
         if unsent > 0 {
-            (self.splits[tag].io, self.splits[tag].unsent, state) = (io, unsent, SlotState::Piece);
+            (self.splits[tag].unsent, state) = (unsent, SlotState::Piece);
         }
         let route = &mut self.routes[io.namespace][io.operation as usize];
         let occupancy = route.occupancy.with(state);
