@@ -116,28 +116,12 @@ impl Queue {
         Some(Io { operation, namespace: file as usize, offset, len })
     }
 
-    /// For an I/O that the tally has counted. Returns 0 or an errno.
-    ///
-    /// Out of line and without closures, so that its cost does not depend on the inliner.
-    #[inline(never)]
-    pub(crate) fn submit(
-        &mut self,
-        tag: u32,
-        operation: u32,
-        file: u32,
-        offset: u64,
-        len: usize,
-    ) -> i32 {
-        let submitted = match self.describe(operation, file, offset, len) {
-            Some(io) => self.io.submit_any(tag as usize, io),
-            None => Err(IoError::Invalid("its operation is unknown")),
-        };
-        let errno = match submitted {
-            Ok(()) => 0,
-            Err(error) => report(&self.host, &self.started, error),
-        };
-        self.tally.settle(operation, len, errno == 0);
-        errno
+    /// Returns 0 or an errno.
+    #[inline(always)]
+    pub(crate) fn submit(&mut self, tag: usize, io: Option<Io>) -> i32 {
+        let io = io.ok_or(IoError::Invalid("its operation is unknown"));
+        let submitted = io.and_then(|io| self.io.submit_any(tag, io));
+        submitted.map_or_else(|error| report(&self.host, &self.started, error), |()| 0)
     }
 
     /// Waits for `least` events, or for as many as are in flight, and returns how many it stored.

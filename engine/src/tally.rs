@@ -56,7 +56,6 @@ impl Tally {
     }
 
     /// Takes back the I/O that was counted last if it was refused, or else reads the clock if due.
-    #[inline(always)]
     pub(crate) fn settle(&mut self, operation: u32, len: usize, was_submitted: bool) {
         let index = operation as usize;
         let Some(left) = self.left.get_mut(index) else { return };

@@ -67,7 +67,11 @@ extern "C" fn submit_any(
     offset: u64,
     len: usize,
 ) -> c_int {
-    guard(libc::EFAULT, || queue.submit(tag, operation, file, offset, len))
+    guard(libc::EFAULT, || {
+        let error = queue.submit(tag as usize, queue.describe(operation, file, offset, len));
+        queue.tally.settle(operation, len, error == 0);
+        error
+    })
 }
 
 /// Hands what is queued to the drives.

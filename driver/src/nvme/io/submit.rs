@@ -21,8 +21,7 @@ impl IoQueue {
     #[inline(always)]
     pub fn submit_any(&mut self, tag: usize, io: Io) -> Result<(), IoError> {
         let Io { operation, namespace, offset, len } = io;
-        if self.slots_per_tag > 1 && self.submit_split_again(tag, operation, namespace, offset, len)
-        {
+        if self.submit_split_again(tag, operation, namespace, offset, len) {
             return Ok(());
         }
         self.submit_in_parts(tag, operation, namespace, offset, len)
