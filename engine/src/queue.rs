@@ -4,7 +4,9 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::Arc;
 
-use nvfio_driver::{Completion, Failure, Io, IoError, IoQueue, Operation, Policy};
+use nvfio_driver::{
+    AnyPageSize, Completion, Drive, Failure, Io, IoError, IoQueue, Operation, Policy,
+};
 use nvfio_interface::BufferLayout;
 
 use crate::host::Host;
@@ -13,6 +15,9 @@ use crate::statistics::StartedJob;
 use crate::tally::Tally;
 use crate::types::Event;
 use crate::walk::Walk;
+
+/// A short job on the simulator may have a span that is larger than the machine's memory.
+const MOST_FAULTED_IN: usize = 256 << 20;
 
 /// A started job. It belongs to one thread at a time.
 pub struct Queue {
@@ -55,6 +60,10 @@ impl Queue {
         for buffer in 0..if fills_late { depth } else { layout.buffers } {
             queue.fill(buffer);
         }
+        let is_simulated = queue.started.namespaces[0].controller().drive() == Drive::Sim;
+        if is_simulated && !fills_late && !workload.writes {
+            queue.fault_in();
+        }
         (0..depth).try_for_each(|tag| queue.io.place_buffer(tag, layout.offset(tag)))?;
         Ok(queue)
     }
@@ -66,6 +75,17 @@ impl Queue {
         if job.workload.writes {
             // SAFETY: the layout keeps each buffer within the memory, and no I/O is using this one.
             unsafe { self.host.fill(job.context, start, job.workload.largest_io) };
+        }
+    }
+
+    /// The simulator pins nothing, so page faults would otherwise count as time in its reads.
+    fn fault_in(&self) {
+        let (len, page) = (self.started.job.workload.largest_io, AnyPageSize::base().bytes());
+        let pages = |buffer| (0..len).step_by(page).map(move |at| self.layout.offset(buffer) + at);
+        for offset in (0..self.layout.buffers).flat_map(pages).take(MOST_FAULTED_IN / page) {
+            let byte = self.memory.wrapping_add(offset);
+            // SAFETY: the layout keeps each buffer within the memory, and no I/O has begun.
+            unsafe { byte.write_volatile(0) };
         }
     }
 

@@ -1,15 +1,19 @@
-//! Questions to a drive through the kernel's driver. They need root.
+//! Commands to a drive through the kernel's driver. They need root.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
 
-use nvfio_driver::Health;
 use nvfio_driver::pci::PciDevice;
+use nvfio_driver::{Health, Nsid};
 
 use crate::drive::Controller;
 
 const GET_LOG_PAGE: u8 = 0x02;
+const IDENTIFY: u8 = 0x06;
 const GET_FEATURES: u8 = 0x0a;
+const FORMAT_NVM: u8 = 0x80;
+/// A drive may erase all of its flash before it answers.
+const FORMAT_LIMIT_MS: u32 = 3_600_000;
 /// The log's number, and its last dword.
 const HEALTH_LOG: u32 = 0x02 | 127 << 16;
 const POWER_MANAGEMENT: u32 = 0x02;
@@ -34,8 +38,8 @@ struct Passthrough {
 
 nix::ioctl_readwrite!(admin_command, b'N', 0x41, Passthrough);
 
-/// Runs a command that changes nothing, and returns its result.
-fn ask(device: &PciDevice, opcode: u8, nsid: u32, operand: u32, data: &mut [u8]) -> Option<u32> {
+/// Runs a command, and returns its result.
+fn send(device: &PciDevice, opcode: u8, nsid: u32, operand: u32, data: &mut [u8]) -> Option<u32> {
     let node = File::open(Controller::of(device)?.node()).ok()?;
     let mut command = Passthrough {
         opcode,
@@ -43,6 +47,7 @@ fn ask(device: &PciDevice, opcode: u8, nsid: u32, operand: u32, data: &mut [u8])
         address: data.as_mut_ptr().expose_provenance() as u64,
         len: data.len().try_into().ok()?,
         operands: [operand, 0, 0, 0, 0, 0],
+        timeout_ms: if opcode == FORMAT_NVM { FORMAT_LIMIT_MS } else { 0 },
         ..Passthrough::default()
     };
     // SAFETY: the structure is the ioctl's, and `data` holds all that these commands return.
@@ -53,12 +58,12 @@ fn ask(device: &PciDevice, opcode: u8, nsid: u32, operand: u32, data: &mut [u8])
 /// `None` unless the kernel's driver has the drive.
 pub fn health(device: &PciDevice) -> Option<Health> {
     let mut log = [0; 512];
-    ask(device, GET_LOG_PAGE, u32::MAX, HEALTH_LOG, &mut log).map(|_| Health::decode(&log))
+    send(device, GET_LOG_PAGE, u32::MAX, HEALTH_LOG, &mut log).map(|_| Health::decode(&log))
 }
 
 /// The drive's own settings that its figures depend on, in words.
 pub(crate) fn settings(device: &PciDevice) -> Vec<String> {
-    let read = |feature, data: &mut [u8]| ask(device, GET_FEATURES, 0, feature, data);
+    let read = |feature, data: &mut [u8]| send(device, GET_FEATURES, 0, feature, data);
     let switch =
         |name: &str, value: u32| format!("{name} {}", if value & 1 == 0 { "off" } else { "on" });
     let autonomous = read(AUTONOMOUS_POWER_STATES, &mut [0; 256]);
@@ -70,4 +75,45 @@ pub(crate) fn settings(device: &PciDevice) -> Vec<String> {
         autonomous.map(|value| switch("APST", value)),
     ];
     settings.into_iter().flatten().collect()
+}
+
+/// Erases one namespace with Format NVM, in the format that it has. False if the drive cannot do
+/// that, or would erase other namespaces with it.
+pub fn erase(device: &PciDevice, nsid: Nsid) -> bool {
+    let identify = |nsid, structure| {
+        let mut data = [0; 4096];
+        send(device, IDENTIFY, nsid, structure, &mut data).map(|_| data)
+    };
+    let identified = identify(0, 1).zip(identify(nsid.get(), 0));
+    let operand = identified.and_then(|(controller, own)| format_operand(&controller, &own));
+    operand.and_then(|operand| send(device, FORMAT_NVM, nsid.get(), operand, &mut [])).is_some()
+}
+
+/// Dword 10 of Format NVM (NVMe 2.0, section 5.14), from the two Identify structures.
+fn format_operand(controller: &[u8; 4096], namespace: &[u8; 4096]) -> Option<u32> {
+    const USER_DATA_ERASE: u32 = 1 << 9;
+    let (oacs, nn, fna) = (controller[256], &controller[516..520], controller[524]);
+    let (flbas, dps) = (u32::from(namespace[26]), u32::from(namespace[29]));
+    let reaches_others = fna & 0b11 != 0 && nn != 1u32.to_le_bytes();
+    let format = flbas & 0x1f | (dps & 0xf) << 5 | (flbas >> 5 & 0b11) << 12;
+    (oacs & 0b10 != 0 && !reaches_others).then_some(format | USER_DATA_ERASE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_format_keeps_the_namespaces_layout_and_is_not_sent_if_it_could_reach_another() {
+        let operand = |oacs, namespaces, fna| {
+            let (mut controller, mut namespace) = ([0; 4096], [0; 4096]);
+            (controller[256], controller[516], controller[524]) = (oacs, namespaces, fna);
+            // Format 0x13 with extended blocks, and type 2 protection at the metadata's start.
+            (namespace[26], namespace[29]) = (0b011_0011, 0b1010);
+            format_operand(&controller, &namespace)
+        };
+        let kept = Some(1 << 12 | 1 << 9 | 1 << 8 | 2 << 5 | 1 << 4 | 3);
+        assert_eq!([operand(2, 8, 0), operand(2, 8, 4), operand(2, 1, 3)], [kept; 3]);
+        assert_eq!([operand(2, 2, 1), operand(2, 2, 2), operand(1, 1, 0)], [None; 3]);
+    }
 }

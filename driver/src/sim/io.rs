@@ -54,6 +54,9 @@ impl State {
             }
             fault => {
                 let outcome = if self.options.moves_data { self.execute(command) } else { Ok(()) };
+                if let Some(throttle) = &mut self.throttle {
+                    throttle.wait(self.iotlb.take_miss_time());
+                }
                 self.complete(queue, id, outcome.map(|()| 0));
                 if fault == Some(Fault::RepeatedId(number)) {
                     self.complete(queue, id, Ok(0));

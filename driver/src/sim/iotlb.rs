@@ -12,11 +12,12 @@ pub(super) struct Iotlb {
     pages: VecDeque<u64>,
     entries: usize,
     miss_cost: Duration,
+    miss_time: Duration,
 }
 
 impl Iotlb {
     pub(super) fn new(entries: usize, miss_cost: Duration) -> Self {
-        Self { pages: VecDeque::new(), entries, miss_cost }
+        Self { pages: VecDeque::new(), entries, miss_cost, miss_time: Duration::ZERO }
     }
 
     /// Does `dma`, which gives the page that it touched, and takes the time of a hit or a miss.
@@ -24,12 +25,21 @@ impl Iotlb {
         let began = Instant::now();
         let page = dma()?;
         let is_miss = self.entries > 0 && !self.look_up(page);
-        let time = if is_miss { HIT_TIME.saturating_add(self.miss_cost) } else { HIT_TIME };
-        while began.elapsed() < time {}
+        let cost = if is_miss { self.miss_cost } else { Duration::ZERO };
+        self.miss_time = self.miss_time.saturating_add(cost);
+        while began.elapsed() < HIT_TIME.saturating_add(cost) {}
         Some(())
     }
 
+    /// What the misses since the last call took.
+    pub(super) fn take_miss_time(&mut self) -> Duration {
+        std::mem::take(&mut self.miss_time)
+    }
+
     fn look_up(&mut self, page: u64) -> bool {
+        if self.pages.front() == Some(&page) {
+            return true;
+        }
         // From the back, where a walk over the pages in turn finds each one at once.
         let place = self.pages.iter().rposition(|&cached| cached == page);
         let was_cached = place.and_then(|place| self.pages.remove(place)).is_some();

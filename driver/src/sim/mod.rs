@@ -14,6 +14,7 @@ mod options;
 mod queue;
 mod simulator;
 mod state;
+mod throttle;
 
 pub use fault::Fault;
 pub use options::SimulatorOptions;

@@ -10,6 +10,9 @@ pub struct SimulatorOptions {
     pub iotlb_entries: usize,
     /// How much longer an I/O takes for each page that is not there.
     pub iotlb_miss_cost: Duration,
+    /// The most commands that it takes in a second, less the time of its misses. 0 is no limit.
+    /// Where the CPU keeps up with this, the rate does not depend on the CPU's speed.
+    pub iops: usize,
     /// What goes wrong.
     pub fault: Option<Fault>,
     /// If false, reads and writes succeed and do nothing: for measuring the driver alone.
@@ -34,6 +37,7 @@ impl Default for SimulatorOptions {
         Self {
             iotlb_entries: 0,
             iotlb_miss_cost: Duration::from_micros(1),
+            iops: 0,
             fault: None,
             moves_data: true,
             is_late: false,

@@ -10,6 +10,7 @@ use super::iommu::SimulatedIommu;
 use super::iotlb::Iotlb;
 use super::medium::Medium;
 use super::queue::Queue;
+use super::throttle::Throttle;
 use super::{Fault, SimulatorOptions};
 use crate::spec::Status;
 use crate::spec::command::{Command, MemoryRange, StatusDword};
@@ -20,6 +21,7 @@ pub(super) struct State {
     pub(super) iommu: Arc<SimulatedIommu>,
     pub(super) medium: Arc<Mutex<Medium>>,
     pub(super) iotlb: Iotlb,
+    pub(super) throttle: Option<Throttle>,
     /// The registers that only hold what was written.
     pub(super) written: BTreeMap<usize, u32>,
     pub(super) status: ControllerStatus,
@@ -61,6 +63,7 @@ impl State {
         ];
         Self {
             iotlb: Iotlb::new(options.iotlb_entries, options.iotlb_miss_cost),
+            throttle: Throttle::new(options.iops),
             is_stuck: options.fault == Some(Fault::StuckReset),
             status: ControllerStatus::new().with_ready(options.fault == Some(Fault::StuckReset)),
             options,

@@ -129,6 +129,8 @@ pub const OPTIONS: &[EngineOption] = &[
         c"filename=sim: entries in its IOTLB (default 0: none)"),
     option!(c"sim_iotlb_miss_cost", Simulator, simulator.iotlb_miss_cost = parse_duration,
         c"filename=sim: the time that an IOTLB miss takes (default 1us)"),
+    option!(c"sim_iops", Simulator, simulator.iops = number,
+        c"filename=sim: the most commands that it takes in a second (default 0: no limit)"),
     option!(c"sim_fault", Simulator, simulator.fault = nvfio_driver::sim::Fault::from_str,
         c"filename=sim: a fault to inject, such as media-error:100 or hang:100"),
 ];

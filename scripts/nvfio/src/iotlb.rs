@@ -3,7 +3,6 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use nvfio_report::Origin;
 use nvfio_sweep::IotlbOptions;
 
 use crate::session::Session;
@@ -19,12 +18,7 @@ pub(crate) struct Iotlb {
 
 impl Iotlb {
     pub(crate) fn run(self) -> Result<ExitCode> {
-        let origin = match (self.session.is_simulated(), self.session.vm) {
-            (true, _) => Origin::Simulated,
-            (false, true) => Origin::Emulated,
-            (false, false) => Origin::Hardware,
-        };
         let executor = self.session.executor()?;
-        self.session.run(&self.options.probe(&*executor, origin)?, executor)
+        self.session.run(&self.options.probe(&*executor, self.session.origin())?, executor)
     }
 }

@@ -7,6 +7,7 @@ mod list;
 mod manuals;
 mod output;
 mod session;
+mod study;
 mod sweep;
 
 use std::ffi::OsString;
@@ -25,6 +26,11 @@ use crate::output::print;
 #[derive(Parser)]
 #[command(name = "nvfio", version)]
 enum Command {
+    /// Find out what DMA protection costs on this machine, and say so in a few sentences
+    ///
+    /// It chooses the depths, spans, modes and page sizes itself, and only reads unless a job file
+    /// writes. The drives' bindings and the hugepages are put back at the end.
+    Study(Box<study::Study>),
     /// Run one job file over a grid of modes, page sizes, depths and more
     ///
     /// Every section is aimed at the chosen drives, whatever it names itself. The drives' bindings
@@ -34,7 +40,7 @@ enum Command {
     Iotlb(Box<iotlb::Iotlb>),
     /// Write a result folder's HTML report, Markdown summary and CSV, and print its table
     Report {
-        /// The --out of a sweep or an IOTLB probe
+        /// The --out of a study, a sweep or an IOTLB probe
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
@@ -87,6 +93,7 @@ const ERROR: u8 = 2;
 impl Command {
     fn run(self) -> Result<ExitCode> {
         match self {
+            Self::Study(study) => return study.run(),
             Self::Sweep(sweep) => return sweep.run(),
             Self::Iotlb(probe) => return probe.run(),
             Self::Report { folder } => print(nvfio_report::publish(&folder)?.terminal())?,

@@ -1,4 +1,4 @@
-//! What `sweep` and `iotlb` share: where they run, and what is printed before and after.
+//! What `study`, `sweep` and `iotlb` share: where they run, and what is printed before and after.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use clap::{ArgGroup, Args};
 use nvfio_host::process::INTERRUPTED;
 use nvfio_host::programs::{self, Fio};
-use nvfio_report::{Problem, holds_run, publish};
+use nvfio_report::{Origin, Problem, holds_run, publish};
 use nvfio_sweep::{
     Caller, CpuList, Ending, Executor, Experiment, GuestExecutor, GuestOptions, Invocation,
     LocalExecutor, Plan, Request, dry_run,
@@ -26,7 +26,7 @@ pub(crate) struct Session {
 
     /// Run on emulated drives in a QEMU guest
     #[arg(long)]
-    pub(crate) vm: bool,
+    vm: bool,
 
     /// Allow writes, trims and preconditioning, which destroy what is on the drives
     #[arg(long)]
@@ -60,8 +60,13 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub(crate) fn is_simulated(&self) -> bool {
-        self.devices.iter().any(|device| device == "sim")
+    /// What the flags say of the drives. A named drive may still turn out to be emulated.
+    pub(crate) fn origin(&self) -> Origin {
+        match (self.devices.iter().any(|device| device == "sim"), self.vm) {
+            (true, _) => Origin::Simulated,
+            (false, true) => Origin::Emulated,
+            (false, false) => Origin::Hardware,
+        }
     }
 
     /// `--device` takes every word that follows it, a job file too.

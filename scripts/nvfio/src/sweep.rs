@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use nvfio_report::Mode;
+use nvfio_report::{Mode, Origin};
 use nvfio_sweep::{Axes, Consent, Length, Plan, Suite, suite_names};
 
 use crate::session::Session;
@@ -67,12 +67,12 @@ impl Sweep {
         }
         let suite_name = self.suite.is_some().then(|| suite.name.clone());
         let mut axes = self.axes;
-        if self.session.is_simulated() {
+        if self.session.origin() == Origin::Simulated {
             // The simulator has one mode, and forgets its data when fio ends.
             let precondition = Some(false);
             axes = axes.over(Axes { modes: vec![Mode::Sim], precondition, ..Axes::default() });
         }
-        let length = Length { quick: self.quick, counted: self.count };
+        let length = Length { quick: self.quick, counted: self.count, studied: false };
         let consent = Consent { allowed: self.allow, keeps_logs: self.keep_logs };
         let plan = Plan::new(suite, axes, length, &consent)?;
         let sweep = nvfio_sweep::Sweep { plan, suite: suite_name, resumes: self.resume };

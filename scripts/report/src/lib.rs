@@ -7,16 +7,21 @@
 
 mod analysis;
 mod format;
+mod paired;
 mod render;
 mod statistics;
 mod text;
 
+pub use analysis::steady::{MOST_ROUNDS, is_steady};
+pub use analysis::study::{PageSizeAnswer, PageSizeStep};
 pub use format::files::create_folder;
 pub use format::folder::{Folder, holds_run};
 pub use format::repeat::{Counts, ENGINE_OUTPUT, FIO_OUTPUT, Logging, Repeat, reporting_options};
 pub use format::run::{
-    Cell, Drive, Job, Link, Mode, Origin, Platform, Probe, ProbePoint, Problem, Run, Settings,
-    Workload,
+    Cell, Drive, Job, Link, Mode, Origin, PRECONDITIONED, Platform, Prepared, Probe, ProbePoint,
+    Problem, Run, Settings, Stopping, Workload,
 };
+pub use format::study::{CellPair, Contrast, Question, Reach, Saturation, Study};
+pub use paired::{Criteria, DEFAULT_PRECISION, Effect, FIRST_LOOK, Outcome, Rates, next_look};
 pub use render::printout::Printout;
 pub use render::publish::{compare, publish};

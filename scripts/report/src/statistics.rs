@@ -6,11 +6,11 @@ use statrs::statistics::{Data, Median, Statistics};
 /// The chance that a confidence interval misses the truth.
 pub(crate) const RISK: f64 = 0.05;
 
-/// A value, and its 95% confidence interval where there were repeats to give one.
+/// A value, and its confidence interval where there were repeats to give one.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Estimate {
-    pub(crate) value: f64,
-    pub(crate) interval: Option<(f64, f64)>,
+pub struct Estimate {
+    pub value: f64,
+    pub interval: Option<(f64, f64)>,
 }
 
 impl Estimate {
@@ -37,10 +37,14 @@ impl Uncertain {
         StudentsT::new(0.0, 1.0, self.freedom).ok().filter(|_| self.standard_error.is_finite())
     }
 
+    /// The range that misses the truth with this `risk`.
+    pub(crate) fn interval(self, risk: f64) -> Option<(f64, f64)> {
+        let reach = self.distribution()?.inverse_cdf(1.0 - risk / 2.0) * self.standard_error;
+        Some((self.value - reach, self.value + reach))
+    }
+
     pub(crate) fn estimate(self) -> Estimate {
-        let reach = |t: StudentsT| t.inverse_cdf(1.0 - RISK / 2.0) * self.standard_error;
-        let around = |reach| (self.value - reach, self.value + reach);
-        Estimate { value: self.value, interval: self.distribution().map(reach).map(around) }
+        Estimate { value: self.value, interval: self.interval(RISK) }
     }
 
     /// The chance that noise alone takes a true zero this far, either way.
@@ -65,17 +69,6 @@ impl FromIterator<f64> for Sample {
 }
 
 impl Sample {
-    /// A sample around the geometric mean of the samples' means. It is put together round by round,
-    /// so that what a round's runs have in common, such as a busy neighbour, stays in its spread.
-    pub(crate) fn pooled(samples: &[&Self]) -> Self {
-        let rounds = samples.iter().map(|sample| sample.len()).min().unwrap_or(0);
-        let level = samples.iter().map(|sample| sample.mean()).geometric_mean();
-        let round =
-            |n: usize| level * samples.iter().map(|sample| sample.values[n] / sample.mean()).mean();
-        let resolution = samples.iter().map(|sample| sample.resolution).mean();
-        (0..rounds).map(round).collect::<Self>().in_steps_of(resolution)
-    }
-
     /// Repeats that were rounded alike agree, and are still no more exact than the rounding.
     pub(crate) fn in_steps_of(self, resolution: f64) -> Self {
         Self { resolution, ..self }
@@ -125,15 +118,11 @@ impl Sample {
     }
 }
 
-/// One mean over another.
+/// One mean over another, where the runs were not made side by side.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ratio(Uncertain);
 
 impl Ratio {
-    pub(crate) fn value(self) -> f64 {
-        self.0.value.exp()
-    }
-
     pub(crate) fn estimate(self) -> Estimate {
         self.0.estimate().map(f64::exp)
     }
@@ -141,11 +130,6 @@ impl Ratio {
     /// Against the two means being equal. `None` where either side ran only once.
     pub(crate) fn p_value(self) -> Option<f64> {
         self.0.p_value()
-    }
-
-    /// Whether the confidence interval leaves out 1.
-    pub(crate) fn is_beyond_noise(self) -> Option<bool> {
-        self.p_value().map(|p| p < RISK)
     }
 }
 
@@ -170,27 +154,20 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn pooling_averages_out_only_the_noise_that_is_not_shared() {
-        let rising = sample(&[1.0, 3.0]);
-        assert_eq!(Sample::pooled(&[&rising, &sample(&[12.0, 4.0])]).values, [4.0, 4.0]);
-        assert_eq!(Sample::pooled(&[&rising, &sample(&[4.0, 12.0])]).values, [2.0, 6.0]);
-    }
-
-    #[test]
     fn one_repeat_gives_no_interval_and_no_verdict() {
         assert!(sample(&[5.0]).estimate().interval.is_none());
         for (new, base) in [(&[5.0][..], &[9.0, 9.1][..]), (&[9.0, 9.1], &[5.0]), (&[5.0], &[9.0])]
         {
             let ratio = sample(new).ratio_to(&sample(base)).unwrap();
-            assert!(ratio.is_beyond_noise().is_none() && ratio.estimate().interval.is_none());
+            assert!(ratio.p_value().is_none() && ratio.estimate().interval.is_none());
         }
     }
 
     #[test]
     fn repeats_without_spread_and_zeros_are_handled() {
         let steady = sample(&[5.0, 5.0]);
-        assert_eq!(steady.ratio_to(&steady).unwrap().is_beyond_noise(), Some(false));
-        assert_eq!(steady.ratio_to(&sample(&[6.0, 6.0])).unwrap().is_beyond_noise(), Some(true));
+        assert_eq!(steady.ratio_to(&steady).unwrap().p_value(), Some(1.0));
+        assert_eq!(steady.ratio_to(&sample(&[6.0, 6.0])).unwrap().p_value(), Some(0.0));
         assert!(steady.ratio_to(&sample(&[0.0, 0.0])).is_none());
     }
 

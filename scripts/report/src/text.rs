@@ -55,6 +55,11 @@ pub(crate) fn share(fraction: f64) -> String {
     format!("{:.0}%", fraction * 100.0)
 }
 
+/// With the digits that it has: `2.5%`.
+pub(crate) fn percent(fraction: f64) -> String {
+    format!("{}%", trimmed(&digits(fraction * 100.0)))
+}
+
 /// A ratio as a gain or loss: `-3.1%`.
 pub(crate) fn change(ratio: f64) -> String {
     let percent = (ratio - 1.0) * 100.0;
@@ -66,13 +71,24 @@ pub(crate) fn factor(ratio: f64) -> String {
     format!("{}×", digits(ratio))
 }
 
+/// With few repeats an interval can be vast, and its digits would say nothing.
 pub(crate) fn interval(estimate: Estimate, format: Format) -> Option<String> {
-    estimate.interval.map(|(low, high)| format!("{} to {}", format(low), format(high)))
+    let (low, high) = estimate.interval?;
+    let is_vast = high > 100.0 * estimate.value;
+    Some(format!("{} to {}", format(low), if is_vast { "any gain".into() } else { format(high) }))
 }
 
 /// `1 cell`, `2 cells`.
 pub(crate) fn plural(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// `a, b and c`.
+pub(crate) fn listed(items: impl IntoIterator<Item = String>) -> String {
+    match &items.into_iter().collect::<Vec<_>>()[..] {
+        [first @ .., last] if !first.is_empty() => format!("{} and {last}", first.join(", ")),
+        one => one.concat(),
+    }
 }
 
 /// On one line, with nothing that a terminal would obey.

@@ -46,8 +46,23 @@ pub fn dry_run(
         Some(round) => format!("about {}", rounded(round * plan.repeats.try_into()?)),
         None => "up to the drive, as not every job has a runtime".into(),
     };
-    let (cells, repeats) = (invocations.len(), plan.repeats);
-    let extra = if plan.preconditions { ", plus preconditioning" } else { "" };
+    let (repeats, time) = match (plan.stopping, plan.time_limit()) {
+        (None, _) => (plan.repeats.to_string(), time),
+        (_, limit) => {
+            let limit = limit.map(|limit| format!("at most {}", rounded(limit)));
+            (
+                format!("{} or more", plan.repeats),
+                limit.unwrap_or("until the precision is reached".into()),
+            )
+        }
+    };
+    let more = if plan.largest_cells.is_empty() { "" } else { ", and more by what those show" };
+    let cells = format!("{}{more}", invocations.len());
+    let extra = if plan.preconditions || !plan.preparation.is_empty() {
+        ", plus preconditioning"
+    } else {
+        ""
+    };
     lines.push(format!("# Cells: {cells}. Repeats: {repeats}. Time: {time}{extra}."));
     let notes = plan.uncut_in_words().into_iter().chain(Invocation::notes(invocations));
     lines.extend(notes.map(|note| format!("# {note}")));

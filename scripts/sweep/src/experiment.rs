@@ -1,11 +1,13 @@
-//! What is measured, and what is kept of it: a sweep, or the IOTLB probe.
+//! What is measured, and what is kept of it: a sweep, a study, or the IOTLB probe.
 
 use std::path::Path;
+use std::rc::Rc;
 
 use anyhow::Result;
-use nvfio_report::{Problem, Repeat, Run};
+use nvfio_report::{Folder, Problem, Repeat, Run};
 
 use crate::fio::invocation::Invocation;
+use crate::fio::placement::TargetDrive;
 use crate::plan::Plan;
 use crate::trace::TraceCounts;
 
@@ -20,17 +22,38 @@ pub trait Experiment {
         out: &Path,
         run: Run,
         invocations: &[Invocation],
+        targets: &[TargetDrive],
     ) -> Result<Box<dyn Recorder + '_>>;
     /// After an interruption.
     fn how_to_go_on(&self, command: &[String], out: &Path) -> String;
 }
 
-/// Where a plan's results go.
+/// A run that is due.
+pub struct Turn {
+    pub cell: usize,
+    pub round: usize,
+    pub invocation: Rc<Invocation>,
+}
+
+/// Says what is to run, and keeps the results.
 pub trait Recorder {
-    /// False for a run that is done, and for a cell that has been given up.
-    fn is_due(&self, cell: usize, repeat: usize) -> bool;
+    /// The runs to make before it is asked again, in order. None are left at the end.
+    fn next_turns(&mut self) -> Result<Vec<Turn>>;
     fn keep(&mut self, cell: usize, repeat: Repeat, counts: Option<TraceCounts>) -> Result<()>;
+    /// The cell is not to be due again.
     fn give_up(&mut self, cell: usize, problem: Problem) -> Result<()>;
+    fn folder(&mut self) -> &mut Folder;
     /// For each thing measured, what kept it from being so.
     fn outcomes(&self) -> Vec<Option<&Problem>>;
+}
+
+/// The turns of a schedule, which has a cell's index and a round for each.
+pub(crate) fn turns(schedule: Vec<(usize, usize)>, invocations: &[Rc<Invocation>]) -> Vec<Turn> {
+    let turn =
+        |(cell, round): (usize, _)| Turn { cell, round, invocation: Rc::clone(&invocations[cell]) };
+    schedule.into_iter().map(turn).collect()
+}
+
+pub(crate) fn shared(invocations: &[Invocation]) -> Vec<Rc<Invocation>> {
+    invocations.iter().cloned().map(Rc::new).collect()
 }

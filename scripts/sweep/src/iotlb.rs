@@ -9,8 +9,9 @@ use nvfio_driver::units::{Size, parse_size};
 use nvfio_report::{Folder, Mode, Origin, Probe, ProbePoint, Problem, Repeat, Run, Settings};
 
 use crate::executor::Executor;
-use crate::experiment::{Experiment, Recorder};
+use crate::experiment::{Experiment, Recorder, Turn, shared, turns};
 use crate::fio::invocation::Invocation;
+use crate::fio::placement::TargetDrive;
 use crate::job::{Consent, JobFile};
 use crate::plan::axes::{Axes, Override, parse_page_size};
 use crate::plan::grid::skipped;
@@ -78,10 +79,17 @@ impl Experiment for IotlbProbe {
         true
     }
 
-    fn open(&self, out: &Path, run: Run, _: &[Invocation]) -> Result<Box<dyn Recorder + '_>> {
+    fn open(
+        &self,
+        out: &Path,
+        run: Run,
+        invocations: &[Invocation],
+        _: &[TargetDrive],
+    ) -> Result<Box<dyn Recorder + '_>> {
         let (mut folder, cells) = (Folder::create(out, run)?, &self.plan.cells);
         self.probes.iter().try_for_each(|probe| folder.set_probe(probe.clone()))?;
-        Ok(Box::new(ProbeRecorder { folder, cells, given_up: vec![false; cells.len()] }))
+        let due = turns(self.plan.schedule(), &shared(invocations));
+        Ok(Box::new(ProbeRecorder { folder, cells, due }))
     }
 
     fn how_to_go_on(&self, _: &[String], out: &Path) -> String {
@@ -122,8 +130,6 @@ impl IotlbOptions {
         )?;
         // A miss costs less than the width of one of fio's percentile buckets.
         plan.detail = Detail::LatencyHistogram;
-        // In order, a slow spell would fall on neighbouring points, and look like a step.
-        plan.shuffles_spans = true;
         let ios = if origin == Origin::Hardware { IOS_ON_HARDWARE } else { IOS_OTHERWISE };
         for cell in &mut plan.cells {
             let ios = ios.max(FEWEST_ROUNDS * pages(cell));
@@ -165,7 +171,7 @@ fn pages(cell: &Settings) -> u64 {
 struct ProbeRecorder<'a> {
     folder: Folder,
     cells: &'a [Settings],
-    given_up: Vec<bool>,
+    due: Vec<Turn>,
 }
 
 impl ProbeRecorder<'_> {
@@ -180,8 +186,12 @@ impl ProbeRecorder<'_> {
 }
 
 impl Recorder for ProbeRecorder<'_> {
-    fn is_due(&self, cell: usize, _repeat: usize) -> bool {
-        !self.given_up[cell]
+    fn next_turns(&mut self) -> Result<Vec<Turn>> {
+        Ok(std::mem::take(&mut self.due))
+    }
+
+    fn folder(&mut self) -> &mut Folder {
+        &mut self.folder
     }
 
     fn keep(&mut self, cell: usize, repeat: Repeat, counts: Option<TraceCounts>) -> Result<()> {
@@ -200,7 +210,6 @@ impl Recorder for ProbeRecorder<'_> {
 
     /// A probe that runs out of hugepages still has the points below.
     fn give_up(&mut self, cell: usize, problem: Problem) -> Result<()> {
-        self.given_up[cell] = true;
         let is_needed = pages(&self.cells[cell]) <= FEWEST_PAGES;
         self.update(cell, |probe| {
             if is_needed || matches!(problem, Problem::Failed { .. }) {

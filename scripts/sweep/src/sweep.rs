@@ -1,12 +1,15 @@
 //! A sweep: fio's figures for every cell of a grid.
 
 use std::path::Path;
+use std::rc::Rc;
 
 use anyhow::{Result, ensure};
-use nvfio_report::{Cell, Counts, Folder, Problem, Repeat, Run};
+use nvfio_report::{Cell, Counts, Folder, Problem, Repeat, Run, Stopping, next_look};
+use nvfio_util::tell;
 
-use crate::experiment::{Experiment, Recorder};
+use crate::experiment::{Experiment, Recorder, Turn, shared, turns};
 use crate::fio::invocation::Invocation;
+use crate::fio::placement::TargetDrive;
 use crate::plan::Plan;
 use crate::trace::TraceCounts;
 
@@ -33,58 +36,104 @@ impl Experiment for Sweep {
         out: &Path,
         mut run: Run,
         invocations: &[Invocation],
+        _: &[TargetDrive],
     ) -> Result<Box<dyn Recorder + '_>> {
-        let cell = |invocation: &Invocation| Cell::new(invocation.cell.clone(), invocation.jobs());
-        run.cells = invocations.iter().map(cell).collect();
         run.suite = self.suite.clone();
-        let layout = Invocation::notes(invocations);
-        self.plan.uncut_in_words().iter().chain(&layout).for_each(|note| eprintln!("{note}"));
-        run.notes.extend(layout);
-        let notes = run.notes.clone();
-        let folder = if self.resumes { Folder::resume } else { Folder::create }(out, run)?;
-        ensure!(
-            folder.run().notes == notes,
-            "cannot resume {}: its --precondition, --write-limit, --pages, --keep-logs or layout \
-             of files was another",
-            out.display()
-        );
-        let phases = invocations.iter().map(|invocation| invocation.phases().count()).collect();
-        Ok(Box::new(CellRecorder { folder, phases }))
+        self.plan.uncut_in_words().iter().for_each(tell);
+        let folder = open_folder(out, run, invocations, self.resumes)?;
+        let (plan, invocations) = (&self.plan, shared(invocations));
+        Ok(Box::new(CellRecorder { plan, invocations, folder, has_begun: false }))
     }
 
     fn how_to_go_on(&self, command: &[String], out: &Path) -> String {
-        let out = out.to_string_lossy();
-        let is_replaced =
-            |word: &str| word == "--resume" || word.split('=').next() == Some("--out");
-        let pairs =
-            command.iter().zip(std::iter::once("").chain(command.iter().map(String::as_str)));
-        let kept = pairs.filter(|&(word, previous)| !is_replaced(word) && previous != "--out");
-        let words = kept.map(|(word, _)| word.as_str()).chain(["--out", &out, "--resume"]);
-        format!("To go on: {}", shlex::try_join(words).unwrap_or_default())
+        how_to_resume(command, out)
     }
 }
 
-struct CellRecorder {
-    folder: Folder,
-    /// By cell.
-    phases: Vec<usize>,
+/// Starts a folder with a cell for each of `invocations`, or goes on with one.
+pub(crate) fn open_folder(
+    out: &Path,
+    mut run: Run,
+    invocations: &[Invocation],
+    resumes: bool,
+) -> Result<Folder> {
+    run.cells = invocations.iter().map(Invocation::record).collect();
+    let layout = Invocation::notes(invocations);
+    layout.iter().for_each(tell);
+    run.notes.extend(layout);
+    let notes = run.notes.clone();
+    let folder = if resumes { Folder::resume } else { Folder::create }(out, run)?;
+    ensure!(
+        folder.run().notes == notes,
+        "cannot resume {}: its --prepare, --precondition, --write-limit, --pages, --keep-logs or \
+         layout of files was another",
+        out.display()
+    );
+    Ok(folder)
 }
 
-impl Recorder for CellRecorder {
-    fn is_due(&self, cell: usize, repeat: usize) -> bool {
-        let cell = &self.folder.run().cells[cell];
-        cell.problem().is_none() && cell.finished() <= repeat
+pub(crate) fn how_to_resume(command: &[String], out: &Path) -> String {
+    let out = out.to_string_lossy();
+    let is_replaced = |word: &str| word == "--resume" || word.split('=').next() == Some("--out");
+    let pairs = command.iter().zip(std::iter::once("").chain(command.iter().map(String::as_str)));
+    let kept = pairs.filter(|&(word, previous)| !is_replaced(word) && previous != "--out");
+    let words = kept.map(|(word, _)| word.as_str()).chain(["--out", &out, "--resume"]);
+    format!("To go on: {}", shlex::try_join(words).unwrap_or_default())
+}
+
+struct CellRecorder<'a> {
+    plan: &'a Plan,
+    invocations: Vec<Rc<Invocation>>,
+    folder: Folder,
+    has_begun: bool,
+}
+
+impl CellRecorder<'_> {
+    /// What is left of the plan's own repeats.
+    fn planned(&self) -> Vec<(usize, usize)> {
+        let mut schedule = self.plan.schedule();
+        schedule.retain(|&(cell, round)| self.folder.run().cells[cell].finished() <= round);
+        schedule
+    }
+
+    /// The rounds up to the next look, of the cells that `--precision` or `--time` asks more of.
+    fn further(&self, stopping: Stopping) -> Vec<(usize, usize)> {
+        let cells = &self.folder.run().cells;
+        let due = match stopping.precision {
+            Some(precision) => self.folder.imprecise_cells(precision),
+            None => (0..cells.len()).filter(|&cell| cells[cell].problem().is_none()).collect(),
+        };
+        let done = due.iter().map(|&cell| cells[cell].finished()).min().unwrap_or(0);
+        let rounds = (next_look(done) - done).min(self.folder.room_for(&due));
+        let first = self.folder.next_round();
+        let due = due.into_iter().map(|cell| (cell, &self.plan.cells[cell]));
+        self.plan.rounds(due, first..first.saturating_add(rounds))
+    }
+}
+
+impl Recorder for CellRecorder<'_> {
+    fn next_turns(&mut self) -> Result<Vec<Turn>> {
+        let has_begun = std::mem::replace(&mut self.has_begun, true);
+        let mut schedule = if has_begun { Vec::new() } else { self.planned() };
+        if let Some(stopping) = self.plan.stopping.filter(|_| schedule.is_empty()) {
+            schedule = self.further(stopping);
+        }
+        Ok(turns(schedule, &self.invocations))
+    }
+
+    fn folder(&mut self) -> &mut Folder {
+        &mut self.folder
     }
 
     fn keep(&mut self, cell: usize, mut repeat: Repeat, counts: Option<TraceCounts>) -> Result<()> {
         let ios = repeat.fio.ios() as f64;
         repeat.counts = counts.map(|counts| Counts {
             // A nanosecond is an instruction, and all phases are equally long.
-            instructions: 1e9 * self.phases[cell] as f64 / repeat.fio.iops(),
+            instructions: 1e9 * self.invocations[cell].phases().count() as f64 / repeat.fio.iops(),
             doorbells: Some(counts.doorbells as f64 / ios),
             iotlb_misses: Some(counts.iotlb_misses as f64 / ios),
         });
-        self.folder.add_repeat(cell, &repeat)
+        self.folder.add_repeat(cell, repeat)
     }
 
     fn give_up(&mut self, cell: usize, problem: Problem) -> Result<()> {

@@ -5,9 +5,8 @@ use std::fmt;
 
 use super::labels::{Condition, Variant};
 use super::rows::Row;
-use crate::format::run::Mode;
-use crate::statistics::{Ratio, Sample};
-use crate::text::{self, Format};
+use crate::format::run::{Mode, Run};
+use crate::paired::{Criteria, Effect, Ratios};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Baseline {
@@ -62,12 +61,19 @@ impl Baseline {
         (base.variant != *own).then_some(base)
     }
 
-    /// Overheads read best as a percentage, and leads as a factor.
-    pub(crate) fn format(self) -> Format {
-        match self {
-            Self::Phys | Self::HugePages | Self::Static | Self::Identity => text::change,
-            Self::Kernel(_) => text::factor,
+    /// For each variant, its sorted `rows` that have this baseline, each with that and its ratios.
+    fn matches(self, rows: &[Row]) -> BTreeMap<&Variant, Vec<(&Row, &Row, Ratios)>> {
+        let mut by_variant = BTreeMap::<_, Vec<_>>::new();
+        for peers in rows.chunk_by(|a, b| a.condition.has_job_of(&b.condition)) {
+            for row in peers {
+                if let Some(base) = self.find(row, peers)
+                    && let Some(ratios) = row.rates.over(&base.rates)
+                {
+                    by_variant.entry(&row.variant).or_default().push((row, base, ratios));
+                }
+            }
         }
+        by_variant
     }
 }
 
@@ -87,7 +93,7 @@ impl fmt::Display for Baseline {
 pub(crate) struct Pair<'a> {
     pub(crate) row: &'a Row,
     pub(crate) base: &'a Row,
-    pub(crate) ratio: Ratio,
+    pub(crate) effect: Effect,
 }
 
 /// One variant's ratios to a baseline.
@@ -95,13 +101,13 @@ pub(crate) struct VariantRatios<'a> {
     pub(crate) variant: &'a Variant,
     pub(crate) pairs: Vec<Pair<'a>>,
     /// The geometric mean of all pairs.
-    pub(crate) overall: Ratio,
+    pub(crate) overall: Effect,
 }
 
 impl VariantRatios<'_> {
-    pub(crate) fn under(&self, condition: &Condition) -> Option<Ratio> {
+    pub(crate) fn under(&self, condition: &Condition) -> Option<Effect> {
         let found = self.pairs.binary_search_by_key(&condition, |pair| &pair.row.condition);
-        Some(self.pairs[found.ok()?].ratio)
+        Some(self.pairs[found.ok()?].effect)
     }
 }
 
@@ -112,31 +118,37 @@ pub(crate) struct Comparison<'a> {
 }
 
 impl<'a> Comparison<'a> {
-    /// One for each baseline that the sorted `rows` have.
-    pub(crate) fn all(rows: &'a [Row]) -> Vec<Self> {
-        let all = Baseline::ALL.into_iter().map(|baseline| Self::new(baseline, rows));
+    /// One for each baseline that the sorted `rows` have. The overall figures share one risk, and
+    /// those of single cells another.
+    pub(crate) fn all(rows: &'a [Row], run: &Run) -> Vec<Self> {
+        let matches = Baseline::ALL.map(|baseline| (baseline, baseline.matches(rows)));
+        let lists = || matches.iter().flat_map(|(_, by_variant)| by_variant.values());
+        let precision = run.stopping.and_then(|stopping| stopping.precision);
+        let [overall, single] = [lists().count(), lists().map(Vec::len).sum()]
+            .map(|comparisons| Criteria::new(comparisons, precision, precision.is_some()));
+        let judge = |(variant, list): (_, Vec<(&'a Row, &'a Row, Ratios)>)| {
+            let pooled = Ratios::pooled(&list.iter().map(|it| &it.2).collect::<Vec<_>>())?;
+            let pair = |(row, base, ratios): (_, _, Ratios)| Pair {
+                row,
+                base,
+                effect: ratios.effect(single),
+            };
+            let pairs = list.into_iter().map(pair).collect();
+            Some(VariantRatios { variant, pairs, overall: pooled.effect(overall) })
+        };
+        let all = matches.into_iter().map(|(baseline, by_variant)| Self {
+            baseline,
+            variants: by_variant.into_iter().filter_map(judge).collect(),
+        });
         all.filter(|comparison| !comparison.variants.is_empty()).collect()
     }
 
-    fn new(baseline: Baseline, rows: &'a [Row]) -> Self {
-        let mut by_variant = BTreeMap::<_, Vec<_>>::new();
-        for peers in rows.chunk_by(|a, b| a.condition.has_job_of(&b.condition)) {
-            for row in peers {
-                if let Some(base) = baseline.find(row, peers)
-                    && let (Some(ours), Some(theirs)) = (&row.iops, &base.iops)
-                    && let Some(ratio) = ours.ratio_to(theirs)
-                {
-                    by_variant.entry(&row.variant).or_default().push(Pair { row, base, ratio });
-                }
-            }
-        }
-        let ratios = |(variant, pairs): (_, Vec<Pair<'a>>)| {
-            let (own, base): (Vec<_>, Vec<_>) =
-                pairs.iter().filter_map(|p| p.row.iops.as_ref().zip(p.base.iops.as_ref())).unzip();
-            let overall = Sample::pooled(&own).ratio_to(&Sample::pooled(&base))?;
-            Some(VariantRatios { variant, pairs, overall })
-        };
-        Self { baseline, variants: by_variant.into_iter().filter_map(ratios).collect() }
+    /// The variants that the answer is about. The cost of a policy must not pass for the IOMMU's.
+    pub(crate) fn subjects(&self) -> impl Iterator<Item = &VariantRatios<'a>> {
+        self.variants.iter().filter(|ratios| {
+            matches!(self.baseline, Baseline::Static | Baseline::Identity)
+                || !ratios.variant.mode.is_kernel() && ratios.variant.policy.is_none()
+        })
     }
 
     /// The baseline. A kernel engine that did not have its best case is named with its domain.
@@ -156,7 +168,7 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    pub(crate) fn ratio(&self, row: &Row) -> Option<Ratio> {
+    pub(crate) fn effect(&self, row: &Row) -> Option<Effect> {
         let ratios = self.variants.iter().find(|ratios| *ratios.variant == row.variant)?;
         ratios.under(&row.condition)
     }

@@ -9,6 +9,8 @@ use crate::statistics::Sample;
 pub(crate) struct MappingFigures {
     /// Of one thread.
     pub(crate) span: u64,
+    /// That the buffers of all threads lie on.
+    pub(crate) pages: u64,
     pub(crate) calls_per_io: f64,
     pub(crate) reuse_rate: Option<f64>,
     /// `None` where buffers stay open for the whole run.
@@ -49,6 +51,7 @@ impl MappingFigures {
         let first = *threads(typical).first()?;
         Some(Self {
             span: first.span,
+            pages: threads(typical).into_iter().map(pages).fold(0, u64::saturating_add),
             calls_per_io: over_repeats(&calls_per_io)?,
             reuse_rate: mean(|line| Some(line.reuse_rate?.0)),
             exposure_max_ns: exposures
@@ -64,6 +67,10 @@ impl MappingFigures {
                 .collect(),
         })
     }
+}
+
+fn pages(line: &EngineStatistics) -> u64 {
+    line.span.div_ceil(line.page_size.max(1))
 }
 
 /// One line of the engine's statistics for each of the jobs' threads.

@@ -6,7 +6,7 @@ use nvfio_driver::units::parse_duration;
 use nvfio_interface::{Start, Succession};
 
 use super::witness::{Doubt, JobRun};
-use crate::format::fio::Direction;
+use crate::format::fio::{Direction, JobFigures};
 use crate::format::repeat::Repeat;
 use crate::format::run::Cell;
 use crate::format::timeline::Stall;
@@ -26,6 +26,8 @@ pub(crate) struct Remarks {
     pub(crate) retries: u64,
     pub(crate) drive_warnings: BTreeSet<String>,
     pub(crate) shares_cpu: bool,
+    /// It reads what neither it nor an earlier job of the cell has written.
+    pub(crate) reads_unwritten: bool,
     /// The job ended before it had verified all that it was to.
     pub(crate) is_unverified: bool,
     /// The depth that `latency_target` came to in each run, sorted.
@@ -63,6 +65,8 @@ impl Remarks {
             retries: runs().map(retries).fold(0, u64::saturating_add),
             drive_warnings: runs().flat_map(|run| run.repeat.drive_warnings.clone()).collect(),
             shares_cpu: repeats.iter().take(1).flatten().any(|run| shares_cpu(cell, *run)),
+            reads_unwritten: direction == Direction::Read
+                && runs().take(1).any(|run| reads_unwritten(cell, run)),
             is_unverified: runs().any(is_unverified),
             final_depths,
             mean_depth: runs()
@@ -114,6 +118,14 @@ fn shares_cpu(cell: &Cell, run: JobRun) -> bool {
         other != run.index && order.overlap(run.index, other) && !own.is_disjoint(&cpus(other))
     };
     (1..run.job.numjobs as usize).contains(&own.len()) || (0..figures.len()).any(meets)
+}
+
+fn reads_unwritten(cell: &Cell, run: JobRun) -> bool {
+    let order = succession(cell, run.repeat);
+    let wrote_before = |(other, figures): (usize, &JobFigures)| {
+        order.precedes(other, run.index) && figures.of(Direction::Write).total_ios > 0
+    };
+    !run.figures().verifies() && !run.repeat.fio.jobs.iter().enumerate().any(wrote_before)
 }
 
 fn is_unverified(run: JobRun) -> bool {

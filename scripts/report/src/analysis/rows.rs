@@ -12,7 +12,8 @@ use crate::format::latency::{Latency, PERCENTILES};
 use crate::format::repeat::Counts;
 use crate::format::run::{Cell, Job, Origin, Platform, Settings};
 use crate::format::timeline;
-use crate::statistics::Sample;
+use crate::paired::Rates;
+use crate::statistics::{Estimate, Sample};
 
 /// A figure is `None` where it was not measured, or where `remarks` say why it is withheld.
 pub(crate) struct Row {
@@ -22,6 +23,8 @@ pub(crate) struct Row {
     pub(crate) devices: Vec<String>,
     pub(crate) repeats: usize,
     pub(crate) iops: Option<Sample>,
+    /// The same by round, for comparisons.
+    pub(crate) rates: Rates,
     pub(crate) bytes_per_second: Option<f64>,
     pub(crate) latency: Latencies,
     /// Of the job's flushes, on the row of its writes.
@@ -40,6 +43,12 @@ pub(crate) struct Row {
 impl Row {
     pub(crate) fn mean_iops(&self) -> Option<f64> {
         self.iops.as_ref().map(Sample::mean)
+    }
+
+    /// How far the confidence interval of the IOPS reaches, as a share of them.
+    pub(crate) fn margin(&self) -> Option<f64> {
+        let Estimate { value, interval } = self.iops.as_ref()?.estimate();
+        interval.map(|(_, high)| high / value - 1.0)
     }
 }
 
@@ -134,6 +143,10 @@ impl<'a> CellJobs<'a> {
         let rates = self.runs().filter_map(|run| run.rate(direction).ok());
         let resolution = rates.map(|rate| rate.resolution).fold(0.0, f64::max);
         let iops = self.sample(|runs| total(runs, |rate| rate.iops));
+        let in_round = |(place, runs): (usize, &Vec<JobRun>)| {
+            Some((runs[0].repeat.round.unwrap_or(place), total(runs, |rate| rate.iops)?))
+        };
+        let by_round = self.repeats.iter().enumerate().filter_map(in_round).collect();
         let bandwidth = self.sample(|runs| total(runs, |rate| rate.bytes_per_second));
         let cpu = self.sample(|runs| {
             let sum = |figure: fn(&JobFigures) -> f64| {
@@ -168,6 +181,7 @@ impl<'a> CellJobs<'a> {
             devices: typical.iter().flat_map(|run| &run.job.devices).cloned().collect(),
             repeats: self.repeats.len(),
             iops: iops.map(|iops| iops.in_steps_of(resolution)),
+            rates: Rates { by_round, resolution },
             bytes_per_second: bandwidth.map(|sample| sample.mean()),
             latency: self.latencies(|job| has_latency.then_some(&job.of(direction).lat_ns)),
             flush_latency: self.latencies(|job| has_flushes.then_some(job.flush_latency())),

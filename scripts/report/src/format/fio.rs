@@ -5,6 +5,7 @@ use std::fmt;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::latency::Latency;
 use super::run::Job;
@@ -39,17 +40,13 @@ pub struct Report {
 impl Report {
     /// Takes the JSON from among fio's messages. It must cover each of `jobs`.
     pub(crate) fn parse(output: &str, jobs: &[Job]) -> Result<Self> {
-        let start = if output.starts_with('{') { Some(0) } else { output.find("\n{") };
-        let json = output[start.context("there is no JSON from fio")?..].trim_start();
-        let mut values = serde_json::Deserializer::from_str(json).into_iter::<Self>();
-        let report = values.next().context("there is no JSON from fio")?;
-        let report = report.context("fio's JSON is damaged")?;
+        let (report, json) = find_json::<Self>(output)?;
         let entries = |job: &Job| if job.by_thread { job.numjobs.max(1) as usize } else { 1 };
         let (found, due) = (report.jobs.len(), jobs.iter().map(entries).sum::<usize>());
         ensure!(found == due, "fio reported {found} jobs where {due} ran");
         let mut threads = report.jobs.into_iter();
         let of_job = |job| threads.by_ref().take(entries(job)).reduce(JobFigures::with_thread);
-        let text = format!("{}\n", &json[..values.byte_offset()]);
+        let text = format!("{json}\n");
         Ok(Self { jobs: jobs.iter().filter_map(of_job).collect(), text })
     }
 
@@ -65,7 +62,17 @@ impl Report {
 
     /// The same per second, for jobs that ran side by side.
     pub fn iops(&self) -> f64 {
-        self.jobs.iter().flat_map(|job| Direction::ALL.map(|way| job.of(way).iops)).sum()
+        self.iops_by_job().sum()
+    }
+
+    pub fn iops_by_job(&self) -> impl Iterator<Item = f64> {
+        self.jobs.iter().map(|job| Direction::ALL.iter().map(|way| job.of(*way).iops).sum())
+    }
+
+    /// What all jobs wrote and what they trimmed, in bytes.
+    pub fn written_and_trimmed(&self) -> [f64; 2] {
+        let total = |way| self.jobs.iter().map(|job| job.of(way).bytes()).sum();
+        [Direction::Write, Direction::Trim].map(total)
     }
 
     /// Each job's median latency, in the direction that did most I/O. It takes the histograms of
@@ -77,6 +84,32 @@ impl Report {
         };
         self.jobs.iter().map(median).collect()
     }
+}
+
+/// What the JSON among fio's messages holds, and its text.
+fn find_json<'a, T: Deserialize<'a>>(output: &'a str) -> Result<(T, &'a str)> {
+    let start = if output.starts_with('{') { Some(0) } else { output.find("\n{") };
+    let json = output[start.context("there is no JSON from fio")?..].trim_start();
+    let mut values = serde_json::Deserializer::from_str(json).into_iter();
+    let value = values.next().context("there is no JSON from fio")?;
+    Ok((value.context("fio's JSON is damaged")?, &json[..values.byte_offset()]))
+}
+
+/// fio's JSON several times over, each time with only the next `counts` of its jobs.
+pub(super) fn divide(output: &str, counts: &[usize]) -> Result<Vec<String>> {
+    let (whole, _) = find_json::<BTreeMap<&str, &RawValue>>(output)?;
+    let jobs = whole.get("jobs").context("fio's JSON has no jobs")?;
+    let jobs: Vec<&RawValue> = serde_json::from_str(jobs.get())?;
+    let (found, due) = (jobs.len(), counts.iter().sum::<usize>());
+    ensure!(found == due, "fio reported {found} jobs where {due} ran");
+    let mut jobs = jobs.into_iter();
+    let part = |&count: &usize| {
+        let own = to_raw_value(&jobs.by_ref().take(count).collect::<Vec<_>>())?;
+        let mut part = whole.clone();
+        part.insert("jobs", &own);
+        Ok(serde_json::to_string_pretty(&part)?)
+    };
+    counts.iter().map(part).collect()
 }
 
 /// A job with all its threads.

@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
@@ -13,13 +14,16 @@ use serde::Deserialize;
 use super::files::{create_inner_folder, read_text, write_record, write_whole};
 use super::fio;
 use super::repeat::Repeat;
-use super::run::{Cell, Job, Probe, Problem, Run, VERSION};
+use super::run::{Cell, Job, Prepared, Probe, Problem, Run, Stopping, VERSION};
+use super::study::Study;
 
 const RUN_FILE: &str = "run.json";
 const REPEATS_FOLDER: &str = "runs";
 
 const MAX_CELLS: usize = 5000;
 const MAX_REPEATS: usize = 1000;
+/// With the usual sizes of their files, this many runs stay within the folder's limit.
+const MAX_RUNS: usize = 50_000;
 const MAX_PROBES: usize = 64;
 const MAX_PROBE_POINTS: usize = 64;
 const MAX_FOLDER_MIB: u64 = 1024;
@@ -27,7 +31,8 @@ const MAX_FOLDER_MIB: u64 = 1024;
 /// A result folder that is being written.
 pub struct Folder {
     path: PathBuf,
-    run: Run,
+    /// With the repeats only if they decide what runs next.
+    pub(crate) results: Results,
     _lock: File,
 }
 
@@ -36,7 +41,8 @@ impl Folder {
     pub fn create(path: &Path, run: Run) -> Result<Self> {
         check(&run)?;
         create_inner_folder(&path.join(REPEATS_FOLDER))?;
-        let folder = Self { path: path.into(), run, _lock: lock(path)? };
+        let results = Results { repeats: run.cells.iter().map(|_| Vec::new()).collect(), run };
+        let folder = Self { path: path.into(), results, _lock: lock(path)? };
         ensure!(
             !holds_run(path),
             "{} already holds results: choose another --out, or go on with --resume",
@@ -54,54 +60,112 @@ impl Folder {
         }
         check(&planned)?;
         let lock = lock(path)?;
-        let mut run = Results::open(path)?.run;
-        if let Some(difference) = difference(&run, &planned) {
+        let mut results = Results::open(path)?;
+        let run = &mut results.run;
+        if let Some(difference) = difference(run, &planned) {
             bail!(
                 "cannot resume {}: {difference}. Repeat its command, or choose another --out",
                 path.display()
             );
         }
         run.repeats = run.repeats.max(planned.repeats);
+        // What has once stopped by its results stays marked so, since its intervals allow for that.
+        run.stopping = planned.stopping.or(run.stopping).map(|stopping| Stopping {
+            least_repeats: planned.repeats,
+            spent_ns: run.stopping.map_or(0, |before| before.spent_ns),
+            precision: stopping.precision.or(run.stopping.and_then(|before| before.precision)),
+            has_ended: false,
+            ..stopping
+        });
         run.cells.iter_mut().for_each(|cell| cell.problem = None);
         create_inner_folder(&path.join(REPEATS_FOLDER))?;
-        Ok(Self { path: path.into(), run, _lock: lock })
+        Ok(Self { path: path.into(), results, _lock: lock })
     }
 
     pub fn run(&self) -> &Run {
-        &self.run
+        &self.results.run
     }
 
     /// Keeps the next repeat of `cells[cell]`.
-    pub fn add_repeat(&mut self, cell: usize, repeat: &Repeat) -> Result<()> {
-        let [own, fio] = repeat_files(&self.path, cell, self.run.cells[cell].finished);
+    pub fn add_repeat(&mut self, cell: usize, repeat: Repeat) -> Result<()> {
+        let Results { run, repeats } = &mut self.results;
+        let [own, fio] = repeat_files(&self.path, cell, run.cells[cell].finished);
         if let Some(scratch) = &repeat.logs {
             keep_logs(scratch.path(), &fio.with_extension(""))?;
         }
         write_record(&fio, &repeat.fio.text)?;
-        write_record(&own, &(serde_json::to_string(repeat)? + "\n"))?;
-        self.run.cells[cell].finished += 1;
+        write_record(&own, &(serde_json::to_string(&repeat)? + "\n"))?;
+        run.cells[cell].finished += 1;
+        run.repeats = run.repeats.max(run.cells[cell].finished);
+        if run.stopping.is_some() {
+            repeats[cell].push(for_analysis(repeat, &run.cells[cell], run));
+        }
         self.save()
+    }
+
+    /// How many more rounds of `cells` the folder has room for.
+    pub fn room_for(&self, cells: &[usize]) -> usize {
+        let all = &self.run().cells;
+        let runs_left = MAX_RUNS.saturating_sub(all.iter().map(Cell::finished).sum());
+        let most = cells.iter().map(|&cell| all[cell].finished).max().unwrap_or(MAX_REPEATS);
+        (MAX_REPEATS - most).min(runs_left / cells.len().max(1))
+    }
+
+    /// The first round that no repeat is of.
+    pub fn next_round(&self) -> usize {
+        let rounds = self.results.repeats.iter().flatten().filter_map(|repeat| repeat.round);
+        rounds.map(|round| round.saturating_add(1)).fold(self.run().repeats, usize::max)
     }
 
     /// Marks `cells[cell]` as skipped or failed. Its finished repeats still count.
     pub fn set_problem(&mut self, cell: usize, problem: Problem) -> Result<()> {
-        self.run.cells[cell].problem = Some(problem);
+        self.results.run.cells[cell].problem = Some(problem);
         self.save()
     }
 
     /// Keeps a probe, in place of any other of its mode and page size.
     pub fn set_probe(&mut self, probe: Probe) -> Result<()> {
+        let probes = &mut self.results.run.probes;
         let same = |old: &&mut Probe| (old.mode, old.page_size) == (probe.mode, probe.page_size);
-        match self.run.probes.iter_mut().find(same) {
+        match probes.iter_mut().find(same) {
             Some(old) => *old = probe,
-            None => self.run.probes.push(probe),
+            None => probes.push(probe),
         }
-        check(&self.run)?;
+        check(self.run())?;
+        self.save()
+    }
+
+    /// Keeps a study's choices, and the further cells that they need.
+    pub fn set_study(&mut self, study: Study, cells: Vec<Cell>) -> Result<()> {
+        let Results { run, repeats } = &mut self.results;
+        run.study = Some(study);
+        run.cells.extend(cells);
+        repeats.resize_with(run.cells.len(), Vec::new);
+        check(run)?;
+        self.save()
+    }
+
+    pub fn add_prepared(&mut self, stage: Prepared) -> Result<()> {
+        self.results.run.prepared.push(stage);
+        self.save()
+    }
+
+    /// Notes how much of the time limit is gone. It is saved with the next change.
+    pub fn set_time_spent(&mut self, time: Duration) {
+        if let Some(stopping) = &mut self.results.run.stopping {
+            stopping.spent_ns = time.as_nanos().try_into().unwrap_or(u64::MAX);
+        }
+    }
+
+    /// Notes that nothing is left to run, or no time.
+    pub fn end(&mut self) -> Result<()> {
+        let Some(stopping) = &mut self.results.run.stopping else { return Ok(()) };
+        stopping.has_ended = true;
         self.save()
     }
 
     fn save(&self) -> Result<()> {
-        write_record(&self.path.join(RUN_FILE), &(serde_json::to_string_pretty(&self.run)? + "\n"))
+        write_record(&self.path.join(RUN_FILE), &(serde_json::to_string_pretty(self.run())? + "\n"))
     }
 }
 
@@ -128,7 +192,9 @@ fn difference(old: &Run, new: &Run) -> Option<String> {
     } else if texts(old) != texts(new) {
         Some("the job file has changed".into())
     } else if old.counted != new.counted
-        || old.cells.len() != new.cells.len()
+        || old.study.is_some() != new.study.is_some()
+        // A study adds cells as it goes.
+        || old.cells.len() != new.cells.len() && old.study.is_none()
         || !old.cells.iter().zip(&new.cells).all(same_cell)
     {
         Some("it holds another grid".into())
@@ -172,6 +238,8 @@ fn check(run: &Run) -> Result<()> {
         ensure!(seen.insert(&cell.settings), "cell {number} has the settings of an earlier cell");
         ensure!(cell.finished <= run.repeats, "cell {number} has more repeats than the run");
     }
+    let mut studied = run.study.iter().flat_map(Study::cells);
+    ensure!(studied.all(|cell| cell < run.cells.len()), "the study names a cell that is not there");
     for probe in &run.probes {
         let pages = std::iter::once(0).chain(probe.points.iter().map(|point| point.pages));
         ensure!(pages.is_sorted_by(|a, b| a < b), "a probe's page counts do not rise");
@@ -238,14 +306,18 @@ fn read_run(file: &Path) -> Result<Run> {
 
 fn read_repeat([own, fio]: &[PathBuf; 2], cell: &Cell, run: &Run) -> Result<Repeat> {
     let repeat: Repeat = serde_json::from_str(&read_text(own)?).with_context(|| damaged(own))?;
-    let report = fio::Report::parse(&read_text(fio)?, &cell.jobs);
+    let report = fio::Report::parse(&read_text(fio)?, &cell.jobs).with_context(|| damaged(fio))?;
+    Ok(for_analysis(Repeat { fio: report, ..repeat }, cell, run))
+}
+
+/// With the options that fio's JSON leaves out, and without that JSON's text.
+fn for_analysis(repeat: Repeat, cell: &Cell, run: &Run) -> Repeat {
     let workload = run.workloads.iter().find(|file| file.name == cell.settings.workload);
     let complete = |(figures, job): (fio::JobFigures, &Job)| {
         figures.with_flags(workload.into_iter().flat_map(|file| file.flags_of(&job.name)))
     };
-    let jobs = report.with_context(|| damaged(fio))?.jobs;
-    let jobs = jobs.into_iter().zip(&cell.jobs).map(complete).collect();
-    Ok(Repeat { fio: fio::Report { jobs, text: String::new() }, ..repeat })
+    let jobs = repeat.fio.jobs.into_iter().zip(&cell.jobs).map(complete).collect();
+    Repeat { fio: fio::Report { jobs, text: String::new() }, logs: None, ..repeat }
 }
 
 #[cfg(test)]
@@ -294,7 +366,7 @@ mod tests {
             refusal(resume(|run| run.cells[0].settings.span = Some(1))).contains("another grid")
         );
         assert!(refusal(resume(|run| drop(run.cells.pop()))).contains("another grid"));
-        let resumed = resume(|run| run.repeats = 9).unwrap().run;
+        let resumed = resume(|run| run.repeats = 9).unwrap().results.run;
         assert_eq!(
             (resumed.repeats, resumed.cells[0].finished, &resumed.cells[0].problem),
             (9, 0, &None)

@@ -7,4 +7,5 @@ pub(crate) mod latency;
 mod platform;
 pub(crate) mod repeat;
 pub(crate) mod run;
+pub(crate) mod study;
 pub(crate) mod timeline;

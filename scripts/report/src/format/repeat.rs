@@ -1,6 +1,7 @@
 //! One run of fio: the options that make it report what we need, and reading what it wrote.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
@@ -62,12 +63,15 @@ pub fn reporting_options(
     options
 }
 
-/// One run of fio in one cell.
+/// One run of one cell.
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Repeat {
     /// The engine's statistics; none under a kernel engine.
     pub engine: Vec<EngineStatistics>,
     pub counts: Option<Counts>,
+    /// Repeats of one round ran close together. Without it, a cell's first repeat is of round 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub round: Option<usize>,
     pub(crate) timelines: Vec<Timeline>,
     #[serde(default)]
     pub(crate) stalls: Vec<Stall>,
@@ -111,6 +115,7 @@ impl Repeat {
             drive_warnings: warnings.collect(),
             engine,
             counts: None,
+            round: None,
             timelines: Vec::new(),
             stalls: Vec::new(),
             elapsed_ns: elapsed.as_nanos().try_into().ok(),
@@ -126,6 +131,16 @@ impl Repeat {
             repeat.stalls.extend(stall);
         }
         Ok(repeat)
+    }
+
+    /// Gives each of several runs in one fio the JSON that it would have had alone. Each comes with
+    /// its own scratch folder, and the number of its jobs.
+    pub fn divide_output(scratch: &Path, runs: &[(&Path, usize)]) -> Result<()> {
+        let counts = runs.iter().map(|(_, jobs)| *jobs).collect::<Vec<_>>();
+        let parts = fio::divide(&read_text(&scratch.join(FIO_OUTPUT))?, &counts)?;
+        let write =
+            |((folder, _), part): (&(&Path, _), _)| fs::write(folder.join(FIO_OUTPUT), part);
+        Ok(runs.iter().zip(parts).try_for_each(write)?)
     }
 
     /// One line of the engine's statistics for each thread of a job.

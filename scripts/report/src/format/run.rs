@@ -10,10 +10,12 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::study::Study;
+
 /// The newest format that this release reads, and the one it writes.
 pub(crate) const VERSION: u32 = 1;
 
-/// One sweep or IOTLB probe: what was asked for, where it ran, and how far it got.
+/// One sweep, study or IOTLB probe: what was asked for, where it ran, and how far it got.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Run {
     pub(crate) version: u32,
@@ -23,7 +25,7 @@ pub struct Run {
     pub command: Vec<String>,
     pub suite: Option<String>,
     pub platform: Platform,
-    /// How often each cell is to run.
+    /// How often each cell is to run, or with `stopping`, the most that any has.
     pub repeats: usize,
     /// The guest's clock counted instructions, so no rate or time is a wall-clock figure.
     pub counted: bool,
@@ -32,7 +34,44 @@ pub struct Run {
     pub workloads: Vec<Workload>,
     pub cells: Vec<Cell>,
     pub probes: Vec<Probe>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopping: Option<Stopping>,
+    /// The stages of `--prepare` that are done.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub prepared: Vec<Prepared>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub study: Option<Study>,
 }
+
+/// What ends a run that has no set number of repeats.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub struct Stopping {
+    pub least_repeats: usize,
+    /// The share to which each comparison is to be known.
+    pub precision: Option<f64>,
+    pub time_limit_ns: Option<u64>,
+    /// Over all of its starts, without preparation.
+    pub spent_ns: u64,
+    /// It was not interrupted.
+    pub has_ended: bool,
+}
+
+/// A stage that ran once before the grid.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Prepared {
+    pub stage: String,
+    /// What was done, in words.
+    pub method: String,
+    /// Whether every block has been written by its end.
+    pub is_filled: bool,
+    /// Of `steady`: for each drive, the IOPS of each round.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rounds: Vec<Vec<f64>>,
+}
+
+/// The note of a run with `--precondition`, by which those of older releases are known too.
+pub const PRECONDITIONED: &str =
+    "The drives were filled before reads, and deallocated before each run of writes.";
 
 impl Run {
     /// A run that starts now, with nothing planned yet.
@@ -49,7 +88,21 @@ impl Run {
             workloads: Vec::new(),
             cells: Vec::new(),
             probes: Vec::new(),
+            stopping: None,
+            prepared: Vec::new(),
+            study: None,
         }
+    }
+
+    /// A cell with fewer repeats than this is unfinished.
+    pub(crate) fn repeats_due(&self) -> usize {
+        self.stopping.map_or(self.repeats, |stopping| stopping.least_repeats)
+    }
+
+    /// Whether nvfio wrote every block before the jobs read any.
+    pub(crate) fn is_filled(&self) -> bool {
+        self.notes.iter().any(|note| note == PRECONDITIONED)
+            || self.prepared.last().is_some_and(|stage| stage.is_filled)
     }
 }
 

@@ -88,11 +88,10 @@ pub(super) fn judge(base: &Results, new: &Results, threshold: Option<f64>) -> Re
         .build();
 
     let (worse, unclear) = (count(Verdict::Regression), count(Verdict::Unclear));
-    let (all, limit) =
-        (text::plural(figures.len(), "figure"), text::trimmed(&text::digits(threshold * 100.0)));
+    let (all, limit) = (text::plural(figures.len(), "figure"), text::percent(threshold));
     let mut conclusion = match worse {
-        0 => format!("No regression: none of {all} is clearly worse by more than {limit}%."),
-        _ => format!("Regression: {worse} of {all} clearly worse by more than {limit}%."),
+        0 => format!("No regression: none of {all} is clearly worse by more than {limit}."),
+        _ => format!("Regression: {worse} of {all} clearly worse by more than {limit}."),
     };
     if unclear > 0 {
         conclusion +=
@@ -137,8 +136,8 @@ fn missing_cells<'a>(run: &'a Run, other: &'a Run) -> impl Iterator<Item = Strin
             Some(Cell { problem: Some(Problem::Failed { reason }), .. }) => {
                 format!("failed ({reason})")
             }
-            Some(cell) if cell.finished < run.repeats => {
-                format!("has {} of {} repeats", cell.finished, run.repeats)
+            Some(cell) if cell.finished < run.repeats_due() => {
+                format!("has {} of {} repeats", cell.finished, run.repeats_due())
             }
             Some(_) => return None,
         };

@@ -1,11 +1,17 @@
 //! Figures and conclusions as sentences, tables, charts and files.
 
 mod answer;
+mod answer_file;
+mod caveats;
 mod compare;
+mod counts;
+mod effect;
 mod page;
+mod preparation;
 pub(crate) mod printout;
 pub(crate) mod publish;
 mod remarks;
 mod spreadsheet;
+mod study;
 mod summary;
 mod table;

@@ -7,7 +7,8 @@ use crate::text;
 pub struct Printout {
     pub(super) above: Vec<String>,
     pub(super) table: Table,
-    pub(super) below: Vec<String>,
+    /// In blocks, with an empty line between them.
+    pub(super) below: Vec<Vec<String>>,
 }
 
 impl Printout {
@@ -29,7 +30,8 @@ impl Printout {
             lines.iter().map(|line| escape(line)).collect::<Vec<_>>().join(separator)
         };
         let table = (!self.table.is_empty()).then(|| table(&self.table));
-        let mut blocks = vec![block(&self.above), table.unwrap_or_default(), block(&self.below)];
+        let mut blocks = vec![block(&self.above), table.unwrap_or_default()];
+        blocks.extend(self.below.iter().map(|lines| block(lines)));
         blocks.retain(|block| !block.is_empty());
         blocks.join("\n\n")
     }

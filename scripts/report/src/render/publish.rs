@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::compare::judge;
 use super::printout::Printout;
 use super::summary::Summary;
-use super::{page, spreadsheet};
+use super::{answer_file, page, preparation, spreadsheet};
 use crate::format::files::write_whole;
 use crate::format::folder::Results;
 
@@ -16,7 +16,7 @@ pub fn publish(path: &Path) -> Result<Printout> {
     let results = Results::open(path)?;
     let run = &results.run;
     let rows = results.totals();
-    let summary = Summary::new(run, &rows);
+    let summary = Summary::new(&results, &rows);
 
     let report = path.join("report.html");
     write_whole(&report, page::html(&summary)?.as_bytes())?;
@@ -27,6 +27,9 @@ pub fn publish(path: &Path) -> Result<Printout> {
             &spreadsheet::summary(run, &results.rows_by_drive())?,
         )?;
     }
+    if let Some(findings) = &summary.findings {
+        write_whole(&path.join("answer.json"), answer_file::json(findings)?.as_bytes())?;
+    }
     if !run.probes.is_empty() {
         write_whole(&path.join("iotlb.csv"), &spreadsheet::probes(run)?)?;
     }
@@ -35,19 +38,20 @@ pub fn publish(path: &Path) -> Result<Printout> {
     let title = title.map(String::as_str).join(": ").trim_end_matches(": ").to_owned();
     let above: Vec<_> =
         [title].into_iter().chain(run.platform.origin().warning().map(String::from)).collect();
-    let below = [
+    let answer = summary.answer().into_iter().map(|it| format!("{}: {}", it.heading, it.text));
+    let below = vec![
         Vec::from_iter((!rows.is_empty()).then(|| summary.key())),
-        summary.probe_findings(),
-        summary.caveats(),
-        summary.problems(),
+        preparation::in_words(run),
+        answer.collect(),
+        [summary.caveats(), summary.problems()].concat(),
         vec![format!("Report: {}", report.display())],
     ];
-    Ok(Printout { above, table: summary.short_table(), below: below.concat() })
+    Ok(Printout { above, table: summary.short_table(), below })
 }
 
 /// Judges `new` against `base`, and says whether it has regressed. `threshold` is a fraction.
 pub fn compare(base: &Path, new: &Path, threshold: Option<f64>) -> Result<(Printout, bool)> {
     let judgement = judge(&Results::open(base)?, &Results::open(new)?, threshold)?;
-    let (above, below) = (judgement.warnings, vec![judgement.conclusion]);
+    let (above, below) = (judgement.warnings, vec![vec![judgement.conclusion]]);
     Ok((Printout { above, table: judgement.table, below }, judgement.regressed))
 }

@@ -13,7 +13,7 @@ const SHALLOW: f64 = 1.0 / 3.0;
 
 /// Empty for a plain row.
 pub(super) fn in_words(row: &Row, run: &Run) -> String {
-    let remarks = &row.remarks;
+    let (remarks, due) = (&row.remarks, run.repeats_due());
     let when = |holds: bool, words: &str| holds.then(|| words.to_owned());
     let counted = |count: u64, noun: &str| {
         (count > 0).then(|| text::plural(count.try_into().unwrap_or(usize::MAX), noun))
@@ -22,7 +22,7 @@ pub(super) fn in_words(row: &Row, run: &Run) -> String {
     let is_shallow =
         |mean: &f64| depth > 1.0 && *mean < depth * SHALLOW && !row.condition.depth_is_limit;
     let parts = [
-        (row.repeats < run.repeats).then(|| format!("{} of {} repeats", row.repeats, run.repeats)),
+        (row.repeats < due).then(|| format!("{} of {due} repeats", row.repeats)),
         when(remarks.is_idle, "did no I/O"),
         remarks.doubt.map(|doubt| reason(doubt).to_owned()),
         when(remarks.is_corrected && remarks.doubt.is_none(), "rate over the whole job"),

@@ -91,7 +91,7 @@ pub(super) fn summary(run: &Run, rows: &[Row]) -> Result<Vec<u8>> {
         ("instructions_per_io", |_, row| rounded(row.counts?.instructions, 1)),
         ("doorbells_per_io", |_, row| rounded(row.counts?.doorbells?, 4)),
         ("iotlb_misses_per_io", |_, row| rounded(row.counts?.iotlb_misses?, 4)),
-        ("repeats_planned", |run, _| plain(run.repeats)),
+        ("repeats_planned", |run, _| plain(run.repeats_due())),
         ("flush_p50_ns", |_, row| latency(&row.flush_latency, 50.0)),
         ("flush_p99_ns", |_, row| latency(&row.flush_latency, 99.0)),
         ("flush_p999_ns", |_, row| latency(&row.flush_latency, 99.9)),

@@ -1,34 +1,38 @@
-//! A run's figures as tables, with all that a reader must be told beside them.
+//! A run's figures as tables.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+use super::effect::Scale;
 use super::remarks;
-use super::table::{Builder, Entry, Table};
+use super::table::{Builder, Table};
 use crate::analysis::baseline::{Baseline, Comparison};
-use crate::analysis::labels::{Namer, Variant, describe_cell};
+use crate::analysis::labels::Namer;
 use crate::analysis::link::NEAR_CEILING;
 use crate::analysis::mapping::MappingFigures;
 use crate::analysis::rows::Row;
-use crate::format::run::{Problem, Run};
-use crate::statistics::{Estimate, Ratio};
-use crate::text::{self, Format};
-
-/// The effects that are sought are about a tenth, so a wider margin than this hides them.
-const NOISY: f64 = 0.2;
+use crate::analysis::study::Findings;
+use crate::format::folder::Results;
+use crate::format::run::Run;
+use crate::paired::Outcome;
+use crate::text;
 
 pub(super) struct Summary<'a> {
     pub(super) run: &'a Run,
     pub(super) rows: &'a [Row],
     pub(super) namer: Namer,
     pub(super) comparisons: Vec<Comparison<'a>>,
+    /// A study has these in place of `comparisons`.
+    pub(super) findings: Option<Findings<'a>>,
 }
 
 impl<'a> Summary<'a> {
-    pub(super) fn new(run: &'a Run, rows: &'a [Row]) -> Self {
+    pub(super) fn new(results: &'a Results, rows: &'a [Row]) -> Self {
+        let (run, findings) = (&results.run, Findings::of(results));
         let namer = Namer::new(rows.iter().map(|row| &row.condition));
         // Counted runs are not noisy, and have figures of their own.
-        let comparisons = if run.counted { Vec::new() } else { Comparison::all(rows) };
-        Self { run, rows, namer, comparisons }
+        let comparisons =
+            if run.counted || findings.is_some() { Vec::new() } else { Comparison::all(rows, run) };
+        Self { run, rows, namer, comparisons, findings }
     }
 
     /// A row in a few words.
@@ -57,11 +61,14 @@ impl<'a> Summary<'a> {
                     Some(format!("{:.0}", row.counts?.instructions))
                 })
                 .figure("doorbells per I/O", |row| row.counts?.doorbells.map(per_io))
-                .figure("IOTLB misses per I/O", |row| row.counts?.iotlb_misses.map(per_io));
+                .figure("IOTLB misses per I/O", |row| row.counts?.iotlb_misses.map(per_io))
+                .figure("map calls per I/O", |row| {
+                    Some(per_io(row.mapping.as_ref()?.calls_per_io)).filter(|_| self.has_policies())
+                });
         }
         table
             .figure("IOPS", |row| row.mean_iops().map(text::count))
-            .figure("±", |row| Some(format!("{:.1}%", margin(row)? * 100.0)))
+            .figure("±", |row| Some(format!("{:.1}%", row.margin()? * 100.0)))
     }
 
     fn latencies(&self, table: Builder<'a, Row>, percentiles: &[f64]) -> Builder<'a, Row> {
@@ -80,14 +87,21 @@ impl<'a> Summary<'a> {
 
     /// For a terminal or a CI page.
     pub(super) fn short_table(&self) -> Table {
+        if let Some(findings) = &self.findings {
+            return findings.table();
+        }
         let table = self.latencies(self.rates(), &[50.0, 99.0]);
         let mut table = self.flush_latencies(table, &[50.0, 99.0]);
         for comparison in self.main_comparisons() {
-            let format = comparison.baseline.format();
+            let format = scale(comparison.baseline).format();
             table = table.figure(&format!("vs {}", comparison.baseline), |row| {
-                let ratio = comparison.ratio(row)?;
-                let mark = if ratio.is_beyond_noise() == Some(false) { "~ " } else { "" };
-                Some(format!("{mark}{}", format(ratio.value())))
+                let effect = comparison.effect(row)?;
+                let mark = match effect.outcome() {
+                    Outcome::Differs => "",
+                    Outcome::Alike => "~ ",
+                    Outcome::Unknown => "? ",
+                };
+                Some(format!("{mark}{}", format(effect.ratio.value)))
             });
         }
         table
@@ -107,6 +121,12 @@ impl<'a> Summary<'a> {
 
     /// How to read [`Self::short_table`].
     pub(super) fn key(&self) -> String {
+        if self.findings.is_some() {
+            return "IOPS are medians, and an effect comes from the ratios within each round."
+                .into();
+        }
+        let margin =
+            self.main_comparisons().next().map(|it| it.variants[0].overall.criteria.margin);
         let repeats = || self.rows.iter().map(|row| row.repeats);
         let (fewest, most) = (repeats().min().unwrap_or(0), repeats().max().unwrap_or(0));
         let middle = if self.run.counted {
@@ -123,8 +143,10 @@ impl<'a> Summary<'a> {
                 (_, repeats) => format!("{middle} of {repeats} repeats."),
             }),
             (most > 1 && !self.run.counted).then(|| "± is the 95% confidence interval.".into()),
-            (most > 1 && self.main_comparisons().next().is_some())
-                .then(|| "~ marks a difference inside the noise.".into()),
+            margin.map(|margin| {
+                let margin = text::percent(margin);
+                format!("~ is alike within {margin}, and ? is where the runs could not tell.")
+            }),
             self.rows.iter().any(|row| row.link_load.is_some()).then(|| {
                 "link is the share of the PCIe link's ceiling; ! marks a cell near it.".into()
             }),
@@ -152,7 +174,7 @@ impl<'a> Summary<'a> {
 
     /// Variants down, conditions across.
     pub(super) fn comparison_table(&self, comparison: &Comparison) -> Table {
-        let entry = |ratio| ratio_entry(ratio, comparison.baseline.format());
+        let entry = |effect| scale(comparison.baseline).entry(&effect);
         let pairs = comparison.variants.iter().flat_map(|ratios| &ratios.pairs);
         let conditions = pairs.map(|pair| &pair.row.condition).collect::<BTreeSet<_>>();
         let namer = Namer::new(conditions.iter().copied());
@@ -187,91 +209,10 @@ impl<'a> Summary<'a> {
             .figure("start-up", |(_, mapping)| Some(text::time(mapping.startup_ns)))
             .build()
     }
-
-    /// What would mislead if it were not said.
-    pub(super) fn caveats(&self) -> Vec<String> {
-        let run = self.run;
-        let sound = || run.cells.iter().filter(|cell| cell.problem.is_none());
-        let unfinished = sound().filter(|cell| cell.finished < run.repeats).count();
-        let rows = |test: fn(&Row) -> bool| self.rows.iter().filter(|row| test(row)).count();
-        let near = rows(is_near_ceiling);
-        let with_errors = rows(|row| row.remarks.errors > 0);
-        let noisy = rows(|row| margin(row).is_some_and(|margin| margin > NOISY));
-        let caveats = [
-            (noisy * 2 > self.rows.len() && !run.counted).then(|| {
-                format!(
-                    "Most rates are uncertain by over {}, so only large differences can show: \
-                    use more repeats, longer runs or a quieter machine.",
-                    text::share(NOISY)
-                )
-            }),
-            (unfinished > 0).then(|| {
-                let cells = text::plural(run.cells.len(), "cell");
-                format!("The sweep is unfinished in {unfinished} of {cells}: run it again with --resume.")
-            }),
-            (with_errors > 0).then(|| {
-                let rows = text::plural(with_errors, "row");
-                format!("I/O errors were let pass in {rows}, and count as I/Os: see errors in summary.csv.")
-            }),
-            (near > 0).then(|| {
-                format!(
-                    "In {} the PCIe link carried over {} of its ceiling. Overhead hides there.",
-                    text::plural(near, "row"),
-                    text::share(NEAR_CEILING)
-                )
-            }),
-            (run.repeats == 1 && !run.counted && !self.rows.is_empty()).then(|| {
-                "One repeat cannot tell a difference from noise: use --repeat 3 or more.".into()
-            }),
-        ];
-        remarks::explanations(self.rows, run)
-            .into_iter()
-            .chain(caveats.into_iter().flatten())
-            .collect()
-    }
-
-    /// A line for each reason that cells or probes were skipped or failed for.
-    pub(super) fn problems(&self) -> Vec<String> {
-        let several_files = self.run.workloads.len() > 1;
-        let mut names = BTreeMap::<_, Vec<String>>::new();
-        for cell in &self.run.cells {
-            let name = match &cell.problem {
-                Some(Problem::Skipped { .. }) if self.never_ran(&Variant::of(&cell.settings)) => {
-                    Variant::of(&cell.settings).to_string()
-                }
-                _ if cell.finished > 0 => {
-                    let name = describe_cell(&cell.settings, several_files);
-                    format!("{name} (after {} of {} repeats)", cell.finished, self.run.repeats)
-                }
-                _ => describe_cell(&cell.settings, several_files),
-            };
-            names.entry(cell.problem.as_ref()).or_default().push(name);
-        }
-        for probe in &self.run.probes {
-            names.entry(probe.problem.as_ref()).or_default().push(probe.variant().to_string());
-        }
-        let line = |(problem, names): (Option<&Problem>, Vec<String>)| {
-            let names = names.into_iter().collect::<BTreeSet<_>>();
-            let names = names.into_iter().collect::<Vec<_>>().join("; ");
-            Some(match problem? {
-                Problem::Skipped { reason, remedy } => {
-                    format!("Skipped {names}: {}. Remedy: {remedy}", reason.trim_end_matches('.'))
-                }
-                Problem::Failed { reason } => format!("Failed {names}: {reason}"),
-            })
-        };
-        names.into_iter().filter_map(line).collect()
-    }
-
-    fn never_ran(&self, variant: &Variant) -> bool {
-        self.rows.iter().all(|row| row.variant != *variant)
-    }
 }
 
-/// How far the confidence interval of the IOPS reaches, as a share of them.
-fn margin(row: &Row) -> Option<f64> {
-    let Estimate { value, interval } = row.iops.as_ref()?.estimate();
-    interval.map(|(_, high)| high / value - 1.0)
+pub(super) fn scale(baseline: Baseline) -> Scale {
+    if matches!(baseline, Baseline::Kernel(_)) { Scale::Factor } else { Scale::Percent }
 }
 
 pub(super) fn is_near_ceiling(row: &Row) -> bool {
@@ -285,11 +226,4 @@ pub(super) fn exposure_in_words(ns: f64) -> String {
 fn link_entry(row: &Row) -> Option<String> {
     let mark = if is_near_ceiling(row) { "! " } else { "" };
     Some(format!("{mark}{}", text::share(row.link_load?)))
-}
-
-fn ratio_entry(ratio: Ratio, format: Format) -> Entry {
-    let faint = ratio.is_beyond_noise() == Some(false);
-    let interval = text::interval(ratio.estimate(), format);
-    let detail = interval.map(|range| if faint { format!("noise: {range}") } else { range });
-    Entry { text: format(ratio.value()), detail, faint }
 }

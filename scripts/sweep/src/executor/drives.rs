@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use nix::unistd::geteuid;
 use nvfio_driver::pci::{PciAddress, PciDevice};
 use nvfio_driver::{AnyPageSize, ControllerOptions, DeviceName, Drive, Health, Nsid};
 use nvfio_host::drive::resolve;
@@ -169,11 +170,8 @@ impl LocalDrives {
         self.namespaces.iter().find_map(of)
     }
 
-    /// Sets the machine up for `invocation`, and returns what fio is to call each target.
-    pub(super) fn prepare(
-        &mut self,
-        invocation: &Invocation,
-    ) -> Result<Result<Vec<String>, Problem>> {
+    /// Sets the machine up for `invocation`, or says why it cannot be.
+    pub(super) fn set_up(&mut self, invocation: &Invocation) -> Result<Option<Problem>> {
         let mode = invocation.cell.mode;
         if let Some(setup) = setup(&invocation.cell)? {
             let mut leases: Vec<_> = self.leases.iter_mut().collect();
@@ -185,27 +183,54 @@ impl LocalDrives {
                 _ => lease.switch(setup),
             })?;
         }
-        self.mapping_limit = None;
-        if mode == Mode::Vfio && nix::unistd::geteuid().is_root() {
-            // Behind AMD's IOMMU each page is a mapping of its own. The rest is for the queues.
-            let mappings = invocation.pages().values().sum::<u64>() + 4096;
-            self.mapping_limit = Raised::to(MAPPING_LIMIT, mappings)?;
-        }
         // Only now does the drive show whether it granted the kernel its poll queues.
         let polling = (mode == Mode::IoUringPoll)
             .then(|| doctor::lasting_polling_obstacle(&self.controllers));
-        if let Some(problem) = polling.flatten().map(skip).or(self.reserve(invocation)?) {
-            return Ok(Err(problem));
+        Ok(polling.flatten().map(skip).or(self.reserve(invocation)?))
+    }
+
+    /// Raises legacy VFIO's limit to the most that one of `runs` needs.
+    pub(super) fn allow_mappings(&mut self, runs: &[&Invocation]) -> Result<()> {
+        self.mapping_limit = None;
+        let legacy = runs.iter().filter(|run| run.cell.mode == Mode::Vfio);
+        // Behind AMD's IOMMU each page is a mapping of its own. The rest is for the queues.
+        let most = legacy.map(|run| run.pages().values().sum::<u64>() + 4096).max();
+        if let Some(mappings) = most.filter(|_| geteuid().is_root()) {
+            self.mapping_limit = Raised::to(MAPPING_LIMIT, mappings)?;
         }
+        Ok(())
+    }
+
+    /// Erases each namespace with Format NVM where that reaches no other. True if it erased all.
+    pub(super) fn erase(&mut self) -> Result<bool> {
+        if self.leases.is_empty() || !geteuid().is_root() {
+            return Ok(false);
+        }
+        let mut leases: Vec<_> = self.leases.iter_mut().collect();
+        leases.sort_by_key(|lease| lease.order());
+        for lease in leases {
+            lease.switch(Setup::Kernel(Domain::of(lease.device()).unwrap_or(Domain::Identity)))?;
+        }
+        let mut are_erased = true;
+        for &(lease, nsid) in &self.namespaces {
+            let lease = &self.leases[lease];
+            let nsid = Nsid::new(lease.namespace(nsid)?.nsid);
+            are_erased &= nsid.is_some_and(|nsid| admin::erase(lease.device(), nsid));
+        }
+        Ok(are_erased)
+    }
+
+    /// What fio is to call each target, once the machine is set up.
+    pub(super) fn filenames(&self, mode: Mode) -> Result<Vec<String>> {
         if !mode.is_kernel() {
-            return Ok(Ok(self.targets.iter().map(TargetDrive::engine_filename).collect()));
+            return Ok(self.targets.iter().map(TargetDrive::engine_filename).collect());
         }
         let node = |&(lease, nsid): &(usize, _)| {
             let namespace = self.leases[lease].namespace(nsid)?;
             let node = if mode == Mode::IoUringCmd { namespace.generic } else { namespace.block };
             Ok(node.display().to_string())
         };
-        self.namespaces.iter().map(node).collect::<Result<_>>().map(Ok)
+        self.namespaces.iter().map(node).collect()
     }
 
     fn reserve(&mut self, invocation: &Invocation) -> Result<Option<Problem>> {

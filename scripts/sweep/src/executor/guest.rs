@@ -17,6 +17,7 @@ use crate::fio::invocation::Invocation;
 use crate::fio::placement::TargetDrive;
 use crate::job::Section;
 use crate::plan::Plan;
+use crate::plan::preparation::Stage;
 use crate::trace;
 use crate::workload::Capacity;
 
@@ -25,6 +26,8 @@ const SPARE_MEMORY: u64 = 1 << 30;
 /// For each run, beyond ten times what is expected. A counted run takes many times its runtime.
 const PATIENCE: Duration = Duration::from_secs(10 * 60);
 const UNLIMITED_RUN: Duration = Duration::from_secs(3600);
+/// A result folder holds no more.
+const MOST_ROUNDS: u32 = 1000;
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "The guest of --vm")]
@@ -88,7 +91,15 @@ impl Executor for GuestExecutor {
             !experiment.plan().writes() || request.destroys_data || !self.options.has_file(),
             "this run writes to the file behind a --drive. Pass --destroy-data to allow that"
         );
-        let mut guest = self.options.fitted(experiment.plan(), invocations)?;
+        let (plan, mut all) = (experiment.plan(), invocations.to_vec());
+        let targets = self.targets(plan)?;
+        for cell in &plan.largest_cells {
+            all.push(Invocation::new(plan, cell, &targets)?);
+        }
+        for job in plan.preparation.iter().filter_map(Stage::job) {
+            all.push(Invocation::preparing(job, &plan.cells[0], &targets)?);
+        }
+        let mut guest = self.options.fitted(plan, &all)?;
         create_folder(&caller.out)?;
         guest.shares = vec![caller.out.clone()];
         if experiment.is_traced() {
@@ -141,6 +152,9 @@ impl GuestOptions {
         let limit = |invocation| {
             Invocation::expected_time(invocation).unwrap_or(UNLIMITED_RUN) * 10 + PATIENCE
         };
+        let round: Duration = invocations.iter().map(limit).sum();
+        let rounds = if plan.stopping.is_some() { MOST_ROUNDS } else { plan.repeats.try_into()? };
+        let measuring = plan.time_limit().map_or(round * rounds, |limit| limit + round);
         let guest = Guest {
             drives: drives.iter().map(parse).collect::<Result<_>>()?,
             cpus: self.cpus.unwrap_or(default.cpus),
@@ -148,7 +162,7 @@ impl GuestOptions {
             hugepages_2m: pages(PageSize::Huge).try_into()?,
             hugepages_1g: pages(PageSize::Gigantic).try_into()?,
             kernel: self.kernel.clone(),
-            timeout: invocations.iter().map(limit).sum::<Duration>() * plan.repeats.try_into()?,
+            timeout: measuring + UNLIMITED_RUN * plan.preparation.len().try_into()?,
             kvm: self.kvm,
             no_kvm: self.no_kvm,
             count: plan.counted,

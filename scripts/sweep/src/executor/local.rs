@@ -1,11 +1,17 @@
 //! Running cells on this machine's own drives, or on the simulator.
 
+use std::collections::BTreeSet;
+use std::time::Instant;
+
 use anyhow::{Result, bail, ensure};
+use nix::sys::sysinfo::sysinfo;
 use nvfio_host::names::has_moved;
+use nvfio_host::process::Interrupt;
 use nvfio_report::Run;
 use nvfio_util::tell;
 
 use super::drives::LocalDrives;
+use super::launcher::Launcher;
 use super::platform;
 use super::request::{Ending, Executor, Request};
 use super::runner::Runner;
@@ -21,6 +27,7 @@ pub struct LocalExecutor {
     is_delegate: bool,
     /// What is to be said of the nodes that led to another drive earlier.
     moved: Vec<String>,
+    made: Instant,
 }
 
 impl LocalExecutor {
@@ -30,6 +37,7 @@ impl LocalExecutor {
         Ok(Self {
             drives: LocalDrives::open(devices, pin)?,
             is_delegate,
+            made: Instant::now(),
             moved: moved.collect::<Result<_>>()?,
         })
     }
@@ -72,16 +80,19 @@ impl Executor for LocalExecutor {
 
         let platform = platform::describe(&fio, self.drives.drives(), invocations)?;
         let mut run = Run::new(caller.command.clone(), platform, plan.repeats);
-        run.counted = plan.counted;
+        (run.counted, run.stopping) = (plan.counted, plan.stopping);
         run.workloads = vec![plan.workload.clone()];
         run.notes = plan.notes();
         if invocations.iter().any(|invocation| invocation.crowded && !invocation.cell.sidecore) {
             run.notes.push("Some cells have more threads than CPUs, which slows polling.".into());
         }
-        let mut recorder = experiment.open(&caller.out, run, invocations)?;
+        let mut recorder = experiment.open(&caller.out, run, invocations, self.drives.targets())?;
         let trace = (experiment.is_traced() && self.is_delegate).then(|| caller.trace_file());
-        let runner = Runner::new(self.drives, fio, engine, trace)?;
-        Ok(match runner.run(plan, invocations, &mut *recorder, caller.terminal) {
+        let (drives, interrupt, warnings) = (self.drives, Interrupt::catch()?, BTreeSet::new());
+        let launcher = Launcher { drives, fio, engine, trace, interrupt, warnings };
+        // The user's command began before this guest did.
+        let spent = if self.is_delegate { sysinfo()?.uptime() } else { self.made.elapsed() };
+        Ok(match Runner::new(launcher, plan, &mut *recorder, spent, caller.terminal).run() {
             Ok(true) => Ending::Finished(
                 recorder.outcomes().into_iter().map(Option::<&_>::cloned).collect(),
             ),

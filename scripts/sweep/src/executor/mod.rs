@@ -3,8 +3,10 @@
 mod drives;
 mod guest;
 mod labels;
+mod launcher;
 mod local;
 mod platform;
+mod preparation;
 mod progress;
 mod request;
 mod runner;

@@ -1,167 +1,200 @@
-//! Takes a plan through its runs.
+//! Takes an experiment through its runs, within its time.
 
-use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::collections::{BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use nvfio_host::InUse;
-use nvfio_host::process::Interrupt;
-use nvfio_host::programs::Fio;
-use nvfio_report::{Problem, Repeat};
+use nvfio_report::{Problem, Settings};
 use nvfio_util::tell;
 
-use super::drives::LocalDrives;
-use super::labels;
+use super::launcher::{Launcher, Outcome};
+use super::preparation::Preparer;
 use super::progress::Progress;
-use crate::experiment::Recorder;
+use crate::experiment::{Recorder, Turn};
 use crate::fio::invocation::Invocation;
-use crate::fio::process;
 use crate::job::Section;
-use crate::plan::grid::{impossible, label, skipped};
 use crate::plan::{Contents, Plan};
-use crate::trace::{Trace, TraceCounts};
 
-/// A run's figures, or why this machine cannot make it.
-type Outcome = Result<(Repeat, Option<TraceCounts>), Problem>;
+/// An interruption loses the batch that is under way. So that is no longer than this, nor than all
+/// the runs before it.
+const LONGEST_BATCH: Duration = Duration::from_secs(10);
+/// Of a time limit, this much and a hundredth is kept for putting the machine back, and the report.
+const TIME_TO_END: Duration = Duration::from_secs(1);
 
-pub(super) struct Runner {
-    drives: LocalDrives,
-    fio: Fio,
-    engine: PathBuf,
-    trace: Option<PathBuf>,
-    interrupt: Interrupt,
+pub(super) struct Runner<'a> {
+    launcher: Launcher,
+    plan: &'a Plan,
+    recorder: &'a mut dyn Recorder,
+    progress: Progress,
+    /// How much of the time limit was gone at `since`.
+    spent: Duration,
+    since: Instant,
+    /// The cells that were checked for obstacles.
+    checked: BTreeSet<usize>,
     /// The drives are known to be filled.
     filled: bool,
-    warnings: BTreeSet<String>,
 }
 
-impl Runner {
+impl<'a> Runner<'a> {
+    /// `spent` is how long the command has taken so far.
     pub(super) fn new(
-        drives: LocalDrives,
-        fio: Fio,
-        engine: PathBuf,
-        trace: Option<PathBuf>,
-    ) -> Result<Self> {
-        let interrupt = Interrupt::catch()?;
-        Ok(Self { drives, fio, engine, trace, interrupt, filled: false, warnings: BTreeSet::new() })
+        launcher: Launcher,
+        plan: &'a Plan,
+        recorder: &'a mut dyn Recorder,
+        spent: Duration,
+        on_terminal: bool,
+    ) -> Self {
+        let before = recorder.folder().run().stopping.map_or(0, |stopping| stopping.spent_ns);
+        Self {
+            launcher,
+            plan,
+            recorder,
+            progress: Progress::start(on_terminal, plan.stopping.is_none()),
+            spent: spent + Duration::from_nanos(before),
+            since: Instant::now(),
+            checked: BTreeSet::new(),
+            filled: false,
+        }
     }
 
     /// Puts the machine back however it ends. Returns false if it was interrupted.
-    pub(super) fn run(
-        mut self,
-        plan: &Plan,
-        invocations: &[Invocation],
-        recorder: &mut dyn Recorder,
-        on_terminal: bool,
-    ) -> Result<bool> {
-        let ran = self.run_schedule(plan, invocations, recorder, on_terminal);
-        self.warnings.iter().for_each(|warning| tell(format_args!("fio said: {warning}")));
+    pub(super) fn run(mut self) -> Result<bool> {
+        let ran = self.run_to_the_end();
+        drop(self.progress);
+        let Launcher { drives, interrupt, warnings, .. } = self.launcher;
+        let ran = if interrupt.happened() { Ok(()) } else { ran };
+        warnings.iter().for_each(|warning| tell(format_args!("fio said: {warning}")));
         let restored =
-            self.drives.restore().context("cannot put the machine back; run: sudo nvfio release");
+            drives.restore().context("cannot put the machine back; run: sudo nvfio release");
         if let (Err(_), Err(error)) = (&ran, &restored) {
             tell(format_args!("nvfio: {error:#}"));
         }
-        ran.and(restored).map(|()| !self.interrupt.happened())
+        ran.and(restored).map(|()| !interrupt.happened())
     }
 
-    fn run_schedule(
-        &mut self,
-        plan: &Plan,
-        invocations: &[Invocation],
-        recorder: &mut dyn Recorder,
-        on_terminal: bool,
-    ) -> Result<()> {
-        for (cell, invocation) in invocations.iter().enumerate() {
-            if recorder.is_due(cell, plan.repeats - 1)
-                && let Some(problem) = self.obstacle(invocation)?
-            {
-                recorder.give_up(cell, problem)?;
-            }
-        }
-        let schedule = plan.schedule();
-        let mut progress = Progress::start(on_terminal);
-        for (position, &(cell, repeat)) in schedule.iter().enumerate() {
-            if !recorder.is_due(cell, repeat) {
-                continue;
-            }
-            let invocation = &invocations[cell];
-            let due = schedule[position..].iter().filter(|run| recorder.is_due(run.0, run.1));
-            progress.next(&label(&invocation.cell), due.map(|run| &invocations[run.0]));
-            let outcome = self.measure(invocation, plan.contents_for(&invocation.cell), &progress);
-            if self.interrupt.happened() {
+    fn run_to_the_end(&mut self) -> Result<()> {
+        loop {
+            let turns = self.recorder.next_turns()?;
+            if turns.is_empty() || !self.take(turns.into())? {
                 break;
             }
-            match outcome {
-                Ok(Ok((figures, counts))) => recorder.keep(cell, figures, counts)?,
-                Ok(Err(problem)) => recorder.give_up(cell, problem)?,
-                // No other cell could run either.
-                Err(error) if error.is::<InUse>() => return Err(error),
-                Err(error) => {
-                    recorder.give_up(cell, Problem::Failed { reason: format!("{error:#}") })?
-                }
+        }
+        if self.launcher.interrupt.happened() { Ok(()) } else { self.recorder.folder().end() }
+    }
+
+    /// False if the time ran out first, or it was interrupted.
+    fn take(&mut self, mut turns: VecDeque<Turn>) -> Result<bool> {
+        let mut obstacles = Vec::new();
+        for turn in turns.iter().filter(|turn| self.checked.insert(turn.cell)) {
+            obstacles.extend(self.launcher.obstacle(&turn.invocation)?.map(|it| (turn.cell, it)));
+        }
+        for (cell, problem) in obstacles {
+            self.give_up(cell, problem, &mut turns)?;
+        }
+        // How many of the next turns have been in a batch that went wrong.
+        let mut undone = 0usize;
+        while let Some(first) = turns.front() {
+            self.prepare(&first.invocation.cell)?;
+            let length = self.batch_length(&turns).min(if undone > 0 { 1 } else { usize::MAX });
+            if length == 0 {
+                return Ok(false);
             }
+            self.progress.next(
+                length,
+                turns.iter().map(|turn| &*turn.invocation),
+                self.time_left(),
+            );
+            let batch: Vec<_> = turns.drain(..length).collect();
+            let outcomes =
+                self.measure(&batch.iter().map(|it| &*it.invocation).collect::<Vec<_>>());
+            if self.launcher.interrupt.happened() {
+                return Ok(false);
+            }
+            undone = undone.saturating_sub(1) + self.record(batch, outcomes?, &mut turns)?;
+        }
+        Ok(true)
+    }
+
+    /// Puts the turns that are undone back, and returns their number.
+    fn record(
+        &mut self,
+        batch: Vec<Turn>,
+        outcomes: Vec<Outcome>,
+        turns: &mut VecDeque<Turn>,
+    ) -> Result<usize> {
+        let (mut undone, mut problems) = (Vec::new(), Vec::new());
+        for (turn, outcome) in batch.into_iter().zip(outcomes) {
+            let spent = self.time_spent();
+            self.recorder.folder().set_time_spent(spent);
+            match outcome {
+                Outcome::Done(mut repeat, counts) => {
+                    repeat.round = Some(turn.round);
+                    self.recorder.keep(turn.cell, *repeat, counts)?;
+                }
+                Outcome::GivenUp(problem) => problems.push((turn.cell, problem)),
+                Outcome::Undone => undone.push(turn),
+            }
+        }
+        let count = undone.len();
+        undone.into_iter().rev().for_each(|turn| turns.push_front(turn));
+        problems.into_iter().try_for_each(|(cell, problem)| self.give_up(cell, problem, turns))?;
+        Ok(count)
+    }
+
+    fn give_up(&mut self, cell: usize, problem: Problem, turns: &mut VecDeque<Turn>) -> Result<()> {
+        turns.retain(|turn| turn.cell != cell);
+        self.recorder.give_up(cell, problem)
+    }
+
+    fn time_spent(&self) -> Duration {
+        self.spent + self.since.elapsed()
+    }
+
+    fn time_left(&self) -> Option<Duration> {
+        let limit = self.plan.time_limit()?;
+        Some(limit.saturating_sub(self.time_spent() + TIME_TO_END + limit / 100))
+    }
+
+    /// How many of the first turns to take in one fio. None if there is no time for one.
+    fn batch_length(&self, turns: &VecDeque<Turn>) -> usize {
+        let (first, left) = (&turns[0].invocation, self.time_left().unwrap_or(Duration::MAX));
+        let (room, mut time) = (left.min(LONGEST_BATCH).min(self.since.elapsed()), Duration::ZERO);
+        let fits = |turn: &&Turn| {
+            time = time.saturating_add(self.progress.foresee(&turn.invocation));
+            time <= room && first.can_share_fio_with(&turn.invocation) && !self.plan.preconditions
+        };
+        let has_time = !left.is_zero() && self.progress.foresee(first) <= left;
+        turns.iter().take_while(fits).count().max(has_time.into())
+    }
+
+    /// Runs the stages of `--prepare` that the folder does not have. Their time is not counted.
+    fn prepare(&mut self, cell: &Settings) -> Result<()> {
+        let done = self.recorder.folder().run().prepared.len();
+        for stage in self.plan.preparation.iter().skip(done) {
+            self.spent = self.time_spent();
+            let (launcher, folder) = (&mut self.launcher, self.recorder.folder());
+            let was_filled = folder.run().prepared.last().is_some_and(|last| last.is_filled);
+            let mut preparer = Preparer { launcher, cell, progress: &self.progress };
+            folder.add_prepared(preparer.stage(stage, was_filled)?)?;
+            self.since = Instant::now();
+            self.progress.restart();
         }
         Ok(())
     }
 
-    /// What can be told before any binding changes.
-    fn obstacle(&mut self, invocation: &Invocation) -> Result<Option<Problem>> {
-        if let Some(problem) = impossible(&invocation.cell)
-            .or(invocation.problem.clone())
-            .or(process::obstacle(&self.fio, invocation))
-        {
-            Ok(Some(problem))
-        } else if invocation.cell.sidecore && invocation.crowded {
-            let remedy = "lower --numjobs, or give more CPUs with --pin or the guest's --cpus";
-            Ok(Some(skipped("no CPU is left for the sidecore", remedy)))
-        } else {
-            self.drives.obstacle(invocation, &self.fio)
-        }
-    }
-
-    fn measure(
-        &mut self,
-        invocation: &Invocation,
-        contents: Option<Contents>,
-        progress: &Progress,
-    ) -> Result<Outcome> {
-        if let Some(contents) =
-            contents.filter(|&wanted| wanted != Contents::Filled || !self.filled)
-        {
-            progress.remark(match contents {
-                Contents::Filled => "filling the drives first",
-                Contents::Deallocated => "deallocating the drives first",
-            });
+    /// With `--precondition` there is one run.
+    fn measure(&mut self, runs: &[&Invocation]) -> Result<Vec<Outcome>> {
+        let (launcher, cell) = (&mut self.launcher, &runs[0].cell);
+        let contents = self.plan.contents_for(cell);
+        if let Some(contents) = contents.filter(|&it| it != Contents::Filled || !self.filled) {
             self.filled = false;
-            let preparation =
-                Invocation::precondition(contents, &invocation.cell, self.drives.targets())?;
-            if let Err(problem) = self.run_invocation(&preparation).context("preconditioning")? {
-                return Ok(Err(problem));
+            let mut preparer = Preparer { launcher, cell, progress: &self.progress };
+            match preparer.precondition(contents).or_else(Outcome::of_error)? {
+                Outcome::Done(..) => self.filled = contents == Contents::Filled,
+                outcome => return Ok(vec![outcome]),
             }
-            self.filled = contents == Contents::Filled;
         }
-        self.filled &= !invocation.any(Section::may_trim);
-        self.run_invocation(invocation)
-    }
-
-    fn run_invocation(&mut self, invocation: &Invocation) -> Result<Outcome> {
-        let filenames = match self.drives.prepare(invocation)? {
-            Ok(filenames) => filenames,
-            Err(problem) => return Ok(Err(problem)),
-        };
-        let scratch = tempfile::tempdir().context("cannot make a scratch folder")?;
-        let text = invocation.text(&filenames, &self.engine, scratch.path())?;
-        let health = self.drives.health();
-        let trace = self.trace.as_deref().map(Trace::from_now).transpose()?;
-        let (warnings, elapsed) =
-            process::run(&self.fio.path, (invocation, &text), scratch.path(), &self.interrupt)?;
-        let counts = trace.map(Trace::counts).transpose()?;
-        let mut repeat = Repeat::collect(scratch.path(), &invocation.jobs(), elapsed)
-            .map_err(|error| anyhow::anyhow!("{error:#}. {}", warnings.join(" ")))?;
-        labels::check(invocation, self.drives.drives(), &repeat)?;
-        repeat.drive_warnings.extend(self.drives.warnings_since(&health));
-        repeat.logs = invocation.keeps_logs.then_some(scratch);
-        self.warnings.extend(warnings);
-        Ok(Ok((repeat, counts)))
+        self.filled &= !runs[0].any(Section::may_trim);
+        launcher.run(runs)
     }
 }

@@ -1,4 +1,4 @@
-//! One run of fio: a cell's jobs laid out over the drives and their CPUs.
+//! One run: a cell's jobs laid out over the drives and their CPUs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -7,20 +7,19 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use nvfio_driver::AnyPageSize;
 use nvfio_interface::PageDemand;
-use nvfio_report::{Logging, Mode, Problem, Settings, reporting_options};
+use nvfio_report::{Cell, Logging, Mode, Problem, Settings, reporting_options};
 
 use super::cpus::Occupancy;
 use super::groups;
 use super::limit::limit_writes;
 use super::placement::{PlacedSection, TargetDrive};
 use crate::job::{Job, Section, Setting, succession};
+use crate::plan::adjust::keep_options_of;
 use crate::plan::axes::{DriveLayout, PAGE_2M, STATIC, page_size};
-use crate::plan::{Contents, Detail, Plan};
+use crate::plan::{Detail, Plan};
 use crate::workload::{MAX_THREADS, Reliance, Workload, arrange};
 
-/// For fio to start and the drive to be reset.
-const OVERHEAD: Duration = Duration::from_secs(1);
-
+#[derive(Clone)]
 pub struct Invocation {
     pub cell: Settings,
     pub sections: Vec<PlacedSection>,
@@ -47,7 +46,7 @@ impl Invocation {
         notes.into_iter().map(|note| (*note).to_owned()).collect()
     }
 
-    fn new(plan: &Plan, cell: &Settings, targets: &[TargetDrive]) -> Result<Self> {
+    pub(crate) fn new(plan: &Plan, cell: &Settings, targets: &[TargetDrive]) -> Result<Self> {
         let mut invocation = Self::lay_out(&plan.job_in(cell), cell, plan.layout, targets)?;
         (invocation.detail, invocation.keeps_logs) = (plan.detail, plan.keeps_logs);
         invocation.problem = plan.problem(cell);
@@ -65,24 +64,18 @@ impl Invocation {
         Ok(invocation)
     }
 
-    /// Gives whole namespaces their `contents`, without another binding than `cell` needs.
-    pub fn precondition(
-        contents: Contents,
-        cell: &Settings,
-        targets: &[TargetDrive],
-    ) -> Result<Self> {
-        let (rw, bs, iodepth) = match contents {
-            Contents::Filled => ("write", "128k", 16),
-            Contents::Deallocated => ("trim", "32m", 1),
+    /// A job that prepares each drive, without another binding than `cell` needs.
+    pub(crate) fn preparing(job: &Job, cell: &Settings, targets: &[TargetDrive]) -> Result<Self> {
+        let cell = Settings {
+            mode: if cell.mode.is_kernel() { Mode::IoUring } else { cell.mode },
+            policy: cell.policy.as_ref().map(|_| STATIC.to_owned()),
+            sidecore: false,
+            span: None,
+            ..cell.clone()
         };
-        let mut section = Section::named("precondition");
-        section.set("rw", rw);
-        section.set("bs", bs);
-        section.set("iodepth", iodepth);
-        let mode = if cell.mode.is_kernel() { Mode::IoUring } else { cell.mode };
-        let policy = cell.policy.as_ref().map(|_| STATIC.to_owned());
-        let cell = Settings { mode, policy, sidecore: false, ..cell.clone() };
-        Self::lay_out(&Job { sections: vec![section] }, &cell, DriveLayout::Each, targets)
+        let mut job = job.clone();
+        keep_options_of(&cell, &mut job);
+        Self::lay_out(&job, &cell, DriveLayout::Each, targets)
     }
 
     fn lay_out(
@@ -201,8 +194,13 @@ impl Invocation {
         self.sections.iter().map(|placed| placed.job.clone()).collect()
     }
 
-    /// How long it will take, if all of the jobs have a time limit.
-    pub fn expected_time(&self) -> Option<Duration> {
+    /// Its cell, as a result folder starts it.
+    pub(crate) fn record(&self) -> Cell {
+        Cell::new(self.cell.clone(), self.jobs())
+    }
+
+    /// How long its jobs run, if all of them have a time limit.
+    pub(crate) fn duration(&self) -> Option<Duration> {
         let order = succession(self.sections.iter().map(|placed| &placed.section));
         let mut ends: Vec<Duration> = Vec::new();
         for (index, placed) in self.sections.iter().enumerate() {
@@ -210,7 +208,7 @@ impl Invocation {
             let start = awaited.map(|earlier| ends[earlier]).max().unwrap_or_default();
             ends.push(start.saturating_add(placed.workload.duration?));
         }
-        Some(ends.into_iter().max()?.saturating_add(OVERHEAD))
+        ends.into_iter().max()
     }
 
     /// The most pages that the engine holds at once, by NUMA node and page size.

@@ -36,6 +36,7 @@ impl TargetDrive {
 }
 
 /// A section on its drives.
+#[derive(Clone)]
 pub struct PlacedSection {
     pub section: Section,
     pub workload: Workload,

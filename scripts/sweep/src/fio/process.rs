@@ -74,13 +74,21 @@ pub(crate) fn arguments(invocation: &Invocation, scratch: &Path) -> Vec<OsString
     arguments
 }
 
-/// Runs `text`, which is `invocation`'s, to its end. Returns fio's warnings, and how long it took.
+/// What came of running fio.
+pub(crate) struct Ended {
+    pub(crate) messages: Vec<String>,
+    pub(crate) elapsed: Duration,
+    /// It names those messages.
+    pub(crate) failure: Option<String>,
+}
+
+/// Runs `text` to its end, with the arguments of `invocation`, which it starts with.
 pub(crate) fn run(
     fio: &Path,
     (invocation, text): (&Invocation, &str),
     scratch: &Path,
     interrupt: &Interrupt,
-) -> Result<(Vec<String>, Duration)> {
+) -> Result<Ended> {
     let (job, log) = (scratch.join("job.fio"), scratch.join("messages"));
     fs::write(&job, text).with_context(|| format!("cannot write {}", job.display()))?;
     let messages = File::create(&log)?;
@@ -102,10 +110,12 @@ pub(crate) fn run(
             messages.push(line.to_owned());
         }
     }
-    ensure!(status.success(), "fio failed ({status}): {}", messages.join(" "));
+    let failure =
+        (!status.success()).then(|| format!("fio failed ({status}): {}", messages.join(" ")));
     // fio ends early, but well, on a signal that was sent to it alone.
-    ensure!(!said.contains("fio: terminating on signal"), "fio was stopped by a signal");
-    Ok((messages, elapsed))
+    let is_stopped = failure.is_none() && said.contains("fio: terminating on signal");
+    ensure!(!is_stopped, "fio was stopped by a signal");
+    Ok(Ended { messages, elapsed, failure })
 }
 
 fn wait(command: &mut Command, interrupt: &Interrupt) -> Result<ExitStatus> {

@@ -221,6 +221,14 @@ pub struct Job {
 }
 
 impl Job {
+    /// One section with options of our own making, written as `rw=write bs=1m`.
+    pub(crate) fn of_one(name: &str, options: &str) -> Self {
+        let mut section = Section::named(name);
+        let options = options.split(' ').filter_map(|option| option.split_once('='));
+        options.for_each(|(name, value)| section.set(name, value));
+        Self { sections: vec![section] }
+    }
+
     pub fn any(&self, test: impl Fn(&Section) -> bool) -> bool {
         self.sections.iter().any(test)
     }

@@ -7,7 +7,9 @@ use anyhow::{Result, ensure};
 use nvfio_report::Settings;
 
 use super::axes::Axes;
-use crate::job::{BLOCK_SIZE_OPTIONS, Job, Section, Setting};
+use super::fitness::demands;
+use super::grid::applies;
+use crate::job::{BLOCK_SIZE_OPTIONS, Job, Scope, Section, Setting};
 use crate::workload::{Reliance, Workload};
 
 /// Writes in each `--set` that has one value.
@@ -66,11 +68,40 @@ pub(super) fn count(section: &mut Section, reliance: Reliance) -> Result<()> {
          not suit [{}]. Choose others with --section",
         section.name
     );
-    section.retain(|name| !matches!(name, "number_ios" | "io_size" | "loops" | "steadystate"));
-    section.set("time_based", 1);
+    run_for_a_time(section);
     // Timing each I/O would only dilute the count.
     section.set("gtod_reduce", 1);
     Ok(())
+}
+
+/// Makes the section fit for a study, which chooses its span, and repeats it in short runs.
+pub(super) fn study(section: &mut Section, reliance: Reliance) -> Result<()> {
+    ensure!(
+        reliance == Reliance::None,
+        "a study runs every section for a short time, and later ones rely on all of [{}]. Choose \
+         the others with --section, and write the data first with --prepare",
+        section.name
+    );
+    run_for_a_time(section);
+    section.retain(|name| name != "dma_span" && !name.starts_with("latency_"));
+    Ok(())
+}
+
+fn run_for_a_time(section: &mut Section) {
+    section.retain(|name| !matches!(name, "number_ios" | "io_size" | "loops" | "steadystate"));
+    section.set("time_based", 1);
+}
+
+/// Leaves the job only the options that the cell's mode has.
+pub(crate) fn keep_options_of(cell: &Settings, job: &mut Job) {
+    for section in &mut job.sections {
+        let asked = section.clone();
+        section.retain(|name| match Scope::of(name) {
+            Scope::Every => true,
+            scope if scope.changes_io() && demands(&asked, scope).is_empty() => false,
+            scope => asked.uses_drive() && applies(scope, cell),
+        });
+    }
 }
 
 /// In every section that uses the drive. Also removes the options that would win over the new one.

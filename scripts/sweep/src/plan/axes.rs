@@ -77,6 +77,14 @@ pub struct Axes {
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1000))]
     pub repeat: Option<u16>,
 
+    /// Go on repeating until each comparison is known to within this
+    #[arg(long, value_name = "PERCENT", value_parser = parse_precision)]
+    pub precision: Option<f64>,
+
+    /// Go on repeating for this long, or end --precision then
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub time: Option<Duration>,
+
     /// In place of each job's runtime
     #[arg(long, value_name = "TIME", value_parser = parse_runtime)]
     pub runtime: Option<Duration>,
@@ -90,6 +98,10 @@ pub struct Axes {
     #[arg(default_missing_value = "yes", value_parser = BoolishValueParser::new())]
     #[arg(hide_possible_values = true)]
     pub precondition: Option<bool>,
+
+    /// Run once before the grid: purge, fill, steady, or a job file
+    #[arg(long, value_name = "STAGES", value_delimiter = ',')]
+    pub prepare: Vec<String>,
 
     /// How the jobs use several drives [default: each]
     #[arg(long)]
@@ -121,6 +133,11 @@ impl Axes {
         if !self.spans.is_empty() || !self.pages.is_empty() {
             (base.spans, base.pages) = (Vec::new(), Vec::new());
         }
+        if !self.prepare.is_empty() {
+            base.precondition = None;
+        } else if self.precondition == Some(true) {
+            base.prepare.clear();
+        }
         base.set.retain(|old| self.set.iter().all(|new| new.name() != old.name()));
         base.set.append(&mut self.set);
         Self {
@@ -137,6 +154,9 @@ impl Axes {
             pages: list(self.pages, base.pages),
             set: base.set,
             repeat: self.repeat.or(base.repeat),
+            precision: self.precision.or(base.precision),
+            time: self.time.or(base.time),
+            prepare: list(self.prepare, base.prepare),
             runtime: self.runtime.or(base.runtime),
             write_limit: self.write_limit.or(base.write_limit),
             precondition: self.precondition.or(base.precondition),
@@ -193,7 +213,7 @@ pub(crate) fn page_size(bytes: u64) -> Option<AnyPageSize> {
     AnyPageSize::from_bytes(bytes)
 }
 
-fn parse_positive_size(text: &str) -> Result<u64> {
+pub(crate) fn parse_positive_size(text: &str) -> Result<u64> {
     let size = parse_size(text)?;
     ensure!((1..=1 << 50).contains(&size), "give a size from 1 byte to 1 PiB");
     Ok(size)
@@ -202,5 +222,21 @@ fn parse_positive_size(text: &str) -> Result<u64> {
 fn parse_runtime(text: &str) -> Result<Duration> {
     let time = parse_duration(text)?;
     ensure!(time.as_millis() > 0, "fio takes no runtime below 1ms, and 0 would mean no limit");
+    Ok(time)
+}
+
+/// As a fraction.
+pub(crate) fn parse_precision(text: &str) -> Result<f64> {
+    let percent = text.strip_suffix('%').unwrap_or(text).parse::<f64>().ok();
+    let percent = percent.filter(|percent| *percent > 0.0 && *percent < 100.0);
+    Ok(percent.context("give a percentage above 0 and below 100, such as 2.5")? / 100.0)
+}
+
+pub(crate) fn parse_time(text: &str) -> Result<Duration> {
+    let time = parse_duration(text)?;
+    ensure!(
+        (1..=365 * 86400).contains(&time.as_secs()),
+        "give a time from 1s to a year, such as 10m"
+    );
     Ok(time)
 }

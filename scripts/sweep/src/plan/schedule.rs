@@ -1,17 +1,21 @@
 //! What a sweep will run, and in which order, on whatever drives.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use nvfio_driver::units::Size;
-use nvfio_report::{Mode, Problem, Settings};
+use nvfio_report::{PRECONDITIONED, Problem, Settings, Stopping};
 
-use super::adjust::{at_place_of, count, reliances, replace, set_everywhere, shorten};
+use super::adjust::{
+    at_place_of, count, keep_options_of, reliances, replace, set_everywhere, shorten, study,
+};
 use super::axes::{Axes, DriveLayout};
-use super::fitness::{self, demands};
-use super::grid::{self, applies};
+use super::preparation::Stage;
 use super::suite::Suite;
-use crate::job::{Consent, Job, Scope, Section, check_override, retarget};
+use super::{fitness, grid, order};
+use crate::job::{Consent, Job, Section, check_override, retarget};
 use crate::workload::Reliance;
 
 const DEFAULT_REPEATS: u16 = 3;
@@ -26,6 +30,8 @@ pub struct Length {
     pub quick: bool,
     /// Every job runs for the same number of instructions.
     pub counted: bool,
+    /// Every job runs for the same short time, as a study has it.
+    pub studied: bool,
 }
 
 /// What preconditioning leaves on a drive.
@@ -46,14 +52,17 @@ pub enum Detail {
 pub struct Plan {
     pub workload: nvfio_report::Workload,
     pub cells: Vec<Settings>,
+    /// With `stopping`, the least.
     pub repeats: usize,
+    pub stopping: Option<Stopping>,
+    /// The cells that take most memory, of those that may be added as the run goes.
+    pub largest_cells: Vec<Settings>,
+    pub preparation: Vec<Stage>,
     pub layout: DriveLayout,
     pub write_limit: Option<u64>,
     pub preconditions: bool,
     pub counted: bool,
     pub detail: Detail,
-    /// Each round takes the spans of a mode and page size in a random order.
-    pub shuffles_spans: bool,
     pub keeps_logs: bool,
     job: Job,
     /// By section, the most in any cell.
@@ -80,19 +89,50 @@ impl Plan {
             base = Axes { write_limit: None, ..brief(COUNTED_RUNTIME, None).over(base) };
             ensure!(axes.write_limit.is_none(), "--count runs for a set time, not --write-limit");
         }
+        let further = suite.also.into_iter().map(|also| axes.clone().over(also.over(base.clone())));
+        let further: Vec<_> = further.collect();
         let axes = axes.over(base);
         check_overrides(&axes, consent)?;
+        let repeats = axes.repeat.unwrap_or(DEFAULT_REPEATS).into();
+        let stopping = (axes.precision.is_some() || axes.time.is_some()).then(|| Stopping {
+            least_repeats: repeats,
+            precision: axes.precision,
+            time_limit_ns: axes.time.and_then(|time| time.as_nanos().try_into().ok()),
+            spent_ns: 0,
+            has_ended: false,
+        });
+        ensure!(
+            stopping.is_none() || !length.counted,
+            "the figures of --count are exact. Remove --precision and --time"
+        );
+        ensure!(
+            axes.prepare.is_empty() || axes.precondition != Some(true),
+            "--precondition would undo what --prepare does. Choose one of them"
+        );
+        let preparation = axes.prepare.iter().map(|name| Stage::named(name, consent));
         let (mut job, changes) = retarget(&suite.source, consent)?;
         set_everywhere(&mut job, &axes);
-        let cells = grid::cells(&suite.name, &axes)?;
+        let mut cells = grid::cells(&suite.name, &axes)?;
+        for axes in &further {
+            let known: BTreeSet<_> = cells.iter().cloned().collect();
+            cells.extend(
+                grid::cells(&suite.name, axes)?.into_iter().filter(|it| !known.contains(it)),
+            );
+        }
         let reliances = reliances(&job, &cells)?;
         let mut uncut = Vec::new();
         for (section, &reliance) in job.sections.iter_mut().zip(&reliances) {
             let is_spared = reliance > Reliance::None && !length.counted;
             uncut.extend(axes.runtime.filter(|_| is_spared).map(|_| section.name.clone()));
-            shorten(section, axes.runtime.filter(|_| !is_spared), length.quick || length.counted);
+            shorten(
+                section,
+                axes.runtime.filter(|_| !is_spared),
+                length.quick || length.counted || length.studied,
+            );
             if length.counted {
                 count(section, reliance)?;
+            } else if length.studied {
+                study(section, reliance)?;
             }
         }
         // Once more, since `--set` wins over `--quick` and `--count` too.
@@ -100,13 +140,15 @@ impl Plan {
         let plan = Self {
             cells,
             workload: nvfio_report::Workload { name: suite.name, text: job.to_string(), changes },
-            repeats: axes.repeat.unwrap_or(DEFAULT_REPEATS).into(),
+            repeats,
+            stopping,
+            largest_cells: Vec::new(),
+            preparation: preparation.collect::<Result<_>>()?,
             layout: axes.layout.unwrap_or_default(),
             write_limit: axes.write_limit,
             preconditions: axes.precondition.unwrap_or(false),
             counted: length.counted,
             detail: if length.counted { Detail::None } else { Detail::IopsOverTime },
-            shuffles_spans: false,
             keeps_logs: consent.keeps_logs,
             job,
             reliances,
@@ -131,14 +173,7 @@ impl Plan {
         if let Some(stride) = cell.page_size.filter(|_| self.one_buffer_a_page) {
             replace(&mut job, "dma_stride", &stride.to_string());
         }
-        for section in &mut job.sections {
-            let asked = section.clone();
-            section.retain(|name| match Scope::of(name) {
-                Scope::Every => true,
-                scope if scope.changes_io() && demands(&asked, scope).is_empty() => false,
-                scope => asked.uses_drive() && applies(scope, cell),
-            });
-        }
+        keep_options_of(cell, &mut job);
         job
     }
 
@@ -148,50 +183,44 @@ impl Plan {
 
     /// Whether it changes what is on the drives.
     pub fn writes(&self) -> bool {
-        self.preconditions || self.any_section(Section::may_write)
+        let writes = |stage: &Stage| stage.job().is_none_or(|job| job.any(Section::may_write));
+        self.preconditions
+            || self.preparation.iter().any(writes)
+            || self.any_section(Section::may_write)
+    }
+
+    pub fn time_limit(&self) -> Option<Duration> {
+        self.stopping?.time_limit_ns.map(Duration::from_nanos)
     }
 
     /// What the drives must hold before a run of `cell`.
     pub fn contents_for(&self, cell: &Settings) -> Option<Contents> {
-        let reads = self.job_in(cell).any(Section::reads);
-        self.preconditions.then_some(if reads { Contents::Filled } else { Contents::Deallocated })
+        let reads = || self.job_in(cell).any(Section::reads);
+        self.preconditions.then(|| if reads() { Contents::Filled } else { Contents::Deallocated })
     }
 
-    /// Each run as a cell's index and a repeat.
-    ///
-    /// A round runs every cell once, grouped by binding. Every other round goes backwards, which
-    /// evens out drift and saves a rebind. Filling a drive takes long, so reads get their own rounds.
+    /// Each run of its repeats, as a cell's index and a round.
     pub fn schedule(&self) -> Vec<(usize, usize)> {
-        let key = |(index, cell): (usize, &Settings)| {
-            let binding = (cell.domain.clone(), cell.mode != Mode::Phys);
-            (self.contents_for(cell), binding, index)
-        };
-        let mut order: Vec<_> = self.cells.iter().enumerate().map(key).collect();
-        order.sort();
-        let mut runs = Vec::new();
-        for stage in order.chunk_by_mut(|a, b| a.0 == b.0) {
-            for repeat in 0..self.repeats {
-                if self.shuffles_spans {
-                    let series =
-                        |index: usize| (self.cells[index].mode, self.cells[index].page_size);
-                    stage
-                        .chunk_by_mut(|a, b| series(a.2) == series(b.2))
-                        .for_each(fastrand::shuffle);
-                }
-                runs.extend(stage.iter().map(|&(_, _, index)| (index, repeat)));
-                stage.reverse();
-            }
-        }
-        runs
+        self.rounds(self.cells.iter().enumerate(), 0..self.repeats)
+    }
+
+    /// The same for any cells. Filling a drive takes long, so reads get their own rounds.
+    pub(crate) fn rounds<'a>(
+        &self,
+        cells: impl Iterator<Item = (usize, &'a Settings)>,
+        rounds: Range<usize>,
+    ) -> Vec<(usize, usize)> {
+        let mut by_contents = BTreeMap::<_, Vec<_>>::new();
+        cells.for_each(|cell| by_contents.entry(self.contents_for(cell.1)).or_default().push(cell));
+        by_contents.into_values().flat_map(|cells| order::shuffled(cells, rounds.clone())).collect()
     }
 
     /// What a reader of the results should know, beyond the cells and the job file.
     pub fn notes(&self) -> Vec<String> {
+        let stages: Vec<_> = self.preparation.iter().map(Stage::name).collect();
         let notes = [
-            self.preconditions.then(|| {
-                "The drives were filled before reads, and deallocated before each run of writes."
-                    .to_owned()
-            }),
+            self.preconditions.then(|| PRECONDITIONED.to_owned()),
+            (!stages.is_empty()).then(|| format!("The preparation was: {}.", stages.join(", "))),
             self.write_limit.map(|bytes| format!("A run wrote at most {} a drive.", Size(bytes))),
             self.one_buffer_a_page.then(|| "Each page of a span held one buffer.".to_owned()),
             self.keeps_logs.then(|| "fio logged latencies, which costs some CPU time.".to_owned()),
@@ -229,7 +258,6 @@ fn check_overrides(axes: &Axes, consent: &Consent) -> Result<()> {
 
 #[cfg(test)]
 pub(super) mod tests {
-    use std::collections::BTreeSet;
     use std::path::Path;
 
     use clap::Parser;
@@ -263,25 +291,20 @@ pub(super) mod tests {
     }
 
     #[test]
-    fn rounds_interleave_the_cells_and_share_a_binding_at_each_turn() {
-        let flags = "--modes vfio,io_uring,phys,iommufd --page-sizes 2m --repeat 3";
-        let cells: Vec<_> =
-            plan("[a]", flags).unwrap().schedule().iter().map(|run| run.0).collect();
-        assert_eq!(cells, [2, 0, 3, 1, 1, 3, 0, 2, 2, 0, 3, 1]);
-    }
-
-    #[test]
-    fn shuffled_spans_stay_with_their_mode_and_page_size() {
-        let flags = "--modes phys,vfio --page-sizes 2m,1g --pages 1,2,4,8,16,32 --repeat 2";
-        let mut plan = plan("[a]", flags).unwrap();
-        let in_order = plan.schedule();
-        plan.shuffles_spans = true;
-        let shuffled = plan.schedule();
-        assert_ne!(shuffled, in_order);
-        let series = |runs: &[(usize, usize)]| -> Vec<BTreeSet<_>> {
-            runs.chunks(6).map(|runs| runs.iter().copied().collect()).collect()
-        };
-        assert_eq!(series(&shuffled), series(&in_order));
+    fn rounds_are_shuffled_but_keep_each_binding_and_each_depth_together() {
+        let flags =
+            "--modes vfio,io_uring,phys,iommufd --page-sizes 2m --iodepths 1,2 --repeat 200";
+        let plan = plan("[a]", flags).unwrap();
+        let cells: Vec<_> = plan.schedule().iter().map(|run| &plan.cells[run.0]).collect();
+        let changes = |pair: &&[&Settings]| order::binding(pair[0]) != order::binding(pair[1]);
+        assert_eq!(cells.windows(2).filter(changes).count(), 2 * 200);
+        for round in cells.chunks(8) {
+            assert_eq!(round.iter().collect::<BTreeSet<_>>().len(), 8);
+            let apis: Vec<_> =
+                round.iter().filter(|it| order::binding(it) == (None, true)).collect();
+            assert_eq!(apis[0].iodepth, apis[1].iodepth);
+        }
+        assert!(cells.chunks(8).collect::<BTreeSet<_>>().len() > 50);
     }
 
     #[test]

@@ -18,6 +18,8 @@ struct SuiteFile {
     job: PathBuf,
     options: String,
     #[serde(default)]
+    also: Vec<String>,
+    #[serde(default)]
     quick: String,
     #[serde(default)]
     guest_drives: Vec<String>,
@@ -28,6 +30,8 @@ pub struct Suite {
     pub name: String,
     pub source: JobFile,
     pub axes: Axes,
+    /// Further grids, each as what it changes in `axes`.
+    pub also: Vec<Axes>,
     /// What `--quick` changes.
     pub quick: Axes,
     /// As for `--drive`.
@@ -37,8 +41,8 @@ pub struct Suite {
 impl Suite {
     /// A bare job file.
     pub fn of(name: String, source: JobFile) -> Self {
-        let (axes, quick, guest_drives) = Default::default();
-        Self { name, source, axes, quick, guest_drives }
+        let (axes, also, quick, guest_drives) = Default::default();
+        Self { name, source, axes, also, quick, guest_drives }
     }
 
     pub fn of_job_file(path: &Path) -> Result<Self> {
@@ -68,6 +72,11 @@ impl Suite {
                 name: stem(path),
                 source: read_job(&file.job)?,
                 axes: parse_flags(&file.options).context("options")?,
+                also: file
+                    .also
+                    .iter()
+                    .map(|flags| parse_flags(flags).context("also"))
+                    .collect::<Result<_>>()?,
                 quick: parse_flags(&file.quick).context("quick")?,
                 guest_drives: file.guest_drives,
             })

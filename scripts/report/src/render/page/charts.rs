@@ -4,13 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::axis::Axis;
 use super::plot::{Kind, Plot, Point, Series};
-use super::style::Palette;
-use crate::analysis::baseline::Comparison;
+use super::style::{Palette, Style};
 use crate::analysis::labels::{BlockSize, Condition, Variant};
 use crate::analysis::rows::{Latencies, Row};
 use crate::format::latency::PERCENTILES;
-use crate::format::repeat::Counts;
-use crate::format::run::Probe;
+use crate::format::run::{Drive, Probe};
 use crate::render::summary::{Summary, is_near_ceiling};
 use crate::statistics::Estimate;
 use crate::text::{self, Format};
@@ -185,7 +183,7 @@ impl<'a> Charts<'a> {
     ) -> Vec<Chart> {
         let chart = |(caption, rows): (String, Vec<&Row>)| {
             let values = rows.into_iter().filter_map(|row| Some((&row.variant, value(row)?)));
-            Some(Chart { caption, plot: self.bar_plot(title, 0.0, format, values.collect())? })
+            Some(Chart { caption, plot: self.bar_plot(title, format, values.collect())? })
         };
         self.groups(|_| ()).into_iter().filter_map(chart).collect()
     }
@@ -193,7 +191,6 @@ impl<'a> Charts<'a> {
     fn bar_plot(
         &self,
         title: &str,
-        origin: f64,
         format: Format,
         mut values: Vec<(&Variant, Estimate)>,
     ) -> Option<Plot> {
@@ -204,8 +201,8 @@ impl<'a> Charts<'a> {
         };
         let series: Vec<_> = (0..).zip(values).map(bar).collect();
         let y = Axis::names("", series.iter().map(|series| series.name.clone()).collect());
-        let x = Axis::linear(title, origin, &xs(&series), format);
-        Some(Plot { kind: Kind::Bars(origin), x, y, series })
+        let x = Axis::linear(title, 0.0, &xs(&series), format);
+        Some(Plot { kind: Kind::Bars, x, y, series })
     }
 
     pub(super) fn iops(&self) -> Vec<Chart> {
@@ -216,16 +213,23 @@ impl<'a> Charts<'a> {
         self.bars("CPU time per I/O", text::time, |row| row.cpu_ns_per_io.map(Estimate::exact))
     }
 
-    pub(super) fn counted(&self, title: &str, count: fn(Counts) -> Option<f64>) -> Vec<Chart> {
-        self.bars(title, text::digits, |row| count(row.counts?).map(Estimate::exact))
+    pub(super) fn counted(&self, title: &str, count: impl Fn(&Row) -> Option<f64>) -> Vec<Chart> {
+        self.bars(title, text::digits, |row| count(row).map(Estimate::exact))
     }
 
-    pub(super) fn variants(&self, comparison: &Comparison) -> Vec<Chart> {
-        let Comparison { baseline, variants } = comparison;
-        let values = variants.iter().map(|s| (s.variant, s.overall.estimate())).collect();
-        let plot =
-            self.bar_plot(&format!("IOPS against {baseline}"), 1.0, baseline.format(), values);
-        Vec::from_iter(plot.map(|plot| Chart { caption: "overall".into(), plot }))
+    /// The IOPS of each round that looked for a steady state.
+    pub(super) fn convergence(&self) -> Vec<Chart> {
+        let run = self.summary.run;
+        let chart = |(rounds, drive): (&Vec<f64>, &Drive)| {
+            let points = (1..).zip(rounds).map(|(round, &iops)| exact(f64::from(round), iops));
+            let (name, points) = ("4 KiB random writes".into(), points.collect());
+            let series = vec![Series { name, style: Style::PLAIN, points }];
+            let (x, y) = (Axis::linear("Round", 0.0, &xs(&series), whole), iops_axis(&series));
+            Chart { caption: drive.device.clone(), plot: Plot { kind: Kind::Lines, x, y, series } }
+        };
+        let series =
+            run.prepared.iter().flat_map(|stage| stage.rounds.iter().zip(&run.platform.drives));
+        series.map(chart).collect()
     }
 
     /// The groups in which some job mapped at run time.

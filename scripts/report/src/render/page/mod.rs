@@ -2,6 +2,7 @@
 
 mod axis;
 mod charts;
+mod forest;
 mod plot;
 mod style;
 
@@ -10,11 +11,14 @@ use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value, context};
 use serde::Serialize;
 
 use self::charts::{Chart, Charts};
+use self::forest::Forest;
 use self::plot::Kind;
+use super::preparation;
 use super::summary::Summary;
 use super::table::Table;
 use crate::analysis::baseline::{Baseline, Comparison};
 use crate::analysis::labels::BlockSize;
+use crate::analysis::rows::Row;
 use crate::format::fio::Direction;
 use crate::format::run::{Drive, Origin};
 use crate::text;
@@ -93,25 +97,24 @@ fn sections(summary: &Summary) -> Result<Vec<Section>> {
     let mut sections = Sections::default();
     for comparison in &summary.comparisons {
         let table = summary.comparison_table(comparison);
-        sections.add(
-            &heading(comparison),
-            explanation(comparison),
-            charts.variants(comparison),
-            table,
-        )?;
+        sections.add(&heading(comparison), explanation(comparison), Vec::new(), table)?;
     }
+    if let Some(findings) = &summary.findings {
+        sections.add("Comparisons", &summary.key(), Vec::new(), findings.table())?;
+    }
+    let steady = "The drive is steady once five rounds in a row lie within a range of 20% of \
+        their mean, and a line through them rises or falls by at most 10%.";
+    sections.add_charts("Steady state", steady, charts.convergence())?;
     if summary.run.counted {
+        let mut add = |title, introduction, count: &dyn Fn(&Row) -> Option<f64>| {
+            sections.add_charts(title, introduction, charts.counted(title, count))
+        };
         let all = "All that the guest's one CPU did: fio, the engine, the kernel, and waiting.";
-        let title = "Instructions per I/O";
-        sections.add_charts(
-            title,
-            all,
-            charts.counted(title, |counts| Some(counts.instructions)),
-        )?;
-        let title = "Doorbell writes per I/O";
-        sections.add_charts(title, "", charts.counted(title, |counts| counts.doorbells))?;
-        let title = "IOTLB misses per I/O";
-        sections.add_charts(title, "", charts.counted(title, |counts| counts.iotlb_misses))?;
+        let calls = |row: &Row| Some(row.mapping.as_ref()?.calls_per_io);
+        add("IOTLB misses per I/O", "", &|row| row.counts?.iotlb_misses)?;
+        add("Instructions per I/O", all, &|row| Some(row.counts?.instructions))?;
+        add("Map calls per I/O", "", &|row| calls(row).filter(|_| summary.has_policies()))?;
+        add("Doorbell writes per I/O", "", &|row| row.counts?.doorbells)?;
     } else {
         add_timed(&mut sections, summary, &charts)?;
     }
@@ -234,6 +237,7 @@ fn opening(summary: &Summary) -> Value {
         started => run.started,
         warning => run.platform.origin().warning(),
         answer => summary.answer(),
+        preparation => preparation::in_words(run),
         caveats => summary.caveats(),
         problems => summary.problems(),
         command => text::shell(&run.command),
@@ -258,10 +262,11 @@ fn render(template: &str, escape: AutoEscape, values: Value) -> Result<String> {
 pub(crate) fn html(summary: &Summary) -> Result<String> {
     let run = summary.run;
     let values = context! {
+        forest => Forest::new(summary.effects()),
         sections => sections(summary)?,
         facts => [run.platform.facts(), ceilings(summary)].concat(),
         origin => run.platform.origin(),
-        repeats => run.repeats,
+        repeats => run.stopping.is_none().then_some(run.repeats),
         notes => run.notes,
         workloads => run.workloads,
         ..opening(summary)

@@ -42,8 +42,8 @@ pub(super) enum Kind {
     /// Lines of many points, of which few get a marker.
     Traces,
     Scatter,
-    /// A row for each series, with a bar from this value.
-    Bars(f64),
+    /// A row for each series, with a bar from zero.
+    Bars,
 }
 
 pub(super) struct Plot {
@@ -56,7 +56,7 @@ pub(super) struct Plot {
 impl Plot {
     pub(super) fn svg(&self) -> Result<String> {
         let height = match self.kind {
-            Kind::Bars(_) => u32::try_from(ROW_HEIGHT * self.series.len() + 62)?,
+            Kind::Bars => u32::try_from(ROW_HEIGHT * self.series.len() + 62)?,
             _ => HEIGHT,
         };
         let size = (WIDTH, height);
@@ -75,16 +75,12 @@ impl Plot {
             mesh.x_desc(&self.x.title)
                 .y_desc(&self.y.title)
                 .label_style(FONT.into_font().color(&INK));
-            if matches!(self.kind, Kind::Bars(_)) {
+            if self.kind == Kind::Bars {
                 mesh.disable_y_mesh();
             }
             mesh.bold_line_style(GRID).axis_style(INK.mix(0.5)).set_all_tick_mark_size(4).draw()?;
 
             let place = |x: f64, y: f64| chart.backend_coord(&(x, y));
-            if let Kind::Bars(origin) = self.kind {
-                let line = [place(origin, f64::MIN), place(origin, f64::MAX)];
-                canvas.draw(&PathElement::new(line, INK))?;
-            }
             // Lines are set a little apart, so that one's whiskers do not hide another's.
             let whiskers =
                 self.series.iter().flat_map(|s| &s.points).any(|p| p.y.interval.is_some());
@@ -109,13 +105,13 @@ impl Plot {
             points.iter().map(|point| place(point.x.value, point.y.value)).collect();
         let line = match self.kind {
             Kind::Lines | Kind::Traces => dashed_line(size, style, &pixels)?,
-            Kind::Scatter | Kind::Bars(_) => String::new(),
+            Kind::Scatter | Kind::Bars => String::new(),
         };
         let marks = layer(size, |canvas| {
             let every = if self.kind == Kind::Traces { points.len().div_ceil(6) } else { 1 };
             for (Point { x, y, .. }, &pixel) in points.iter().zip(&pixels).step_by(every.max(1)) {
-                if let Kind::Bars(origin) = self.kind {
-                    let corners = [(place(origin, y.value).0, pixel.1 - 7), (pixel.0, pixel.1 + 7)];
+                if self.kind == Kind::Bars {
+                    let corners = [(place(0.0, y.value).0, pixel.1 - 7), (pixel.0, pixel.1 + 7)];
                     canvas.draw(&Rectangle::new(corners, style.colour.mix(0.25).filled()))?;
                 }
                 let across =

@@ -10,6 +10,7 @@ use plotters::style::RGBColor;
 use crate::analysis::labels::Variant;
 use crate::format::run::Mode;
 
+const SQUARE: &[(i32, i32)] = &[(-4, -4), (4, -4), (4, 4), (-4, 4)];
 const DASHES: [&str; 8] = ["none", "7 4", "2 3", "10 3 2 3", "14 5", "2 7", "10 3 2 3 2 3", "5 9"];
 
 #[derive(Clone, Copy)]
@@ -20,6 +21,12 @@ pub(super) struct Style {
     pub(super) hollow: bool,
     /// As SVG's `stroke-dasharray`.
     pub(super) dashes: &'static str,
+}
+
+impl Style {
+    /// For a chart's only line, where that is of no variant.
+    pub(super) const PLAIN: Self =
+        Self { colour: RGBColor(60, 66, 74), outline: SQUARE, hollow: false, dashes: DASHES[0] };
 }
 
 pub(super) struct Palette(BTreeSet<Variant>);
@@ -44,7 +51,6 @@ impl Palette {
 
 /// The colours are from Okabe and Ito's palette for colour-blind readers.
 fn look(mode: Mode) -> (RGBColor, &'static [(i32, i32)]) {
-    const SQUARE: &[(i32, i32)] = &[(-4, -4), (4, -4), (4, 4), (-4, 4)];
     const ROUND: &[(i32, i32)] =
         &[(-2, -4), (2, -4), (4, -2), (4, 2), (2, 4), (-2, 4), (-4, 2), (-4, -2)];
     const DIAMOND: &[(i32, i32)] = &[(0, -5), (5, 0), (0, 5), (-5, 0)];

@@ -1,0 +1,43 @@
+//! `nvfio study`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use nvfio_sweep::{Consent, StudyOptions, Suite};
+
+use crate::session::Session;
+
+#[derive(clap::Args)]
+pub(crate) struct Study {
+    /// A fio job file [default: 4 KiB random reads]
+    #[arg(value_name = "JOB.fio")]
+    job: Option<PathBuf>,
+
+    /// Run only this section of the job file. Repeatable
+    #[arg(long = "section", value_name = "NAME")]
+    sections: Vec<String>,
+
+    /// Hand fio these options, which can reach targets of their own or are unknown to nvfio
+    #[arg(long, value_name = "OPTIONS", value_delimiter = ',')]
+    allow: Vec<String>,
+
+    #[command(flatten)]
+    options: StudyOptions,
+
+    #[command(flatten)]
+    session: Session,
+}
+
+impl Study {
+    pub(crate) fn run(mut self) -> Result<ExitCode> {
+        let path = self.job.or_else(|| self.session.take_file_after_devices());
+        ensure!(path.is_some() || self.sections.is_empty(), "--section needs a job file. Name one");
+        let mut job = path.as_deref().map(Suite::of_job_file).transpose()?;
+        job.iter_mut().try_for_each(|job| job.source.select(&self.sections))?;
+        let consent = Consent { allowed: self.allow, keeps_logs: false };
+        let executor = self.session.executor()?;
+        let study = self.options.study(job, &consent, &*executor, self.session.origin())?;
+        self.session.run(&study, executor)
+    }
+}

@@ -1,0 +1,75 @@
+//! What `run.json` holds of a study: the choices that it has made. Its findings are not kept, but
+//! worked out from the runs.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Study {
+    pub saturation: Option<Saturation>,
+    pub contrasts: Vec<Contrast>,
+    pub reaches: Vec<Reach>,
+}
+
+/// Where more depth stopped paying.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub struct Saturation {
+    /// The least depth that came near the highest rate, and the cell that showed it.
+    pub depth: u32,
+    pub cell: usize,
+    /// The most that ran.
+    pub deepest: u32,
+}
+
+/// A cell and the one that it is held against, as indices into the run's cells.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub struct CellPair {
+    pub cell: usize,
+    pub base: usize,
+}
+
+/// A comparison that the answer rests on.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub struct Contrast {
+    pub question: Question,
+    #[serde(flatten)]
+    pub pair: CellPair,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Question {
+    /// A mode with an IOMMU against physical addresses.
+    Iommu,
+    /// IOMMUFD against legacy VFIO.
+    Api,
+    /// A page size against the next larger.
+    PageSize,
+    /// Buffers on a page each, against as many on few pages.
+    Reach,
+    /// A mapping policy against `static`.
+    Policy,
+    /// The engine against the kernel's fastest.
+    Kernel,
+    /// That engine in a translating domain against `identity`.
+    Domain,
+}
+
+/// The search for the span at which one page size outgrows the IOTLB.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub struct Reach {
+    pub page_size: u64,
+    /// The largest span that seemed to fit, and the smallest that did not.
+    pub fits: Option<CellPair>,
+    pub outgrows: Option<CellPair>,
+    /// What is being measured. Without it the search is over.
+    pub trying: Option<CellPair>,
+}
+
+impl Study {
+    /// Every cell that it refers to.
+    pub(super) fn cells(&self) -> impl Iterator<Item = usize> {
+        let tried = self.reaches.iter().flat_map(|it| [it.fits, it.outgrows, it.trying]).flatten();
+        let pairs = self.contrasts.iter().map(|contrast| contrast.pair).chain(tried);
+        pairs.flat_map(|pair| [pair.cell, pair.base]).chain(self.saturation.map(|it| it.cell))
+    }
+}

@@ -1,0 +1,285 @@
+//! A study's findings as sentences, and as a table.
+
+use super::effect::{self, EffectGroup, Paragraph, Scale};
+use super::table::Table;
+use crate::analysis::labels::Variant;
+use crate::analysis::study::{Finding, Findings, PageSizeAnswer};
+use crate::format::run::{Cell, Mode, Origin, Problem, Settings};
+use crate::format::study::{Question, Reach};
+use crate::paired::{FIRST_LOOK, Outcome};
+use crate::text;
+
+const QUESTIONS: [Question; 7] = [
+    Question::Iommu,
+    Question::Api,
+    Question::PageSize,
+    Question::Reach,
+    Question::Policy,
+    Question::Kernel,
+    Question::Domain,
+];
+
+impl Question {
+    fn heading(self) -> &'static str {
+        match self {
+            Self::Iommu => "What the IOMMU costs",
+            Self::Api => "IOMMUFD against legacy VFIO",
+            Self::PageSize => "Which page size",
+            Self::Reach => "From what buffer size it matters",
+            Self::Policy => "What tighter protection costs",
+            Self::Kernel => "How far ahead of the kernel",
+            Self::Domain => "What the IOMMU costs the kernel",
+        }
+    }
+
+    fn scale(self) -> Scale {
+        if self == Self::Kernel { Scale::Factor } else { Scale::Percent }
+    }
+
+    /// Whether it cannot be answered without cells like this one.
+    fn needs(self, cell: &Settings) -> bool {
+        let translates = matches!(cell.mode, Mode::Vfio | Mode::Iommufd);
+        match self {
+            Self::Iommu => cell.mode == Mode::Phys || cell.mode == Mode::Vfio,
+            Self::Api | Self::PageSize | Self::Reach | Self::Policy => translates,
+            Self::Kernel => cell.mode.is_kernel(),
+            Self::Domain => cell.mode.is_kernel() && cell.domain.as_deref() != Some("identity"),
+        }
+    }
+}
+
+fn memory(bytes: u64) -> String {
+    text::memory(bytes as f64)
+}
+
+impl Finding<'_> {
+    fn depth(&self) -> u32 {
+        self.subject.iodepth.unwrap_or(1)
+    }
+
+    fn verdict(&self) -> String {
+        self.question.scale().verdict(self.effect.as_ref())
+    }
+
+    /// `vfio 4k against vfio 2m`.
+    fn sides(&self) -> String {
+        let [subject, base] = [self.subject, self.base].map(Variant::of);
+        match self.question {
+            Question::Reach if subject == base => format!("{subject}, a page for each buffer"),
+            _ => format!("{subject} against {base}"),
+        }
+    }
+
+    fn conditions(&self) -> String {
+        let span = self.subject.span.map(|span| format!(", {} of buffer", memory(span)));
+        format!("depth {}{}", self.depth(), span.unwrap_or_default())
+    }
+}
+
+impl Findings<'_> {
+    pub(super) fn answer(&self) -> Vec<Paragraph> {
+        let is_simulated = self.run.platform.origin() == Origin::Simulated;
+        let paragraph = |question: Question| {
+            let text = match question {
+                Question::PageSize => self.page_size_in_words(),
+                Question::Reach => Some(self.reaches_in_words()?),
+                Question::Policy | Question::Domain => self.by_variant(question),
+                _ => self.by_depth(question),
+            };
+            let is_asked =
+                !is_simulated || matches!(question, Question::PageSize | Question::Policy);
+            let text = text.or_else(|| is_asked.then(|| self.excuse(question)))?;
+            Some(Paragraph { heading: question.heading(), text })
+        };
+        let elsewhere = is_simulated.then(|| Paragraph {
+            heading: "The other questions",
+            text: "The simulator has no DMA and no kernel driver. Name a drive, or pass --vm."
+                .into(),
+        });
+        let depth = self.saturation_in_words().map(|text| Paragraph { heading: "Depth", text });
+        QUESTIONS.into_iter().filter_map(paragraph).chain(depth).chain(elsewhere).collect()
+    }
+
+    /// A sentence for each pair of set-ups, with its outcome at each depth.
+    fn by_depth(&self, question: Question) -> Option<String> {
+        let mut findings: Vec<_> = self.on(question).collect();
+        findings.sort_by_key(|finding| (finding.subject.page_size, finding.depth()));
+        let sentence = |depths: &[&Finding]| {
+            let at = |it: &&Finding| format!("at depth {}, {}", it.depth(), it.verdict());
+            let span = depths[0].subject.span.map(|it| format!(", with {} of buffer", memory(it)));
+            let outcomes = depths.iter().map(at).collect::<Vec<_>>().join("; ");
+            format!("For {}{}: {outcomes}.", depths[0].sides(), span.unwrap_or_default())
+        };
+        let sentences = findings.chunk_by(|a, b| a.sides() == b.sides()).map(sentence);
+        sentences.reduce(|a, b| format!("{a} {b}"))
+    }
+
+    /// One sentence for all that is held against one cell.
+    fn by_variant(&self, question: Question) -> Option<String> {
+        let first = self.on(question).next()?;
+        let outcome = |finding: &Finding| {
+            let Settings { policy, domain, .. } = finding.subject;
+            let name = domain.as_ref().or(policy.as_ref()).map_or("", String::as_str);
+            format!("{name}, {}", finding.verdict())
+        };
+        let outcomes = self.on(question).map(outcome).collect::<Vec<_>>().join("; ");
+        let base = if question == Question::Policy { "static mapping" } else { "identity" };
+        let (variant, depth) = (Variant::of(first.base), first.depth());
+        Some(format!("Against {base} for {variant} at depth {depth}: {outcomes}."))
+    }
+
+    fn page_size_in_words(&self) -> Option<String> {
+        let evidence = self.by_depth(Question::PageSize)?;
+        let choice = match self.page_size() {
+            Some(PageSizeAnswer::Any) => "Any will do.".into(),
+            Some(PageSizeAnswer::Size(bytes)) => {
+                format!("Use {} pages, the smallest that lose nothing measurable.", memory(bytes))
+            }
+            None => "The study could not tell.".into(),
+        };
+        Some(format!("{choice} {evidence}"))
+    }
+
+    /// Nothing where no page size was seen to lose, and none was seen not to.
+    fn reaches_in_words(&self) -> Option<String> {
+        if self.page_size() == Some(PageSizeAnswer::Any) {
+            let span = self.on(Question::PageSize).find_map(|finding| finding.subject.span)?;
+            return Some(format!(
+                "From none up to {}, which is as far as it looked.",
+                memory(span)
+            ));
+        }
+        let sentences = self.study.reaches.iter().map(|reach| self.reach_in_words(reach));
+        sentences.reduce(|a, b| format!("{a} {b}"))
+    }
+
+    fn reach_in_words(&self, reach: &Reach) -> String {
+        let is_sparse =
+            self.on(Question::PageSize).any(|it| it.base.page_size == Some(reach.page_size));
+        let layout = if is_sparse { ", with a page for each buffer," } else { "" };
+        let pages = format!("{} pages{layout}", memory(reach.page_size));
+        let at =
+            |it: &Finding| format!("at {}, {}", memory(it.subject.span.unwrap_or(0)), it.verdict());
+        let sides = [reach.fits, reach.outgrows].map(|pair| self.at(pair));
+        let evidence = sides.iter().flatten().map(|it| at(it)).collect::<Vec<_>>().join("; ");
+        let depth = sides.iter().flatten().next().map_or(0, |finding| finding.depth());
+        match (self.bounds(reach).map(|span| span.map(memory)), sides) {
+            _ if reach.trying.is_some() => {
+                format!("For {pages} the study could not tell, as its search is unfinished.")
+            }
+            (_, [None, None]) => format!("For {pages} it did not look: that takes more memory."),
+            ([Some(fits), Some(outgrows)], _) => format!(
+                "At depth {depth}, {pages} outgrow the IOTLB between {fits} and {outgrows} ({evidence})."
+            ),
+            ([None, Some(outgrows)], _) => {
+                format!(
+                    "At depth {depth}, {pages} have outgrown the IOTLB by {outgrows} ({evidence})."
+                )
+            }
+            (_, [Some(fits), None]) => {
+                format!(
+                    "For {pages} it found no limit at depth {depth}, and looked no further than this: {}.",
+                    at(fits)
+                )
+            }
+            _ => format!("For {pages} the study could not tell at depth {depth} ({evidence})."),
+        }
+    }
+
+    /// The largest span that was shown to fit, and the smallest that was shown not to.
+    pub(super) fn bounds(&self, reach: &Reach) -> [Option<u64>; 2] {
+        let [fits, outgrows] = [reach.fits, reach.outgrows].map(|pair| self.at(pair));
+        let loss = outgrows.and_then(|finding| finding.effect).filter(|effect| effect.is_loss());
+        let keeps_up = |finding: &&Finding| {
+            let least = finding.effect.and_then(|effect| effect.ratio.interval).map(|it| it.0);
+            finding.outcome() == Outcome::Alike
+                || least.zip(loss).is_some_and(|(least, loss)| least > loss.ratio.value)
+        };
+        [fits.filter(keeps_up), outgrows.filter(|_| loss.is_some())].map(|it| it?.subject.span)
+    }
+
+    fn saturation_in_words(&self) -> Option<String> {
+        let saturation = self.study.saturation?;
+        let (depth, deepest) = (saturation.depth, saturation.deepest);
+        let iops = text::count(self.rates[saturation.cell].median()?);
+        Some(if depth == deepest {
+            format!(
+                "The rate was still rising at depth {depth} ({iops} IOPS), the most that was tried."
+            )
+        } else {
+            format!(
+                "Depth {depth} ({iops} IOPS) was the least to come within a tenth of the highest \
+                 rate at depths up to {deepest}: there the drive, its link or the job's CPU is full."
+            )
+        })
+    }
+
+    /// Why a question has no findings.
+    fn excuse(&self, question: Question) -> String {
+        let needed = self.run.cells.iter().filter(|cell| question.needs(&cell.settings));
+        let obstacle = |cell: &Cell| {
+            let name = Variant::of(&cell.settings);
+            Some(match cell.problem.as_ref()? {
+                Problem::Skipped { .. } => format!("{name} cannot run here: see its remedy below"),
+                Problem::Failed { .. } => format!("{name} failed: see below"),
+            })
+        };
+        // The domains are never tried where the kernel's engines cannot run at all.
+        let kernel = self
+            .run
+            .cells
+            .iter()
+            .filter(|it| question == Question::Domain && Question::Kernel.needs(&it.settings));
+        let obstacle =
+            needed.chain(kernel).find_map(obstacle).filter(|_| self.study.saturation.is_some());
+        format!(
+            "The study could not tell, since {}.",
+            obstacle.unwrap_or("it has not got that far".into())
+        )
+    }
+
+    /// How long the open questions would keep it busy at the pace so far, in seconds.
+    pub(super) fn time_needed(&self) -> Option<f64> {
+        let stopping = self.run.stopping?;
+        let spent = stopping.spent_ns as f64 / 1e9;
+        let open = self.all.iter().filter(|finding| finding.outcome() == Outcome::Unknown);
+        let rounds = |finding: &Finding| match finding.effect {
+            Some(effect) => effect.rounds_needed().map_or(0, |needed| needed - effect.rounds),
+            None => FIRST_LOOK,
+        };
+        let runs = 2 * open.map(rounds).sum::<usize>();
+        let done = self.run.cells.iter().map(Cell::finished).sum::<usize>().max(1);
+        let is_searching = self.study.contrasts.is_empty()
+            || self.study.reaches.iter().any(|it| it.trying.is_some());
+        let more =
+            spent * runs as f64 / done as f64 + if is_searching { spent.max(60.0) } else { 0.0 };
+        (more > 0.0).then_some(spent + more)
+    }
+
+    pub(super) fn effects(&self) -> Vec<EffectGroup> {
+        let named =
+            |it: &Finding| Some((format!("{}, {}", it.sides(), it.conditions()), it.effect?));
+        let group = |question: Question| EffectGroup {
+            title: question.heading().into(),
+            scale: question.scale(),
+            effects: self.on(question).filter_map(named).collect(),
+        };
+        QUESTIONS.map(group).into()
+    }
+
+    pub(super) fn table(&self) -> Table {
+        let iops = |cell: usize| self.rates[cell].median().map(text::count);
+        Table::of(&self.all)
+            .label("comparison", Finding::sides)
+            .figure("depth", |it| Some(it.depth().to_string()))
+            .figure("span", |it| it.subject.span.map(text::size))
+            .figure("IOPS", |it| iops(it.pair.cell))
+            .figure("against", |it| iops(it.pair.base))
+            .figure("rounds", |it| Some(it.effect?.rounds.to_string()))
+            .figure("effect", |it| Some(it.question.scale().format()(it.effect?.ratio.value)))
+            .label("outcome", |it| {
+                it.effect.as_ref().map_or("not measured".into(), effect::outcome)
+            })
+            .build()
+    }
+}

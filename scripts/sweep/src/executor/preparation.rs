@@ -1,0 +1,121 @@
+//! Brings the drives into a known state: the stages of `--prepare`, and `--precondition`.
+
+use anyhow::{Context, Result, bail};
+use nvfio_report::{MOST_ROUNDS, Origin, Prepared, Problem, Repeat, Settings, is_steady};
+
+use super::launcher::{Launcher, Outcome};
+use super::progress::Progress;
+use crate::fio::invocation::Invocation;
+use crate::job::Job;
+use crate::plan::Contents;
+use crate::plan::preparation::Stage;
+use crate::workload::Capacity;
+
+const FILL: &str = "rw=write bs=128k iodepth=16";
+const DEALLOCATE: &str = "rw=trim bs=32m iodepth=1";
+/// Slower, but it leaves less than a mebibyte at a namespace's end.
+const PURGE: &str = "rw=trim bs=1m iodepth=16";
+/// The workload by which SNIA's IOPS test tracks a steady state.
+const ROUND: &str = "rw=randwrite bs=4k iodepth=32 norandommap=1 randrepeat=0 time_based=1";
+
+/// Runs jobs on every drive, with the binding of `cell`.
+pub(super) struct Preparer<'a> {
+    pub(super) launcher: &'a mut Launcher,
+    pub(super) cell: &'a Settings,
+    pub(super) progress: &'a Progress,
+}
+
+impl Preparer<'_> {
+    pub(super) fn precondition(&mut self, contents: Contents) -> Result<Outcome> {
+        let (remark, options) = match contents {
+            Contents::Filled => ("filling the drives first", FILL),
+            Contents::Deallocated => ("deallocating the drives first", DEALLOCATE),
+        };
+        self.progress.remark(remark);
+        Ok(match self.attempt(&Job::of_one("precondition", options))? {
+            Outcome::GivenUp(Problem::Failed { reason }) => {
+                Outcome::GivenUp(Problem::Failed { reason: format!("preconditioning: {reason}") })
+            }
+            outcome => outcome,
+        })
+    }
+
+    /// `was_filled` is what the stage before it left.
+    pub(super) fn stage(&mut self, stage: &Stage, was_filled: bool) -> Result<Prepared> {
+        let (name, mut rounds) = (stage.name(), Vec::new());
+        self.progress.show(&format!("Preparing the drives: {name}"));
+        let mut run = || -> Result<(String, bool)> {
+            Ok(match stage {
+                Stage::Purge if self.launcher.drives.erase()? => {
+                    ("Format NVM with a user data erase".into(), false)
+                }
+                Stage::Purge => {
+                    self.run(&Job::of_one(name, PURGE))?;
+                    (
+                        "deallocation, as Format NVM was not to be had for one namespace".into(),
+                        false,
+                    )
+                }
+                Stage::Fill => {
+                    self.run(&Job::of_one(name, FILL))?;
+                    ("one pass of sequential 128 KiB writes".into(), true)
+                }
+                Stage::Steady => (self.find_steady_state(&mut rounds)?, true),
+                Stage::JobFile { job, .. } => {
+                    let [written, trimmed] = self.run(job)?.fio.written_and_trimmed();
+                    let is_filled = trimmed == 0.0 && (was_filled || written >= self.capacity());
+                    (
+                        format!("a job file, which wrote {:.0} MiB", written / f64::from(1 << 20)),
+                        is_filled,
+                    )
+                }
+            })
+        };
+        let (method, is_filled) = run().with_context(|| format!("--prepare {name}"))?;
+        Ok(Prepared { stage: name.into(), method, is_filled, rounds })
+    }
+
+    /// Notes each drive's IOPS in `rounds`, and returns the method in words.
+    fn find_steady_state(&mut self, rounds: &mut Vec<Vec<f64>>) -> Result<String> {
+        let drives = self.launcher.drives.drives();
+        let seconds =
+            if drives.iter().any(|drive| drive.origin == Origin::Hardware) { 60 } else { 1 };
+        rounds.resize(drives.len(), Vec::new());
+        self.run(&Job::of_one("steady", &format!("{FILL} loops=2")))?;
+        let job = Job::of_one("steady", &format!("{ROUND} runtime={seconds}"));
+        for round in 1..=MOST_ROUNDS {
+            self.progress.show(&format!("Preparing the drives: steady, round {round}"));
+            let repeat = self.run(&job)?;
+            rounds.iter_mut().zip(repeat.fio.iops_by_job()).for_each(|(all, iops)| all.push(iops));
+            if rounds.iter().all(|rounds| is_steady(rounds)) {
+                break;
+            }
+        }
+        Ok(format!(
+            "two passes of sequential 128 KiB writes, then rounds of {seconds} s of random 4 KiB \
+             writes at depth 32"
+        ))
+    }
+
+    /// Of all drives, in bytes.
+    fn capacity(&self) -> f64 {
+        let bytes = |capacity| {
+            if let Capacity::Known(bytes) = capacity { bytes as f64 } else { f64::INFINITY }
+        };
+        self.launcher.drives.targets().iter().map(|target| bytes(target.capacity)).sum()
+    }
+
+    fn attempt(&mut self, job: &Job) -> Result<Outcome> {
+        let invocation = Invocation::preparing(job, self.cell, self.launcher.drives.targets())?;
+        Ok(self.launcher.run(&[&invocation])?.swap_remove(0))
+    }
+
+    fn run(&mut self, job: &Job) -> Result<Repeat> {
+        match self.attempt(job)? {
+            Outcome::Done(repeat, _) => Ok(*repeat),
+            Outcome::GivenUp(Problem::Failed { reason }) => bail!("{reason}"),
+            Outcome::GivenUp(Problem::Skipped { reason, remedy }) => bail!("{reason}. {remedy}"),
+            Outcome::Undone => unreachable!("one run alone is never undone"),
+        }
+    }
+}
