@@ -9,7 +9,8 @@ use nvfio_testkit::{eventually, nvfio};
 
 use crate::workspace::Workspace;
 
-const JOB: &str = "[a] rw=randread time_based runtime=300ms";
+/// `exitall` gives each run a fio of its own, so that they end one by one.
+const JOB: &str = "[a] rw=randread time_based runtime=300ms exitall";
 
 /// Starts a sweep as a shell does, in a process group of its own. `signals` is an option of `env`.
 fn start(here: &Workspace, signals: &str, arguments: &str) -> Child {

@@ -1,4 +1,4 @@
-//! `nvfio sweep` and `nvfio iotlb`, each driven as a user would.
+//! `nvfio sweep`, `nvfio study` and `nvfio iotlb`, each driven as a user would.
 
 mod count;
 mod differential;
@@ -8,6 +8,9 @@ mod figures;
 mod iotlb;
 mod job_files;
 mod meaning;
+mod preparation;
+mod rounds;
 mod simulator;
+mod study;
 mod vm;
 mod workspace;

@@ -19,6 +19,19 @@ pub(crate) struct Page {
     pub(crate) sections: Vec<Section>,
     /// Elements that run or fetch something.
     pub(crate) active_elements: usize,
+    /// In pixels, with all that sticks out.
+    pub(crate) width: u32,
+    pub(crate) effects: Vec<Effect>,
+}
+
+/// A row of the opening chart.
+#[derive(Debug, Deserialize)]
+pub(crate) struct Effect {
+    pub(crate) outcome: String,
+    pub(crate) crosses_zero: bool,
+    /// Of its axis, in pixels.
+    pub(crate) width: f64,
+    pub(crate) text_height: f64,
 }
 
 #[derive(Debug, Deserialize)]
@@ -48,9 +61,13 @@ pub(crate) struct Series {
 }
 
 impl Page {
-    /// Loads the folder's report, in the browser that `CHROMIUM` names or one on the `PATH`.
     pub(crate) fn load(folder: &Folder) -> Self {
-        folder.write("inspector.html", INSPECTOR);
+        Self::load_in(folder, 1250)
+    }
+
+    /// Loads the folder's report, in the browser that `CHROMIUM` names or one on the `PATH`.
+    pub(crate) fn load_in(folder: &Folder, width: u32) -> Self {
+        folder.write("inspector.html", INSPECTOR.replace("WIDTH", &width.to_string()));
         let named = std::env::var_os("CHROMIUM").into_iter();
         let mut names =
             named.chain(["chromium", "chromium-browser", "google-chrome"].map(Into::into));

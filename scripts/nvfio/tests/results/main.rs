@@ -5,5 +5,6 @@ mod compare;
 mod damage;
 mod real;
 mod report;
+mod study;
 mod synthetic;
 mod witnesses;

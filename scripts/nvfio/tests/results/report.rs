@@ -48,6 +48,22 @@ fn the_table_and_the_csv_give_the_right_figures() {
 }
 
 #[test]
+fn an_interval_widens_with_the_number_of_comparisons() {
+    let answer = |depths: u32| {
+        let at_depth = |depth| {
+            [
+                Cell::new("phys", Some(HUGE), depth, &[1e5; 3]),
+                Cell::steady("vfio", Some(HUGE), depth, 9e4),
+            ]
+        };
+        Folder::new((1..=depths).flat_map(at_depth)).report()
+    };
+    // t(2) = 4.303 standard errors of 1% / √3.
+    answer(1).said(&["IOPS differ by -10.0% (-12.2% to -7.7%) for vfio 2m"]);
+    answer(40).said(&["? -10.0%", "could not tell for vfio 2m"]);
+}
+
+#[test]
 fn a_browser_shows_the_answer_the_charts_and_the_figures() {
     let mut cells = comparison();
     for (span, iops) in [(1 << 20, 1e5), (1 << 30, 9e4)] {
@@ -65,18 +81,19 @@ fn a_browser_shows_the_answer_the_charts_and_the_figures() {
     assert_contains(
         &page.answer,
         &[
-            "Against physical addresses, IOPS are -10.0% (-12.0% to -7.9%) for vfio 4k",
-            "inside the noise for vfio 2m (-0.2%, but could be -2.4% to +2.1%)",
-            "2.00× (1.96× to 2.05×) for phys 2m",
+            // All cells rise alike from round to round, which drops out of their ratios.
+            "Against physical addresses, IOPS differ by -10.0% (-10.0% to -10.0%) for vfio 4k",
+            "IOPS are alike within 5% for vfio 2m (-0.2% to -0.2%)",
+            "2.00× (2.00× to 2.00×) for phys 2m",
             "In 3 rows the PCIe link carried over 85% of its ceiling",
         ],
     );
     assert_contains(&page.text, &["3.94 GB/s each way, at most 913k reads of 4 KiB a second"]);
     assert_eq!(page.active_elements, 0);
     let overhead = page.section("Overhead against physical addresses");
-    assert_eq!(overhead.rows[2][..2], ["vfio 2m", "-0.2%\nnoise: -2.4% to +2.1%"]);
+    assert_eq!(overhead.rows[2][..2], ["vfio 2m", "-0.2%\nalike within 5%: -0.2% to -0.2%"]);
 
-    page.chart("Ratio to io_uring", &["IOPS against io_uring", "2×"]);
+    assert_eq!(page.effects.iter().filter(|it| it.outcome == "differs").count(), 5);
     page.chart("IOPS by job count", &["Jobs (threads)", "IOPS"]);
     page.chart("Page size by span", &["1 MiB", "IOPS"]);
     page.chart("Tail latency", &["99.99%", "100 µs"]);
@@ -151,7 +168,7 @@ fn policies_and_probes_have_their_charts() {
         "2.00 ms",
     ];
     assert_eq!(page.section("Throughput against exposure").rows[2], optimistic);
-    assert_contains(&page.answer, &["Against static mapping, IOPS are -60.0%"]);
+    assert_contains(&page.answer, &["Against static mapping, IOPS differ by -60.0%"]);
 }
 
 #[test]
@@ -252,11 +269,11 @@ fn the_answer_hides_neither_one_bad_cell_nor_a_handicapped_baseline() {
     assert_contains(
         &folder.read("summary.md"),
         &[
-            "inside the noise for vfio 2m (-1.3%, ",
-            "The worst single case is -10.0% (-12.0% to -7.9%) for vfio 2m (depth 4).",
-            "Against io_uring in a strict domain, IOPS are 2.47×",
-            "Against polled io_uring, IOPS are 1.23×",
-            "in an identity domain, IOPS are -25.0% (-26.7% to -23.3%) for io_uring-poll strict domain",
+            "alike within 5% for vfio 2m (-1.3% ",
+            "The worst single case is -10.0% (-10.0% to -10.0%) for vfio 2m (depth 4).",
+            "Against io_uring in a strict domain, IOPS differ by a factor of 2.47×",
+            "Against polled io_uring, IOPS differ by a factor of 1.23×",
+            "in an identity domain, IOPS differ by -25.0% (",
         ],
     );
 }

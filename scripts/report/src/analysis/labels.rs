@@ -176,7 +176,26 @@ pub(crate) struct Namer {
 }
 
 impl Namer {
+    /// A part that a condition lacks is taken not to apply to it.
     pub(crate) fn new<'a>(conditions: impl Iterator<Item = &'a Condition> + Clone) -> Self {
+        Self::naming(conditions, |_| false)
+    }
+
+    /// Also names a part that one variant has under some conditions and lacks under others.
+    pub(crate) fn of_variants(all: &[(&Variant, &Condition)]) -> Self {
+        Self::naming(all.iter().map(|(_, condition)| *condition), |part| {
+            let having = |has: bool| -> BTreeSet<_> {
+                let these = all.iter().filter(|it| it.1.part(part).is_some() == has);
+                these.map(|(variant, _)| variant).collect()
+            };
+            !having(true).is_disjoint(&having(false))
+        })
+    }
+
+    fn naming<'a>(
+        conditions: impl Iterator<Item = &'a Condition> + Clone,
+        is_optional: impl Fn(&ConditionField) -> bool,
+    ) -> Self {
         use ConditionField::{BlockSize, Depth, Direction, Job, Jobs, Span, Workload};
         let options = conditions.clone().flat_map(|condition| condition.options.keys().cloned());
         let fixed = [Workload, Job, Direction, BlockSize, Jobs, Depth, Span];
@@ -187,8 +206,8 @@ impl Namer {
                 |c: &Condition| parts.iter().map(|part| c.part(part)).collect::<Option<Vec<_>>>();
             conditions.clone().filter_map(values).collect::<BTreeSet<_>>().len()
         };
-        let (mut varying, mut same): (Vec<_>, Vec<_>) =
-            parts.into_iter().partition(|part| distinct(std::slice::from_ref(part)) > 1);
+        let varies = |part: &_| distinct(std::slice::from_ref(part)) > 1 || is_optional(part);
+        let (mut varying, mut same): (Vec<_>, Vec<_>) = parts.into_iter().partition(varies);
         // A part says nothing more where another one settles it.
         for (implied, by) in [(Workload, Job), (Direction, ConditionField::Option("rw".into()))] {
             let alone = distinct(std::slice::from_ref(&by));

@@ -91,10 +91,10 @@ fn stopping_at_the_first_finding_makes_no_more_false_ones() {
 
 #[test]
 fn a_small_difference_is_found_in_fewer_rounds_than_by_unpaired_means() {
-    let rounds_needed = |finds: fn(&Machine, Ratios) -> bool| {
+    let rounds_needed = |truth, finds: fn(&Machine, Ratios) -> bool| {
         let is_enough = |&rounds: &usize| {
             let found = (0..300).map(Machine::new).map(|mut machine| {
-                let ratios = machine.run_to(rounds, 0.97);
+                let ratios = machine.run_to(rounds, truth);
                 usize::from(finds(&machine, ratios))
             });
             found.sum::<usize>() >= 200
@@ -102,13 +102,16 @@ fn a_small_difference_is_found_in_fewer_rounds_than_by_unpaired_means() {
         let looks = std::iter::successors(Some(FIRST_LOOK), |&rounds| Some(next_look(rounds)));
         looks.take_while(|&rounds| rounds <= MOST_ROUNDS).find(is_enough)
     };
-    let paired = rounds_needed(|_, ratios| ratios.effect(Criteria::new(1, None, false)).is_loss());
+    let paired =
+        rounds_needed(0.97, |_, ratios| ratios.effect(Criteria::new(1, None, false)).is_loss());
     // As release 3184f3f did it.
-    let unpaired = rounds_needed(|machine, _| {
+    let by_means = |machine: &Machine, _| {
         let sample = |rates: &Rates| rates.by_round.values().copied().collect::<Sample>();
         let ratio = sample(&machine.rates[0]).ratio_to(&sample(&machine.rates[1])).unwrap();
         ratio.estimate().value < 1.0 && ratio.p_value().unwrap() < RISK
-    });
+    };
+    let unpaired = rounds_needed(0.97, by_means);
+    assert!(rounds_needed(0.8, by_means).is_some(), "the means do show a large difference");
     println!("rounds to find 3% two times in three: {paired:?} paired, {unpaired:?} unpaired");
     assert!(paired.unwrap() * 4 < unpaired.unwrap_or(MOST_ROUNDS), "{paired:?} {unpaired:?}");
 }

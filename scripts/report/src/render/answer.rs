@@ -1,14 +1,11 @@
 //! What a run found, in a few sentences.
 
-use super::effect::{self, EffectGroup, Paragraph, Scale};
+use super::effect::{EffectGroup, Paragraph, Scale};
 use super::summary::{Summary, scale};
 use crate::analysis::baseline::{Baseline, Comparison, VariantRatios};
 use crate::format::run::Probe;
 use crate::paired::Outcome;
 use crate::text;
-
-/// More variants than this are given as a range.
-const MOST_NAMED: usize = 3;
 
 impl Summary<'_> {
     /// A paragraph for each question that the run can answer.
@@ -53,12 +50,8 @@ impl Summary<'_> {
         let scale = scale(comparison.baseline);
         let mut variants: Vec<_> = comparison.subjects().collect();
         variants.sort_by(|a, b| a.overall.ratio.value.total_cmp(&b.overall.ratio.value));
-        let clause = |outcome| {
-            let these = variants.iter().copied().filter(|it| it.overall.outcome() == outcome);
-            clause(&these.collect::<Vec<_>>(), scale)
-        };
-        let clauses = [Outcome::Differs, Outcome::Alike, Outcome::Unknown].map(clause);
-        let clauses = clauses.into_iter().flatten().reduce(|a, b| format!("{a}; {b}"))?;
+        let case = |it: &&VariantRatios| (format!("for {}", it.variant), it.overall);
+        let clauses = scale.clauses(&Vec::from_iter(variants.iter().map(case)))?;
         let worst = self.worst_case(&variants, scale).unwrap_or_default();
         let heading = match comparison.baseline {
             Baseline::Phys => "What the IOMMU costs",
@@ -91,31 +84,6 @@ impl Summary<'_> {
         let probes = self.run.probes.iter().filter(|probe| probe.problem.is_none());
         probes.filter_map(|probe| finding(probe, &self.run.probes))
     }
-}
-
-/// `variants` have one outcome, and are sorted by their ratios.
-fn clause(variants: &[&VariantRatios], scale: Scale) -> Option<String> {
-    let (least, most) = variants.first().zip(variants.last())?;
-    let are_many = variants.len() > MOST_NAMED;
-    let figure = |it: &&VariantRatios| format!("{} for {}", scale.figure(&it.overall), it.variant);
-    let name = |it: &&VariantRatios| format!("{} ({})", it.variant, scale.interval(&it.overall));
-    let names = match are_many {
-        true => text::plural(variants.len(), "set-up"),
-        false => text::listed(variants.iter().map(name)),
-    };
-    Some(match least.overall.outcome() {
-        Outcome::Differs if are_many => {
-            format!("IOPS differ for {names}, from {} to {}", figure(least), figure(most))
-        }
-        Outcome::Differs => {
-            format!("IOPS differ {} {}", scale.by(), text::listed(variants.iter().map(figure)))
-        }
-        Outcome::Alike => format!("IOPS are {} for {names}", effect::outcome(&least.overall)),
-        Outcome::Unknown => {
-            let remedy = effect::remedy(variants.iter().map(|it| &it.overall));
-            format!("the runs could not tell for {names}: {remedy}")
-        }
-    })
 }
 
 fn finding(probe: &Probe, all: &[Probe]) -> Option<String> {

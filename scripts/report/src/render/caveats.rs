@@ -103,7 +103,7 @@ impl Summary<'_> {
     fn idle_iotlb(&self) -> Option<String> {
         let translated = self.rows.iter().filter(|row| row.variant.mode != Mode::Phys);
         let most = translated.filter_map(|row| Some(row.mapping.as_ref()?.pages)).max()?;
-        (most <= PAGES_THAT_MAY_FIT && self.findings.is_none()).then(|| {
+        ((1..=PAGES_THAT_MAY_FIT).contains(&most) && self.findings.is_none()).then(|| {
             format!(
                 "No job's buffers lay on more than {}, which an IOTLB may hold. So these figures \
                  do not show what its misses cost, or which page size to use: sweep with small \

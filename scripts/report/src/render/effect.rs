@@ -4,6 +4,9 @@ use super::table::Entry;
 use crate::paired::{Effect, Outcome};
 use crate::text::{self, Format};
 
+/// More effects with one outcome than this are given as a range.
+const MOST_NAMED: usize = 4;
+
 /// A question, and what the run says to it.
 #[derive(serde::Serialize)]
 pub(super) struct Paragraph {
@@ -30,11 +33,6 @@ impl Scale {
         if self == Self::Factor { text::factor } else { text::change }
     }
 
-    /// What follows "differs".
-    pub(super) fn by(self) -> &'static str {
-        if self == Self::Factor { "by a factor of" } else { "by" }
-    }
-
     pub(super) fn interval(self, effect: &Effect) -> String {
         text::interval(effect.ratio, self.format()).unwrap_or("one round".into())
     }
@@ -44,15 +42,44 @@ impl Scale {
         format!("{} ({})", self.format()(effect.ratio.value), self.interval(effect))
     }
 
-    /// The outcome with its interval.
-    pub(super) fn verdict(self, effect: Option<&Effect>) -> String {
-        let Some(effect) = effect else { return "could not tell (not measured yet)".into() };
-        let (outcome, interval) = (outcome(effect), self.interval(effect));
-        match effect.outcome() {
-            Outcome::Differs => format!("{outcome} {} {}", self.by(), self.figure(effect)),
-            Outcome::Alike => format!("{outcome} ({interval})"),
-            Outcome::Unknown => format!("{outcome} ({interval}; {})", remedy([effect])),
-        }
+    /// A clause for each outcome among `effects`. Each comes with its case, such as `at depth 4`.
+    pub(super) fn clauses(self, effects: &[(String, Effect)]) -> Option<String> {
+        let clause = |outcome| {
+            self.clause(&Vec::from_iter(effects.iter().filter(|it| it.1.outcome() == outcome)))
+        };
+        let clauses = [Outcome::Differs, Outcome::Alike, Outcome::Unknown].map(clause);
+        clauses.into_iter().flatten().reduce(|a, b| format!("{a}; {b}"))
+    }
+
+    /// `effects` have one outcome.
+    fn clause(self, effects: &[&(String, Effect)]) -> Option<String> {
+        type Case<'a> = &'a &'a (String, Effect);
+        let order = |a: &Case, b: &Case| a.1.ratio.value.total_cmp(&b.1.ratio.value);
+        let (least, most) = effects.iter().min_by(order).zip(effects.iter().max_by(order))?;
+        let are_many = effects.len() > MOST_NAMED;
+        let figure = |(case, effect): Case| format!("{} {case}", self.figure(effect));
+        let named = |(case, effect): Case| format!("{case} ({})", self.interval(effect));
+        let cases = match are_many {
+            true => format!("for {}", text::plural(effects.len(), "set-up")),
+            false => text::listed(effects.iter().map(named)),
+        };
+        let by = if self == Self::Factor { "by a factor of" } else { "by" };
+        Some(match least.1.outcome() {
+            Outcome::Differs if are_many => {
+                format!("IOPS differ {cases}, from {} to {}", figure(least), figure(most))
+            }
+            Outcome::Differs => {
+                format!("IOPS differ {by} {}", text::listed(effects.iter().map(figure)))
+            }
+            Outcome::Alike => format!("IOPS are {} {cases}", outcome(&least.1)),
+            Outcome::Unknown => {
+                let needed: Option<Vec<_>> =
+                    effects.iter().map(|it| it.1.rounds_needed()).collect();
+                let rounds = needed.and_then(|rounds| rounds.into_iter().max());
+                let remedy = rounds.map_or("longer runs".into(), |it| format!("about {it} rounds"));
+                format!("the runs could not tell {cases}, which would take {remedy}")
+            }
+        })
     }
 
     pub(super) fn entry(self, effect: &Effect) -> Entry {
@@ -68,14 +95,5 @@ pub(super) fn outcome(effect: &Effect) -> String {
         Outcome::Differs => "differs".into(),
         Outcome::Alike => format!("alike within {}", text::percent(effect.criteria.margin)),
         Outcome::Unknown => "could not tell".into(),
-    }
-}
-
-/// What it would take to tell all of `effects`.
-pub(super) fn remedy<'a>(effects: impl IntoIterator<Item = &'a Effect>) -> String {
-    let needed: Option<Vec<_>> = effects.into_iter().map(Effect::rounds_needed).collect();
-    match needed.and_then(|rounds| rounds.into_iter().max()) {
-        Some(rounds) => format!("it would take about {rounds} rounds"),
-        None => "it would take longer runs".into(),
     }
 }

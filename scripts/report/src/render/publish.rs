@@ -39,13 +39,11 @@ pub fn publish(path: &Path) -> Result<Printout> {
     let above: Vec<_> =
         [title].into_iter().chain(run.platform.origin().warning().map(String::from)).collect();
     let answer = summary.answer().into_iter().map(|it| format!("{}: {}", it.heading, it.text));
-    let below = vec![
-        Vec::from_iter((!rows.is_empty()).then(|| summary.key())),
-        preparation::in_words(run),
-        answer.collect(),
-        [summary.caveats(), summary.problems()].concat(),
-        vec![format!("Report: {}", report.display())],
-    ];
+    let mut below =
+        vec![Vec::from_iter((!rows.is_empty()).then(|| summary.key())), preparation::in_words(run)];
+    below.extend(answer.map(|paragraph| vec![paragraph]));
+    below.push([summary.caveats(), summary.problems()].concat());
+    below.push(vec![format!("Report: {}", report.display())]);
     Ok(Printout { above, table: summary.short_table(), below })
 }
 

@@ -52,13 +52,22 @@ fn memory(bytes: u64) -> String {
     text::memory(bytes as f64)
 }
 
+/// The outcomes of `findings`, which are on one question and differ in their `case`.
+fn outcomes(findings: &[&Finding], case: fn(&Finding) -> String) -> String {
+    let measured = findings.iter().filter_map(|it| Some((case(it), it.effect?)));
+    let clauses = findings[0].question.scale().clauses(&measured.collect::<Vec<_>>());
+    let left = text::listed(findings.iter().filter(|it| it.effect.is_none()).map(|it| case(it)));
+    let left = (!left.is_empty()).then(|| format!("nothing is measured yet {left}"));
+    Vec::from_iter(clauses.into_iter().chain(left)).join("; ")
+}
+
 impl Finding<'_> {
     fn depth(&self) -> u32 {
         self.subject.iodepth.unwrap_or(1)
     }
 
-    fn verdict(&self) -> String {
-        self.question.scale().verdict(self.effect.as_ref())
+    fn span(&self) -> String {
+        memory(self.subject.span.unwrap_or(0))
     }
 
     /// `vfio 4k against vfio 2m`.
@@ -105,10 +114,9 @@ impl Findings<'_> {
         let mut findings: Vec<_> = self.on(question).collect();
         findings.sort_by_key(|finding| (finding.subject.page_size, finding.depth()));
         let sentence = |depths: &[&Finding]| {
-            let at = |it: &&Finding| format!("at depth {}, {}", it.depth(), it.verdict());
-            let span = depths[0].subject.span.map(|it| format!(", with {} of buffer", memory(it)));
-            let outcomes = depths.iter().map(at).collect::<Vec<_>>().join("; ");
-            format!("For {}{}: {outcomes}.", depths[0].sides(), span.unwrap_or_default())
+            let span = depths[0].subject.span.map(|it| format!(" with {} of buffer", memory(it)));
+            let outcomes = outcomes(depths, |it| format!("at depth {}", it.depth()));
+            format!("For {}{}, {outcomes}.", depths[0].sides(), span.unwrap_or_default())
         };
         let sentences = findings.chunk_by(|a, b| a.sides() == b.sides()).map(sentence);
         sentences.reduce(|a, b| format!("{a} {b}"))
@@ -117,15 +125,14 @@ impl Findings<'_> {
     /// One sentence for all that is held against one cell.
     fn by_variant(&self, question: Question) -> Option<String> {
         let first = self.on(question).next()?;
-        let outcome = |finding: &Finding| {
+        let outcomes = outcomes(&Vec::from_iter(self.on(question)), |finding| {
             let Settings { policy, domain, .. } = finding.subject;
-            let name = domain.as_ref().or(policy.as_ref()).map_or("", String::as_str);
-            format!("{name}, {}", finding.verdict())
-        };
-        let outcomes = self.on(question).map(outcome).collect::<Vec<_>>().join("; ");
-        let base = if question == Question::Policy { "static mapping" } else { "identity" };
+            format!("under {}", domain.as_ref().or(policy.as_ref()).map_or("", String::as_str))
+        });
+        let base =
+            if question == Question::Policy { "static mapping" } else { "an identity domain" };
         let (variant, depth) = (Variant::of(first.base), first.depth());
-        Some(format!("Against {base} for {variant} at depth {depth}: {outcomes}."))
+        Some(format!("Against {base}, for {variant} at depth {depth}, {outcomes}."))
     }
 
     fn page_size_in_words(&self) -> Option<String> {
@@ -154,36 +161,31 @@ impl Findings<'_> {
     }
 
     fn reach_in_words(&self, reach: &Reach) -> String {
-        let is_sparse =
-            self.on(Question::PageSize).any(|it| it.base.page_size == Some(reach.page_size));
-        let layout = if is_sparse { ", with a page for each buffer," } else { "" };
-        let pages = format!("{} pages{layout}", memory(reach.page_size));
-        let at =
-            |it: &Finding| format!("at {}, {}", memory(it.subject.span.unwrap_or(0)), it.verdict());
+        let pages = format!("{} pages", memory(reach.page_size));
         let sides = [reach.fits, reach.outgrows].map(|pair| self.at(pair));
-        let evidence = sides.iter().flatten().map(|it| at(it)).collect::<Vec<_>>().join("; ");
-        let depth = sides.iter().flatten().next().map_or(0, |finding| finding.depth());
-        match (self.bounds(reach).map(|span| span.map(memory)), sides) {
-            _ if reach.trying.is_some() => {
-                format!("For {pages} the study could not tell, as its search is unfinished.")
+        let tried: Vec<_> = sides.into_iter().flatten().collect();
+        let Some(first) = tried.first().filter(|_| reach.trying.is_none()) else {
+            return match reach.trying {
+                Some(_) => format!("For {pages} it could not tell, as its search is unfinished."),
+                None => format!("For {pages} it did not look, as that takes more memory."),
+            };
+        };
+        let limit = match (self.bounds(reach).map(|span| span.map(memory)), sides) {
+            ([Some(fits), Some(outgrows)], _) => {
+                format!("{pages} outgrow the IOTLB between {fits} and {outgrows}")
             }
-            (_, [None, None]) => format!("For {pages} it did not look: that takes more memory."),
-            ([Some(fits), Some(outgrows)], _) => format!(
-                "At depth {depth}, {pages} outgrow the IOTLB between {fits} and {outgrows} ({evidence})."
-            ),
-            ([None, Some(outgrows)], _) => {
-                format!(
-                    "At depth {depth}, {pages} have outgrown the IOTLB by {outgrows} ({evidence})."
-                )
-            }
+            ([None, Some(outgrows)], _) => format!("{pages} have outgrown the IOTLB by {outgrows}"),
             (_, [Some(fits), None]) => {
-                format!(
-                    "For {pages} it found no limit at depth {depth}, and looked no further than this: {}.",
-                    at(fits)
-                )
+                format!("For {pages} it found no limit, and looked as far as {}", fits.span())
             }
-            _ => format!("For {pages} the study could not tell at depth {depth} ({evidence})."),
-        }
+            _ => format!("For {pages} it could not tell"),
+        };
+        let layout = match first.base.page_size.filter(|&base| base != reach.page_size) {
+            Some(base) => format!("against {} pages", memory(base)),
+            None => "with a page for each buffer against buffers side by side".into(),
+        };
+        let outcomes = outcomes(&tried, |it| format!("with {}", it.span()));
+        format!("{limit}: at depth {}, {layout}, {outcomes}.", first.depth())
     }
 
     /// The largest span that was shown to fit, and the smallest that was shown not to.
@@ -208,8 +210,8 @@ impl Findings<'_> {
             )
         } else {
             format!(
-                "Depth {depth} ({iops} IOPS) was the least to come within a tenth of the highest \
-                 rate at depths up to {deepest}: there the drive, its link or the job's CPU is full."
+                "The drive, its link or the job's CPU is full at depth {depth}, where {iops} IOPS \
+                 are within a tenth of the highest rate at any depth up to {deepest}."
             )
         })
     }

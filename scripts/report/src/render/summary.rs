@@ -28,7 +28,8 @@ pub(super) struct Summary<'a> {
 impl<'a> Summary<'a> {
     pub(super) fn new(results: &'a Results, rows: &'a [Row]) -> Self {
         let (run, findings) = (&results.run, Findings::of(results));
-        let namer = Namer::new(rows.iter().map(|row| &row.condition));
+        let namer =
+            Namer::of_variants(&Vec::from_iter(rows.iter().map(|it| (&it.variant, &it.condition))));
         // Counted runs are not noisy, and have figures of their own.
         let comparisons =
             if run.counted || findings.is_some() { Vec::new() } else { Comparison::all(rows, run) };

@@ -1,0 +1,141 @@
+//! `nvfio study`. What it finds depends on the clock, so these tests go by what it asks.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use nvfio_testkit::{Finished, in_guest, run, shell};
+use serde_json::Value;
+
+use crate::workspace::Workspace;
+
+const NOBODY: u32 = 65534;
+
+/// A study in `out`, of this user.
+struct Study<'a> {
+    here: &'a Workspace,
+    arguments: &'a str,
+    user: Option<u32>,
+}
+
+impl Study<'_> {
+    fn command(&self, flags: &str) -> Command {
+        let mut command = self.here.command(&format!("study {} --out out {flags}", self.arguments));
+        self.user.map(|user| command.uid(user).gid(user));
+        command
+    }
+
+    /// Presses Ctrl-C once `run.json` is far enough, unless the study has ended by then. It never
+    /// runs for longer than its `--time`.
+    fn run_until(&self, flags: &str, is_far_enough: impl Fn(&Value) -> bool) -> Option<i32> {
+        let mut study = self.command(flags);
+        let mut study = study.process_group(0).stdout(Stdio::null()).spawn().unwrap();
+        let record =
+            || serde_json::from_slice(&fs::read(self.here.path("out/run.json")).ok()?).ok();
+        while study.try_wait().unwrap().is_none() {
+            if record().is_some_and(|record| is_far_enough(&record)) {
+                killpg(Pid::from_raw(study.id().cast_signed()), Signal::SIGINT).unwrap();
+                break;
+            }
+            sleep(Duration::from_millis(500));
+        }
+        study.wait().unwrap().code()
+    }
+
+    /// Interrupts it, resumes it until each comparison has these `rounds`, and has it end there.
+    fn answer_after(&self, rounds: u64) -> (Finished, Value) {
+        assert_eq!(self.run_until("", |run| run["cells"][1]["finished"] == 1), Some(130));
+        assert!(self.here.read("out/summary.md").contains("The study is unfinished"));
+        let first = self.here.read("out/runs/002-1.fio.json");
+
+        let status = self.run_until("--resume", |run| {
+            let has_rounds = |index: &Value| {
+                let cell = &run["cells"][usize::try_from(index.as_u64().unwrap()).unwrap()];
+                cell["finished"].as_u64() >= Some(rounds) || !cell["problem"].is_null()
+            };
+            let contrasts = run["study"]["contrasts"].as_array().unwrap();
+            let mut sides = contrasts.iter().flat_map(|pair| [&pair["cell"], &pair["base"]]);
+            !contrasts.is_empty() && sides.all(has_rounds)
+        });
+        assert!(matches!(status, Some(0 | 130)), "{status:?}");
+        let ending = run(&mut self.command("--resume --time 1s"));
+        ending.succeeded();
+        assert_eq!(self.here.read("out/runs/002-1.fio.json"), first);
+        (ending, self.here.json("out/answer.json"))
+    }
+}
+
+/// Those that have a figure, with spaces between them.
+fn questions(answer: &Value) -> String {
+    let measured = answer["comparisons"].as_array().unwrap().iter().filter(|it| it["rounds"] != 0);
+    let names: BTreeSet<_> = measured.map(|it| it["question"].as_str().unwrap()).collect();
+    Vec::from_iter(names.into_iter().filter(|name| *name != "reach")).join(" ")
+}
+
+#[test]
+fn told_nothing_about_spans_it_works_the_simulators_iotlb() {
+    let here = Workspace::with_job("");
+    // A miss is so dear that no load on this machine hides it.
+    let arguments = "--device sim --set sim_iotlb_entries=64 --set sim_iotlb_miss_cost=500us";
+    let (ending, answer) = Study { here: &here, arguments, user: None }.answer_after(3);
+    ending.said(&["Which page size: ", "Simulated drive"]);
+    assert_eq!(questions(&answer), "page_size policy");
+    assert!(answer["page_size"] == "2m" || answer["page_size"].is_null(), "{answer:#}");
+    let small = &answer["comparisons"][0];
+    assert_eq!([&small["subject"]["page_size"], &small["base"]["page_size"]], [4096, 2 << 20]);
+    assert!(small["ratio"].as_f64().unwrap() < 0.5, "{small:#}");
+}
+
+#[test]
+fn in_the_guest_it_answers_for_root_and_for_a_user_and_writes_nothing() {
+    in_guest(&["--drive=size=32m", "--hugepages-1g=0", "--memory=1g"], || {
+        let state = || {
+            shell(
+                "cd /sys/bus/pci/devices/0000:01:00.0; readlink driver; cat iommu_group/type
+                 dd if=/dev/nvme0n1 bs=1M iflag=direct status=none | cksum",
+            )
+        };
+        shell("PATH=$PATH:/sbin; mkfs.ext4 -q /dev/nvme0n1");
+        let (found, arguments) = (state(), "--device 0000:01:00.0 --max-span 4m");
+
+        let here = Workspace::with_job("");
+        let (ending, answer) = Study { here: &here, arguments, user: None }.answer_after(1);
+        ending.said(&["What the IOMMU costs: For vfio 2m against phys 2m with 4 MiB of buffer"]);
+        assert_eq!(questions(&answer), "api domain iommu kernel page_size policy");
+        assert_eq!((state(), &answer["emulated"]), (found.clone(), &Value::Bool(true)));
+
+        let here = Workspace::with_job("");
+        here.bash("chown nobody .");
+        here.nvfio("bind 0000:01:00.0 --mode vfio --user nobody").succeeded();
+        let (ending, answer) = Study { here: &here, arguments, user: Some(NOBODY) }.answer_after(1);
+        ending.said(&["What the IOMMU costs: The study could not tell, since phys 2m cannot run"]);
+        assert_eq!(questions(&answer), "api page_size policy");
+        here.nvfio("release").succeeded();
+        assert_eq!(state(), found);
+    });
+}
+
+#[test]
+fn what_a_study_cannot_do_is_refused_before_it_starts() {
+    let here = Workspace::with_job("[a] rw=randwrite [b] rw=trim");
+    here.write("disk", "precious");
+    for (arguments, words) in [
+        ("job.fio --vm --drive file=disk", "--destroy-data"),
+        ("--vm --drive file=disk --prepare fill", "--destroy-data"),
+        ("job.fio --section b --device sim", "only trims"),
+        ("--device sim --section a", "needs a job file"),
+        ("--device sim --set iodepth=4", "chooses that itself"),
+        ("--device sim --set bs=4k,8k", "takes one value"),
+        ("--device sim --max-span 1k", "Raise --max-span"),
+        ("--device sim --precision 0", "--precision"),
+        ("--device sim --time 0", "--time"),
+    ] {
+        here.nvfio(&format!("study {arguments}")).failed_with(&[words]);
+    }
+    assert_eq!((&*here.bash("ls -A"), &*here.read("disk")), ("disk\njob.fio", "precious"));
+}
