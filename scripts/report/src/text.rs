@@ -64,7 +64,7 @@ pub(crate) fn percent(fraction: f64) -> String {
 pub(crate) fn change(ratio: f64) -> String {
     let percent = (ratio - 1.0) * 100.0;
     let decimals = usize::from(percent.abs() < 99.95);
-    if ratio == 1.0 { "0%".into() } else { format!("{percent:+.decimals$}%") }
+    if percent.abs() < 0.05 { "0%".into() } else { format!("{percent:+.decimals$}%") }
 }
 
 pub(crate) fn factor(ratio: f64) -> String {

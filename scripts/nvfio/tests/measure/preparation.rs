@@ -7,7 +7,9 @@ use crate::workspace::Workspace;
 const UNWRITTEN: &str = "may never have been written";
 
 fn bytes_set(nsid: u32) -> u64 {
-    let read = format!("dd if=/dev/nvme0n{nsid} bs=1M iflag=direct status=none");
+    // The kernel numbers its nodes in the order in which it finds the namespaces.
+    let node = shell(&format!("grep -lx {nsid} /sys/block/nvme0n*/nsid | cut -d/ -f4"));
+    let read = format!("dd if=/dev/{node} bs=1M iflag=direct status=none");
     shell(&format!("{read} | tr -d '\\0' | wc -c")).parse().unwrap()
 }
 

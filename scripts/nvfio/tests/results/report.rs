@@ -60,7 +60,8 @@ fn an_interval_widens_with_the_number_of_comparisons() {
     };
     // t(2) = 4.303 standard errors of 1% / √3.
     answer(1).said(&["IOPS differ by -10.0% (-12.2% to -7.7%) for vfio 2m"]);
-    answer(40).said(&["? -10.0%", "could not tell for vfio 2m"]);
+    // Each of forty cells is judged at a fortieth of the risk. Their mean is still one comparison.
+    answer(40).said(&["? -10.0%", "IOPS differ by -10.0% (-12.2% to -7.7%)"]);
 }
 
 #[test]

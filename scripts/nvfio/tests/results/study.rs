@@ -24,6 +24,7 @@ fn study(noise_of_small_pages: f64) -> (Folder, Value) {
         cell("vfio", HUGE, 256 << 10, 1e5, 0.002),
         cell("vfio", SMALL, 512 << 10, 0.9e5, noise_of_small_pages),
         cell("vfio", HUGE, 512 << 10, 1e5, 0.002),
+        Cell::steady("vfio", Some(HUGE), 8, 1e5),
     ];
     let asked =
         [("iommu", 1, 0), ("api", 2, 1), ("page_size", 3, 1), ("reach", 4, 5), ("reach", 6, 7)];
@@ -65,6 +66,7 @@ fn the_three_outcomes_are_the_same_in_words_in_the_chart_and_for_programs() {
             "run the study again with --resume and about --time",
         ],
     );
+    assert!(page.sections.iter().all(|section| section.title != "IOPS by job count"));
     assert_eq!(Vec::from_iter(page.effects.iter().map(|it| &it.outcome)), expected);
     assert_eq!(
         Vec::from_iter(page.effects.iter().map(|it| it.crosses_zero)),
@@ -99,7 +101,7 @@ fn thirty_set_ups_stay_readable_on_a_narrow_screen() {
     assert!(page.width <= 360 && page.effects.len() >= 30, "{} {:?}", page.width, page.effects);
     assert!(page.effects.iter().all(|it| it.text_height >= 12.0 && it.width >= 200.0));
     let charts = &page.section("IOPS by queue depth").charts;
-    assert!(charts.iter().all(|chart| chart.series.len() <= 10 && chart.cut_off.is_empty()));
+    assert!(charts.iter().all(|chart| chart.series.len() <= 11 && chart.cut_off.is_empty()));
     assert!(charts.iter().map(|chart| chart.series.len()).sum::<usize>() >= 30);
 }
 

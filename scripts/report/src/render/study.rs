@@ -80,7 +80,7 @@ impl Finding<'_> {
     }
 
     fn conditions(&self) -> String {
-        let span = self.subject.span.map(|span| format!(", {} of buffer", memory(span)));
+        let span = self.subject.span.map(|span| format!(", span {}", text::size(span)));
         format!("depth {}{}", self.depth(), span.unwrap_or_default())
     }
 }

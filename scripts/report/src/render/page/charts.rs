@@ -13,7 +13,7 @@ use crate::render::summary::{Summary, is_near_ceiling};
 use crate::statistics::Estimate;
 use crate::text::{self, Format};
 
-/// A chart with more lines than this is split by mode.
+/// A chart with more lines than this is split by mode, and then by page size.
 const MOST_SERIES: usize = 11;
 
 pub(super) struct Chart {
@@ -68,13 +68,20 @@ impl<'a> Charts<'a> {
         let by_condition: Vec<_> = by_condition.into_iter().collect();
         let mut groups = Vec::new();
         for peers in by_condition.chunk_by(|a, b| a.0.has_job_of(&b.0)) {
-            for (condition, _) in peers {
-                if !peers.iter().any(|(other, _)| other != condition && condition.covers(other)) {
-                    let covering = peers.iter().filter(|(other, _)| other.covers(condition));
-                    let mut rows: Vec<_> = covering.flat_map(|(_, rows)| rows).copied().collect();
-                    rows.sort_by_key(|row| &row.variant);
-                    groups.push((self.summary.namer.name(condition), rows));
-                }
+            // A condition stands in for those that it covers, unless its variants ran there too.
+            let stands_in = |(condition, rows): &(Condition, Vec<&Row>)| {
+                let covered =
+                    peers.iter().filter(|it| it.0 != *condition && condition.covers(&it.0));
+                let theirs =
+                    BTreeSet::from_iter(covered.flat_map(|it| &it.1).map(|it| &it.variant));
+                !theirs.is_empty() && rows.iter().all(|row| !theirs.contains(&row.variant))
+            };
+            let (stand_ins, others): (Vec<_>, Vec<_>) = peers.iter().partition(|it| stands_in(it));
+            for (condition, own) in others {
+                let covering = stand_ins.iter().filter(|(other, _)| other.covers(condition));
+                let mut rows: Vec<_> = covering.flat_map(|it| &it.1).chain(own).copied().collect();
+                rows.sort_by_key(|row| &row.variant);
+                groups.push((self.summary.namer.name(condition), rows));
             }
         }
         groups
@@ -93,7 +100,12 @@ impl<'a> Charts<'a> {
             let split = variants.len() > MOST_SERIES;
             let family =
                 |rows: &[&Row]| Some(rows[0].variant.mode).filter(|mode| !mode.is_kernel());
-            for part in variants.chunk_by(|a, b| !split || family(a) == family(b)) {
+            let modes = variants.chunk_by(|a, b| !split || family(a) == family(b));
+            let parts = modes.flat_map(|mode| {
+                let fits = mode.len() <= MOST_SERIES;
+                mode.chunk_by(move |a, b| fits || a[0].variant.page_size == b[0].variant.page_size)
+            });
+            for part in parts {
                 let series = part.iter().map(|rows| {
                     self.series(&rows[0].variant, rows.iter().flat_map(|row| points(row)).collect())
                 });
