@@ -15,7 +15,8 @@ fn bytes_set(nsid: u32) -> u64 {
 
 #[test]
 fn each_stage_needs_consent_and_reaches_only_the_chosen_namespace() {
-    in_guest(&["--drive=size=8m,namespaces=2", "--hugepages-1g=0", "--memory=1g"], || {
+    // With a limit on its rate, the drive is steady in a few rounds.
+    in_guest(&["--drive=size=8m,namespaces=2,iops=1000", "--hugepages-1g=0", "--memory=1g"], || {
         let here = Workspace::with_job("[a] rw=randread size=1m");
         here.write("own.fio", "[p]\nfilename=/dev/nvme0n2\nrw=write\nsize=1m\nbuffer_pattern=0xff");
         shell(
