@@ -38,9 +38,10 @@ fn fio_parses_every_quick_cell_of_every_suite() {
         let quick = here.nvfio(&format!("{dry_run} --quick"));
         assert_eq!(quick.succeeded().stdout.contains("0000.08.00.0"), name == "multi-drive");
         fio_parses(&here, &quick.stdout);
-
-        let job = fs::read_to_string(suite.with_extension("fio")).unwrap();
-        assert!(!job.contains("ioengine") && !job.contains("dma_"), "{name} names an engine");
+    }
+    for path in files(&repository().join("fio-jobs"), "fio") {
+        let job = fs::read_to_string(&path).unwrap();
+        assert!(!job.contains("ioengine") && !job.contains("dma_"), "{path:?} names an engine");
     }
     assert_eq!(here.bash("ls"), "SCRATCH\ncommands.sh\njob.fio", "a dry run writes nothing");
 }
@@ -110,5 +111,8 @@ fn a_suite_of_ones_own_is_read_or_refused_by_name() {
     for flag in ["--suite", "--device", "--destroy-data", "--allow"] {
         sweep(&whole.replace("--loads", flag)).failed_with(&["suite own.toml: options", flag]);
     }
+    let also = |flags| sweep(&format!("{whole}\nalso = ['{flags}']"));
+    also("--page-sizes 4k,2m").succeeded().said(&["2  vfio 4k iodepth=7\n# Cells: 2."]);
+    also("--set filename=victim").failed_with(&["also: --set holds for the whole sweep"]);
     here.nvfio("sweep --suite absent --vm").failed_with(&["no suite \"absent\"", "queue-depth"]);
 }

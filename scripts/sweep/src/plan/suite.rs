@@ -75,8 +75,9 @@ impl Suite {
                 also: file
                     .also
                     .iter()
-                    .map(|flags| parse_flags(flags).context("also"))
-                    .collect::<Result<_>>()?,
+                    .map(|flags| parse_cells(flags))
+                    .collect::<Result<_>>()
+                    .context("also")?,
                 quick: parse_flags(&file.quick).context("quick")?,
                 guest_drives: file.guest_drives,
             })
@@ -98,6 +99,27 @@ pub fn suite_names() -> String {
 
 fn stem(path: &Path) -> String {
     path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// Only the axes by which one cell differs from another. All else holds for a whole sweep.
+fn parse_cells(text: &str) -> Result<Axes> {
+    let axes = parse_flags(text)?;
+    let whole_sweep = [
+        ("--set", !axes.set.is_empty()),
+        ("--pages", !axes.pages.is_empty()),
+        ("--repeat", axes.repeat.is_some()),
+        ("--precision", axes.precision.is_some()),
+        ("--time", axes.time.is_some()),
+        ("--runtime", axes.runtime.is_some()),
+        ("--write-limit", axes.write_limit.is_some()),
+        ("--precondition", axes.precondition.is_some()),
+        ("--prepare", !axes.prepare.is_empty()),
+        ("--layout", axes.layout.is_some()),
+    ];
+    match whole_sweep.into_iter().find(|(_, is_given)| *is_given) {
+        Some((flag, _)) => Err(anyhow!("{flag} holds for the whole sweep. Move it to options")),
+        None => Ok(axes),
+    }
 }
 
 fn parse_flags(text: &str) -> Result<Axes> {
