@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use nvfio_util::lock;
@@ -15,8 +16,21 @@ use crate::sys::DmaMapping;
 
 pub(crate) struct SimulatedIommu {
     /// By IOVA.
-    mappings: Mutex<BTreeMap<u64, (DmaMapping, AnyPageSize)>>,
+    mappings: Mutex<BTreeMap<u64, (DmaMapping, Paging)>>,
     most_mappings: usize,
+    next_serial: AtomicU64,
+}
+
+struct Paging {
+    page_size: AnyPageSize,
+    serial: u64,
+}
+
+/// A page of one mapping. What is mapped at the same IOVA later is another page.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct MappedPage {
+    pub(super) serial: u64,
+    pub(super) number: u64,
 }
 
 impl Default for SimulatedIommu {
@@ -27,7 +41,7 @@ impl Default for SimulatedIommu {
 
 impl SimulatedIommu {
     pub(crate) fn with_limit(most_mappings: usize) -> Self {
-        Self { mappings: Mutex::default(), most_mappings }
+        Self { mappings: Mutex::default(), most_mappings, next_serial: AtomicU64::new(0) }
     }
 
     /// With a hole for interrupt messages, as on x86.
@@ -36,31 +50,31 @@ impl SimulatedIommu {
         IommuDomain::new(Arc::clone(self) as Arc<dyn IommuOps>, &usable, PageSource::Simulated, 511)
     }
 
-    /// Calls `access` with the host address of `len` bytes at `iova`, and the IOVA of their page,
-    /// if one mapping allows it. Nothing is unmapped meanwhile.
+    /// Calls `access` with the host address of `len` bytes at `iova`, and their page, if one
+    /// mapping allows it. Nothing is unmapped meanwhile.
     pub(crate) fn translate<T>(
         &self,
         iova: u64,
         len: usize,
         is_write: bool,
-        access: impl FnOnce(*mut u8, u64) -> T,
+        access: impl FnOnce(*mut u8, MappedPage) -> T,
     ) -> Option<T> {
         let mappings = lock(&self.mappings);
-        let (_, (mapping, page_size)) = mappings.range(..=iova).next_back()?;
+        let (_, (mapping, paging)) = mappings.range(..=iova).next_back()?;
         let is_inside = iova - mapping.iova + len as u64 <= mapping.len;
         let is_allowed = if is_write { mapping.writable } else { mapping.readable };
         let host = usize::try_from(mapping.host + (iova - mapping.iova)).ok()?;
-        let page = iova >> page_size.shift() << page_size.shift();
+        let page = MappedPage { serial: paging.serial, number: iova >> paging.page_size.shift() };
         (is_inside && is_allowed).then(|| access(ptr::with_exposed_provenance_mut(host), page))
     }
 
     /// DMA from memory. Returns the page that it touched, or `None` for a fault.
-    pub(crate) fn read(&self, iova: u64, data: &mut [u8]) -> Option<u64> {
+    pub(crate) fn read(&self, iova: u64, data: &mut [u8]) -> Option<MappedPage> {
         self.access(iova, data.len(), false, |memory| memory.read(0, data))
     }
 
     /// DMA to memory.
-    pub(super) fn write(&self, iova: u64, data: &[u8]) -> Option<u64> {
+    pub(super) fn write(&self, iova: u64, data: &[u8]) -> Option<MappedPage> {
         self.access(iova, data.len(), true, |memory| memory.write(0, data))
     }
 
@@ -71,7 +85,7 @@ impl SimulatedIommu {
         len: usize,
         is_write: bool,
         copy: impl FnOnce(Dwords<'_>),
-    ) -> Option<u64> {
+    ) -> Option<MappedPage> {
         self.translate(iova, len, is_write, |host, page| {
             let start =
                 NonNull::new(host).filter(|start| (start.addr().get() | len).is_multiple_of(4))?;
@@ -98,7 +112,8 @@ impl IommuOps for SimulatedIommu {
         if mappings.len() >= self.most_mappings {
             return Err(io::Error::from_raw_os_error(libc::ENOSPC));
         }
-        mappings.insert(new.iova, (new, page_size));
+        let serial = self.next_serial.fetch_add(1, Ordering::Relaxed);
+        mappings.insert(new.iova, (new, Paging { page_size, serial }));
         Ok(())
     }
 

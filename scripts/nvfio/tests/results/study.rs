@@ -82,6 +82,13 @@ fn noise_gives_no_page_size_and_no_limit() {
 }
 
 #[test]
+fn a_search_that_never_began_is_not_passed_over() {
+    let folder = study(0.002).0.edited(|run| run["study"]["reaches"] = json!([]));
+    folder.report().succeeded();
+    assert_contains(&folder.read("summary.md"), &["it matters:** The study could not tell"]);
+}
+
+#[test]
 fn thirty_set_ups_stay_readable_on_a_narrow_screen() {
     let policies = ["static", "strict", "shared", "deferred", "async", "optimistic", "tracked"];
     let engines = ["vfio", "iommufd"].into_iter().flat_map(|it| [(it, SMALL), (it, HUGE)]);

@@ -149,15 +149,16 @@ impl Findings<'_> {
 
     /// Nothing where no page size was seen to lose, and none was seen not to.
     fn reaches_in_words(&self) -> Option<String> {
-        if self.page_size() == Some(PageSizeAnswer::Any) {
-            let span = self.on(Question::PageSize).find_map(|finding| finding.subject.span)?;
-            return Some(format!(
-                "From none up to {}, which is as far as it looked.",
-                memory(span)
-            ));
-        }
         let sentences = self.study.reaches.iter().map(|reach| self.reach_in_words(reach));
-        sentences.reduce(|a, b| format!("{a} {b}"))
+        match self.page_size() {
+            Some(PageSizeAnswer::Any) => {
+                let span = memory(self.on(Question::PageSize).find_map(|it| it.subject.span)?);
+                Some(format!("From none up to {span}, which is as far as it looked."))
+            }
+            answer => sentences.reduce(|a, b| format!("{a} {b}")).or_else(|| {
+                answer.map(|_| "The study could not tell, since it has not got that far.".into())
+            }),
+        }
     }
 
     fn reach_in_words(&self, reach: &Reach) -> String {
