@@ -85,7 +85,8 @@ fn told_nothing_about_spans_it_works_the_simulators_iotlb() {
     let (ending, answer) = Study { here: &here, arguments, user: None }.answer_after(3);
     ending.said(&["Which page size: ", "Simulated drive"]);
     assert_eq!(questions(&answer), "page_size policy");
-    assert!(answer["page_size"] == "2m" || answer["page_size"].is_null(), "{answer:#}");
+    // At this price, even the one miss on each 2 MiB page can show.
+    assert!(answer["page_size"] != "4k" && answer["page_size"] != "any", "{answer:#}");
     let small = &answer["comparisons"][0];
     assert_eq!([&small["subject"]["page_size"], &small["base"]["page_size"]], [4096, 2 << 20]);
     assert!(small["ratio"].as_f64().unwrap() < 0.5, "{small:#}");
