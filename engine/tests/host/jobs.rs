@@ -43,6 +43,20 @@ fn statistics_say_how_each_file_really_ran() {
 }
 
 #[test]
+fn an_unmap_takes_the_page_out_of_the_simulators_iotlb() {
+    // A miss lasts at least its cost, and a busy machine cannot delay every one of the hits.
+    let always_misses = |policy| {
+        let run = Fio::new(&format!(
+            "[a] filename=sim size=256k dma_policy={policy} dma_page_size=4k
+             sim_iotlb_entries=64 sim_iotlb_miss_cost=10ms"
+        ))
+        .passes();
+        number(&run.jobs()[0]["read"]["lat_ns"]["min"]) >= 10e6
+    };
+    assert_eq!(["static", "strict"].map(always_misses), [false, true]);
+}
+
+#[test]
 fn unlink_deletes_no_file() {
     for options in ["unlink=1", "unlink_each_loop=1 loops=2", "unlink=1 create_serialize=0"] {
         let mut fio = Fio::new(&format!("[a] filename=sim size=64k {options}"));

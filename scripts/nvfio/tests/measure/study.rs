@@ -90,10 +90,6 @@ fn told_nothing_about_spans_it_works_the_simulators_iotlb() {
     let small = &answer["comparisons"][0];
     assert_eq!([&small["subject"]["page_size"], &small["base"]["page_size"]], [4096, 2 << 20]);
     assert!(small["ratio"].as_f64().unwrap() < 0.5, "{small:#}");
-    // An unmap takes the page out of the IOTLB.
-    let comparisons = answer["comparisons"].as_array().unwrap();
-    let strict = comparisons.iter().find(|it| it["subject"]["policy"] == "strict").unwrap();
-    assert!(strict["ratio"].as_f64().unwrap() < 0.5, "{strict:#}");
 }
 
 #[test]
