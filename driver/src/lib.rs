@@ -21,9 +21,12 @@
 //! its field's name in backticks, so that a program can put its own word there.
 
 pub mod dma;
+#[doc(hidden)]
+pub mod lending;
 mod name;
 mod nvme;
 pub mod pci;
+mod pin_channel;
 pub mod sim;
 mod slices;
 mod spec;

@@ -14,6 +14,8 @@ pub(crate) struct Demand<'a> {
     pub(crate) job: &'a Job,
     /// `None` for the simulator.
     pub(crate) mode: Option<Mode>,
+    /// Its drives are lent by a host, which allows `phys` every policy and ordinary pages.
+    pub(crate) is_lent: bool,
     pub(crate) node: Option<u32>,
     pub(crate) files: usize,
     /// The same for the jobs of one address space.
@@ -24,7 +26,7 @@ impl Demand<'_> {
     fn page_size(&self, preferred: AnyPageSize) -> AnyPageSize {
         let is_static = self.job.options.protection.policy == Policy::Static;
         self.job.options.page_size.unwrap_or(match self.mode {
-            Some(Mode::Phys) => AnyPageSize::HUGE,
+            Some(Mode::Phys) if is_static || !self.is_lent => AnyPageSize::HUGE,
             Some(_) if is_static => preferred,
             _ => AnyPageSize::base(),
         })
@@ -55,14 +57,18 @@ fn check(demands: &[Demand<'_>], sizes: &[AnyPageSize], host_memory: u64) -> Res
     if let Some(demand) = demands.iter().find(|demand| demand.mode == Some(Mode::Phys)) {
         hugepages.add_physical_queues(demand.node, host_memory);
     }
-    for (&Demand { job, mode, node, files, space }, &size) in demands.iter().zip(sizes) {
+    for (&Demand { job, mode, is_lent, node, files, space }, &size) in demands.iter().zip(sizes) {
         let options = job.queue_options(size).map_err(job.blame())?;
-        options.check(mode).map_err(job.blame())?;
+        options.check(mode.filter(|_| !is_lent)).map_err(job.blame())?;
         let Some(mode) = mode else { continue };
         let (bytes, queues) = (options.buffer_size as u64, QUEUE_BYTES * files as u64);
         // Without an IOMMU, all memory is one address space.
         let space = if mode == Mode::Phys { 0 } else { space + 1 };
-        if size.is_huge() {
+        if is_lent {
+            // All of it lies in hugepages, with one more for each mailbox and tracking table.
+            let huge = AnyPageSize::HUGE;
+            hugepages.add_buffers(node, huge, space, bytes + (2 * files * huge.bytes()) as u64, 1);
+        } else if size.is_huge() {
             hugepages.add_buffers(node, size, space, bytes, 1);
         }
         if mode == Mode::Phys {

@@ -76,6 +76,12 @@ impl Plan {
         let demand = |&(job, space): &(usize, usize)| Demand {
             job: &jobs[job],
             mode: spaces[space].options.mode,
+            is_lent: spaces[space]
+                .options
+                .drives
+                .iter()
+                .filter_map(|it| devices.get(it))
+                .any(PciDevice::is_lent),
             node: spaces[space].node(devices),
             files: self.assignments[job].files.len(),
             space,

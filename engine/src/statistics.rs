@@ -6,6 +6,7 @@ use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
+use nvfio_driver::pci::PciDevice;
 use nvfio_driver::units::Size;
 use nvfio_driver::{
     AnyPageSize, Condition, ControllerOptions, Drive, Namespace, NamespaceStatistics, Statistics,
@@ -101,6 +102,7 @@ impl StartedJob {
             firmware: controller.firmware().into(),
             block_size: namespace.block_size(),
             mode: mode_label(controller.mode()),
+            lent: matches!(controller.drive(), Drive::Pci(at) if PciDevice::find(at).is_ok_and(|it| it.is_lent())),
             page_size: self.page_size.bytes() as u64,
             span: layout.span as u64,
             stride: layout.stride as u64,
@@ -122,6 +124,7 @@ impl StartedJob {
             unmaps: mapping.unmaps,
             map_ns: nanoseconds(mapping.map_time),
             unmap_ns: nanoseconds(mapping.unmap_time),
+            evictions: mapping.evictions,
             reuse_rate: Some(Real(mapping.reuse_rate)),
             exposure_max_ns: mapping.longest_exposure.map(exposure),
             exposure_mean_ns: mapping.mean_exposure.map(exposure),

@@ -142,6 +142,26 @@ pub enum Error {
         control.display()
     )]
     OtherHugepages { page_size: AnyPageSize, needed: u64, free: u64, total: u64, control: PathBuf },
+    #[error(
+        "the drive's host pins no more memory for this guest.\n\
+         Raise the --quota or the memlock limit of nvfio lend there, or use less memory"
+    )]
+    HostQuota,
+    #[error(
+        "{0}: is lent by a host that does not poll, so there is no `sidecore`.\n\
+         Start nvfio lend there with --sidecore CPU"
+    )]
+    NoHostSidecore(PciAddress),
+    #[error(
+        "{0}: is lent by this machine's host, which maps its memory in place of an IOMMU here.\n\
+         Use `mode`=phys: sudo nvfio bind {0} --mode phys"
+    )]
+    Lent(PciAddress),
+    #[error(
+        "{lent} is lent by this machine's host and {other} is not, so they cannot share memory.\n\
+         Give each a job of its own"
+    )]
+    PartlyLent { lent: PciAddress, other: PciAddress },
 }
 
 impl Error {

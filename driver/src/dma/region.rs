@@ -8,7 +8,6 @@ use super::backend::{Backend, DeviceMapping};
 use super::memory::pages::Memory;
 use super::memory::shared_page::PageSlice;
 use super::{AddressMap, Iova};
-use crate::Drive;
 
 /// Memory in an address space. The fields' order is the rule: unmap, then free.
 pub(super) struct MappedMemory {
@@ -18,13 +17,8 @@ pub(super) struct MappedMemory {
 }
 
 impl Drop for MappedMemory {
-    /// Without an IOMMU there is no unmapping, so a drive that could not be stopped keeps the pages.
     fn drop(&mut self) {
-        for drive in self.backend.unstopped().drives() {
-            if let (Some(pages), Drive::Pci(address)) = (self.memory.retained(), drive) {
-                pages.abandon_to(address);
-            }
-        }
+        self.backend.unstopped().abandon(&self.memory);
     }
 }
 

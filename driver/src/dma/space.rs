@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 use nvfio_util::lock;
 
 use super::backend::iommu::IommuDomain;
+use super::backend::lent::{self, Hosts};
 use super::backend::{Backend, Merging, iommufd, physical, platform, vfio};
 use super::memory::pages::{Memory, PageKind};
 use super::region::{MappedMemory, Region};
@@ -19,6 +20,8 @@ pub(crate) struct AddressSpace {
     backend: Arc<dyn Backend>,
     /// The same again, where it can map at run time.
     iommu: Option<Arc<IommuDomain>>,
+    /// Of lent drives.
+    hosts: Option<Arc<Hosts>>,
     /// `None` for the simulator.
     mode: Option<Mode>,
     /// Memory comes from the first one's NUMA node.
@@ -36,6 +39,7 @@ impl Mode {
     pub fn check_platform(self, device: &PciDevice) -> Result<(), Error> {
         match self {
             Self::Phys => physical::check_platform(device.address()),
+            _ if device.is_lent() => Err(Error::Lent(device.address())),
             _ if device.iommu_group().is_none() => Err(Error::NoIommu(device.address())),
             _ => platform::check_interrupt_remapping(device, self),
         }
@@ -44,6 +48,7 @@ impl Mode {
     /// The sizes of page that buffers for `device` can have in this mode, smallest first.
     pub fn page_sizes(self, device: &PciDevice) -> Vec<AnyPageSize> {
         match self {
+            Self::Phys if device.is_lent() => vec![AnyPageSize::base(), AnyPageSize::HUGE],
             Self::Phys => AnyPageSize::all().into_iter().filter(|size| size.is_huge()).collect(),
             Self::Vfio | Self::Iommufd => platform::page_sizes(device),
         }
@@ -85,13 +90,21 @@ impl AddressSpace {
         raise_memlock_limit();
         let with_iommu = |(domain, functions)| (Self::behind(domain), functions);
         let (space, functions) = match mode {
-            Mode::Phys => physical::open(devices)
-                .map(|(backend, functions)| (Self::new(Arc::new(backend), None), functions)),
+            Mode::Phys => Self::open_physical(devices),
             Mode::Vfio => vfio::open(devices).map(with_iommu),
             Mode::Iommufd => iommufd::open(devices).map(with_iommu),
         }?;
         let drives = devices.iter().map(|&device| device.clone()).collect();
         Ok((Self { mode: Some(mode), drives, ..space }, functions))
+    }
+
+    fn open_physical(devices: &[&PciDevice]) -> Result<(Self, Vec<Function>), Error> {
+        let (backend, functions) = physical::open(devices)?;
+        let space = match lent::open(devices)? {
+            Some((domain, hosts)) => Self { hosts: Some(hosts), ..Self::behind(domain) },
+            None => Self::new(Arc::new(backend), None),
+        };
+        Ok((space, functions))
     }
 
     /// With no mode and no drive, as the simulator has it.
@@ -101,11 +114,27 @@ impl AddressSpace {
     }
 
     fn new(backend: Arc<dyn Backend>, iommu: Option<Arc<IommuDomain>>) -> Self {
-        Self { backend, iommu, mode: None, drives: Vec::new(), shared_pages: Mutex::default() }
+        Self {
+            backend,
+            iommu,
+            hosts: None,
+            mode: None,
+            drives: Vec::new(),
+            shared_pages: Mutex::default(),
+        }
     }
 
     pub(crate) fn mode(&self) -> Option<Mode> {
         self.mode
+    }
+
+    /// The mode whose limits on policies and page sizes hold. A lent drive has none of `phys`'s.
+    pub(crate) fn limiting_mode(&self) -> Option<Mode> {
+        self.mode.filter(|_| self.hosts.is_none())
+    }
+
+    pub(super) fn hosts(&self) -> Option<Arc<Hosts>> {
+        self.hosts.clone()
     }
 
     /// Fails unless buffers on such pages would be mapped as such for every drive.
@@ -119,7 +148,7 @@ impl AddressSpace {
         self.backend.unstopped().add(drive);
     }
 
-    pub(super) fn iommu(&self) -> Option<Arc<IommuDomain>> {
+    pub(crate) fn iommu(&self) -> Option<Arc<IommuDomain>> {
         self.iommu.clone()
     }
 
@@ -148,7 +177,13 @@ impl AddressSpace {
 
     /// Memory that is neither faulted in nor mapped.
     pub(super) fn allocate(&self, len: usize, page_size: AnyPageSize) -> Result<Memory, Error> {
-        Memory::new(self.kind(page_size), len, self.drives.first().map(PciDevice::address))
+        let mut drives = self.drives.iter().map(PciDevice::address);
+        let memory = Memory::new(self.kind(page_size), len, drives.next())?;
+        if let Some(pages) = memory.retained().filter(|_| self.hosts.is_some()) {
+            (drives.try_for_each(|drive| pages.retain_for(drive)))
+                .map_err(Error::doing("retain the hugepages for their drives"))?;
+        }
+        Ok(memory)
     }
 
     /// Memory that is faulted in, and not mapped.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Add;
 use std::str::FromStr;
 
+use crate::sys::DmaMapping;
 use crate::units::{ParseError, Size, parse_size};
 
 /// How a device addresses memory.
@@ -150,6 +151,11 @@ impl Access {
     #[inline]
     pub(crate) fn allows(self, wanted: Self) -> bool {
         self == Self::Both || self == wanted
+    }
+
+    pub(crate) fn mapping(self, host: u64, iova: u64, len: u64) -> DmaMapping {
+        let (readable, writable) = (self != Self::DeviceWrites, self != Self::DeviceReads);
+        DmaMapping { host, iova, len, readable, writable }
     }
 }
 

@@ -4,7 +4,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::PciDevice;
+use super::{ChannelRegisters, PciDevice};
 use crate::sys::mmio::{Mmio, Register};
 use crate::sys::process::base_page_size;
 use crate::sys::{open_node, vfio};
@@ -39,7 +39,14 @@ impl Function {
         let bar = open_node(&device.path().join("resource0"))?;
         let mappings = map_twice(&bar, 0, bar.metadata()?.len())?;
         let function = Self::new(mappings, open_node(&device.path().join("config"))?, 0)?;
+        // A lent drive's host must forget a killed process's pins and tables before their memory goes.
+        ChannelRegisters::open(device)?.iter().try_for_each(ChannelRegisters::close)?;
         Ok(Self { reset: Some(device.path().join("reset")), ..function })
+    }
+
+    /// Of a function that is [from VFIO](Self::from_vfio).
+    pub(crate) fn vfio_device(&self) -> &File {
+        &self.config
     }
 
     pub(crate) fn from_vfio(device: File) -> io::Result<Self> {

@@ -2,6 +2,7 @@
 
 mod address;
 mod binding;
+mod channel;
 mod claim;
 mod device;
 mod drivers;
@@ -11,6 +12,7 @@ mod group;
 
 pub use address::PciAddress;
 pub use binding::{Binding, Owner};
+pub(crate) use channel::{ChannelRegisters, no_answer};
 pub use claim::Claim;
 pub(crate) use claim::ControllerLock;
 pub use device::PciDevice;

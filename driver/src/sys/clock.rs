@@ -6,11 +6,12 @@ use std::time::Duration;
 
 /// An `Instant` in one word of nanoseconds: it fits an atomic, and subtracts without a call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Moment(pub(crate) NonZeroU64);
+pub struct Moment(pub(crate) NonZeroU64);
 
 impl Moment {
+    /// The present one.
     #[inline]
-    pub(crate) fn now() -> Self {
+    pub fn now() -> Self {
         let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
         // SAFETY: `time` is valid to write. With this clock and pointer the call cannot fail.
         unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &raw mut time) };

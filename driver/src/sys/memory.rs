@@ -13,7 +13,7 @@ const MPOL_BIND: libc::c_long = 2;
 /// A range of this process's address space, unmapped on drop. It hands out pointers and never
 /// references, since a device may change it at any time.
 #[derive(Debug)]
-pub(crate) struct Mmap {
+pub struct Mmap {
     start: NonNull<u8>,
     len: usize,
 }
@@ -39,7 +39,7 @@ impl Mmap {
     }
 
     /// A part of `file`, shared.
-    pub(crate) fn file(file: &File, offset: u64, len: usize) -> io::Result<Self> {
+    pub fn file(file: &File, offset: u64, len: usize) -> io::Result<Self> {
         Self::new(len, libc::MAP_SHARED, file.as_raw_fd(), offset.cast_signed())
     }
 
@@ -66,7 +66,8 @@ impl Mmap {
         Ok(mapping)
     }
 
-    pub(crate) fn start(&self) -> NonNull<u8> {
+    /// Its first byte.
+    pub fn start(&self) -> NonNull<u8> {
         self.start
     }
 

@@ -8,7 +8,7 @@ mod parallel;
 mod sysfs;
 mod tell;
 
-pub use deadline::{wait_for, wait_until};
+pub use deadline::{relax, spin_for, wait_for, wait_until};
 pub use lock::lock;
 pub use parallel::in_parallel;
 pub use sysfs::{attribute, link_name, names_in};

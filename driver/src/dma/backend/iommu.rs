@@ -42,7 +42,7 @@ pub(crate) struct IommuDomain {
     ops: Arc<dyn IommuOps>,
     source: PageSource,
     /// The most that the kernel cannot merge into a larger page.
-    pages_per_call: usize,
+    pub(crate) pages_per_call: usize,
     free: Mutex<FreeRanges>,
     page_pool: PagePool,
     unstopped: Unstopped,
@@ -72,8 +72,12 @@ impl IommuDomain {
         }
     }
 
-    pub(in crate::dma) fn ops(&self) -> Arc<dyn IommuOps> {
+    pub(crate) fn ops(&self) -> Arc<dyn IommuOps> {
         Arc::clone(&self.ops)
+    }
+
+    pub(crate) fn longest_free_range(&self) -> Range<u64> {
+        lock(&self.free).longest()
     }
 }
 
@@ -114,6 +118,10 @@ impl Window {
         Iova(self.range.start + self.bytes(page))
     }
 
+    pub(in crate::dma) fn unstopped(&self) -> &Unstopped {
+        &self.iommu.unstopped
+    }
+
     pub(in crate::dma) fn bytes(&self, pages: usize) -> u64 {
         (pages as u64) << self.page_size.shift()
     }
@@ -132,16 +140,13 @@ impl Window {
     ) -> io::Result<u64> {
         assert!(self.bytes(pages.end) <= memory.len() as u64);
         assert!(self.iova(at + pages.len()).0 <= self.range.end);
-        let mut count = 0;
-        for done in (0..pages.len()).step_by(self.pages_per_call) {
-            let mapping = DmaMapping {
-                host: memory.start().as_ptr().expose_provenance() as u64
-                    + self.bytes(pages.start + done),
-                iova: self.iova(at + done).0,
-                len: self.bytes(self.pages_per_call.min(pages.len() - done)),
-                readable: access != Access::DeviceWrites,
-                writable: access != Access::DeviceReads,
-            };
+        let (shift, mut count, mut done) = (self.page_size.shift(), 0, 0);
+        while done < pages.len() {
+            let offset = (pages.start + done) << shift;
+            let most = self.pages_per_call.min(memory.contiguous_from(offset) >> shift);
+            let next = most.min(pages.len() - done);
+            let host = memory.address_for_iommu(offset);
+            let mapping = access.mapping(host, self.iova(at + done).0, self.bytes(next));
             // SAFETY: the pages lie within `memory`, which holds plain bytes and outlives us.
             if let Err(error) = unsafe { self.ops.map(mapping, self.page_size) } {
                 if done > 0 {
@@ -150,7 +155,7 @@ impl Window {
                 return Err(error);
             }
             self.mapped_bytes.fetch_add(mapping.len, Ordering::Relaxed);
-            count += 1;
+            (count, done) = (count + 1, done + next);
         }
         Ok(count)
     }
@@ -183,6 +188,7 @@ impl Drop for Window {
 pub(in crate::dma) fn explain_map_failure(cause: io::Error, bytes: u64) -> Error {
     match (cause.raw_os_error(), raise_memlock_limit()) {
         (Some(libc::ENOSPC), _) => Error::MappingLimit,
+        (Some(libc::EDQUOT), _) => Error::HostQuota,
         (Some(libc::ENOMEM), Some(limit)) => memlock_error(limit + bytes, limit),
         _ => Error::doing(format!("map {bytes} bytes for DMA"))(cause),
     }

@@ -2,6 +2,7 @@
 
 pub(crate) mod iommu;
 pub(super) mod iommufd;
+pub(super) mod lent;
 pub(crate) mod physical;
 pub(super) mod platform;
 pub(super) mod vfio;
@@ -58,8 +59,13 @@ impl Unstopped {
         lock(&self.0).push(drive);
     }
 
-    pub(super) fn drives(&self) -> Vec<Drive> {
-        lock(&self.0).clone()
+    /// Where nothing is sure to keep them from retained memory, they keep its pages.
+    pub(super) fn abandon(&self, memory: &Memory) {
+        for drive in &*lock(&self.0) {
+            if let (Some(pages), Drive::Pci(address)) = (memory.retained(), drive) {
+                pages.abandon_to(*address);
+            }
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {

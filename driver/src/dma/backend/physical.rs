@@ -1,25 +1,20 @@
 //! `phys`: the device is given physical addresses, and nothing stands in its way.
 
-use std::fs::File;
-use std::io;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use nvfio_util::attribute;
 
 use super::{Backend, DeviceMapping, Merging, Unstopped};
+use crate::dma::Error;
 use crate::dma::memory::pages::{Memory, PageSource};
+use crate::dma::memory::physical_pages::PhysicalPages;
 use crate::dma::memory::retained::check_retention;
 use crate::dma::memory::shared_page::PagePool;
-use crate::dma::{AddressMap, Error, Iova};
 use crate::pci::{Function, PciAddress, PciDevice};
 use crate::sys::memory::Mmap;
 use crate::sys::pin::Pin;
 use crate::sys::process::{base_page_size, is_privileged};
-
-const PAGEMAP_PRESENT: u64 = 1 << 63;
-const PAGEMAP_FRAME: u64 = (1 << 55) - 1;
 
 pub(in crate::dma) struct Physical {
     drives: Vec<PciAddress>,
@@ -75,38 +70,17 @@ impl Backend for Physical {
         let retained = memory.retained().ok_or(Error::SmallPhysicalPages)?;
         (self.drives.iter().try_for_each(|&drive| retained.retain_for(drive)))
             .map_err(Error::doing("retain the hugepages for their drives"))?;
-        // Pin first: until then the kernel may still move the pages.
-        let pin =
-            Pin::new(memory.mapping()).map_err(Error::doing("pin hugepages through io_uring"))?;
-        let start = memory.start().addr().get();
-        let pages = physical_addresses((start..start + memory.len()).step_by(AddressMap::RUN))
-            .map_err(Error::doing("read physical addresses from /proc/self/pagemap"))?;
-        let addresses = AddressMap::from_runs(pages);
-        Ok(DeviceMapping { addresses, maps: 0, map_time: Duration::ZERO, _guard: Box::new(pin) })
+        let pages = PhysicalPages::of(memory.mapping())?;
+        let addresses = pages.addresses.clone();
+        Ok(DeviceMapping { addresses, maps: 0, map_time: Duration::ZERO, _guard: Box::new(pages) })
     }
-}
-
-/// Looks each page up by itself: hugepages are not contiguous with each other.
-fn physical_addresses(pages: impl Iterator<Item = usize>) -> io::Result<Box<[Iova]>> {
-    let pagemap = File::open("/proc/self/pagemap")?;
-    let look_up = |page: usize| {
-        let mut entry = [0; 8];
-        pagemap.read_exact_at(&mut entry, (page / base_page_size() * size_of::<u64>()) as u64)?;
-        let entry = u64::from_ne_bytes(entry);
-        // The kernel gives frame 0 to those who may not know.
-        match entry & PAGEMAP_FRAME {
-            frame if frame != 0 && entry & PAGEMAP_PRESENT != 0 => {
-                Ok(Iova(frame * base_page_size() as u64))
-            }
-            _ => Err(io::ErrorKind::PermissionDenied.into()),
-        }
-    };
-    pages.map(look_up).collect()
 }
 
 #[cfg(test)]
 pub(crate) mod tests {
     use super::*;
+    use crate::dma::Iova;
+    use crate::dma::memory::physical_pages::physical_addresses;
     use crate::dma::views::Dwords;
     use crate::spec::PAGE;
 

@@ -2,6 +2,7 @@
 
 pub(super) mod limits;
 pub(crate) mod pages;
+pub(super) mod physical_pages;
 pub(super) mod ranges;
 pub(crate) mod retained;
 pub(super) mod shared_page;

@@ -3,8 +3,9 @@
 use std::ptr::NonNull;
 
 use super::limits::check_hugepages;
+use super::physical_pages::PhysicalPages;
 use super::retained::RetainedPages;
-use crate::dma::{AnyPageSize, Error};
+use crate::dma::{AddressMap, AnyPageSize, Error};
 use crate::pci::PciAddress;
 use crate::sys::memory::Mmap;
 
@@ -15,6 +16,8 @@ pub(crate) enum PageSource {
     Anonymous,
     /// They outlive the process: see [`RetainedPages`].
     Retained,
+    /// Retained hugepages, which a lent drive's host treats as pages of any size up to theirs.
+    Lent,
     /// Ordinary memory that the simulator treats as pages of any size.
     Simulated,
 }
@@ -29,38 +32,45 @@ pub(in crate::dma) struct PageKind {
 
 #[derive(Debug)]
 pub(crate) struct Memory {
+    /// Of lent memory.
+    physical: Option<PhysicalPages>,
     mapping: Mmap,
     retained: Option<RetainedPages>,
     kind: PageKind,
 }
 
 impl Memory {
-    /// At least `len` bytes, none of them faulted in yet. Retained pages are retained for `drive`.
+    /// At least `len` bytes, none of them faulted in yet unless they are lent. Retained pages are retained for `drive`.
     pub(in crate::dma) fn new(
         kind: PageKind,
         len: usize,
         drive: Option<PciAddress>,
     ) -> Result<Self, Error> {
-        let len = len.checked_next_multiple_of(kind.size.bytes());
+        let is_lent = kind.source == PageSource::Lent;
+        let size = if is_lent { AnyPageSize::HUGE } else { kind.size };
+        let len = len.checked_next_multiple_of(size.bytes());
         let len = len.ok_or(Error::NoAddresses(u64::MAX))?;
-        let is_huge = kind.size.is_huge() && kind.source != PageSource::Simulated;
+        let is_huge = size.is_huge() && kind.source != PageSource::Simulated;
         if is_huge {
-            check_hugepages(kind.size, kind.node, (len >> kind.size.shift()) as u64)?;
+            check_hugepages(size, kind.node, (len >> size.shift()) as u64)?;
         }
         let allocated = match (kind.source, drive) {
             (PageSource::Retained, _) if !is_huge => return Err(Error::SmallPhysicalPages),
-            (PageSource::Retained, Some(drive)) => RetainedPages::create(drive, kind.size, len)
-                .map(|(retained, pages)| (Some(retained), pages)),
-            _ if is_huge => Mmap::huge_pages(len, kind.size.shift()).map(|pages| (None, pages)),
+            (PageSource::Retained | PageSource::Lent, Some(drive)) => {
+                RetainedPages::create(drive, size, len)
+                    .map(|(retained, pages)| (Some(retained), pages))
+            }
+            _ if is_huge => Mmap::huge_pages(len, size.shift()).map(|pages| (None, pages)),
             _ => Mmap::small_pages(len).map(|pages| (None, pages)),
         };
         let (retained, mapping) = allocated
-            .map_err(Error::doing(format_args!("allocate {len} bytes of {} pages", kind.size)))?;
+            .map_err(Error::doing(format_args!("allocate {len} bytes of {size} pages")))?;
         if let Some(node) = kind.node {
             let action = format!("take memory from NUMA node {node}");
             mapping.bind_to_node(node).map_err(Error::doing(action))?;
         }
-        Ok(Self { mapping, retained, kind })
+        let physical = is_lent.then(|| PhysicalPages::of(&mapping)).transpose()?;
+        Ok(Self { physical, mapping, retained, kind })
     }
 
     /// Faults every page in.
@@ -77,6 +87,23 @@ impl Memory {
 
     pub(crate) fn start(&self) -> NonNull<u8> {
         self.mapping.start()
+    }
+
+    /// What an IOMMU's map call names the byte at `offset` by. A lent drive's host knows only
+    /// physical addresses.
+    pub(in crate::dma) fn address_for_iommu(&self, offset: usize) -> u64 {
+        match &self.physical {
+            Some(pages) => pages.addresses.iova(offset).0,
+            None => (self.start().as_ptr().expose_provenance() + offset) as u64,
+        }
+    }
+
+    /// For how many bytes from `offset` on those addresses follow one another.
+    pub(in crate::dma) fn contiguous_from(&self, offset: usize) -> usize {
+        match self.physical {
+            Some(_) => AddressMap::RUN - offset % AddressMap::RUN,
+            None => self.len() - offset,
+        }
     }
 
     pub(crate) fn len(&self) -> usize {

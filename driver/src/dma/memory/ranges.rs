@@ -30,6 +30,11 @@ impl FreeRanges {
         Some(taken)
     }
 
+    pub(in crate::dma) fn longest(&self) -> Range<u64> {
+        let ranges = self.ends.iter().map(|(&start, &end)| start..end);
+        ranges.max_by_key(|range| range.end - range.start).unwrap_or_default()
+    }
+
     pub(in crate::dma) fn give_back(&mut self, range: Range<u64>) {
         let end = self.ends.remove(&range.end).unwrap_or(range.end);
         let before = self.ends.range(..range.start).next_back();

@@ -6,7 +6,7 @@ use std::ops::Range;
 use slab::Slab;
 
 use super::BufferUsage;
-use super::mapper::{Mapper, Outcome};
+use super::mapper::{Outcome, PageMapper};
 use crate::dma::Access;
 use crate::sys::clock::Moment;
 
@@ -56,15 +56,6 @@ impl<T: Default> Extents<T> {
         }
     }
 
-    /// Every extent's key is below this. With [`get`](Self::get) they can be gone through in turns.
-    pub(super) fn key_limit(&self) -> usize {
-        self.all.capacity()
-    }
-
-    pub(super) fn get(&mut self, key: usize) -> Option<&mut Extent<T>> {
-        self.all.get_mut(key)
-    }
-
     #[inline]
     pub(super) fn covers(&self, pages: &Range<usize>) -> bool {
         self.keys[pages.clone()].iter().all(Option::is_some)
@@ -74,7 +65,7 @@ impl<T: Default> Extents<T> {
     #[inline(never)]
     pub(super) fn cover(
         &mut self,
-        mapper: &Mapper,
+        mapper: &impl PageMapper,
         pages: &Range<usize>,
     ) -> Outcome<Vec<Range<usize>>> {
         let gaps = self.gaps(pages);
@@ -104,7 +95,7 @@ impl<T: Default> Extents<T> {
     }
 
     /// Unmaps, in one call, a run of whole extents without gaps.
-    pub(super) fn unmap(&mut self, mapper: &Mapper, run: Range<usize>) -> Outcome<Moment> {
+    pub(super) fn unmap(&mut self, mapper: &impl PageMapper, run: Range<usize>) -> Outcome<Moment> {
         let closed = mapper.unmap(run.clone(), run.len())?;
         for page in run {
             if let Some(key) = self.key_of(page) {

@@ -13,14 +13,36 @@ use crate::dma::memory::pages::Memory;
 use crate::dma::{Access, Iova};
 use crate::sys::clock::Moment;
 
+/// Why a call failed.
 #[derive(Debug)]
-pub(super) enum MapFailure {
-    /// The quota or one of the kernel's limits is reached. Evicting a mapping may help.
+pub enum MapFailure {
+    /// A quota or one of the kernel's limits is reached. Evicting a mapping may help.
     Full(io::Error),
+    /// Anything else.
     Broken(io::Error),
 }
 
-pub(super) type Outcome<T = ()> = Result<T, MapFailure>;
+impl From<io::Error> for MapFailure {
+    fn from(error: io::Error) -> Self {
+        match error.raw_os_error() {
+            Some(libc::ENOSPC | libc::ENOMEM | libc::EDQUOT) => Self::Full(error),
+            _ => Self::Broken(error),
+        }
+    }
+}
+
+/// What comes of a call.
+pub type Outcome<T = ()> = Result<T, MapFailure>;
+
+/// Maps a buffer's pages into a window of IOVAs, which is counted in the same pages.
+pub trait PageMapper {
+    /// Maps buffer `pages`, the first of them at page `at` of the window, all or none.
+    fn map(&self, at: usize, pages: Range<usize>, access: Access) -> Outcome;
+
+    /// Unmaps all of `range` in the window, in which `pages` pages are mapped. Returns when that
+    /// was done.
+    fn unmap(&self, range: Range<usize>, pages: usize) -> Outcome<Moment>;
+}
 
 /// The fields' order is the rule: unmap, then free.
 pub(super) struct Mapper {
@@ -45,8 +67,18 @@ impl Mapper {
         self.window.iova(0)
     }
 
-    /// Maps buffer `pages`, the first of them at page `at` of the window.
-    pub(super) fn map(&self, at: usize, pages: Range<usize>, access: Access) -> Outcome {
+    /// Records when a buffer's I/O ended, and when it was then unmapped.
+    pub(super) fn exposed(&self, finished: Moment, unmapped: Moment) {
+        lock(&self.meter).exposures.add(finished, unmapped);
+    }
+
+    pub(super) fn statistics(&self, uses: &Uses) -> MappingStatistics {
+        lock(&self.meter).statistics(uses)
+    }
+}
+
+impl PageMapper for Mapper {
+    fn map(&self, at: usize, pages: Range<usize>, access: Access) -> Outcome {
         let bytes = self.window.bytes(pages.len());
         (self.allowance)
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(bytes))
@@ -60,17 +92,12 @@ impl Mapper {
             }
             Err(error) => {
                 self.allowance.fetch_add(bytes, Ordering::Relaxed);
-                Err(match error.raw_os_error() {
-                    Some(libc::ENOSPC | libc::ENOMEM) => MapFailure::Full(error),
-                    _ => MapFailure::Broken(error),
-                })
+                Err(error.into())
             }
         }
     }
 
-    /// Unmaps all of `range` in the window, in which `pages` pages are mapped. Returns when that
-    /// was done.
-    pub(super) fn unmap(&self, range: Range<usize>, pages: usize) -> Outcome<Moment> {
+    fn unmap(&self, range: Range<usize>, pages: usize) -> Outcome<Moment> {
         let began = Moment::now();
         self.window.unmap(range, pages).map_err(MapFailure::Broken)?;
         let (bytes, ended) = (self.window.bytes(pages), Moment::now());
@@ -78,13 +105,10 @@ impl Mapper {
         self.allowance.fetch_add(bytes, Ordering::Relaxed);
         Ok(ended)
     }
+}
 
-    /// Records when a buffer's I/O ended, and when it was then unmapped.
-    pub(super) fn exposed(&self, finished: Moment, unmapped: Moment) {
-        lock(&self.meter).exposures.add(finished, unmapped);
-    }
-
-    pub(super) fn statistics(&self, uses: &Uses) -> MappingStatistics {
-        lock(&self.meter).statistics(uses)
+impl Drop for Mapper {
+    fn drop(&mut self) {
+        self.window.unstopped().abandon(&self.memory);
     }
 }

@@ -18,10 +18,13 @@ pub struct MappingStatistics {
     pub map_time: Duration,
     /// The time in the latter.
     pub unmap_time: Duration,
+    /// How often a mapping that was kept for reuse had to make room, so that the buffers in use did
+    /// not all fit.
+    pub evictions: u64,
     /// The share of I/Os whose buffer was mapped already.
     pub reuse_rate: f64,
     /// The longest that a finished buffer stayed open to the device, until it was unmapped or used
-    /// again. `None` where buffers are never unmapped.
+    /// again. `None` where buffers are never unmapped, or a lent drive's host decides when.
     pub longest_exposure: Option<Duration>,
     /// The mean of those times.
     pub mean_exposure: Option<Duration>,

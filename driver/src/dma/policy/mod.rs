@@ -4,7 +4,7 @@
 //! [`StreamingBuffers`] drives with one `Mapper` for its calls.
 
 mod extents;
-mod mapper;
+pub(crate) mod mapper;
 mod meter;
 mod options;
 mod sidecore;
@@ -13,10 +13,9 @@ mod strategy;
 mod streaming;
 #[cfg(test)]
 mod tests;
-mod tracked;
+pub(crate) mod tracked;
 mod worker;
 
 pub use meter::MappingStatistics;
-pub(crate) use options::BufferUsage;
-pub use options::Protection;
+pub use options::{BufferUsage, Protection};
 pub(crate) use streaming::StreamingBuffers;

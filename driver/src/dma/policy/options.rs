@@ -13,9 +13,10 @@ pub struct Protection {
     pub policy: Policy,
     /// How many released mappings it may hold, from 1 to 1048576.
     pub count: usize,
-    /// For how long it may hold one. For [`Policy::Tracked`], the time between scans.
+    /// For how long it may hold one. For [`Policy::Tracked`], the least that an idle page stays.
     pub age: Duration,
-    /// A CPU on which a polling thread makes the map and unmap calls.
+    /// A CPU on which a polling thread makes the map and unmap calls. For a lent drive that
+    /// thread is the host's, on the CPU that the host has chosen.
     pub sidecore: Option<usize>,
     /// The most bytes that it keeps pinned.
     pub quota: Option<u64>,
@@ -67,16 +68,17 @@ impl Protection {
 
 /// The I/O that a policy must be ready for.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct BufferUsage {
-    pub(crate) page_size: AnyPageSize,
+pub struct BufferUsage {
+    /// The unit of protection.
+    pub page_size: AnyPageSize,
     /// The pages of buffer memory.
-    pub(crate) pages: usize,
+    pub pages: usize,
     /// The most I/Os in flight.
-    pub(crate) depth: usize,
+    pub depth: usize,
     /// The most pages that one I/O touches.
-    pub(crate) pages_per_io: usize,
+    pub pages_per_io: usize,
     /// Every direction that occurs.
-    pub(crate) access: Access,
+    pub access: Access,
 }
 
 impl BufferUsage {

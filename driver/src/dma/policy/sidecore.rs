@@ -5,9 +5,8 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Mutex, Weak};
-use std::{hint, thread};
 
-use nvfio_util::{attribute, lock};
+use nvfio_util::{attribute, lock, relax};
 
 use super::worker::Worker;
 use crate::dma::backend::iommu::IommuOps;
@@ -15,8 +14,6 @@ use crate::dma::{AnyPageSize, Error};
 use crate::sys::DmaMapping;
 use crate::sys::process::{pin_thread, thread_cpus};
 
-/// Empty polls before a thread offers its CPU, in case the other side is waiting for just that.
-const SPINS_BEFORE_YIELD: u32 = 1 << 12;
 const QUEUED_CALLS: usize = 256;
 
 /// One thread a CPU serves every job that names it: two pollers there would take turns.
@@ -76,11 +73,6 @@ pub(super) fn on_cpu(cpu: usize, ops: Arc<dyn IommuOps>) -> Result<Arc<dyn Iommu
     };
     let mailbox = Mailbox { ops, answer: Mutex::new(Ok(0)), is_answered: AtomicBool::new(false) };
     Ok(Arc::new(Proxy { sidecore, mailbox: Mutex::new(Arc::new(mailbox)) }))
-}
-
-fn relax(spins: &mut u32) {
-    *spins = (*spins + 1) % SPINS_BEFORE_YIELD;
-    if *spins == 0 { thread::yield_now() } else { hint::spin_loop() }
 }
 
 impl Sidecore {

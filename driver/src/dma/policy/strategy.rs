@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use super::MappingStatistics;
 use super::mapper::{Mapper, Outcome};
 use crate::dma::Access;
 use crate::sys::clock::Moment;
@@ -53,6 +54,16 @@ pub(super) trait Strategy: Send + Sync {
     /// Does what is due in the background, and says how long that can rest. `None` is for ever.
     fn tend(&self, _mapper: &Mapper) -> Outcome<Option<Duration>> {
         Ok(None)
+    }
+
+    /// See [`MappingStatistics::evictions`].
+    fn evictions(&self) -> u64 {
+        0
+    }
+
+    /// At the end: adds what was done without the mapper.
+    fn amend(&self, _statistics: &mut MappingStatistics) -> Outcome {
+        Ok(())
     }
 
     /// Whether `tend` has work after every release.

@@ -17,7 +17,7 @@ use super::strategies::optimistic::Optimistic;
 use super::strategies::shared::Shared;
 use super::strategies::strict::Strict;
 use super::strategy::{Placement, Request, Strategy};
-use super::tracked::Tracked;
+use super::tracked::{Cooperative, Tracked};
 use super::worker::Worker;
 use super::{BufferUsage, MappingStatistics, Protection, sidecore};
 use crate::dma::backend::iommu::{IommuDomain, Shrinker, Window, explain_map_failure};
@@ -63,7 +63,7 @@ struct TagMapping {
 }
 
 /// `None` for `static`.
-pub(super) fn strategy(usage: &BufferUsage, limits: &Protection) -> Option<Box<dyn Strategy>> {
+fn strategy(usage: &BufferUsage, limits: &Protection) -> Option<Box<dyn Strategy>> {
     Some(match limits.policy {
         Policy::Static => return None,
         Policy::Strict => Box::new(Strict(*usage)),
@@ -112,8 +112,8 @@ impl StreamingBuffers {
         usage: BufferUsage,
         protection: &Protection,
     ) -> Result<Option<Self>, Error> {
-        protection.check(space.mode(), &usage)?;
-        let Some((strategy, iommu)) = strategy(&usage, protection).zip(space.iommu()) else {
+        protection.check(space.limiting_mode(), &usage)?;
+        let Some((mut strategy, iommu)) = strategy(&usage, protection).zip(space.iommu()) else {
             return Ok(None);
         };
         let len = usage.pages << usage.page_size.shift();
@@ -122,12 +122,20 @@ impl StreamingBuffers {
             Policy::Tracked => space.allocate(len, usage.page_size),
             _ => space.populated(len, usage.page_size),
         }?;
-        let ops = match protection.sidecore {
-            Some(cpu) => sidecore::on_cpu(cpu, iommu.ops())?,
-            None => iommu.ops(),
+        let hosts = match (space.hosts(), protection.sidecore) {
+            (Some(hosts), Some(_)) => Some(hosts.polling()?),
+            (hosts, _) => hosts,
+        };
+        let ops = match (hosts.clone(), protection.sidecore) {
+            (Some(hosts), _) => hosts,
+            (None, Some(cpu)) => sidecore::on_cpu(cpu, iommu.ops())?,
+            (None, None) => iommu.ops(),
         };
         let window = Window::new(Arc::clone(&iommu), ops, strategy.window(), usage.page_size)?;
         let mapper = Mapper::new(window, memory, protection.quota);
+        if let Some(hosts) = hosts.filter(|_| protection.policy == Policy::Tracked) {
+            strategy = Box::new(Cooperative::new((space, hosts), &mapper, &usage, protection)?);
+        }
         let (is_eager, background_error, has_background_error) =
             (strategy.is_eager(), Mutex::default(), false.into());
         let policy =
@@ -245,9 +253,13 @@ impl StreamingBuffers {
     /// Unmaps what the policy still holds, and says what it all came to.
     pub(crate) fn finish(mut self) -> Result<MappingStatistics, Error> {
         self.worker = None;
+        let ActivePolicy { strategy, mapper, .. } = &*self.policy;
+        let evictions = strategy.evictions();
         while self.policy.evict() {}
+        let mut statistics = MappingStatistics { evictions, ..mapper.statistics(&self.uses) };
+        self.policy.note(strategy.amend(&mut statistics));
         self.background_error().map_err(|error| *error)?;
-        Ok(self.policy.mapper.statistics(&self.uses))
+        Ok(statistics)
     }
 }
 

@@ -7,12 +7,7 @@ use std::time::Duration;
 use nvfio_util::wait_for;
 use proptest::prelude::*;
 
-use super::mapper::Mapper;
-use super::meter::Uses;
-use super::strategy::Request;
-use super::streaming::strategy;
 use super::{BufferUsage, Protection, StreamingBuffers};
-use crate::dma::backend::iommu::Window;
 use crate::dma::{Access, AddressSpace, Iova, PageSize, Policy};
 use crate::sim::iommu::SimulatedIommu;
 use crate::spec::PAGE;
@@ -182,35 +177,20 @@ fn at_the_kernels_limit_a_neighbours_idle_mapping_is_evicted() {
 }
 
 #[test]
-fn tracked_pins_neighbours_with_a_rhythm_ahead_and_in_one_call() {
-    // Without `StreamingBuffers`, so that this test and no thread decides when scans happen.
-    let (recorded, usage) = (RecordedSpace::new(100), usage(PageSize::Small));
-    let tracked = strategy(&usage, &with(Policy::Tracked, FOREVER)).unwrap();
-    let iommu = recorded.space.iommu().unwrap();
-    let window =
-        Window::new(Arc::clone(&iommu), iommu.ops(), usage.pages, usage.page_size).unwrap();
-    let mapper = Mapper::new(
-        window,
-        recorded.space.allocate(usage.pages * PAGE, usage.page_size).unwrap(),
-        None,
-    );
-
-    let round = || {
-        let maps_before = mapper.statistics(&Uses::default()).maps;
-        let mut reuses = 0;
-        for page in 0..4 {
-            let request = Request { tag: 0, pages: page..page + 1, access: Access::Both };
-            reuses += usize::from(tracked.acquire(&mapper, &request).unwrap().reused);
-            tracked.release(&mapper, &request, page).unwrap();
+fn optimistic_keeps_what_fits_of_a_cyclic_walk_and_follows_a_set_that_moves() {
+    let recorded = RecordedSpace::new(100);
+    let protection = Protection { count: 8, ..with(Policy::Optimistic, FOREVER) };
+    let outcome = |pages: &[usize]| {
+        let mut buffers = recorded.buffers(PageSize::Small, protection);
+        for page in pages {
+            buffers.acquire(0, page * PAGE..(page + 1) * PAGE, Access::Both).unwrap();
+            buffers.release(0).unwrap();
         }
-        let mut least_pinned = u64::MAX;
-        for _ in 0..100 {
-            tracked.tend(&mapper).unwrap();
-            least_pinned = least_pinned.min(recorded.recorder.mapped_bytes());
-        }
-        (reuses, mapper.statistics(&Uses::default()).maps - maps_before, least_pinned)
+        let statistics = buffers.finish().unwrap();
+        (statistics.maps, statistics.evictions > 0)
     };
-    let rounds: Vec<_> = (0..6).map(|_| round()).collect();
-    assert_eq!(rounds[0], (0, 4, 0));
-    assert_eq!(rounds[5], (4, 1, 0), "{rounds:?}");
+    let laps = |pages: Range<usize>, count| Vec::from_iter(pages).repeat(count);
+    assert_eq!(outcome(&laps(0..8, 10)), (8, false));
+    assert_eq!(outcome(&laps(0..32, 10)), (32 + 9 * 24, true));
+    assert!(outcome(&[laps(0..8, 100), laps(8..16, 100)].concat()).0 <= 8 + 3 * 8);
 }

@@ -40,7 +40,7 @@ impl Buffers {
             last_offset: options.buffer_size - options.largest_io,
             alignment_mask: options.buffer_alignment - 1,
             pin_time: began.elapsed(),
-            is_physical: space.mode() == Some(Mode::Phys),
+            is_physical: space.limiting_mode() == Some(Mode::Phys),
         })
     }
 
@@ -80,6 +80,7 @@ impl Buffers {
             unmaps,
             map_time,
             unmap_time: if unmaps == 0 { Duration::ZERO } else { began.elapsed() },
+            evictions: 0,
             reuse_rate: 1.0,
             longest_exposure: None,
             mean_exposure: None,

@@ -48,7 +48,7 @@ impl IoQueue {
         if namespaces.iter().any(|other| !Arc::ptr_eq(&other.controller().state.space, space)) {
             return Err(Error::Misuse("its drives were not attached together"));
         }
-        options.check(space.mode())?;
+        options.check(space.limiting_mode())?;
         let buffers = Buffers::new(space, options)?;
 
         let boundary =

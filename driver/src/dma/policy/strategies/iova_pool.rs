@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 
 use crate::dma::policy::BufferUsage;
-use crate::dma::policy::mapper::{MapFailure, Mapper, Outcome};
+use crate::dma::policy::mapper::{MapFailure, Mapper, Outcome, PageMapper};
 use crate::dma::policy::strategy::{Placement, Request, runs};
 use crate::sys::clock::Moment;
 

@@ -1,6 +1,7 @@
 //! `optimistic`: a released mapping waits in a bounded queue, in case its pages are used again.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::ops::Range;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -27,6 +28,10 @@ struct State {
     /// The ticket of the queue's first entry.
     first_ticket: usize,
     idle: usize,
+    /// How many mappings were released so far, and what that was at the last release of each page.
+    releases: u64,
+    released: Box<[u64]>,
+    evictions: u64,
 }
 
 #[derive(Default)]
@@ -39,6 +44,8 @@ struct Use {
 struct Idle {
     pages: Range<usize>,
     since: Moment,
+    /// The number of the release before this one, or 0.
+    previous: u64,
 }
 
 impl Optimistic {
@@ -48,6 +55,9 @@ impl Optimistic {
             queue: VecDeque::new(),
             first_ticket: 0,
             idle: 0,
+            releases: 0,
+            released: vec![0; usage.pages].into(),
+            evictions: 0,
         };
         Self { state: Mutex::new(state), pages: usage.pages, count: limits.count, age: limits.age }
     }
@@ -56,10 +66,13 @@ impl Optimistic {
     #[inline(always)]
     fn expire(&self, state: &mut State, mapper: &Mapper, now: Moment) -> Outcome<Duration> {
         while let Some(since) = state.oldest() {
-            if state.idle <= self.count && now - since < self.age {
+            if now - since >= self.age {
+                state.unmap(mapper, 0)?;
+            } else if state.idle > self.count {
+                state.evict(mapper)?;
+            } else {
                 return Ok(now - since);
             }
-            state.unmap_oldest(mapper)?;
         }
         Ok(Duration::ZERO)
     }
@@ -75,14 +88,31 @@ impl State {
         Some(self.queue.front()?.as_ref()?.since)
     }
 
+    /// Unmaps the newest, unless that came back far sooner than the oldest has. On a cyclic walk over
+    /// too many buffers, the oldest is the next to be needed.
     #[inline(never)]
-    fn unmap_oldest(&mut self, mapper: &Mapper) -> Outcome<bool> {
-        let Some(oldest) = self.oldest().and_then(|_| self.queue[0].take()) else {
+    fn evict(&mut self, mapper: &Mapper) -> Outcome<bool> {
+        while self.queue.back().is_some_and(Option::is_none) {
+            self.queue.pop_back();
+        }
+        self.oldest();
+        let (Some(Some(oldest)), Some(Some(newest))) = (self.queue.front(), self.queue.back())
+        else {
             return Ok(false);
         };
-        self.idle -= 1;
-        mapper.exposed(oldest.since, self.extents.unmap(mapper, oldest.pages)?);
-        Ok(true)
+        let gap = self.released[newest.pages.start] - newest.previous;
+        let is_stale = self.releases - self.released[oldest.pages.start] > 2 * gap;
+        self.evictions += 1;
+        self.unmap(mapper, if is_stale { 0 } else { self.queue.len() - 1 }).map(|()| true)
+    }
+
+    #[inline(never)]
+    fn unmap(&mut self, mapper: &Mapper, place: usize) -> Outcome {
+        if let Some(idle) = self.queue[place].take() {
+            self.idle -= 1;
+            mapper.exposed(idle.since, self.extents.unmap(mapper, idle.pages)?);
+        }
+        Ok(())
     }
 
     /// Closes the gaps that pile up behind a mapping which nobody wants.
@@ -102,7 +132,7 @@ impl Strategy for Optimistic {
     }
 
     fn acquire(&self, mapper: &Mapper, request: &Request) -> Outcome<Placement> {
-        let State { extents, queue, first_ticket, idle } = &mut *lock(&self.state);
+        let State { extents, queue, first_ticket, idle, .. } = &mut *lock(&self.state);
         let reused = extents.covers(&request.pages);
         if !reused {
             extents.cover(mapper, &request.pages)?;
@@ -126,7 +156,14 @@ impl Strategy for Optimistic {
             extent.state.users -= 1;
             if extent.state.users == 0 {
                 extent.state.ticket = Some(state.first_ticket + state.queue.len());
-                state.queue.push_back(Some(Idle { pages: extent.pages.clone(), since: now }));
+                state.releases += 1;
+                let previous =
+                    mem::replace(&mut state.released[extent.pages.start], state.releases);
+                state.queue.push_back(Some(Idle {
+                    pages: extent.pages.clone(),
+                    since: now,
+                    previous,
+                }));
                 state.idle += 1;
             }
         });
@@ -137,7 +174,11 @@ impl Strategy for Optimistic {
     }
 
     fn evict(&self, mapper: &Mapper) -> Outcome<bool> {
-        lock(&self.state).unmap_oldest(mapper)
+        lock(&self.state).evict(mapper)
+    }
+
+    fn evictions(&self) -> u64 {
+        lock(&self.state).evictions
     }
 
     fn tend(&self, mapper: &Mapper) -> Outcome<Option<Duration>> {

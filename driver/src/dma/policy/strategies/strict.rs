@@ -1,7 +1,7 @@
 //! `strict`: one map before each I/O, one unmap before its completion is seen.
 
 use crate::dma::policy::BufferUsage;
-use crate::dma::policy::mapper::{Mapper, Outcome};
+use crate::dma::policy::mapper::{Mapper, Outcome, PageMapper};
 use crate::dma::policy::strategy::{Placement, Request, Strategy};
 
 /// Each tag has its own part of the window, so there is nothing to remember.

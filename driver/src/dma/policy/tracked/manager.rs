@@ -1,234 +1,176 @@
-//! The policy itself.
+//! Decides what is pinned: what an I/O asks for and its neighbours, until it is idle or in the way.
 //!
-//! The I/O thread touches only the page table, unless a page is not pinned. The manager counts time
-//! in scans. A buffer that keeps coming back after it was unpinned is left for longer, and if it
-//! keeps a rhythm it is pinned just before it is due.
+//! It keeps its own record, and takes nothing from the table but hints of use. Times count from any
+//! fixed moment.
 
 use std::collections::{BTreeMap, HashMap};
-use std::ops::Range;
-use std::sync::Mutex;
+use std::ops::{Bound, Range};
+use std::sync::Arc;
 use std::time::Duration;
 
-use nvfio_util::lock;
-
+use super::idle_limit::IdleLimit;
 use super::page_state::{PageState, try_unpin};
 use super::page_table::PageTable;
 use crate::dma::policy::extents::Extents;
-use crate::dma::policy::mapper::{MapFailure, Mapper, Outcome};
-use crate::dma::policy::strategy::{Placement, Request, Strategy, runs};
+use crate::dma::policy::mapper::{MapFailure, Outcome, PageMapper};
+use crate::dma::policy::strategy::runs;
 use crate::dma::policy::{BufferUsage, Protection};
 
-/// The idle scans that a page is allowed double with each return, up to this many times.
-const MOST_DOUBLINGS: u32 = 5;
-/// The returns after which a buffer is expected again.
-const RETURNS_TO_PREDICT: u32 = 2;
-/// The most extents that the manager handles before it lets the I/O thread have the lock.
-const EXTENTS_PER_TURN: usize = 32;
-const LONGEST_RUN: usize = 32;
+/// The largest *block*: neighbours that are pinned ahead, and grow old, together.
+const BLOCK_BYTES: usize = 512 << 10;
+/// The most extents in one step of a scan, during which an I/O may be waiting.
+const EXTENTS_PER_STEP: usize = 32;
+/// After an eviction nothing is pinned ahead for this long, or for the idle limit.
+const SHORTEST_RESTRAINT: Duration = Duration::from_secs(1);
 
-pub(in crate::dma::policy) struct Tracked {
-    table: PageTable,
-    pinned: Mutex<PinnedSet>,
+/// The manager of one tracking table.
+pub struct Manager {
+    table: Arc<PageTable>,
+    extents: Extents<()>,
+    /// Their pages. The last is the first to be evicted.
+    pinned: BTreeMap<Rank, Range<usize>>,
+    serial: u64,
+    /// Those that were ever used, by number.
+    blocks: HashMap<usize, Block>,
+    pages_per_block: usize,
     pages: usize,
-    interval: Duration,
-    /// The most pages to pin ahead in one call. An I/O on any of them holds them all.
-    longest_run: usize,
+    idle_limit: IdleLimit,
+    last_eviction: Option<Duration>,
+    evictions: u64,
+    /// How far the present scan is.
+    scanned: Bound<Rank>,
 }
 
-struct PinnedSet {
-    extents: Extents<Age>,
-    scan: u64,
-    /// The key from which the search for something to evict goes on.
-    hand: usize,
-    /// What is known of the extents that were unpinned, by first page.
-    habits: HashMap<usize, Habit>,
-    /// The end of each range to pin ahead, by the scan to do it in and its first page.
-    expected: BTreeMap<(u64, usize), usize>,
+/// What was pinned ahead goes first, and then the newest: on a cyclic walk over too many pages, the
+/// oldest are the next to be needed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    is_ahead: bool,
+    serial: u64,
 }
 
-#[derive(Default)]
-struct Age {
-    idle_scans: u64,
-    habit: Habit,
+struct Block {
+    last_used: Duration,
+    /// The first page of the first I/O that touched it.
+    first_buffer: usize,
+    /// A second buffer in it was used, so the rest is expected too.
+    is_dense: bool,
 }
 
-#[derive(Default, Clone, Copy)]
-struct Habit {
-    returns: u32,
-    last_used: u64,
-    /// The scans between its last two uses that had an unpin between them.
-    period: u64,
-}
-
-impl Tracked {
-    pub(in crate::dma::policy) fn new(usage: &BufferUsage, limits: &Protection) -> Self {
-        let spare = limits.quota.map_or(u64::MAX, |quota| quota - usage.bytes_in_flight());
-        let spare_per_io = (spare / usage.depth as u64) >> usage.page_size.shift();
-        let pinned = PinnedSet {
-            extents: Extents::new(usage),
-            scan: 0,
-            hand: 0,
-            habits: HashMap::new(),
-            expected: BTreeMap::new(),
-        };
+impl Manager {
+    /// `table` must cover the pages of `usage`.
+    pub fn new(table: Arc<PageTable>, usage: &BufferUsage, limits: &Protection) -> Self {
+        // An I/O in flight holds up to two blocks, which must leave the others room.
+        let spare = limits.quota.unwrap_or(u64::MAX).saturating_sub(usage.bytes_in_flight());
+        let largest = usize::try_from(spare / usage.depth.max(1) as u64 / 2).unwrap_or(usize::MAX);
+        let pages = largest.min(BLOCK_BYTES) >> usage.page_size.shift();
         Self {
-            table: PageTable::new(usage.pages),
-            pinned: Mutex::new(pinned),
+            table,
+            extents: Extents::new(usage),
+            pinned: BTreeMap::new(),
+            serial: 0,
+            blocks: HashMap::new(),
+            pages_per_block: 1 << pages.max(1).ilog2(),
             pages: usage.pages,
-            interval: limits.age,
-            longest_run: LONGEST_RUN.min(usize::try_from(spare_per_io / 2).unwrap_or(usize::MAX)),
+            idle_limit: IdleLimit::new(limits.age),
+            last_eviction: None,
+            evictions: 0,
+            scanned: Bound::Unbounded,
         }
     }
 
-    /// Pins those of `pages` that are not. True if there were none.
-    fn pin(&self, pinned: &mut PinnedSet, mapper: &Mapper, pages: &Range<usize>) -> Outcome<bool> {
-        let new = pinned.extents.cover(mapper, pages)?;
-        for pages in &new {
-            let habit =
-                pinned.habits.remove(&pages.start).map_or_else(Habit::default, |habit| Habit {
-                    returns: habit.returns.saturating_add(1),
-                    period: pinned.scan - habit.last_used,
-                    ..habit
-                });
-            pinned.extents.visit(pages, |extent| extent.state.habit = habit);
-            self.table.states(pages).for_each(PageState::set_pinned);
-        }
-        Ok(new.is_empty())
+    /// How often pages that an I/O had asked for were unpinned for want of room.
+    pub fn evictions(&self) -> u64 {
+        self.evictions
     }
 
-    /// Enters the pages after the first, and pins what is not. True if all were pinned.
-    #[inline(never)]
-    fn enter_rest(
-        &self,
-        mapper: &Mapper,
+    /// Pins those of an I/O's `pages` that are not. True if there were none.
+    pub fn pin(
+        &mut self,
+        mapper: &impl PageMapper,
         pages: &Range<usize>,
-        is_first_pinned: bool,
+        now: Duration,
     ) -> Outcome<bool> {
-        let rest = self.table.states(pages).skip(1);
-        if rest.filter(|page| !page.enter()).count() == 0 && is_first_pinned {
+        if self.extents.covers(pages) {
             return Ok(true);
         }
-        (self.pin(&mut lock(&self.pinned), mapper, pages))
-            .inspect_err(|_| self.table.states(pages).for_each(PageState::leave))
+        let restraint = self.idle_limit.get().max(SHORTEST_RESTRAINT);
+        let has_room = self.last_eviction.is_none_or(|then| now.saturating_sub(then) > restraint);
+        let size = self.pages_per_block;
+        for number in pages.start / size..pages.end.div_ceil(size) {
+            let new = Block { last_used: now, first_buffer: pages.start, is_dense: false };
+            let block = self.blocks.entry(number).or_insert(new);
+            block.note_use(&mut self.idle_limit, now);
+            block.is_dense |= block.first_buffer != pages.start;
+            if block.is_dense && has_room && size > 1 {
+                let all = number * size..self.pages.min((number + 1) * size);
+                match self.cover(mapper, &all, true) {
+                    Ok(()) | Err(MapFailure::Full(_)) => {}
+                    Err(failure) => return Err(failure),
+                }
+            }
+        }
+        self.cover(mapper, pages, false).map(|()| false)
     }
 
-    /// Whether any of `pages` is in use, or has been since this was last asked.
-    fn take_activity(&self, pages: &Range<usize>) -> bool {
-        self.table.states(pages).filter(|page| page.take_activity()).count() > 0
-    }
-
-    /// Unmaps extents whose *pinned* bits are cleared already.
-    fn unmap(
-        &self,
-        pinned: &mut PinnedSet,
-        mapper: &Mapper,
-        mut extents: Vec<Range<usize>>,
-    ) -> Outcome {
-        extents.sort_unstable_by_key(|pages| pages.start);
-        for run in runs(extents) {
-            let closed = pinned.extents.unmap(mapper, run.clone())?;
-            run.filter_map(|page| self.table.entry(page).end_exposure())
-                .for_each(|since| mapper.exposed(since, closed));
+    fn cover(&mut self, mapper: &impl PageMapper, pages: &Range<usize>, is_ahead: bool) -> Outcome {
+        for pages in self.extents.cover(mapper, pages)? {
+            self.table.states(&pages).for_each(PageState::set_pinned);
+            self.serial += 1;
+            self.pinned.insert(Rank { is_ahead, serial: self.serial }, pages);
         }
         Ok(())
     }
 
-    /// Ages some extents from the key `from` on, and returns where to go on.
-    fn scan_some(&self, mapper: &Mapper, from: usize) -> Outcome<Option<usize>> {
-        let pinned = &mut *lock(&self.pinned);
-        let (mut idle, next) = (Vec::new(), from + EXTENTS_PER_TURN);
-        for key in from..next {
-            let Some(extent) = pinned.extents.get(key) else { continue };
-            let (pages, Age { idle_scans, habit }) = (&extent.pages, &mut extent.state);
-            if self.take_activity(pages) {
-                (*idle_scans, habit.last_used) = (0, pinned.scan);
-                continue;
-            }
-            *idle_scans += 1;
-            if *idle_scans >> habit.returns.min(MOST_DOUBLINGS) > 0
-                && try_unpin(self.table.states(pages))
-            {
-                // An extent that was pinned ahead in vain is past due, and so not expected again.
-                let due = (habit.last_used + habit.period).saturating_sub(2);
-                if habit.returns >= RETURNS_TO_PREDICT && due > pinned.scan {
-                    pinned.expected.insert((due, pages.start), pages.end);
-                }
-                pinned.habits.insert(pages.start, *habit);
-                idle.push(pages.clone());
-            }
-        }
-        self.unmap(pinned, mapper, idle)?;
-        Ok((next < pinned.extents.key_limit()).then_some(next))
-    }
-
-    /// Pins one run of neighbours that are due. False if there is none, or no room.
-    fn pin_ahead(&self, mapper: &Mapper) -> Outcome<bool> {
-        let pinned = &mut *lock(&self.pinned);
-        let Some(first) =
-            pinned.expected.first_entry().filter(|first| first.key().0 <= pinned.scan)
+    /// Unpins something that no I/O uses. False if there is no such thing.
+    pub fn evict(&mut self, mapper: &impl PageMapper, now: Duration) -> Outcome<bool> {
+        let mut candidates = self.pinned.iter().rev();
+        let Some((&rank, _)) = candidates.find(|(_, pages)| try_unpin(self.table.states(pages)))
         else {
             return Ok(false);
         };
-        let ((due, start), mut end) = first.remove_entry();
-        while let Some(&further) = pinned.expected.get(&(due, end))
-            && further - start <= self.longest_run
-        {
-            pinned.expected.remove(&(due, end));
-            end = further;
-        }
-        match self.pin(pinned, mapper, &(start..end)) {
-            Err(MapFailure::Full(_)) => {
-                pinned.expected.clear();
-                Ok(false)
+        self.evictions += u64::from(!rank.is_ahead);
+        self.last_eviction = Some(now);
+        self.unmap(mapper, &[rank]).map(|()| true)
+    }
+
+    /// Takes one step of a scan, which unpins what is idle. After the last it gives the time until
+    /// the next scan.
+    pub fn scan(&mut self, mapper: &impl PageMapper, now: Duration) -> Outcome<Option<Duration>> {
+        let (mut idle, mut last) = (Vec::new(), None);
+        let rest = self.pinned.range((self.scanned, Bound::Unbounded));
+        for (&rank, pages) in rest.take(EXTENTS_PER_STEP) {
+            last = Some(rank);
+            let block = self.blocks.get_mut(&(pages.start / self.pages_per_block));
+            let block = block.expect("a block is noted before any of it is pinned");
+            if self.table.states(pages).filter(|page| page.take_activity()).count() > 0 {
+                block.note_use(&mut self.idle_limit, now);
+            } else if now.saturating_sub(block.last_used) >= self.idle_limit.get()
+                && try_unpin(self.table.states(pages))
+            {
+                idle.push(rank);
             }
-            result => result.map(|_| true),
         }
+        self.scanned = last.map_or(Bound::Unbounded, Bound::Excluded);
+        self.unmap(mapper, &idle)?;
+        Ok(last.is_none().then(|| {
+            self.idle_limit.decay(now);
+            self.idle_limit.scan_interval()
+        }))
+    }
+
+    /// Unmaps extents whose *pinned* bits are cleared already.
+    fn unmap(&mut self, mapper: &impl PageMapper, ranks: &[Rank]) -> Outcome {
+        let mut extents: Vec<_> =
+            ranks.iter().filter_map(|rank| self.pinned.remove(rank)).collect();
+        extents.sort_unstable_by_key(|pages| pages.start);
+        runs(extents).into_iter().try_for_each(|run| self.extents.unmap(mapper, run).map(drop))
     }
 }
 
-impl Strategy for Tracked {
-    fn window(&self) -> usize {
-        self.pages
-    }
-
-    fn acquire(&self, mapper: &Mapper, request: &Request) -> Outcome<Placement> {
-        let (pages, first) = (&request.pages, self.table.entry(request.pages.start));
-        let is_pinned = first.state.enter();
-        let reused = is_pinned && pages.len() == 1 || self.enter_rest(mapper, pages, is_pinned)?;
-        Ok(Placement { at: pages.start, reused, open_since: first.end_exposure() })
-    }
-
-    fn release(&self, _: &Mapper, request: &Request, _: usize) -> Outcome {
-        let (pages, first) = (&request.pages, self.table.entry(request.pages.start));
-        first.start_exposure();
-        first.state.leave();
-        self.table.states(&(pages.start + 1..pages.end)).for_each(PageState::leave);
-        Ok(())
-    }
-
-    /// The clock algorithm: a page that was accessed gets a second chance.
-    fn evict(&self, mapper: &Mapper) -> Outcome<bool> {
-        let pinned = &mut *lock(&self.pinned);
-        let keys = pinned.extents.key_limit();
-        for key in (0..keys).cycle().skip(pinned.hand).take(2 * keys) {
-            let Some(pages) = pinned.extents.get(key).map(|extent| extent.pages.clone()) else {
-                continue;
-            };
-            if !self.take_activity(&pages) && try_unpin(self.table.states(&pages)) {
-                pinned.hand = key + 1;
-                return self.unmap(pinned, mapper, vec![pages]).map(|()| true);
-            }
-        }
-        Ok(false)
-    }
-
-    fn tend(&self, mapper: &Mapper) -> Outcome<Option<Duration>> {
-        lock(&self.pinned).scan += 1;
-        let mut from = 0;
-        while let Some(next) = self.scan_some(mapper, from)? {
-            from = next;
-        }
-        while self.pin_ahead(mapper)? {}
-        Ok(Some(self.interval))
+impl Block {
+    fn note_use(&mut self, limit: &mut IdleLimit, now: Duration) {
+        limit.note_gap(now.saturating_sub(self.last_used), now);
+        self.last_used = now;
     }
 }

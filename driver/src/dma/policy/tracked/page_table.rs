@@ -1,52 +1,75 @@
-//! The tracking table: two levels, of which the lower exists only where memory has been used.
+//! The tracking table: a directory of leaves, which have a word for each page.
 
-use std::num::NonZeroU64;
+use std::any::Any;
 use std::ops::Range;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+
+use zerocopy::FromZeros;
 
 use super::page_state::PageState;
-use crate::sys::clock::Moment;
+use crate::pin_channel::PAGES_PER_LEAF;
 
-const PAGES_PER_LEAF: usize = 512;
+/// The words of [`PAGES_PER_LEAF`] pages.
+pub type Leaf = [AtomicU32; PAGES_PER_LEAF];
 
-#[derive(Default)]
-pub(super) struct Entry {
-    pub(super) state: PageState,
-    /// For the statistics: the [`Moment`] of the last I/O's end. 0 once that is counted.
-    finished: AtomicU64,
+/// A tracking table, wherever its leaves lie.
+pub struct PageTable {
+    leaves: Box<[NonNull<Leaf>]>,
+    _memory: Arc<dyn Any + Send + Sync>,
 }
 
-pub(super) struct PageTable {
-    leaves: Box<[OnceLock<Box<[Entry; PAGES_PER_LEAF]>>]>,
+// SAFETY: the leaves are atomics, within `_memory`.
+unsafe impl Send for PageTable {}
+// SAFETY: as above.
+unsafe impl Sync for PageTable {}
+
+/// Zeroed atomics, which take no memory until they are used.
+pub(super) fn zeroed<T: FromZeros>(len: usize) -> Box<[T]> {
+    <[T]>::new_box_zeroed_with_elems(len).expect("it is a thousandth of the buffers")
 }
 
 impl PageTable {
     pub(super) fn new(pages: usize) -> Self {
-        Self { leaves: (0..pages.div_ceil(PAGES_PER_LEAF)).map(|_| OnceLock::new()).collect() }
+        let memory = Arc::new(zeroed::<Leaf>(pages.div_ceil(PAGES_PER_LEAF)));
+        Self { leaves: memory.iter().map(NonNull::from).collect(), _memory: memory }
+    }
+
+    /// A table whose leaves another machine may change at any time.
+    ///
+    /// # Safety
+    /// Each leaf must be aligned, and stay valid while `memory` exists.
+    pub unsafe fn shared(leaves: Box<[NonNull<Leaf>]>, memory: Arc<dyn Any + Send + Sync>) -> Self {
+        Self { leaves, _memory: memory }
     }
 
     #[inline]
-    pub(super) fn entry(&self, page: usize) -> &Entry {
-        let new_leaf = || Box::new(std::array::from_fn(|_| Entry::default()));
-        &self.leaves[page / PAGES_PER_LEAF].get_or_init(new_leaf)[page % PAGES_PER_LEAF]
+    pub(super) fn state(&self, page: usize) -> &PageState {
+        let leaf = self.leaves[page / PAGES_PER_LEAF].cast::<[PageState; PAGES_PER_LEAF]>();
+        // SAFETY: the leaf is valid, and a state is just such an atomic.
+        unsafe { &leaf.as_ref()[page % PAGES_PER_LEAF] }
     }
 
     pub(super) fn states(&self, pages: &Range<usize>) -> impl Iterator<Item = &PageState> + Clone {
-        pages.clone().map(|page| &self.entry(page).state)
-    }
-}
-
-impl Entry {
-    /// Notes that the buffer which begins on this page is finished and still open.
-    #[inline]
-    pub(super) fn start_exposure(&self) {
-        self.finished.store(Moment::now().0.get(), Ordering::Relaxed);
+        pages.clone().map(|page| self.state(page))
     }
 
-    /// Since when it has been so, if it was.
-    #[inline]
-    pub(super) fn end_exposure(&self) -> Option<Moment> {
-        NonZeroU64::new(self.finished.swap(0, Ordering::Relaxed)).map(Moment)
+    /// Begins an I/O on `pages`. True if all are pinned.
+    #[inline(always)]
+    pub(super) fn enter(&self, pages: &Range<usize>) -> bool {
+        let is_pinned = self.state(pages.start).enter();
+        (pages.len() == 1 || self.enter_rest(pages)) && is_pinned
+    }
+
+    #[inline(never)]
+    fn enter_rest(&self, pages: &Range<usize>) -> bool {
+        self.states(pages).skip(1).filter(|page| !page.enter()).count() == 0
+    }
+
+    #[inline(always)]
+    pub(super) fn leave(&self, pages: &Range<usize>) {
+        self.state(pages.start).leave();
+        self.states(&(pages.start + 1..pages.end)).for_each(PageState::leave);
     }
 }
