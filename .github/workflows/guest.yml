@@ -64,7 +64,7 @@ jobs:
           cd new
           xargs target/release/nvfio sweep --out ../results/base \
             --engine ../base/target/release/libnvfio.so <<< "$SWEEP"
-          target/release/nvfio compare --markdown ../results/base ../results/new |
+          target/release/nvfio compare --markdown --require-verdict ../results/base ../results/new |
             tee --append "$GITHUB_STEP_SUMMARY"
 
       - if: ${{ !cancelled() }}

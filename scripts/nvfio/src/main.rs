@@ -1,6 +1,7 @@
 //! The `nvfio` command: its flags, and what it prints. The other crates do the work.
 
 mod bind;
+mod compare;
 mod doctor;
 mod iotlb;
 mod list;
@@ -44,19 +45,11 @@ enum Command {
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
-    /// Judge one result folder against another: exit 0 no regression, 1 regression, 2 error
-    Compare {
-        /// The result folder to hold the other to
-        base: PathBuf,
-        /// The same sweep after a change
-        new: PathBuf,
-        /// How much worse a figure may get [default: 5, or 2 for sweeps with --count]
-        #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
-        threshold: Option<f64>,
-        /// Print Markdown, for a CI page
-        #[arg(long)]
-        markdown: bool,
-    },
+    /// Judge one result folder against another
+    ///
+    /// Exits with 1 if a figure is worse, with 2 after an error, with 3 if a figure is undecided
+    /// under --require-verdict, and otherwise with 0.
+    Compare(compare::Compare),
     /// List the NVMe drives, and what uses them
     List(list::List),
     /// Say which modes and page sizes can run here, and the remedy for each that cannot
@@ -87,7 +80,7 @@ enum Command {
     WriteManuals { share: PathBuf },
 }
 
-/// The status of every error, as of a usage error. 1 is kept for a verdict.
+/// The status of every error, as of a usage error. 1 and 3 are kept for verdicts.
 const ERROR: u8 = 2;
 
 impl Command {
@@ -97,11 +90,7 @@ impl Command {
             Self::Sweep(sweep) => return sweep.run(),
             Self::Iotlb(probe) => return probe.run(),
             Self::Report { folder } => print(nvfio_report::publish(&folder)?.terminal())?,
-            Self::Compare { base, new, threshold, markdown } => {
-                let (printout, has_regressed) = nvfio_report::compare(&base, &new, threshold)?;
-                print(if markdown { printout.markdown() } else { printout.terminal() })?;
-                return Ok(u8::from(has_regressed).into());
-            }
+            Self::Compare(compare) => return compare.run(),
             Self::List(list) => print(list.run()?)?,
             Self::Doctor(doctor) => return doctor.run(),
             Self::Bind(bind) => bind.run()?,
@@ -114,15 +103,6 @@ impl Command {
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-/// As a fraction.
-fn parse_percent(text: &str) -> Result<f64, &'static str> {
-    let percent = text.strip_suffix('%').unwrap_or(text).parse::<f64>().ok();
-    let percent = percent.filter(|percent| (0.0..100.0).contains(percent));
-    percent
-        .map(|percent| percent / 100.0)
-        .ok_or("give a percentage from 0 to below 100, such as 2.5")
 }
 
 fn main() -> ExitCode {

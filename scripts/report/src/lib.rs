@@ -14,6 +14,7 @@ mod text;
 
 pub use analysis::steady::{MOST_ROUNDS, is_steady};
 pub use analysis::study::{PageSizeAnswer, PageSizeStep};
+pub use analysis::verdict::Verdict;
 pub use format::files::create_folder;
 pub use format::folder::{Folder, holds_run};
 pub use format::repeat::{Counts, ENGINE_OUTPUT, FIO_OUTPUT, Logging, Repeat, reporting_options};
@@ -23,5 +24,6 @@ pub use format::run::{
 };
 pub use format::study::{CellPair, Contrast, Question, Reach, Saturation, Study};
 pub use paired::{Criteria, DEFAULT_PRECISION, Effect, FIRST_LOOK, Outcome, Rates, next_look};
+pub use render::compare::Comparison;
 pub use render::printout::Printout;
-pub use render::publish::{compare, publish};
+pub use render::publish::publish;

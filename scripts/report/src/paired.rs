@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use statrs::statistics::Statistics;
 
-use crate::statistics::{Estimate, RISK, Uncertain};
+use crate::statistics::{Estimate, RISK, Uncertain, trimmed_mean};
 
 /// Half of the margin within which two set-ups are alike, unless more precision is asked for.
 pub const DEFAULT_PRECISION: f64 = 0.025;
@@ -119,16 +119,6 @@ impl Ratios {
             resolution: self.resolution,
         }
     }
-}
-
-/// Of `sorted` without `trim` values at each end, with Tukey and McLaughlin's error.
-fn trimmed_mean(sorted: &[f64], trim: usize) -> Uncertain {
-    let kept = &sorted[trim..sorted.len() - trim];
-    let winsorized = sorted.iter().map(|value| value.clamp(kept[0], kept[kept.len() - 1]));
-    let squares = winsorized.population_variance() * sorted.len() as f64;
-    let freedom = kept.len() as f64 - 1.0;
-    let standard_error = (squares / (kept.len() as f64 * freedom)).sqrt();
-    Uncertain { value: kept.mean(), standard_error, freedom }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]

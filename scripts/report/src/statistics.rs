@@ -1,4 +1,4 @@
-//! Means of repeats, their ratios, and how far either can be trusted.
+//! Means of repeats, and how far they can be trusted.
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::statistics::{Data, Median, Statistics};
@@ -43,6 +43,18 @@ impl Uncertain {
         Some((self.value - reach, self.value + reach))
     }
 
+    /// This less `base`, which is independent of it, with Welch's degrees of freedom.
+    pub(crate) fn minus(self, base: Self) -> Self {
+        let [own, other] = [self, base].map(|side| side.standard_error.powi(2));
+        let welch =
+            (own + other).powi(2) / (own.powi(2) / self.freedom + other.powi(2) / base.freedom);
+        Self {
+            value: self.value - base.value,
+            standard_error: (own + other).sqrt(),
+            freedom: if own + other > 0.0 { welch } else { self.freedom.min(base.freedom) },
+        }
+    }
+
     pub(crate) fn estimate(self) -> Estimate {
         Estimate { value: self.value, interval: self.interval(RISK) }
     }
@@ -52,6 +64,16 @@ impl Uncertain {
         let t = if self.value == 0.0 { 0.0 } else { self.value.abs() / self.standard_error };
         Some(2.0 * self.distribution()?.sf(t))
     }
+}
+
+/// Of `sorted` without `trim` values at each end, with Tukey and McLaughlin's error.
+pub(crate) fn trimmed_mean(sorted: &[f64], trim: usize) -> Uncertain {
+    let kept = &sorted[trim..sorted.len() - trim];
+    let winsorized = sorted.iter().map(|value| value.clamp(kept[0], kept[kept.len() - 1]));
+    let squares = winsorized.population_variance() * sorted.len() as f64;
+    let freedom = kept.len() as f64 - 1.0;
+    let standard_error = (squares / (kept.len() as f64 * freedom)).sqrt();
+    Uncertain { value: kept.mean(), standard_error, freedom }
 }
 
 /// One figure from each repeat of a cell, in the order run. None is negative.
@@ -78,6 +100,14 @@ impl Sample {
         self.values.len()
     }
 
+    pub(crate) fn resolution(&self) -> f64 {
+        self.resolution
+    }
+
+    pub(crate) fn values(&self) -> &[f64] {
+        &self.values
+    }
+
     pub(crate) fn mean(&self) -> f64 {
         self.values.iter().sum::<f64>() / self.len() as f64
     }
@@ -86,11 +116,15 @@ impl Sample {
         self.values.iter().copied().fold(f64::INFINITY, f64::min)
     }
 
+    pub(crate) fn most(&self) -> f64 {
+        self.values.iter().copied().fold(0.0, f64::max)
+    }
+
     pub(crate) fn median(&self) -> f64 {
         Data::new(self.values.clone()).median()
     }
 
-    fn uncertain_mean(&self) -> Uncertain {
+    pub(crate) fn uncertain_mean(&self) -> Uncertain {
         let count = self.len() as f64;
         let spread = self.values.iter().std_dev() / count.sqrt();
         let rounding = self.mean() * self.resolution / 12f64.sqrt();
@@ -100,36 +134,6 @@ impl Sample {
 
     pub(crate) fn estimate(&self) -> Estimate {
         self.uncertain_mean().estimate().map(|value| value.max(0.0))
-    }
-
-    /// This mean over that of `base`, by Welch's method on the ratio's logarithm.
-    pub(crate) fn ratio_to(&self, base: &Self) -> Option<Ratio> {
-        let means = [self, base].map(Self::uncertain_mean);
-        let value = (means[0].value / means[1].value).ln();
-        let variances = means.map(|mean| (mean.standard_error / mean.value).powi(2));
-        let variance = variances[0] + variances[1];
-        let shares = (0..2).map(|side| variances[side].powi(2) / means[side].freedom).sum::<f64>();
-        let freedom = if variance > 0.0 { variance.powi(2) / shares } else { means[0].freedom };
-        value.is_finite().then_some(Ratio(Uncertain {
-            value,
-            standard_error: variance.sqrt(),
-            freedom,
-        }))
-    }
-}
-
-/// One mean over another, where the runs were not made side by side.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Ratio(Uncertain);
-
-impl Ratio {
-    pub(crate) fn estimate(self) -> Estimate {
-        self.0.estimate().map(f64::exp)
-    }
-
-    /// Against the two means being equal. `None` where either side ran only once.
-    pub(crate) fn p_value(self) -> Option<f64> {
-        self.0.p_value()
     }
 }
 
@@ -154,33 +158,7 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn one_repeat_gives_no_interval_and_no_verdict() {
+    fn one_repeat_gives_no_interval() {
         assert!(sample(&[5.0]).estimate().interval.is_none());
-        for (new, base) in [(&[5.0][..], &[9.0, 9.1][..]), (&[9.0, 9.1], &[5.0]), (&[5.0], &[9.0])]
-        {
-            let ratio = sample(new).ratio_to(&sample(base)).unwrap();
-            assert!(ratio.p_value().is_none() && ratio.estimate().interval.is_none());
-        }
-    }
-
-    #[test]
-    fn repeats_without_spread_and_zeros_are_handled() {
-        let steady = sample(&[5.0, 5.0]);
-        assert_eq!(steady.ratio_to(&steady).unwrap().p_value(), Some(1.0));
-        assert_eq!(steady.ratio_to(&sample(&[6.0, 6.0])).unwrap().p_value(), Some(0.0));
-        assert!(steady.ratio_to(&sample(&[0.0, 0.0])).is_none());
-    }
-
-    #[test]
-    fn a_ratios_interval_holds_the_truth_95_times_in_100() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let mut draw = |mean, noise| (0..5).map(|_| noisy(&mut random, mean, noise)).collect();
-        let held = (0..2000).filter(|_| {
-            let (new, base): (Sample, Sample) = (draw(90.0, 0.1), draw(100.0, 0.03));
-            let (low, high) = new.ratio_to(&base).unwrap().estimate().interval.unwrap();
-            (low..high).contains(&0.9)
-        });
-        let held = held.count();
-        assert!((1870..1940).contains(&held), "{held} of 2000");
     }
 }

@@ -5,6 +5,7 @@ mod differential;
 mod drives;
 mod endings;
 mod figures;
+mod gate;
 mod iotlb;
 mod job_files;
 mod meaning;

@@ -5,7 +5,7 @@ use nvfio_interface::EngineStatistics;
 use super::witness::JobRun;
 use crate::statistics::Sample;
 
-/// Means over the repeats, but for the maximum.
+/// A plain number is the mean over the repeats.
 pub(crate) struct MappingFigures {
     /// Of one thread.
     pub(crate) span: u64,
@@ -14,16 +14,25 @@ pub(crate) struct MappingFigures {
     pub(crate) calls_per_io: f64,
     pub(crate) reuse_rate: Option<f64>,
     /// `None` where buffers stay open for the whole run.
-    pub(crate) exposure_max_ns: Option<f64>,
-    pub(crate) exposure_mean_ns: Option<f64>,
+    pub(crate) exposure_max_ns: Option<Sample>,
+    pub(crate) exposure_mean_ns: Option<Sample>,
     /// Summed over threads.
-    pub(crate) peak_pinned_bytes: f64,
+    pub(crate) peak_pinned_bytes: Sample,
     pub(crate) startup_ns: f64,
     /// Milliseconds and bytes, of one thread.
     pub(crate) pinned_timeline: Vec<(f64, f64)>,
 }
 
 impl MappingFigures {
+    /// In any repeat.
+    pub(crate) fn longest_exposure_ns(&self) -> Option<f64> {
+        self.exposure_max_ns.as_ref().map(Sample::most)
+    }
+
+    pub(crate) fn mean_exposure_ns(&self) -> Option<f64> {
+        self.exposure_mean_ns.as_ref().map(Sample::mean)
+    }
+
     /// `repeats` has, for each repeat, the runs of the row's jobs. `None` under the kernel's engines.
     pub(super) fn of(repeats: &[Vec<JobRun>], typical: &[JobRun]) -> Option<Self> {
         type Figure = fn(&EngineStatistics) -> Option<f64>;
@@ -34,7 +43,7 @@ impl MappingFigures {
             threads(runs).into_iter().map(figure).sum()
         };
         let over_repeats = |figure: &dyn Fn(&[JobRun]) -> Option<f64>| {
-            Some(repeats.iter().map(|runs| figure(runs)).collect::<Option<Sample>>()?.mean())
+            repeats.iter().map(|runs| figure(runs)).collect::<Option<Sample>>()
         };
         let mean = |figure| over_repeats(&|runs| Some(values(runs, figure)?.mean()));
         let calls_per_io = |runs: &[JobRun]| {
@@ -47,19 +56,20 @@ impl MappingFigures {
             Some(total(runs, |line| Some(line.maps as f64 + line.unmaps as f64))? / ios.max(1.0))
         };
         let pinned = |runs: &[JobRun]| total(runs, |line| Some(line.peak_pinned_bytes as f64));
-        let exposures = repeats.iter().flat_map(|runs| threads(runs));
+        let longest_exposure = |runs: &[JobRun]| {
+            let lines = threads(runs).into_iter();
+            lines.filter_map(|line| Some(line.exposure_max_ns?.0)).reduce(f64::max)
+        };
         let first = *threads(typical).first()?;
         Some(Self {
             span: first.span,
             pages: threads(typical).into_iter().map(pages).fold(0, u64::saturating_add),
-            calls_per_io: over_repeats(&calls_per_io)?,
-            reuse_rate: mean(|line| Some(line.reuse_rate?.0)),
-            exposure_max_ns: exposures
-                .filter_map(|line| Some(line.exposure_max_ns?.0))
-                .reduce(f64::max),
+            calls_per_io: over_repeats(&calls_per_io)?.mean(),
+            reuse_rate: mean(|line| Some(line.reuse_rate?.0)).map(|rates| rates.mean()),
+            exposure_max_ns: over_repeats(&longest_exposure),
             exposure_mean_ns: mean(|line| Some(line.exposure_mean_ns?.0)),
             peak_pinned_bytes: over_repeats(&pinned)?,
-            startup_ns: mean(|line| Some(line.startup_ns as f64))?,
+            startup_ns: mean(|line| Some(line.startup_ns as f64))?.mean(),
             pinned_timeline: first
                 .pinned_timeline
                 .iter()

@@ -1,9 +1,11 @@
 //! From repeats to figures (`rows`), and from figures to conclusions.
 
 pub(crate) mod baseline;
+pub(crate) mod gate;
 pub(crate) mod labels;
 pub(crate) mod link;
 pub(crate) mod mapping;
+pub(crate) mod metrics;
 pub(crate) mod precision;
 pub(crate) mod remarks;
 pub(crate) mod rows;

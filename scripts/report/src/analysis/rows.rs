@@ -55,12 +55,16 @@ impl Row {
 /// Over the repeats, and of the slowest drive where drives reported apart.
 #[derive(Default)]
 pub(crate) struct Latencies {
-    pub(crate) mean_ns: Option<f64>,
+    pub(crate) mean: Option<Sample>,
     /// At each of [`PERCENTILES`].
     percentiles: [Option<Sample>; PERCENTILES.len()],
 }
 
 impl Latencies {
+    pub(crate) fn mean_ns(&self) -> Option<f64> {
+        self.mean.as_ref().map(Sample::mean)
+    }
+
     pub(crate) fn at(&self, percent: f64) -> Option<&Sample> {
         self.percentiles[PERCENTILES.iter().position(|p| *p == percent)?].as_ref()
     }
@@ -207,7 +211,7 @@ impl<'a> CellJobs<'a> {
             })
         };
         Latencies {
-            mean_ns: highest(&Latency::mean_ns).map(|sample| sample.mean()),
+            mean: highest(&Latency::mean_ns),
             percentiles: PERCENTILES
                 .map(|percent| highest(&|latency| latency.percentile_ns(percent))),
         }

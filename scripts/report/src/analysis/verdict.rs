@@ -1,118 +1,67 @@
 //! Whether a figure got worse.
+//!
+//! Repeats are compared as logarithms, which evens out skewed figures, and signed so that more is
+//! worse. A *loss* is a difference on that scale.
 
-use anyhow::{Context, Result, ensure};
+use serde::Serialize;
 
-use super::rows::Row;
-use crate::statistics::{RISK, Ratio, Sample};
-use crate::text;
+use super::metrics::{Metric, Reading};
+use crate::statistics::{Estimate, RISK, Sample, Uncertain, trimmed_mean};
 
-/// Doorbells and misses must also rise by this much per I/O. They may be all but zero, and with
-/// shadow doorbells their number moves by a few hundredths with the drive's timing.
-const LEAST_EVENTS: f64 = 0.05;
+/// Stands in for zero, which has no logarithm, and for what floating point loses.
+const TINY: f64 = 1e-9;
+/// A folder holds no more.
+const MOST_REPEATS: usize = 1000;
+/// To advise where one repeat shows no spread to go by.
+const USUAL_REPEATS: usize = 5;
+/// The advised repeats leave this many standard errors to spare, which suffices four times in five.
+const SPARE_ERRORS: f64 = 0.84;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Metric {
-    Iops,
-    TailLatency,
-    Instructions,
-    Doorbells,
-    IotlbMisses,
+/// From best to worst.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// It was shown to be within the threshold, or better.
+    NotWorse,
+    /// Neither was shown.
+    Undecided,
+    Worse,
 }
 
-impl Metric {
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Iops => "IOPS",
-            Self::TailLatency => "p99 latency",
-            Self::Instructions => "instructions per I/O",
-            Self::Doorbells => "doorbells per I/O",
-            Self::IotlbMisses => "IOTLB misses per I/O",
-        }
-    }
-
-    pub(crate) fn format(self, value: f64) -> String {
-        match self {
-            Self::Iops => text::count(value),
-            Self::TailLatency => text::time(value),
-            Self::Instructions => format!("{value:.0}"),
-            Self::Doorbells | Self::IotlbMisses => format!("{value:.3}"),
-        }
-    }
+/// What there is to add to a verdict.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Note {
+    /// It would be worse if the folders changed places.
+    Better,
+    /// Only this shows the loss. The means alone would not.
+    InEveryRepeat,
+    /// About this many on each side would settle it.
+    NeedsRepeats(usize),
+    /// No number of repeats that a folder holds would.
+    OutOfReach,
+    Withheld,
+    OnOneSide,
 }
 
 /// A figure before and after.
+#[derive(Clone, Debug)]
 pub(crate) struct Change {
-    pub(crate) metric: Metric,
-    pub(crate) base: f64,
-    pub(crate) new: f64,
-    /// `None` for exact figures.
-    pub(crate) test: Option<Ratio>,
+    pub(crate) base: Option<f64>,
+    pub(crate) new: Option<f64>,
+    /// New over base. Each end of its interval holds with 95% confidence.
+    pub(crate) ratio: Option<Estimate>,
+    pub(crate) verdict: Verdict,
+    pub(crate) note: Option<Note>,
 }
 
-impl Change {
-    pub(crate) fn timed(base: &Row, new: &Row) -> Result<Vec<Self>> {
-        if base.remarks.is_idle && new.remarks.is_idle {
-            return Ok(Vec::new());
-        }
-        let (old_rate, new_rate) =
-            base.iops.as_ref().zip(new.iops.as_ref()).with_context(|| {
-                let job = text::printable(&new.condition.job);
-                format!("job {job} has no rate to compare: `nvfio report` on each folder says why")
-            })?;
-        ensure!(
-            base.repeats > 1 && new.repeats > 1,
-            "one repeat cannot be told from noise: sweep with --repeat 5, or with --vm --count"
-        );
-        let tails = base.latency.at(99.0).zip(new.latency.at(99.0));
-        let tail = tails.map(|(base, new)| Self::sampled(Metric::TailLatency, base, new));
-        Ok([Self::sampled(Metric::Iops, old_rate, new_rate)].into_iter().chain(tail).collect())
-    }
-
-    fn sampled(metric: Metric, base: &Sample, new: &Sample) -> Self {
-        Self { metric, base: base.mean(), new: new.mean(), test: new.ratio_to(base) }
-    }
-
-    pub(crate) fn counted(base: &Row, new: &Row) -> Result<Vec<Self>> {
-        let counts = base.counts.zip(new.counts);
-        let (base, new) = counts.context("a counted cell has no counts: run its sweep again")?;
-        let figures = [
-            (Metric::Instructions, Some(base.instructions), Some(new.instructions)),
-            (Metric::Doorbells, base.doorbells, new.doorbells),
-            (Metric::IotlbMisses, base.iotlb_misses, new.iotlb_misses),
-        ];
-        let mut changes = Vec::new();
-        for (metric, base, new) in figures {
-            let name = metric.name();
-            ensure!(
-                base.is_some() == new.is_some(),
-                "only one folder has {name}: make both the same way"
-            );
-            changes.extend(base.zip(new).map(|(base, new)| Self { metric, base, new, test: None }));
-        }
-        Ok(changes)
-    }
-
-    pub(crate) fn ratio(&self) -> Option<f64> {
-        Some(self.new / self.base).filter(|ratio| ratio.is_finite())
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Verdict {
-    Same,
-    Better,
-    /// Worse by more than the threshold, but inside the noise.
-    Unclear,
-    Regression,
-}
-
-impl Verdict {
-    pub(crate) fn name(self) -> &'static str {
+impl Reading {
+    /// Of repeats, the geometric mean without the highest and lowest fifth.
+    pub(crate) fn typical(&self) -> Option<f64> {
         match self {
-            Self::Same => "ok",
-            Self::Better => "better",
-            Self::Unclear => "inside the noise",
-            Self::Regression => "REGRESSION",
+            Self::Sampled(sample) if sample.least() == sample.most() => Some(sample.least()),
+            Self::Sampled(sample) => Some(Logs::of(sample, 1.0).mean(true).value.exp()),
+            Self::Exact(value) => Some(*value),
+            Self::Withheld => None,
         }
     }
 }
@@ -120,70 +69,191 @@ impl Verdict {
 pub(crate) struct Rules {
     /// The share by which a figure may get worse.
     pub(crate) threshold: f64,
-    /// How many figures are judged together.
+    /// How many noisy figures are judged together.
     pub(crate) figures: usize,
 }
 
 impl Rules {
-    pub(crate) fn verdict(&self, change: &Change) -> Verdict {
-        let Change { metric, base, new, test } = *change;
-        let loss = if metric == Metric::Iops { base - new } else { new - base };
-        let least = if matches!(metric, Metric::Doorbells | Metric::IotlbMisses) {
-            LEAST_EVENTS
-        } else {
-            0.0
+    /// A side is `None` if it does not have the figure.
+    pub(crate) fn judge(
+        &self,
+        metric: Metric,
+        base: Option<&Reading>,
+        new: Option<&Reading>,
+    ) -> Change {
+        let values = [base, new].map(|side| side?.typical());
+        let ratio = values[0].zip(values[1]).map(|(base, new)| new / base);
+        let mut ratio = ratio.filter(|ratio| ratio.is_finite()).map(Estimate::exact);
+        let (verdict, note) = match (base, new, values) {
+            (Some(Reading::Sampled(base)), Some(Reading::Sampled(new)), _) => {
+                let [base, new] = [base, new].map(|sample| Logs::of(sample, metric.sign()));
+                if let Some(ratio) = &mut ratio {
+                    ratio.interval = interval(&base, &new, RISK).map(|(low, high)| {
+                        let [a, b] = [low, high].map(|loss| (loss * metric.sign()).exp());
+                        (a.min(b), a.max(b))
+                    });
+                }
+                self.sampled(metric, &base, &new)
+            }
+            (_, _, [Some(base), Some(new)]) => self.exact(metric, base, new),
+            (Some(Reading::Withheld), ..) | (_, Some(Reading::Withheld), _) => {
+                (Verdict::Undecided, Some(Note::Withheld))
+            }
+            _ => (Verdict::Undecided, Some(Note::OnOneSide)),
         };
-        let matters = loss.abs() > (base * self.threshold).max(least);
-        // Bonferroni's correction: the risk of a false alarm is that of the whole grid.
-        let is_clear = test.and_then(Ratio::p_value).is_none_or(|p| p < RISK / self.figures as f64);
-        match (matters, loss > 0.0, is_clear) {
-            (true, true, true) => Verdict::Regression,
-            (true, true, false) => Verdict::Unclear,
-            (true, false, true) => Verdict::Better,
-            _ => Verdict::Same,
+        Change { base: values[0], new: values[1], ratio, verdict, note }
+    }
+
+    fn exact(&self, metric: Metric, base: f64, new: f64) -> (Verdict, Option<Note>) {
+        let is_worse = |base: f64, new: f64| {
+            (new - base) * metric.sign() > (base * self.threshold).max(metric.least_change())
+        };
+        if is_worse(base, new) {
+            (Verdict::Worse, None)
+        } else {
+            (Verdict::NotWorse, is_worse(new, base).then_some(Note::Better))
+        }
+    }
+
+    fn sampled(&self, metric: Metric, base: &Logs, new: &Logs) -> (Verdict, Option<Note>) {
+        let limit = self.limit(metric);
+        let Some((_, at_most)) = interval(base, new, RISK) else {
+            return (Verdict::Undecided, Some(Note::NeedsRepeats(USUAL_REPEATS)));
+        };
+        if self.means_show_loss(limit, base, new) {
+            (Verdict::Worse, None)
+        } else if self.every_repeat_shows_loss(metric, base, new) {
+            (Verdict::Worse, Some(Note::InEveryRepeat))
+        } else if at_most <= limit {
+            // The risk is not divided here: a grid passes only if each of its figures does.
+            (Verdict::NotWorse, self.means_show_loss(limit, new, base).then_some(Note::Better))
+        } else {
+            let needed = self.repeats_needed(limit, base, new);
+            (Verdict::Undecided, Some(needed.map_or(Note::OutOfReach, Note::NeedsRepeats)))
+        }
+    }
+
+    /// The threshold as a loss.
+    fn limit(&self, metric: Metric) -> f64 {
+        (self.threshold * metric.sign()).ln_1p().abs() + TINY
+    }
+
+    /// Bonferroni's correction: the risk of a false alarm is that of the whole grid. Half of it is
+    /// kept for the rule of every repeat, and for noise with longer tails than Student's.
+    fn alarm_risk(&self) -> f64 {
+        RISK / 2.0 / self.figures.max(1) as f64
+    }
+
+    fn means_show_loss(&self, limit: f64, base: &Logs, new: &Logs) -> bool {
+        loss(base, new, true).value > limit
+            && interval(base, new, self.alarm_risk()).is_some_and(|(at_least, _)| at_least > 0.0)
+    }
+
+    /// A loss that differs from repeat to repeat widens the means' interval, and so hides itself.
+    /// These three signs of one do not depend on the new side's spread.
+    fn every_repeat_shows_loss(&self, metric: Metric, base: &Logs, new: &Logs) -> bool {
+        let limit = self.limit(metric);
+        let is_at_least = |loss: f64, factor: f64| loss > limit && loss >= factor.ln() - TINY;
+        let from_median = new.sorted[0] - base.sorted[base.len() / 2];
+        // The base's repeat at the same share of its ranks, or the next worse.
+        let peer = |rank: usize| (rank * (base.len() - 1)).div_ceil(new.len() - 1);
+        let mut from_peers = (0..new.len()).map(|rank| new.sorted[rank] - base.sorted[peer(rank)]);
+        let base_noise = || {
+            let mean = base.mean(false);
+            let widening = (1.0 + base.len() as f64 / new.len() as f64).sqrt();
+            let standard_error = mean.standard_error * widening;
+            reach(Uncertain { standard_error, ..mean }, self.alarm_risk())
+        };
+        let (of_median, of_peers) = metric.large_losses();
+        is_at_least(from_median, of_median)
+            || from_peers.all(|loss| is_at_least(loss, of_peers))
+            || from_median > limit && from_median > base_noise()
+    }
+
+    /// If further repeats were like those so far.
+    fn repeats_needed(&self, limit: f64, base: &Logs, new: &Logs) -> Option<usize> {
+        let estimate = loss(base, new, true).value;
+        let (room, risk) =
+            if estimate > limit { (estimate, self.alarm_risk()) } else { (limit - estimate, RISK) };
+        let suffices = |&repeats: &usize| {
+            let [base, new] = [base, new].map(|side| side.foreseen_mean(repeats));
+            let loss = new.minus(base);
+            reach(loss, risk / 2.0) + SPARE_ERRORS * loss.standard_error <= room
+        };
+        let more = |&repeats: &usize| Some(repeats + repeats.div_ceil(5));
+        let counts = std::iter::successors(Some(base.len().min(new.len())), more);
+        counts.skip(1).take_while(|&repeats| repeats <= MOST_REPEATS).find(suffices)
+    }
+}
+
+/// The repeats of one side.
+struct Logs {
+    sorted: Vec<f64>,
+    /// The standard error that rounding alone leaves, however many repeats there are.
+    rounding: f64,
+}
+
+impl Logs {
+    fn of(sample: &Sample, sign: f64) -> Self {
+        let mut sorted: Vec<_> =
+            sample.values().iter().map(|it| sign * it.max(TINY).ln()).collect();
+        sorted.sort_by(f64::total_cmp);
+        Self { sorted, rounding: sample.resolution() / 12f64.sqrt() }
+    }
+
+    fn len(&self) -> usize {
+        self.sorted.len()
+    }
+
+    /// How many repeats at each end a trimmed mean leaves out.
+    fn trim(&self) -> usize {
+        self.len() / 5
+    }
+
+    fn mean(&self, is_trimmed: bool) -> Uncertain {
+        let mean = trimmed_mean(&self.sorted, if is_trimmed { self.trim() } else { 0 });
+        Uncertain { standard_error: mean.standard_error.max(self.rounding), ..mean }
+    }
+
+    fn foreseen_mean(&self, repeats: usize) -> Uncertain {
+        let (mean, growth) = (self.mean(true), repeats as f64 / self.len() as f64);
+        Uncertain {
+            standard_error: (mean.standard_error / growth.sqrt()).max(self.rounding),
+            freedom: repeats as f64 - 1.0,
+            ..mean
         }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::statistics::tests::noisy;
-
-    /// In how many of 1000 grids of 24 cells, with 3% noise and 5 repeats, there is a regression.
-    fn alarms(threshold: f64, first_cell_keeps: f64) -> usize {
-        let mut random = fastrand::Rng::with_seed(4);
-        let mut draw = |mean| (0..5).map(|_| noisy(&mut random, mean, 0.03)).collect::<Sample>();
-        let rules = Rules { threshold, figures: 48 };
-        let mut cell_regresses = |cell| {
-            let keeps = if cell == 0 { first_cell_keeps } else { 1.0 };
-            let iops = Change::sampled(Metric::Iops, &draw(1e5), &draw(1e5 * keeps));
-            let tail = Change::sampled(Metric::TailLatency, &draw(9e4), &draw(9e4));
-            [iops, tail].iter().any(|change| rules.verdict(change) == Verdict::Regression)
-        };
-        (0..1000).filter(|_| (0..24).any(&mut cell_regresses)).count()
-    }
-
-    #[test]
-    fn noise_seldom_raises_an_alarm_and_a_drop_in_one_cell_does() {
-        let (false_alarms, without_threshold, caught) =
-            (alarms(0.05, 1.0), alarms(0.0, 1.0), alarms(0.05, 0.8));
-        println!(
-            "of 1000: {false_alarms} false alarms, {without_threshold} at threshold 0, {caught} caught"
-        );
-        assert!(false_alarms <= 50 && without_threshold <= 50 && caught >= 900);
-    }
-
-    #[test]
-    fn exact_figures_need_no_test_but_must_move_enough() {
-        let rules = Rules { threshold: 0.02, figures: 3 };
-        let verdict = |metric, base, new| rules.verdict(&Change { metric, base, new, test: None });
-        assert_eq!(verdict(Metric::Instructions, 1700.0, 1717.0), Verdict::Same);
-        assert_eq!(verdict(Metric::Instructions, 1700.0, 1750.0), Verdict::Regression);
-        assert_eq!(verdict(Metric::Instructions, 1750.0, 1700.0), Verdict::Better);
-        assert_eq!(verdict(Metric::IotlbMisses, 0.001, 0.004), Verdict::Same);
-        assert_eq!(verdict(Metric::IotlbMisses, 0.0, 1.0), Verdict::Regression);
-        assert_eq!(verdict(Metric::Doorbells, 0.931, 0.952), Verdict::Same);
-        assert_eq!(verdict(Metric::Doorbells, 1.03, 2.0), Verdict::Regression);
-    }
+/// By Welch's method, or for trimmed means by Yuen's.
+fn loss(base: &Logs, new: &Logs, is_trimmed: bool) -> Uncertain {
+    let sides = [base, new].map(|side| side.mean(is_trimmed));
+    let loss = sides[1].minus(sides[0]);
+    // Two or three repeats can agree by chance, so they are held to the spread of both sides.
+    let sum = |term: fn(Uncertain) -> f64| sides.map(term).iter().sum::<f64>();
+    let squares = sum(|it| it.standard_error.powi(2) * it.freedom * (it.freedom + 1.0));
+    let pooled = squares / sum(|it| it.freedom) * sum(|it| (it.freedom + 1.0).recip());
+    Uncertain { standard_error: loss.standard_error.max(pooled.sqrt()), ..loss }
 }
+
+/// Of the loss, with this `risk` at each end. `None` where a side ran only once.
+fn interval(base: &Logs, new: &Logs, risk: f64) -> Option<(f64, f64)> {
+    if base.len().min(new.len()) < 2 {
+        return None;
+    }
+    let [plain, trimmed] = [false, true].map(|is_trimmed| loss(base, new, is_trimmed));
+    if base.trim() + new.trim() == 0 {
+        return plain.interval(2.0 * risk);
+    }
+    // One is narrow without a wild repeat and the other with one, and they share the risk.
+    let (one, other) = plain.interval(risk).zip(trimmed.interval(risk))?;
+    Some((one.0.max(other.0).min(trimmed.value), one.1.min(other.1).max(trimmed.value)))
+}
+
+/// How far noise takes an estimate in one direction, but for this `risk`.
+fn reach(estimate: Uncertain, risk: f64) -> f64 {
+    estimate.interval(2.0 * risk).map_or(f64::INFINITY, |(_, high)| high - estimate.value)
+}
+
+#[cfg(test)]
+mod tests;

@@ -107,8 +107,8 @@ fn a_small_difference_is_found_in_fewer_rounds_than_by_unpaired_means() {
     // As release 3184f3f did it.
     let by_means = |machine: &Machine, _| {
         let sample = |rates: &Rates| rates.by_round.values().copied().collect::<Sample>();
-        let ratio = sample(&machine.rates[0]).ratio_to(&sample(&machine.rates[1])).unwrap();
-        ratio.estimate().value < 1.0 && ratio.p_value().unwrap() < RISK
+        let [own, base] = [0, 1].map(|cell| sample(&machine.rates[cell]).uncertain_mean());
+        own.value < base.value && own.minus(base).p_value().unwrap() < RISK
     };
     let unpaired = rounds_needed(0.97, by_means);
     assert!(rounds_needed(0.8, by_means).is_some(), "the means do show a large difference");

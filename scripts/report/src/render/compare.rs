@@ -1,159 +1,191 @@
-//! Judging one result folder against another.
+//! What `nvfio compare` prints, for people and for programs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
+use serde_json::{Value, json};
 
+use super::printout::Printout;
 use super::table::Table;
+use crate::analysis::gate::{Figure, Gate};
 use crate::analysis::labels::{Namer, describe_cell};
-use crate::analysis::rows::Row;
-use crate::analysis::verdict::{Change, Rules, Verdict};
+use crate::analysis::verdict::{Note, Verdict};
 use crate::format::folder::Results;
 use crate::format::repeat::Repeat;
-use crate::format::run::{Cell, Problem, Run, Settings};
+use crate::format::run::{Origin, Run};
 use crate::text;
 
-/// Runs of the same build differ by up to 1%, and 50 instructions are 3% of a bare I/O.
-const COUNTED_THRESHOLD: f64 = 0.02;
-const TIMED_THRESHOLD: f64 = 0.05;
-
-/// More missing cells than this are only counted.
-const MOST_NAMED: usize = 10;
-
-/// The outcome of `nvfio compare`.
-pub(super) struct Judgement {
-    pub(super) regressed: bool,
-    pub(super) warnings: Vec<String>,
-    pub(super) table: Table,
-    pub(super) conclusion: String,
+/// One result folder, judged against another.
+pub struct Comparison {
+    gate: Gate,
+    warnings: Vec<String>,
+    is_emulated: bool,
 }
 
-struct Figure<'a> {
-    row: &'a Row,
-    change: Change,
-}
-
-/// Fails where the folders cannot be compared in full. `threshold` is a fraction.
-pub(super) fn judge(base: &Results, new: &Results, threshold: Option<f64>) -> Result<Judgement> {
-    ensure!(
-        base.run.counted == new.run.counted,
-        "only one of the folders was made with --count: make both the same way"
-    );
-    let counted = new.run.counted;
-    let (base_rows, new_rows) = (rows_to_judge(base), rows_to_judge(new));
-    let namer = Namer::new(base_rows.iter().chain(&new_rows).map(|row| &row.condition));
-    let (base_rows, new_rows) = (by_key(&base_rows), by_key(&new_rows));
-
-    let mut gaps = Vec::new();
-    for (side, run, other) in [("NEW", &new.run, &base.run), ("BASE", &base.run, &new.run)] {
-        gaps.extend(missing_cells(run, other).map(|cell| format!("{side}: {cell}")));
+impl Comparison {
+    /// `threshold` is a fraction. With `common`, the folders may have different cells.
+    pub fn of(base: &Path, new: &Path, threshold: Option<f64>, common: bool) -> Result<Self> {
+        let (base, new) = (Results::open(base)?, Results::open(new)?);
+        let gate = Gate::new(&base, &new, threshold, common)?;
+        let warnings = [
+            differences(&base.run, &new.run),
+            busy_hosts(&base, &new, gate.threshold),
+            new_troubles(&base, &new),
+        ];
+        let is_emulated = [base, new].iter().any(|it| it.run.platform.origin() != Origin::Hardware);
+        Ok(Self { gate, warnings: warnings.concat(), is_emulated })
     }
-    if gaps.is_empty() {
-        for (side, rows, other) in [("NEW", &new_rows, &base_rows), ("BASE", &base_rows, &new_rows)]
-        {
-            gaps.extend(other.keys().filter(|key| !rows.contains_key(key)).map(
-                |(settings, job)| {
-                    format!("{side}: {}: {job} is absent", describe_cell(settings, true))
-                },
-            ));
-        }
+
+    /// The worst of any figure.
+    pub fn verdict(&self) -> Verdict {
+        self.gate.verdict()
     }
-    refuse_gaps(&gaps)?;
-    ensure!(!new_rows.is_empty(), "neither folder has a finished cell to compare");
 
-    let mut figures = Vec::new();
-    for (&base, &row) in base_rows.values().zip(new_rows.values()) {
-        let changes = if counted { Change::counted(base, row) } else { Change::timed(base, row) };
-        figures.extend(changes?.into_iter().map(|change| Figure { row, change }));
-    }
-    let threshold = threshold.unwrap_or(if counted { COUNTED_THRESHOLD } else { TIMED_THRESHOLD });
-    let rules = Rules { threshold, figures: figures.len() };
-    let verdict = |figure: &Figure| rules.verdict(&figure.change);
-    let count = |kind| figures.iter().filter(|figure| verdict(figure) == kind).count();
-
-    let mut table = Table::of(&figures);
-    for (part, heading) in namer.headings().enumerate() {
-        table = table.label(heading, |figure| namer.value(part, &figure.row.condition));
-    }
-    let table = table
-        .label("mode", |figure| figure.row.variant.to_string())
-        .label("figure", |figure| figure.change.metric.name().into())
-        .figure("base", |Figure { change, .. }| Some(change.metric.format(change.base)))
-        .figure("new", |Figure { change, .. }| Some(change.metric.format(change.new)))
-        .figure("change", |figure| figure.change.ratio().map(text::change))
-        .figure("95% interval", |figure| {
-            text::interval(figure.change.test?.estimate(), text::change)
-        })
-        .label("verdict", |figure| verdict(figure).name().into())
-        .build();
-
-    let (worse, unclear) = (count(Verdict::Regression), count(Verdict::Unclear));
-    let (all, limit) = (text::plural(figures.len(), "figure"), text::percent(threshold));
-    let mut conclusion = match worse {
-        0 => format!("No regression: none of {all} is clearly worse by more than {limit}."),
-        _ => format!("Regression: {worse} of {all} clearly worse by more than {limit}."),
-    };
-    if unclear > 0 {
-        conclusion +=
-            &format!(" {unclear} more look worse, but inside the noise: more repeats would tell.");
-    }
-    Ok(Judgement {
-        regressed: worse > 0,
-        warnings: [warnings(&base.run, &new.run), busy_hosts(base, new, threshold)].concat(),
-        table,
-        conclusion,
-    })
-}
-
-/// A cell that was given up is either missed, or cannot run on both sides.
-fn rows_to_judge(results: &Results) -> Vec<Row> {
-    let given_up = results.run.cells.iter().filter(|cell| cell.problem.is_some());
-    let given_up: BTreeSet<_> = given_up.map(|cell| &cell.settings).collect();
-    results.totals().into_iter().filter(|row| !given_up.contains(&row.settings)).collect()
-}
-
-/// Drives are not part of the key, so that a runner's drive may move to another slot.
-fn by_key(rows: &[Row]) -> BTreeMap<(&Settings, String), &Row> {
-    let job = |row: &Row| {
-        let condition = &row.condition;
-        format!("job {} ({})", condition.job, condition.shape())
-    };
-    rows.iter().map(|row| ((&row.settings, job(row)), row)).collect()
-}
-
-/// The cells that `run` lacks. One that neither machine can run is not missed.
-fn missing_cells<'a>(run: &'a Run, other: &'a Run) -> impl Iterator<Item = String> {
-    let cells: BTreeMap<_, _> = run.cells.iter().map(|cell| (&cell.settings, cell)).collect();
-    let skipped = |cell: &Cell| matches!(cell.problem, Some(Problem::Skipped { .. }));
-    other.cells.iter().filter_map(move |wanted| {
-        let why = match cells.get(&wanted.settings) {
-            None if skipped(wanted) => return None,
-            None => "is absent".into(),
-            Some(cell) if skipped(cell) && skipped(wanted) => return None,
-            Some(Cell { problem: Some(Problem::Skipped { reason, .. }), .. }) => {
-                format!("was skipped ({reason})")
-            }
-            Some(Cell { problem: Some(Problem::Failed { reason }), .. }) => {
-                format!("failed ({reason})")
-            }
-            Some(cell) if cell.finished < run.repeats_due() => {
-                format!("has {} of {} repeats", cell.finished, run.repeats_due())
-            }
-            Some(_) => return None,
+    pub fn printout(&self) -> Printout {
+        let failure = |(cell, reason): &(_, _)| {
+            format!("WORSE: {} ran in BASE, and now fails: {reason}", describe_cell(cell, true))
         };
-        Some(format!("{} {why}", describe_cell(&wanted.settings, true)))
-    })
+        let below = vec![
+            self.gate.left_out.iter().map(|gap| format!("Left out. {gap}")).collect(),
+            self.gate.failures.iter().map(failure).collect(),
+            vec![self.conclusion()],
+        ];
+        Printout { above: self.warnings.clone(), table: self.table(), below }
+    }
+
+    /// Later releases only add fields.
+    pub fn json(&self) -> Result<String> {
+        let failure = |(cell, reason): &(_, _)| json!({"cell": cell, "reason": reason});
+        Ok(serde_json::to_string_pretty(&json!({
+            "verdict": self.verdict(),
+            "conclusion": self.conclusion(),
+            "threshold": self.gate.threshold,
+            "emulated": self.is_emulated,
+            "repeats_needed": self.gate.figures.iter().filter_map(repeats_needed).max(),
+            "figures": self.gate.figures.iter().map(figure_as_json).collect::<Vec<_>>(),
+            "failures": self.gate.failures.iter().map(failure).collect::<Vec<_>>(),
+            "left_out": self.gate.left_out,
+            "warnings": self.warnings,
+        }))?)
+    }
+
+    fn table(&self) -> Table {
+        let figures = &self.gate.figures;
+        let namer = Namer::new(figures.iter().map(|figure| &figure.subject.condition));
+        let mut table = Table::of(figures);
+        for (part, heading) in namer.headings().enumerate() {
+            table = table.label(heading, |figure| namer.value(part, &figure.subject.condition));
+        }
+        let verdict = |figure: &Figure| match figure.change.verdict {
+            Verdict::NotWorse => "not worse",
+            Verdict::Undecided => "undecided",
+            Verdict::Worse => "WORSE",
+        };
+        table
+            .label("mode", |figure| figure.variant.to_string())
+            .label("figure", |figure| figure.metric.name().into())
+            .figure("base", |figure| figure.change.base.map(figure.metric.format()))
+            .figure("new", |figure| figure.change.new.map(figure.metric.format()))
+            .figure("change", |figure| Some(text::change(figure.change.ratio?.value)))
+            .figure("90% interval", |figure| {
+                let (low, high) = figure.change.ratio?.interval?;
+                let high = if high > 1000.0 { "any rise".into() } else { text::change(high) };
+                Some(format!("{} to {high}", text::change(low)))
+            })
+            .label("verdict", |figure| verdict(figure).into())
+            .label("note", |figure| figure.change.note.map(note_in_words).unwrap_or_default())
+            .build()
+    }
+
+    fn conclusion(&self) -> String {
+        let Gate { figures, failures, threshold, left_out } = &self.gate;
+        let count = |verdict| figures.iter().filter(|it| it.change.verdict == verdict).count();
+        let (worse, undecided) = (count(Verdict::Worse), count(Verdict::Undecided));
+        let (all, limit) = (text::plural(figures.len(), "figure"), text::percent(*threshold));
+        let mut sentences = Vec::new();
+        if self.verdict() == Verdict::Worse {
+            let failed = format!("{} failed", text::plural(failures.len(), "cell"));
+            let parts = [
+                (worse > 0).then(|| format!("{worse} of {all} got worse by more than {limit}")),
+                (!failures.is_empty()).then_some(failed),
+            ];
+            sentences.push(format!("Regression: {}.", text::listed(parts.into_iter().flatten())));
+        } else if undecided == 0 {
+            sentences.push(format!("No regression: none of {all} is worse by more than {limit}."));
+        }
+        if undecided > 0 {
+            sentences.push(format!(
+                "Undecided: {undecided} of {all} may be worse by more than {limit}."
+            ));
+            sentences.extend(self.remedies());
+        }
+        if !left_out.is_empty() {
+            sentences.push("That covers only what both folders have.".into());
+        }
+        sentences.join(" ")
+    }
+
+    /// What would settle the undecided figures.
+    fn remedies(&self) -> impl Iterator<Item = String> {
+        let figures = &self.gate.figures;
+        let mut needs: Vec<_> = figures.iter().filter_map(repeats_needed).collect();
+        needs.sort_unstable();
+        let repeats = needs.last().map(|most| {
+            let (settled, half) =
+                (text::plural(needs.len(), "figure"), needs[(needs.len() - 1) / 2]);
+            let fewer = if half < *most { format!(", and {half} half of them") } else { "".into() };
+            format!("About {most} repeats on each side would settle {settled}{fewer}.")
+        });
+        let remedy = |notes: &[Note], words: &str| {
+            let has_note = |it: &&Figure| it.change.note.is_some_and(|note| notes.contains(&note));
+            let count = figures.iter().filter(has_note).count();
+            (count > 0).then(|| format!("For {}, {words}.", text::plural(count, "figure")))
+        };
+        [
+            repeats,
+            remedy(&[Note::OutOfReach], "it takes longer runs or another --threshold"),
+            remedy(
+                &[Note::Withheld, Note::OnOneSide],
+                "a folder has no value to compare, and its report says why",
+            ),
+        ]
+        .into_iter()
+        .flatten()
+    }
 }
 
-fn refuse_gaps(gaps: &[String]) -> Result<()> {
-    let named = gaps.iter().take(MOST_NAMED).map(|gap| format!("\n  {}", text::printable(gap)));
-    let more = gaps.len().saturating_sub(MOST_NAMED);
-    let list: String = named.chain((more > 0).then(|| format!("\n  and {more} more"))).collect();
-    ensure!(
-        gaps.is_empty(),
-        "cells are missing: run the same sweep to its end on both sides{list}"
-    );
-    Ok(())
+fn repeats_needed(figure: &Figure) -> Option<usize> {
+    if let Some(Note::NeedsRepeats(repeats)) = figure.change.note { Some(repeats) } else { None }
+}
+
+fn note_in_words(note: Note) -> String {
+    match note {
+        Note::Better => "better".into(),
+        Note::InEveryRepeat => "in every repeat".into(),
+        Note::NeedsRepeats(repeats) => format!("needs about {repeats} repeats"),
+        Note::OutOfReach => "needs over 1000 repeats".into(),
+        Note::Withheld => "withheld".into(),
+        Note::OnOneSide => "only one folder has it".into(),
+    }
+}
+
+fn figure_as_json(figure: &Figure) -> Value {
+    let Figure { subject, metric, repeats, change, .. } = figure;
+    json!({
+        "cell": subject.settings,
+        "job": subject.condition.job,
+        "direction": subject.condition.direction,
+        "figure": metric,
+        "base": change.base,
+        "new": change.new,
+        "repeats": repeats,
+        "ratio": change.ratio.map(|ratio| ratio.value),
+        "interval": change.ratio.and_then(|ratio| ratio.interval),
+        "verdict": change.verdict,
+        "note": change.note.map(note_in_words),
+        "repeats_needed": repeats_needed(figure),
+    })
 }
 
 /// Counts take in the guest's waiting, so repeats that disagree give a busy host away.
@@ -175,7 +207,20 @@ fn busy_hosts(base: &Results, new: &Results, threshold: f64) -> Vec<String> {
     [("BASE", base), ("NEW", new)].into_iter().filter_map(warning).collect()
 }
 
-fn warnings(base: &Run, new: &Run) -> Vec<String> {
+/// What went wrong without failing an I/O, if the base had nothing of the kind.
+fn new_troubles(base: &Results, new: &Results) -> Vec<String> {
+    let [(old_warnings, had_retries), (warnings, has_retries)] = [base, new].map(|results| {
+        let repeats = || results.repeats.iter().flatten();
+        let warnings: BTreeSet<_> = repeats().flat_map(|it| &it.drive_warnings).collect();
+        (warnings, repeats().flat_map(|it| &it.engine).any(|line| line.retries > 0))
+    });
+    let warnings = warnings.into_iter().filter(|_| old_warnings.is_empty());
+    let warnings = warnings.map(|warning| format!("Only NEW has a warning from drive {warning}."));
+    let retries = "Only NEW has commands that the drive failed, and that were sent again.";
+    warnings.chain((has_retries && !had_retries).then(|| retries.into())).collect()
+}
+
+fn differences(base: &Run, new: &Run) -> Vec<String> {
     let platform = base.platform.differences(&new.platform).into_iter();
     let platform = platform.map(|difference| format!("The platforms differ. {difference}"));
     let edited = new.workloads.iter().filter(|file| {

@@ -3,7 +3,7 @@
 mod answer;
 mod answer_file;
 mod caveats;
-mod compare;
+pub(crate) mod compare;
 mod counts;
 mod effect;
 mod page;

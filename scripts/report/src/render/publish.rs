@@ -1,10 +1,9 @@
-//! The two things that are made from result folders: a report, and a comparison.
+//! The files that are made from one result folder.
 
 use std::path::Path;
 
 use anyhow::Result;
 
-use super::compare::judge;
 use super::printout::Printout;
 use super::summary::Summary;
 use super::{answer_file, page, preparation, spreadsheet};
@@ -45,11 +44,4 @@ pub fn publish(path: &Path) -> Result<Printout> {
     below.push([summary.caveats(), summary.problems()].concat());
     below.push(vec![format!("Report: {}", report.display())]);
     Ok(Printout { above, table: summary.short_table(), below })
-}
-
-/// Judges `new` against `base`, and says whether it has regressed. `threshold` is a fraction.
-pub fn compare(base: &Path, new: &Path, threshold: Option<f64>) -> Result<(Printout, bool)> {
-    let judgement = judge(&Results::open(base)?, &Results::open(new)?, threshold)?;
-    let (above, below) = (judgement.warnings, vec![vec![judgement.conclusion]]);
-    Ok((Printout { above, table: judgement.table, below }, judgement.regressed))
 }

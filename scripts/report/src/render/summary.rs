@@ -162,10 +162,10 @@ impl<'a> Summary<'a> {
         let table = self
             .rates()
             .figure("bandwidth", |row| row.bytes_per_second.map(text::bandwidth))
-            .figure("mean", |row| row.latency.mean_ns.map(text::time));
+            .figure("mean", |row| row.latency.mean_ns().map(text::time));
         let table = self
             .latencies(table, &[50.0, 99.0, 99.9, 99.99])
-            .figure("flush mean", |row| row.flush_latency.mean_ns.map(text::time));
+            .figure("flush mean", |row| row.flush_latency.mean_ns().map(text::time));
         self.flush_latencies(table, &[50.0, 99.0, 99.9, 99.99])
             .figure("CPU per I/O", |row| row.cpu_ns_per_io.map(text::time))
             .figure("link", link_entry)
@@ -204,9 +204,11 @@ impl<'a> Summary<'a> {
             .figure("reuse", |(row, mapping)| {
                 row.variant.policy.as_ref().and(mapping.reuse_rate).map(text::share)
             })
-            .figure("mean exposure", |(_, mapping)| exposure(mapping.exposure_mean_ns))
-            .figure("longest exposure", |(_, mapping)| exposure(mapping.exposure_max_ns))
-            .figure("peak pinned", |(_, mapping)| Some(text::memory(mapping.peak_pinned_bytes)))
+            .figure("mean exposure", |(_, mapping)| exposure(mapping.mean_exposure_ns()))
+            .figure("longest exposure", |(_, mapping)| exposure(mapping.longest_exposure_ns()))
+            .figure("peak pinned", |(_, mapping)| {
+                Some(text::memory(mapping.peak_pinned_bytes.mean()))
+            })
             .figure("start-up", |(_, mapping)| Some(text::time(mapping.startup_ns)))
             .build()
     }

@@ -285,7 +285,7 @@ impl<'a> Charts<'a> {
 
     pub(super) fn against_exposure(&self) -> Vec<Chart> {
         let exposure =
-            |row: &Row| Some(row.mapping.as_ref()?.exposure_max_ns.unwrap_or(f64::INFINITY));
+            |row: &Row| Some(row.mapping.as_ref()?.longest_exposure_ns().unwrap_or(f64::INFINITY));
         self.policy_scatter(exposure, |series| {
             let times: Vec<_> =
                 xs(series).into_iter().filter(|ns| ns.is_normal()).chain([1e6]).collect();
@@ -301,7 +301,7 @@ impl<'a> Charts<'a> {
 
     pub(super) fn against_pinned(&self) -> Vec<Chart> {
         self.policy_scatter(
-            |row| Some(row.mapping.as_ref()?.peak_pinned_bytes),
+            |row| Some(row.mapping.as_ref()?.peak_pinned_bytes.mean()),
             |series| Axis::doubling("Peak pinned memory (log scale)", &xs(series), text::memory),
         )
     }

@@ -1,0 +1,196 @@
+//! Holds one result folder against another, cell by cell.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, ensure};
+
+use super::labels::{Variant, describe_cell};
+use super::metrics::{Metric, Reading, Readings, Subject};
+use super::verdict::{Change, Rules, Verdict};
+use crate::format::folder::Results;
+use crate::format::run::{Cell, Problem, Run, Settings};
+use crate::text;
+
+/// Runs of the same build differ by up to 1%, and 50 instructions are 3% of a bare I/O.
+const COUNTED_THRESHOLD: f64 = 0.02;
+const TIMED_THRESHOLD: f64 = 0.05;
+
+/// More missing cells than this are only counted.
+const MOST_NAMED: usize = 10;
+
+pub(crate) struct Figure {
+    pub(crate) subject: Subject,
+    pub(crate) variant: Variant,
+    pub(crate) metric: Metric,
+    pub(crate) repeats: [usize; 2],
+    pub(crate) change: Change,
+}
+
+/// All that `nvfio compare` finds.
+pub(crate) struct Gate {
+    pub(crate) threshold: f64,
+    pub(crate) figures: Vec<Figure>,
+    /// The cells that ran in the base and now fail, each with the reason.
+    pub(crate) failures: Vec<(Settings, String)>,
+    /// What only one folder has, in words.
+    pub(crate) left_out: Vec<String>,
+}
+
+pub(crate) fn default_threshold(is_counted: bool) -> f64 {
+    if is_counted { COUNTED_THRESHOLD } else { TIMED_THRESHOLD }
+}
+
+impl Gate {
+    /// Fails where the folders cannot be compared in full, unless it is to take what is `common`.
+    pub(crate) fn new(
+        base: &Results,
+        new: &Results,
+        threshold: Option<f64>,
+        common: bool,
+    ) -> Result<Self> {
+        ensure!(
+            base.run.counted == new.run.counted,
+            "only one of the folders was made with --count: make both the same way"
+        );
+        let threshold = threshold.unwrap_or(default_threshold(new.run.counted));
+        let readings = [base, new].map(Results::readings);
+        let failures = failures(&base.run, &new.run);
+        let left_out = gaps([&base.run, &new.run], &readings, &failures, common);
+        if !common {
+            refuse(&left_out)?;
+        }
+        let gate = Self { threshold, figures: judge(&readings, threshold), failures, left_out };
+        if gate.verdict() != Verdict::Worse {
+            ensure!(
+                !gate.figures.is_empty(),
+                "{}",
+                if readings.iter().all(BTreeMap::is_empty) {
+                    "neither folder has a finished cell to compare"
+                } else {
+                    "the folders have no finished cell in common: sweep the same job file and grid"
+                }
+            );
+            ensure!(
+                common || new.run.counted || gate.figures.iter().all(|it| !it.repeats.contains(&1)),
+                "one repeat cannot be told from noise: sweep with --repeat 5, or with --vm --count"
+            );
+        }
+        Ok(gate)
+    }
+
+    /// The worst of them.
+    pub(crate) fn verdict(&self) -> Verdict {
+        let failed = if self.failures.is_empty() { Verdict::NotWorse } else { Verdict::Worse };
+        self.figures.iter().map(|figure| figure.change.verdict).fold(failed, Verdict::max)
+    }
+}
+
+fn judge([base, new]: &[BTreeMap<Subject, Readings>; 2], threshold: f64) -> Vec<Figure> {
+    let mut pairs = Vec::new();
+    for (subject, new) in new {
+        let Some(base) = base.get(subject) else { continue };
+        let metrics: BTreeSet<_> = base.by_metric.keys().chain(new.by_metric.keys()).collect();
+        for &metric in metrics {
+            let sides = [base, new].map(|side| side.by_metric.get(&metric));
+            if !is_trivial(metric, sides) {
+                pairs.push((subject, metric, sides, [base, new]));
+            }
+        }
+    }
+    let varies = |side: &Option<&Reading>| matches!(side, Some(Reading::Sampled(it)) if it.least() < it.most());
+    let figures = pairs.iter().filter(|(_, _, sides, _)| sides.iter().any(varies)).count();
+    let rules = Rules { threshold, figures };
+    let figure =
+        |(subject, metric, [base, new], rows): (&Subject, _, [_; 2], [&Readings; 2])| Figure {
+            subject: subject.clone(),
+            variant: rows[1].variant.clone(),
+            metric,
+            repeats: rows.map(|row| row.repeats),
+            change: rules.judge(metric, base, new),
+        };
+    pairs.into_iter().map(figure).collect()
+}
+
+/// No errors, no I/O or an endless exposure on both sides is no figure. And where one side has a
+/// policy and the other has none, the mean exposure says so.
+fn is_trivial(metric: Metric, sides: [Option<&Reading>; 2]) -> bool {
+    let both_are = |value| sides.iter().all(|side| side.and_then(Reading::typical) == Some(value));
+    match metric {
+        Metric::Errors | Metric::Iops => both_are(0.0),
+        Metric::MeanExposure => both_are(f64::INFINITY),
+        Metric::LongestExposure => sides.iter().any(Option::is_none),
+        _ => false,
+    }
+}
+
+fn cells_of(run: &Run) -> BTreeMap<&Settings, &Cell> {
+    run.cells.iter().map(|cell| (&cell.settings, cell)).collect()
+}
+
+/// A timeout, a reset and a failed verification each end fio with an error, and so fail a cell.
+fn failures(base: &Run, new: &Run) -> Vec<(Settings, String)> {
+    let before = cells_of(base);
+    let ran = |cell: &&Cell| cell.problem.is_none() && cell.finished > 0;
+    let failure = |cell: &Cell| match &cell.problem {
+        Some(Problem::Failed { reason }) if before.get(&cell.settings).is_some_and(ran) => {
+            Some((cell.settings.clone(), reason.clone()))
+        }
+        _ => None,
+    };
+    new.cells.iter().filter_map(failure).collect()
+}
+
+/// The cells and jobs that either side lacks, other than `failures`.
+fn gaps(
+    runs: [&Run; 2],
+    readings: &[BTreeMap<Subject, Readings>; 2],
+    failures: &[(Settings, String)],
+    takes_unfinished: bool,
+) -> Vec<String> {
+    let mut told: BTreeSet<_> = failures.iter().map(|(settings, _)| settings).collect();
+    let mut gaps = Vec::new();
+    for (side, own, other) in [("NEW", 1, 0), ("BASE", 0, 1)] {
+        let (cells, due) = (cells_of(runs[own]), runs[own].repeats_due());
+        let due = if takes_unfinished { due.min(1) } else { due };
+        for wanted in &runs[other].cells {
+            let has_failed = failures.iter().any(|(settings, _)| *settings == wanted.settings);
+            let why = shortfall(cells.get(&wanted.settings).copied(), wanted, due);
+            if let Some(why) = why.filter(|_| !has_failed) {
+                told.insert(&wanted.settings);
+                gaps.push(format!("{side}: {} {why}", describe_cell(&wanted.settings, true)));
+            }
+        }
+        for subject @ Subject { condition, settings } in readings[other].keys() {
+            if !told.contains(settings) && !readings[own].contains_key(subject) {
+                let (cell, shape) = (describe_cell(settings, true), condition.shape());
+                gaps.push(format!("{side}: {cell}: job {} ({shape}) is absent", condition.job));
+            }
+        }
+    }
+    gaps
+}
+
+/// Why `cell` cannot stand against `wanted`. One that neither machine can run is not missed.
+fn shortfall(cell: Option<&Cell>, wanted: &Cell, repeats_due: usize) -> Option<String> {
+    let is_unwanted = matches!(wanted.problem, Some(Problem::Skipped { .. }));
+    match cell.map(|cell| (&cell.problem, cell.finished)) {
+        None | Some((Some(Problem::Skipped { .. }), _)) if is_unwanted => None,
+        None => Some("is absent".into()),
+        Some((Some(Problem::Skipped { reason, .. }), _)) => Some(format!("was skipped ({reason})")),
+        Some((Some(Problem::Failed { reason }), _)) => Some(format!("failed ({reason})")),
+        Some((None, finished)) => {
+            (finished < repeats_due).then(|| format!("has {finished} of {repeats_due} repeats"))
+        }
+    }
+}
+
+fn refuse(gaps: &[String]) -> Result<()> {
+    let named = gaps.iter().take(MOST_NAMED).map(|gap| format!("\n  {}", text::printable(gap)));
+    let more = gaps.len().saturating_sub(MOST_NAMED);
+    let list: String = named.chain((more > 0).then(|| format!("\n  and {more} more"))).collect();
+    ensure!(
+        gaps.is_empty(),
+        "cells are missing: run the same sweep to its end on both sides, or pass --common{list}"
+    );
+    Ok(())
+}

@@ -1,0 +1,191 @@
+//! The figures that are followed from one result folder to another.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::labels::{Condition, Variant};
+use super::rows::{Latencies, Row};
+use super::witness::Doubt;
+use crate::format::folder::Results;
+use crate::format::run::Settings;
+use crate::statistics::Sample;
+use crate::text::{self, Format};
+
+/// fio's percentiles come from a histogram with 64 buckets to each doubling.
+const BUCKET_WIDTH: f64 = 1.0 / 64.0;
+
+/// Its name in JSON and CSV is that of the column in `summary.csv`, where there is one.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+pub(crate) enum Metric {
+    #[serde(rename = "iops")]
+    Iops,
+    #[serde(rename = "lat_p99_ns")]
+    TailLatency,
+    #[serde(rename = "flush_mean_ns")]
+    FlushLatency,
+    #[serde(rename = "flush_p99_ns")]
+    FlushTailLatency,
+    #[serde(rename = "instructions_per_io")]
+    Instructions,
+    #[serde(rename = "doorbells_per_io")]
+    Doorbells,
+    #[serde(rename = "iotlb_misses_per_io")]
+    IotlbMisses,
+    #[serde(rename = "peak_pinned_bytes")]
+    PinnedMemory,
+    #[serde(rename = "exposure_mean_ns")]
+    MeanExposure,
+    #[serde(rename = "exposure_max_ns")]
+    LongestExposure,
+    #[serde(rename = "errors_per_repeat")]
+    Errors,
+}
+
+impl Metric {
+    pub(crate) fn name(self) -> &'static str {
+        self.description().0
+    }
+
+    pub(crate) fn format(self) -> Format {
+        self.description().1
+    }
+
+    fn description(self) -> (&'static str, Format) {
+        let exposure = |ns: f64| if ns.is_finite() { text::time(ns) } else { "always".into() };
+        match self {
+            Self::Iops => ("IOPS", text::count),
+            Self::TailLatency => ("p99 latency", text::time),
+            Self::FlushLatency => ("mean flush latency", text::time),
+            Self::FlushTailLatency => ("p99 flush latency", text::time),
+            Self::Instructions => ("instructions per I/O", |count| format!("{count:.0}")),
+            Self::Doorbells => ("doorbells per I/O", |count| format!("{count:.3}")),
+            Self::IotlbMisses => ("IOTLB misses per I/O", |count| format!("{count:.3}")),
+            Self::PinnedMemory => ("pinned memory", text::memory),
+            Self::MeanExposure => ("mean exposure", exposure),
+            Self::LongestExposure => ("longest exposure", exposure),
+            Self::Errors => ("I/O errors a repeat", |count| text::trimmed(&text::count(count))),
+        }
+    }
+
+    /// 1 where a rise is a loss, and -1 where a fall is.
+    pub(crate) fn sign(self) -> f64 {
+        if self == Self::Iops { -1.0 } else { 1.0 }
+    }
+
+    /// A smaller change does not count. Doorbells and misses may be all but zero, and with shadow
+    /// doorbells their number moves by a few hundredths with the drive's timing.
+    pub(crate) fn least_change(self) -> f64 {
+        if matches!(self, Self::Doorbells | Self::IotlbMisses) { 0.05 } else { 0.0 }
+    }
+
+    /// How many times worse every repeat must be to lie beyond any noise that such a figure has:
+    /// than the base's median, or else than the base's repeat of the same rank.
+    pub(crate) fn large_losses(self) -> (f64, f64) {
+        match self {
+            Self::Iops => (4.0 / 3.0, 1.5),
+            // One late wake-up of a thread sets it.
+            Self::LongestExposure => (10.0, 10.0),
+            _ => (2.0, 2.5),
+        }
+    }
+
+    /// Whether it covers all directions of a job.
+    fn is_of_whole_job(self) -> bool {
+        matches!(
+            self,
+            Self::PinnedMemory | Self::MeanExposure | Self::LongestExposure | Self::Errors
+        )
+    }
+}
+
+/// What a folder has of one figure.
+#[derive(Clone, Debug)]
+pub(crate) enum Reading {
+    Sampled(Sample),
+    /// It has no noise to allow for.
+    Exact(f64),
+    /// It failed a check, or the run was too short to time.
+    Withheld,
+}
+
+/// What a figure is about. Drives are no part of it, so that a drive may move to another slot.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) struct Subject {
+    pub(crate) condition: Condition,
+    pub(crate) settings: Settings,
+}
+
+/// The figures of one job in one direction and cell.
+pub(crate) struct Readings {
+    pub(crate) variant: Variant,
+    pub(crate) repeats: usize,
+    pub(crate) by_metric: BTreeMap<Metric, Reading>,
+}
+
+impl Results {
+    /// Of the cells that were neither skipped nor failed.
+    pub(crate) fn readings(&self) -> BTreeMap<Subject, Readings> {
+        let given_up = self.run.cells.iter().filter(|cell| cell.problem.is_some());
+        let given_up: BTreeSet<_> = given_up.map(|cell| &cell.settings).collect();
+        let mut jobs = BTreeSet::new();
+        let of_row = |row: Row| {
+            let is_first_of_job = jobs.insert((row.settings.clone(), row.condition.job.clone()));
+            let mut by_metric = if self.run.counted { counted(&row) } else { timed(&row) };
+            let errors = row.remarks.errors as f64 / row.repeats as f64;
+            by_metric.insert(Metric::Errors, Reading::Exact(errors));
+            by_metric.retain(|metric, _| is_first_of_job || !metric.is_of_whole_job());
+            let Row { condition, settings, variant, repeats, .. } = row;
+            (Subject { condition, settings }, Readings { variant, repeats, by_metric })
+        };
+        let rows = self.totals().into_iter();
+        rows.filter(|row| !given_up.contains(&row.settings)).map(of_row).collect()
+    }
+}
+
+fn timed(row: &Row) -> BTreeMap<Metric, Reading> {
+    let tail = |of: &Latencies| Some(of.at(99.0)?.clone().in_steps_of(BUCKET_WIDTH));
+    let nothing = row.remarks.is_idle.then(|| std::iter::repeat_n(0.0, row.repeats).collect());
+    let rate = row.iops.clone().or(nothing).map_or(Reading::Withheld, Reading::Sampled);
+    let latency = tail(&row.latency).map(Reading::Sampled);
+    let sampled = |sample: &Sample| Reading::Sampled(sample.clone());
+    let mapping = row.mapping.as_ref();
+    present([
+        (Metric::Iops, Some(rate)),
+        (Metric::TailLatency, latency.or(is_doubted(row).then_some(Reading::Withheld))),
+        (Metric::FlushLatency, row.flush_latency.mean.as_ref().map(sampled)),
+        (Metric::FlushTailLatency, tail(&row.flush_latency).map(Reading::Sampled)),
+        (Metric::PinnedMemory, mapping.map(|it| sampled(&it.peak_pinned_bytes))),
+        (Metric::MeanExposure, mean_exposure(row, sampled)),
+        (Metric::LongestExposure, mapping.and_then(|it| it.exposure_max_ns.as_ref()).map(sampled)),
+    ])
+}
+
+/// Waiting for a busy host only ever adds to a count, so the best repeat is the truest.
+fn counted(row: &Row) -> BTreeMap<Metric, Reading> {
+    let best = |sample: &Sample| Reading::Exact(sample.least());
+    let counts = row.counts.filter(|_| !is_doubted(row));
+    let instructions = counts.map_or(Reading::Withheld, |it| Reading::Exact(it.instructions));
+    present([
+        (Metric::Instructions, Some(instructions)),
+        (Metric::Doorbells, counts.and_then(|it| it.doorbells).map(Reading::Exact)),
+        (Metric::IotlbMisses, counts.and_then(|it| it.iotlb_misses).map(Reading::Exact)),
+        (Metric::PinnedMemory, row.mapping.as_ref().map(|it| best(&it.peak_pinned_bytes))),
+        (Metric::MeanExposure, mean_exposure(row, best)),
+    ])
+}
+
+/// Whether fio's figures failed a check. In a run that is only too short, all but the rate stand.
+fn is_doubted(row: &Row) -> bool {
+    row.remarks.doubt.is_some_and(|doubt| doubt != Doubt::TooShort)
+}
+
+/// Under `static` it has no end.
+fn mean_exposure(row: &Row, read: impl Fn(&Sample) -> Reading) -> Option<Reading> {
+    let endless = row.variant.policy.is_none().then_some(Reading::Exact(f64::INFINITY));
+    row.mapping.as_ref()?.exposure_mean_ns.as_ref().map(read).or(endless)
+}
+
+fn present<const N: usize>(all: [(Metric, Option<Reading>); N]) -> BTreeMap<Metric, Reading> {
+    all.into_iter().filter_map(|(metric, reading)| Some((metric, reading?))).collect()
+}
