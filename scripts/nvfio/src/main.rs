@@ -7,6 +7,7 @@ mod iotlb;
 mod list;
 mod manuals;
 mod output;
+mod report;
 mod session;
 mod study;
 mod sweep;
@@ -40,11 +41,11 @@ enum Command {
     /// Estimate the IOTLB's size from the latency of I/O to more and more pages
     Iotlb(Box<iotlb::Iotlb>),
     /// Write a result folder's HTML report, Markdown summary and CSV, and print its table
-    Report {
-        /// The --out of a study, a sweep or an IOTLB probe
-        #[arg(value_name = "DIR")]
-        folder: PathBuf,
-    },
+    ///
+    /// Several folders are set side by side, and any that stands out is named.
+    Report(report::Report),
+    /// Draw each figure over many runs, and say where it changed
+    Trend(report::Trend),
     /// Judge one result folder against another
     ///
     /// Exits with 1 if a figure is worse, with 2 after an error, with 3 if a figure is undecided
@@ -89,7 +90,8 @@ impl Command {
             Self::Study(study) => return study.run(),
             Self::Sweep(sweep) => return sweep.run(),
             Self::Iotlb(probe) => return probe.run(),
-            Self::Report { folder } => print(nvfio_report::publish(&folder)?.terminal())?,
+            Self::Report(report) => print(report.run()?.terminal())?,
+            Self::Trend(trend) => print(trend.run()?)?,
             Self::Compare(compare) => return compare.run(),
             Self::List(list) => print(list.run()?)?,
             Self::Doctor(doctor) => return doctor.run(),

@@ -40,6 +40,10 @@ pub(crate) struct Session {
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 
+    /// Your own name for what is measured, such as a commit. `nvfio trend` shows it
+    #[arg(long, value_name = "TEXT")]
+    label: Option<String>,
+
     /// Fail also when a cell cannot run on this machine
     #[arg(long)]
     require_all: bool,
@@ -115,7 +119,8 @@ impl Session {
         }
         let named = self.devices.iter().zip(&targets).filter(|(text, _)| text.starts_with('/'));
         let addresses = named.map(|(text, target)| (&**text, &*target.device)).collect();
-        let here = Caller::here(self.out.clone().unwrap_or_else(|| new_folder(plan)), &addresses);
+        let out = self.out.clone().unwrap_or_else(|| new_folder(plan));
+        let here = Caller { label: self.label.clone(), ..Caller::here(out, &addresses) };
         let (caller, destroys_data) = (self.in_guest.as_ref().unwrap_or(&here), self.destroy_data);
         match executor.execute(Request {
             experiment,

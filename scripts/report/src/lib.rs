@@ -17,6 +17,7 @@ pub use analysis::study::{PageSizeAnswer, PageSizeStep};
 pub use analysis::verdict::Verdict;
 pub use format::files::create_folder;
 pub use format::folder::{Folder, holds_run};
+pub use format::hosts::{HostsFolder, Mirror};
 pub use format::repeat::{Counts, ENGINE_OUTPUT, FIO_OUTPUT, Logging, Repeat, reporting_options};
 pub use format::run::{
     Cell, Drive, Job, Link, Mode, Origin, PRECONDITIONED, Platform, Prepared, Probe, ProbePoint,
@@ -25,5 +26,8 @@ pub use format::run::{
 pub use format::study::{CellPair, Contrast, Question, Reach, Saturation, Study};
 pub use paired::{Criteria, DEFAULT_PRECISION, Effect, FIRST_LOOK, Outcome, Rates, next_look};
 pub use render::compare::Comparison;
+pub use render::many::side_by_side::{report, side_by_side};
+pub use render::many::trend::trend;
 pub use render::printout::Printout;
 pub use render::publish::publish;
+pub use text::printable;

@@ -92,7 +92,7 @@ pub(crate) fn listed(items: impl IntoIterator<Item = String>) -> String {
 }
 
 /// On one line, with nothing that a terminal would obey.
-pub(crate) fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let shown = |c: char| match c {
         '\n' => " ".into(),
         _ if c.is_control() => c.escape_default().to_string(),

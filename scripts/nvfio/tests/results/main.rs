@@ -1,8 +1,9 @@
-//! `nvfio report` and `nvfio compare`, on folders of known figures and on real ones.
+//! `nvfio report`, `compare` and `trend`, on folders of known figures and on real ones.
 
 mod browser;
 mod compare;
 mod damage;
+mod many;
 mod real;
 mod report;
 mod study;

@@ -1,14 +1,18 @@
 //! From repeats to figures (`rows`), and from figures to conclusions.
 
 pub(crate) mod baseline;
+pub(crate) mod changes;
+pub(crate) mod collection;
 pub(crate) mod gate;
 pub(crate) mod labels;
 pub(crate) mod link;
 pub(crate) mod mapping;
 pub(crate) mod metrics;
+pub(crate) mod outliers;
 pub(crate) mod precision;
 pub(crate) mod remarks;
 pub(crate) mod rows;
+mod segments;
 pub(crate) mod steady;
 pub(crate) mod step;
 pub(crate) mod study;

@@ -17,8 +17,9 @@ use super::repeat::Repeat;
 use super::run::{Cell, Job, Prepared, Probe, Problem, Run, Stopping, VERSION};
 use super::study::Study;
 
-const RUN_FILE: &str = "run.json";
-const REPEATS_FOLDER: &str = "runs";
+pub(super) const RUN_FILE: &str = "run.json";
+pub(super) const REPEATS_FOLDER: &str = "runs";
+pub(super) const HOSTS_FILE: &str = "hosts.json";
 
 const MAX_CELLS: usize = 5000;
 const MAX_REPEATS: usize = 1000;
@@ -40,6 +41,11 @@ impl Folder {
     /// Starts a folder. One that already holds a run is left alone.
     pub fn create(path: &Path, run: Run) -> Result<Self> {
         check(&run)?;
+        ensure!(
+            !holds_hosts(path),
+            "{} already holds results of --host: choose another --out",
+            path.display()
+        );
         create_inner_folder(&path.join(REPEATS_FOLDER))?;
         let results = Results { repeats: run.cells.iter().map(|_| Vec::new()).collect(), run };
         let folder = Self { path: path.into(), results, _lock: lock(path)? };
@@ -174,7 +180,12 @@ pub fn holds_run(path: &Path) -> bool {
     path.join(RUN_FILE).symlink_metadata().is_ok()
 }
 
-fn lock(path: &Path) -> Result<File> {
+/// Whether `path` is the `--out` of a run with `--host`, which holds a result folder for each.
+pub(crate) fn holds_hosts(path: &Path) -> bool {
+    path.join(HOSTS_FILE).symlink_metadata().is_ok()
+}
+
+pub(super) fn lock(path: &Path) -> Result<File> {
     let folder = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
     // Some network file systems have no locks, and results may lie there all the same.
     if let Err(TryLockError::WouldBlock) = folder.try_lock() {
@@ -191,6 +202,8 @@ fn difference(old: &Run, new: &Run) -> Option<String> {
         Some(format!("the platform has changed ({change})"))
     } else if texts(old) != texts(new) {
         Some("the job file has changed".into())
+    } else if old.label != new.label {
+        Some("its --label was another".into())
     } else if old.counted != new.counted
         || old.study.is_some() != new.study.is_some()
         // A study adds cells as it goes.
@@ -204,7 +217,7 @@ fn difference(old: &Run, new: &Run) -> Option<String> {
 }
 
 /// nvfio's and fio's file. People count cells and repeats from 1.
-fn repeat_files(folder: &Path, cell: usize, repeat: usize) -> [PathBuf; 2] {
+pub(super) fn repeat_files(folder: &Path, cell: usize, repeat: usize) -> [PathBuf; 2] {
     let stem = format!("{:03}-{}", cell + 1, repeat + 1);
     ["nvfio", "fio"].map(|from| folder.join(REPEATS_FOLDER).join(format!("{stem}.{from}.json")))
 }
@@ -257,11 +270,17 @@ pub(crate) struct Results {
 impl Results {
     pub(crate) fn open(path: &Path) -> Result<Self> {
         ensure!(
+            !holds_hosts(path),
+            "{0} holds the results of several machines. Name one, as {0}/hosts/NAME",
+            path.display()
+        );
+        ensure!(
             holds_run(path),
             "{} is not a result folder: it has no {RUN_FILE}. Name the --out of a sweep",
             path.display()
         );
-        let run = read_run(&path.join(RUN_FILE))?;
+        let file = path.join(RUN_FILE);
+        let run = parse_run(&file, &read_text(&file)?)?;
         let files = |(index, cell): (usize, &Cell)| {
             (0..cell.finished).map(move |repeat| repeat_files(path, index, repeat))
         };
@@ -286,20 +305,19 @@ fn damaged(file: &Path) -> String {
     format!("{} is damaged or missing (copy the folder again, or rerun its sweep)", file.display())
 }
 
-fn read_run(file: &Path) -> Result<Run> {
+pub(super) fn parse_run(file: &Path, text: &str) -> Result<Run> {
     #[derive(Deserialize)]
     struct Header {
         version: u32,
     }
 
-    let text = read_text(file)?;
-    let Header { version } = serde_json::from_str(&text).with_context(|| damaged(file))?;
+    let Header { version } = serde_json::from_str(text).with_context(|| damaged(file))?;
     ensure!(
         (1..=VERSION).contains(&version),
         "{} has format version {version}, and this nvfio reads 1 up to {VERSION}: use a newer nvfio",
         file.display()
     );
-    let run = serde_json::from_str(&text).with_context(|| damaged(file))?;
+    let run = serde_json::from_str(text).with_context(|| damaged(file))?;
     check(&run).with_context(|| damaged(file))?;
     Ok(run)
 }

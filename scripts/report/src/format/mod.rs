@@ -3,6 +3,7 @@
 pub(crate) mod files;
 pub(crate) mod fio;
 pub(crate) mod folder;
+pub(crate) mod hosts;
 pub(crate) mod latency;
 mod platform;
 pub(crate) mod repeat;

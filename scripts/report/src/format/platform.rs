@@ -1,6 +1,8 @@
 //! The platform in words.
 
-use super::run::{Drive, Origin, Platform};
+use std::fmt;
+
+use super::run::{Drive, Link, Origin, Platform};
 
 const SETTINGS: &str = "Settings of";
 
@@ -25,8 +27,8 @@ impl Platform {
         alike.collect::<Vec<_>>().join(", ")
     }
 
-    /// A name and a value for all that is known.
-    pub(crate) fn facts(&self) -> Vec<(String, String)> {
+    /// A name and a value for all that is known, but for the drives.
+    pub(crate) fn machine_facts(&self) -> impl Iterator<Item = (String, String)> {
         let machine = [
             ("CPU", Some(format!("{} × {}", self.cpus, self.cpu))),
             ("Governor", self.governor.clone()),
@@ -38,12 +40,16 @@ impl Platform {
             ("fio", Some(self.fio.clone())),
             ("nvfio", Some(self.nvfio.clone())),
         ];
-        let machine = machine.into_iter().filter_map(|(name, value)| Some((name.into(), value?)));
+        machine.into_iter().filter_map(|(name, value)| Some((name.into(), value?)))
+    }
+
+    /// The same with the drives.
+    pub(crate) fn facts(&self) -> Vec<(String, String)> {
         let drive = |drive: &Drive| (format!("Drive {}", drive.device), drive.describe());
         let settings = self.drives.iter().filter(|drive| !drive.settings.is_empty());
         let settings = settings
             .map(|drive| (format!("{SETTINGS} {}", drive.device), drive.settings.join(", ")));
-        machine.chain(self.drives.iter().map(drive)).chain(settings).collect()
+        self.machine_facts().chain(self.drives.iter().map(drive)).chain(settings).collect()
     }
 
     /// Each fact that is otherwise on the `other` platform.
@@ -67,6 +73,12 @@ impl Platform {
     }
 }
 
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} GT/s ×{}", self.gigatransfers, self.width)
+    }
+}
+
 impl Drive {
     fn describe(&self) -> String {
         let parts = [
@@ -80,7 +92,7 @@ impl Drive {
             Some(format!("firmware {}", self.firmware)),
             self.capacity.map(|bytes| format!("{:.1} GB", bytes as f64 / 1e9)),
             self.block_size.map(|bytes| format!("{bytes}-byte blocks")),
-            self.link.map(|link| format!("PCIe {} GT/s ×{}", link.gigatransfers, link.width)),
+            self.link.map(|link| format!("PCIe {link}")),
             self.link.and_then(|link| link.max_payload).map(|size| format!("{size}-byte payloads")),
             self.numa_node.map(|node| format!("NUMA node {node}")),
             self.job_cpus.as_ref().map(|cpus| format!("jobs on CPUs {cpus}")),

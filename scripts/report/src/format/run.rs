@@ -24,6 +24,9 @@ pub struct Run {
     /// The command as the user typed it.
     pub command: Vec<String>,
     pub suite: Option<String>,
+    /// The user's own name for what was measured, such as a commit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
     pub platform: Platform,
     /// How often each cell is to run, or with `stopping`, the most that any has.
     pub repeats: usize,
@@ -81,6 +84,7 @@ impl Run {
             started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             command,
             suite: None,
+            label: None,
             platform,
             repeats,
             counted: false,

@@ -6,6 +6,7 @@ mod caveats;
 pub(crate) mod compare;
 mod counts;
 mod effect;
+pub(crate) mod many;
 mod page;
 mod preparation;
 pub(crate) mod printout;

@@ -42,7 +42,21 @@ fn mapping(row: &Row) -> Option<&MappingFigures> {
 }
 
 pub(super) fn summary(run: &Run, rows: &[Row]) -> Result<Vec<u8>> {
-    let columns: &[Column<Row>] = &[
+    write(run, summary_columns(), rows)
+}
+
+/// Those of `summary.csv`.
+pub(super) fn headings<'a>() -> impl Iterator<Item = &'a str> {
+    summary_columns().iter().map(|(heading, _)| *heading)
+}
+
+/// One under each of the [`headings`].
+pub(super) fn fields(run: &Run, row: &Row) -> impl Iterator<Item = String> {
+    summary_columns().iter().map(|(_, value)| value(run, row).unwrap_or_default())
+}
+
+fn summary_columns() -> &'static [Column<Row>] {
+    &[
         ("job", |_, row| Some(spreadsheet(&row.condition.job))),
         ("device", |_, row| Some(spreadsheet(&row.devices.join(" ")))),
         ("emulated", |run, _| emulated(run)),
@@ -105,8 +119,7 @@ pub(super) fn summary(run: &Run, rows: &[Row]) -> Result<Vec<u8>> {
         }),
         ("shared_cpu", |_, row| plain(row.remarks.shares_cpu)),
         ("remarks", |run, row| Some(remarks::in_words(row, run))),
-    ];
-    write(run, columns, rows)
+    ]
 }
 
 pub(super) fn probes(run: &Run) -> Result<Vec<u8>> {

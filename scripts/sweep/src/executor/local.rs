@@ -81,6 +81,7 @@ impl Executor for LocalExecutor {
         let platform = platform::describe(&fio, self.drives.drives(), invocations)?;
         let mut run = Run::new(caller.command.clone(), platform, plan.repeats);
         (run.counted, run.stopping) = (plan.counted, plan.stopping);
+        run.label = caller.label.clone();
         run.workloads = vec![plan.workload.clone()];
         run.notes = plan.notes();
         if invocations.iter().any(|invocation| invocation.crowded && !invocation.cell.sidecore) {

@@ -54,6 +54,7 @@ pub enum Ending {
 pub struct Caller {
     pub command: Vec<String>,
     pub out: PathBuf,
+    pub label: Option<String>,
     pub terminal: bool,
 }
 
@@ -70,7 +71,7 @@ impl Caller {
         };
         let arguments = std::env::args_os().skip(1).map(rewrite);
         let command = std::iter::once("nvfio".to_owned()).chain(arguments).collect();
-        Self { command, out, terminal: stderr().is_terminal() }
+        Self { command, out, label: None, terminal: stderr().is_terminal() }
     }
 
     pub fn trace_file(&self) -> PathBuf {

@@ -72,6 +72,14 @@ impl Axis {
         Self::new(title, true, first / room..last * room, ticks, format)
     }
 
+    /// Whole numbers from 1 to `count`.
+    pub(super) fn counting(title: &str, count: usize) -> Self {
+        let room = (count as f64 * 0.02).max(0.5);
+        let mut ticks = RangedCoordf64::from(1.0..count as f64 + room).key_points(10usize);
+        ticks.retain(|tick| tick.fract() == 0.0);
+        Self::new(title, false, 1.0 - room..count as f64 + room, ticks, |tick| tick.to_string())
+    }
+
     /// Names at 0, 1, 2 and so on.
     pub(super) fn names(title: &str, names: Vec<String>) -> Self {
         let ends = -0.5..names.len() as f64 - 0.5;

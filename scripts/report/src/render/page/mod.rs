@@ -3,7 +3,9 @@
 mod axis;
 mod charts;
 mod forest;
+pub(crate) mod many;
 mod plot;
+pub(crate) mod runs;
 mod style;
 
 use anyhow::Result;
@@ -26,7 +28,7 @@ use crate::text;
 /// A section draws no more charts than this, to keep the file small. The tables have everything.
 const MOST_CHARTS: usize = 24;
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Section {
     id: String,
     title: String,
@@ -34,6 +36,13 @@ struct Section {
     figures: Vec<Figure>,
     charts_left_out: usize,
     table: Table,
+}
+
+impl Section {
+    fn titled(title: &str, introduction: &str) -> Self {
+        let id = title.to_lowercase().replace([' ', '/'], "-");
+        Self { id, title: title.into(), introduction: introduction.into(), ..Self::default() }
+    }
 }
 
 #[derive(Serialize)]
@@ -72,9 +81,6 @@ impl Sections {
     ) -> Result<()> {
         if !charts.is_empty() || !table.is_empty() {
             self.0.push(Section {
-                id: title.to_lowercase().replace([' ', '/'], "-"),
-                title: title.into(),
-                introduction: introduction.into(),
                 charts_left_out: charts.len().saturating_sub(MOST_CHARTS),
                 figures: charts
                     .into_iter()
@@ -82,6 +88,7 @@ impl Sections {
                     .map(Figure::draw)
                     .collect::<Result<_>>()?,
                 table,
+                ..Section::titled(title, introduction)
             });
         }
         Ok(())
@@ -235,6 +242,7 @@ fn opening(summary: &Summary) -> Value {
         drives => run.platform.drives_in_words(),
         common => summary.namer.common,
         started => run.started,
+        label => run.label,
         warning => run.platform.origin().warning(),
         answer => summary.answer(),
         preparation => preparation::in_words(run),
@@ -250,6 +258,8 @@ fn render(template: &str, escape: AutoEscape, values: Value) -> Result<String> {
     environment.set_keep_trailing_newline(true);
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_auto_escape_callback(move |_| escape);
+    environment.add_template("head.html", include_str!("head.html"))?;
+    environment.add_template("sections.html", include_str!("sections.html"))?;
     if escape != AutoEscape::Html {
         environment.set_formatter(|output, _, value| {
             let raw = value.to_string();
@@ -268,6 +278,7 @@ pub(crate) fn html(summary: &Summary) -> Result<String> {
         origin => run.platform.origin(),
         repeats => run.stopping.is_none().then_some(run.repeats),
         notes => run.notes,
+        spreadsheet => "summary.csv",
         workloads => run.workloads,
         ..opening(summary)
     };

@@ -11,17 +11,17 @@ use super::axis::Axis;
 use super::style::Style;
 use crate::statistics::Estimate;
 
-const WIDTH: u32 = 540;
-const HEIGHT: u32 = 320;
+pub(super) const WIDTH: u32 = 540;
+pub(super) const HEIGHT: u32 = 320;
 const ROW_HEIGHT: usize = 22;
-const FONT: (&str, u32) = ("sans-serif", 15);
+pub(super) const FONT: (&str, u32) = ("sans-serif", 15);
 /// Generous sizes of a letter in that font, in pixels.
-const LETTER: (i32, i32) = (7, 13);
-const INK: RGBColor = RGBColor(60, 66, 74);
-const GRID: RGBColor = RGBColor(228, 231, 235);
+pub(super) const LETTER: (i32, i32) = (7, 13);
+pub(super) const INK: RGBColor = RGBColor(60, 66, 74);
+pub(super) const GRID: RGBColor = RGBColor(228, 231, 235);
 
 type Pixel = (i32, i32);
-type Canvas<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+pub(super) type Canvas<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
 pub(super) struct Point {
     pub(super) x: Estimate,
@@ -179,7 +179,7 @@ pub(super) fn swatch(style: &Style) -> Result<String> {
     Ok(format!(r#"<svg width="44" height="14" aria-hidden="true">{line}{marker}</svg>"#))
 }
 
-fn layer(size: (u32, u32), draw: impl FnOnce(&Canvas) -> Result<()>) -> Result<String> {
+pub(super) fn layer(size: (u32, u32), draw: impl FnOnce(&Canvas) -> Result<()>) -> Result<String> {
     let mut svg = String::new();
     draw(&SVGBackend::with_string(&mut svg, size).into_drawing_area())?;
     Ok(svg)

@@ -1,0 +1,51 @@
+//! Which of several folders stands out in a figure.
+
+use super::collection::{Point, Series};
+use super::metrics::Metric;
+use super::verdict::{Rules, Verdict};
+
+/// An outlier is this many times further from the median than half of the folders are. For normal
+/// noise that is four standard deviations.
+const DEVIATIONS: f64 = 6.0;
+
+/// How a folder's figure stands against the reference.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Standing {
+    Ordinary,
+    Worse,
+    Better,
+    /// It lies apart, but its repeats do not show that this is more than noise.
+    Undecided,
+}
+
+impl Series {
+    /// The median, or of two folders the first.
+    pub(crate) fn reference(&self) -> &Point {
+        let mut points: Vec<_> = self.points.iter().collect();
+        if points.len() > 2 {
+            points.sort_by(|a, b| a.value.total_cmp(&b.value));
+        }
+        points[(points.len() - 1) / 2]
+    }
+
+    /// One for each point.
+    pub(crate) fn standings(&self, metric: Metric, rules: &Rules) -> Vec<Standing> {
+        let reference = self.reference();
+        let distance = |point: &Point| (point.value - reference.value).abs();
+        let mut distances: Vec<_> = self.points.iter().map(distance).collect();
+        distances.sort_by(f64::total_cmp);
+        let ordinary = (DEVIATIONS * distances[(distances.len() - 1) / 2])
+            .max(rules.threshold * reference.value)
+            .max(metric.least_change());
+        let is_worse = |base: &Point, new: &Point| {
+            rules.judge(metric, Some(&base.reading), Some(&new.reading)).verdict == Verdict::Worse
+        };
+        let standing = |point: &Point| match distance(point) {
+            distance if distance <= ordinary => Standing::Ordinary,
+            _ if is_worse(reference, point) => Standing::Worse,
+            _ if is_worse(point, reference) => Standing::Better,
+            _ => Standing::Undecided,
+        };
+        self.points.iter().map(standing).collect()
+    }
+}

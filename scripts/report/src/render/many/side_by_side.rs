@@ -1,0 +1,360 @@
+//! `nvfio report` on several folders, or on the hosts of one: who stands out, and in what.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::folders::{self, caption, change_in_words, first_few};
+use crate::analysis::collection::{Collection, Key, Point, SERIAL, Series};
+use crate::analysis::gate::default_threshold;
+use crate::analysis::labels::Namer;
+use crate::analysis::outliers::Standing;
+use crate::analysis::verdict::Rules;
+use crate::format::files::write_whole;
+use crate::format::folder::{Results, holds_hosts, holds_run};
+use crate::format::hosts::{Hosts, folder_of_host};
+use crate::render::page::many::{Drawing, Page, Part};
+use crate::render::page::runs::RunChart;
+use crate::render::printout::Printout;
+use crate::render::publish::publish;
+use crate::render::spreadsheet;
+use crate::render::table::{Entry, Table};
+use crate::text;
+
+/// With more folders, a table has only their range, and a chart has dots in place of bars.
+const MOST_COLUMNS: usize = 8;
+const MOST_BARS: usize = 24;
+/// The answer has a paragraph for no more than this many.
+const MOST_DESCRIBED: usize = 10;
+const PAGE: &str = "report.html";
+const SPREADSHEET: &str = "summary.csv";
+
+/// Reports on one folder in place, whether it is of one machine or of several.
+pub fn report(path: &Path) -> Result<Printout> {
+    if !holds_hosts(path) {
+        return publish(path);
+    }
+    let mut report = Report::new("host")?;
+    for host in Hosts::read(path)?.hosts {
+        let (name, folder) = (&host.name, folder_of_host(path, &host.name));
+        report.problems.extend(host.problem.map(|problem| format!("{name} failed: {problem}")));
+        // One host's damaged results must not hide those of the others.
+        let add = || publish(&folder).and_then(|_| report.add(name.clone(), &folder));
+        if let Some(Err(error)) = holds_run(&folder).then(add) {
+            report.problems.push(format!("{name} is left out: {error:#}"));
+        }
+    }
+    report.write(path)
+}
+
+/// Sets the folders side by side in `out`. One of several machines stands for its hosts.
+pub fn side_by_side(paths: &[PathBuf], out: &Path) -> Result<Printout> {
+    let (mut report, mut all) = (Report::new("folder")?, Vec::new());
+    for path in paths {
+        if !holds_hosts(path) {
+            all.push(path.clone());
+            continue;
+        }
+        for host in Hosts::read(path)?.hosts {
+            let folder = folder_of_host(path, &host.name);
+            report
+                .problems
+                .extend(host.problem.map(|it| format!("{} failed: {it}", folder.display())));
+            all.extend(holds_run(&folder).then_some(folder));
+        }
+    }
+    for (name, path) in folders::named(&all) {
+        report.add(name, path)?;
+    }
+    folders::create_output(out)?;
+    report.write(out)
+}
+
+/// The folders as they are gathered.
+struct Report {
+    /// What a folder stands for.
+    noun: &'static str,
+    collection: Collection,
+    /// The rows of each folder's own `summary.csv`.
+    csv: csv::Writer<Vec<u8>>,
+    problems: Vec<String>,
+}
+
+impl Report {
+    fn new(noun: &'static str) -> Result<Self> {
+        let mut csv = csv::Writer::from_writer(Vec::new());
+        csv.write_record([noun, "label"].into_iter().chain(spreadsheet::headings()))?;
+        Ok(Self { noun, collection: Collection::default(), csv, problems: Vec::new() })
+    }
+
+    fn add(&mut self, name: String, path: &Path) -> Result<()> {
+        let results = Results::open(path)?;
+        let leading =
+            [&name, results.run.label.as_deref().unwrap_or_default()].map(text::spreadsheet);
+        self.collection.add(name, &results)?;
+        for row in results.rows_by_drive() {
+            self.csv.write_record(
+                leading.iter().cloned().chain(spreadsheet::fields(&results.run, &row)),
+            )?;
+        }
+        Ok(())
+    }
+
+    fn write(self, out: &Path) -> Result<Printout> {
+        let Self { noun, collection, csv, mut problems } = self;
+        problems.extend(folders::troubles(collection.members.iter()));
+        let view = SideBySide::new(&collection, noun);
+        let page = view.page(problems)?;
+        write_whole(&out.join(PAGE), page.html()?.as_bytes())?;
+        write_whole(&out.join(SPREADSHEET), &csv.into_inner()?)?;
+        let key = Vec::from_iter((!view.figures.is_empty()).then(|| view.key()));
+        let below = vec![key, page.answer, page.caveats];
+        let mut printout = Printout { above: page.warnings, table: view.table(), below };
+        write_whole(&out.join("summary.md"), (printout.markdown() + "\n").as_bytes())?;
+        printout.below.push(vec![format!("Report: {}", out.join(PAGE).display())]);
+        Ok(printout)
+    }
+}
+
+struct Figure<'a> {
+    key: &'a Key,
+    series: &'a Series,
+    reference: &'a Point,
+    /// One for each point.
+    standings: Vec<Standing>,
+}
+
+impl Figure<'_> {
+    fn points(&self) -> impl Iterator<Item = (&Point, Standing)> {
+        self.series.points.iter().zip(self.standings.iter().copied())
+    }
+
+    fn outliers(&self) -> impl Iterator<Item = (&Point, Standing)> {
+        self.points().filter(|(_, standing)| matches!(standing, Standing::Worse | Standing::Better))
+    }
+}
+
+type Outlier<'a> = (&'a Figure<'a>, &'a Point, Standing);
+
+fn distance((figure, point, _): &Outlier) -> f64 {
+    (point.value / figure.reference.value).ln().abs()
+}
+
+fn furthest<'a, 'b>(outliers: &'b [Outlier<'a>]) -> Option<&'b Outlier<'a>> {
+    outliers.iter().max_by(|a, b| distance(a).total_cmp(&distance(b)))
+}
+
+struct SideBySide<'a> {
+    collection: &'a Collection,
+    noun: &'static str,
+    namer: Namer,
+    threshold: f64,
+    figures: Vec<Figure<'a>>,
+    /// For each fact, the value that most folders have.
+    usual_facts: BTreeMap<String, String>,
+}
+
+impl<'a> SideBySide<'a> {
+    fn new(collection: &'a Collection, noun: &'static str) -> Self {
+        let threshold = default_threshold(collection.is_counted);
+        let figures = collection.series.values().filter(|series| series.varies()).count();
+        let rules = Rules { threshold, figures };
+        let figure = |(key, series): (&'a Key, &'a Series)| Figure {
+            key,
+            series,
+            reference: series.reference(),
+            standings: series.standings(key.0, &rules),
+        };
+        let mut counts = BTreeMap::<_, usize>::new();
+        for fact in collection.members.iter().flat_map(|member| &member.facts) {
+            *counts.entry(fact).or_default() += 1;
+        }
+        let usual = counts.into_iter().filter(|(_, count)| 2 * count > collection.members.len());
+        Self {
+            collection,
+            noun,
+            namer: collection.namer(),
+            threshold,
+            figures: collection.series.iter().map(figure).collect(),
+            usual_facts: usual.map(|((name, value), _)| (name.clone(), value.clone())).collect(),
+        }
+    }
+
+    fn name(&self, member: usize) -> &str {
+        &self.collection.members[member].name
+    }
+
+    fn reference_in_words(&self) -> &str {
+        if self.collection.members.len() == 2 { self.name(0) } else { "the median" }
+    }
+
+    fn key(&self) -> String {
+        format!(
+            "! marks a figure that stands out from {}, and ? one whose repeats could not tell.",
+            self.reference_in_words()
+        )
+    }
+
+    fn unusual_facts(&self, member: usize) -> String {
+        let facts = self.collection.members[member].facts.iter();
+        let facts = facts
+            .filter(|&(name, value)| name != SERIAL && self.usual_facts.get(name) != Some(value));
+        Vec::from_iter(facts.map(|(name, value)| format!("{name}: {value}"))).join("; ")
+    }
+
+    fn answer(&self) -> Vec<String> {
+        let compared = self.figures.iter().filter(|figure| figure.standings.len() > 1).count();
+        if compared == 0 {
+            return vec![format!("No two {}s have a finished cell in common.", self.noun)];
+        }
+        let mut by_member = BTreeMap::<_, Vec<_>>::new();
+        for figure in &self.figures {
+            for (point, standing) in figure.outliers() {
+                by_member.entry(point.member).or_default().push((figure, point, standing));
+            }
+        }
+        let mut odd: Vec<_> = by_member.into_iter().collect();
+        let reach = |found: &[Outlier]| furthest(found).map_or(0.0, distance);
+        odd.sort_by(|(_, a), (_, b)| reach(b).total_cmp(&reach(a)));
+        let described = odd.iter().take(MOST_DESCRIBED);
+        let mut answer: Vec<_> =
+            described.map(|(member, found)| self.describe(*member, found, compared)).collect();
+        if odd.len() > MOST_DESCRIBED {
+            let rest =
+                odd[MOST_DESCRIBED..].iter().map(|(member, _)| self.name(*member).to_owned());
+            answer.push(format!("These stand out too: {}.", first_few(rest)));
+        }
+        let is_open = |figure: &&Figure| figure.standings.contains(&Standing::Undecided);
+        let (open, limit) =
+            (self.figures.iter().filter(is_open).count(), text::percent(self.threshold));
+        if open > 0 {
+            answer.push(format!(
+                "In {open} of {}, a {} lies more than {limit} apart, but its repeats could not tell \
+                 that from noise.",
+                text::plural(compared, "figure"),
+                self.noun
+            ));
+        } else if odd.is_empty() {
+            answer.push(format!(
+                "No {} stands out in any of {}.",
+                self.noun,
+                text::plural(compared, "figure")
+            ));
+        }
+        answer
+    }
+
+    fn describe(&self, member: usize, found: &[Outlier], compared: usize) -> String {
+        let worse = found.iter().filter(|(.., standing)| *standing == Standing::Worse).count();
+        let ways = [(worse, "worse"), (found.len() - worse, "better")].into_iter();
+        let ways =
+            ways.filter(|(count, _)| *count > 0).map(|(count, way)| format!("{way} in {count}"));
+        let furthest = furthest(found);
+        let furthest = furthest.map(|(figure, point, _)| {
+            let (metric, cell) = (figure.key.0, caption(&self.namer, figure.key, figure.series));
+            let change = change_in_words(metric.format(), figure.reference.value, point.value);
+            format!(" The furthest is {} with {cell}: {change}.", metric.name())
+        });
+        let facts = Some(self.unusual_facts(member)).filter(|facts| !facts.is_empty());
+        format!(
+            "{} stands out. Against {}, it is {} of {}.{}{}",
+            self.name(member),
+            self.reference_in_words(),
+            text::listed(ways),
+            text::plural(compared, "figure"),
+            furthest.unwrap_or_default(),
+            facts.map(|facts| format!(" Its platform differs in {facts}.")).unwrap_or_default()
+        )
+    }
+
+    fn table(&self) -> Table {
+        let table = Table::of(&self.figures)
+            .label("figure", |figure| figure.key.0.name().into())
+            .label("cell", |figure| caption(&self.namer, figure.key, figure.series));
+        let members = &self.collection.members;
+        if members.len() <= MOST_COLUMNS {
+            let columns = members.iter().enumerate();
+            return columns
+                .fold(table, |table, (index, it)| table.figure(&it.name, |row| entry(row, index)))
+                .build();
+        }
+        let extreme = |figure: &Figure, pick: fn(f64, f64) -> f64| {
+            figure.series.points.iter().map(|it| it.value).reduce(pick).map(figure.key.0.format())
+        };
+        let marked = |figure: &Figure| {
+            let apart = figure.points().filter(|(_, standing)| *standing != Standing::Ordinary);
+            first_few(
+                apart.map(|(it, standing)| format!("{}{}", mark(standing), self.name(it.member))),
+            )
+        };
+        table
+            .figure("lowest", |figure| extreme(figure, f64::min))
+            .figure("median", |figure| Some(figure.key.0.format()(figure.reference.value)))
+            .figure("highest", |figure| extreme(figure, f64::max))
+            .label("apart", marked)
+            .build()
+    }
+
+    fn page(&self, caveats: Vec<String>) -> Result<Page> {
+        let mut parts = vec![Part::table("All figures", &self.key(), self.table())];
+        for figures in self.figures.chunk_by(|a, b| a.key.0 == b.key.0) {
+            let mut figures: Vec<_> = figures.iter().collect();
+            figures.sort_by_key(|figure| figure.outliers().next().is_none());
+            parts.push(Part::charts(figures[0].key.0.name(), "", &figures, |it| self.draw(it))?);
+        }
+        let unusual = |member| self.unusual_facts(member);
+        let members = folders::table(self.collection, self.noun, ("unlike most", &unusual));
+        parts.push(Part::table(&format!("The {}s", self.noun), "", members));
+        Ok(Page {
+            title: format!(
+                "{} side by side",
+                text::plural(self.collection.members.len(), self.noun)
+            ),
+            subtitle: vec![self.namer.common.clone()],
+            warnings: folders::warnings(self.collection),
+            origin: self.collection.origins().pop_last(),
+            answer: self.answer(),
+            caveats,
+            parts,
+            facts_title: "The platform that most have",
+            facts: self.usual_facts.clone(),
+            spreadsheet: SPREADSHEET,
+        })
+    }
+
+    fn draw(&self, figure: &Figure) -> Result<Drawing> {
+        let runs = self.collection.members.len();
+        let named = |(point, _): (&Point, _)| (point.member, self.name(point.member).to_owned());
+        let chart = RunChart {
+            metric: figure.key.0,
+            noun: "Number in the table below",
+            runs,
+            dots: figure.series.points.iter().map(|point| (point.member, point.value)).collect(),
+            lines: &[[0, runs - 1].map(|end| (end, figure.reference.value))],
+            highlights: figure.outliers().map(named).collect(),
+            marks: &[],
+        };
+        let svg =
+            if runs <= MOST_BARS { chart.bars(|member| self.name(member)) } else { chart.svg() }?;
+        Ok(Drawing { caption: caption(&self.namer, figure.key, figure.series), svg })
+    }
+}
+
+fn mark(standing: Standing) -> &'static str {
+    match standing {
+        Standing::Ordinary => "",
+        Standing::Undecided => "? ",
+        Standing::Worse | Standing::Better => "! ",
+    }
+}
+
+fn entry(figure: &Figure, member: usize) -> Option<Entry> {
+    let (point, standing) = figure.points().find(|(point, _)| point.member == member)?;
+    let ratio = Some(point.value / figure.reference.value).filter(|ratio| ratio.is_finite());
+    Some(Entry {
+        text: format!("{}{}", mark(standing), figure.key.0.format()(point.value)),
+        detail: ratio.filter(|_| standing != Standing::Ordinary).map(text::change),
+        faint: standing == Standing::Undecided,
+    })
+}

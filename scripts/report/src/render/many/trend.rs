@@ -1,0 +1,306 @@
+//! `nvfio trend`: each figure over many runs, and where it changed.
+
+use std::collections::BTreeMap;
+use std::iter::repeat;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use super::folders::{self, caption, change_in_words, first_few};
+use crate::analysis::changes::{Course, Finding, Kind, LEAST_RUNS, Place};
+use crate::analysis::collection::{Collection, Key, Series};
+use crate::analysis::labels::{BlockSize, Namer, describe_cell};
+use crate::analysis::verdict::Rules;
+use crate::format::files::write_whole;
+use crate::format::folder::Results;
+use crate::format::run::Origin;
+use crate::render::page::many::{Drawing, Page, Part};
+use crate::render::page::runs::RunChart;
+use crate::render::printout::Printout;
+use crate::render::table::Table;
+use crate::text;
+
+const DEFAULT_THRESHOLD: f64 = 0.02;
+const PAGE: &str = "trend.html";
+const SPREADSHEET: &str = "trend.csv";
+
+/// Writes the history of the result folders into `out`. `threshold` is a fraction.
+pub fn trend(paths: &[PathBuf], out: &Path, threshold: Option<f64>) -> Result<Printout> {
+    let mut collection = Collection::default();
+    for (name, path) in folders::named(paths) {
+        collection.add(name, &Results::open(path)?)?;
+    }
+    ensure!(!collection.series.is_empty(), "no folder has a finished cell: name those of sweeps");
+    collection.sort_by_start();
+    let trend = Trend::new(&collection, threshold.unwrap_or(DEFAULT_THRESHOLD));
+
+    folders::create_output(out)?;
+    write_whole(&out.join(PAGE), trend.page()?.html()?.as_bytes())?;
+    write_whole(&out.join(SPREADSHEET), &trend.spreadsheet()?)?;
+    let mut below = vec![trend.answer(), trend.caveats()];
+    below.push(vec![format!("Report: {}", out.join(PAGE).display())]);
+    Ok(Printout { above: folders::warnings(&collection), table: trend.table(), below })
+}
+
+struct Figure<'a> {
+    key: &'a Key,
+    series: &'a Series,
+    /// `None` where there are too few runs.
+    course: Option<Course>,
+}
+
+impl Figure<'_> {
+    fn findings(&self) -> &[Finding] {
+        self.course.as_ref().map_or(&[], |course| &course.findings)
+    }
+
+    fn is_worse(&self, finding: &Finding) -> bool {
+        (finding.to.1 - finding.from.1) * self.key.0.sign() > 0.0
+    }
+}
+
+struct Trend<'a> {
+    collection: &'a Collection,
+    namer: Namer,
+    threshold: f64,
+    figures: Vec<Figure<'a>>,
+}
+
+fn places(series: &Series) -> Vec<Place> {
+    series.points.iter().map(|point| (point.member, point.value)).collect()
+}
+
+impl<'a> Trend<'a> {
+    fn new(collection: &'a Collection, threshold: f64) -> Self {
+        let figures = collection.series.values().filter(|series| series.varies()).count();
+        let rules = Rules { threshold, figures };
+        let figure = |(key, series): (&'a Key, _)| Figure {
+            key,
+            series,
+            course: Course::of(&places(series), key.0, &rules),
+        };
+        let figures = collection.series.iter().map(figure).collect();
+        Self { collection, namer: collection.namer(), threshold, figures }
+    }
+
+    /// The newest first.
+    fn findings(&self) -> Vec<(&Figure<'a>, &Finding)> {
+        let figures = self.figures.iter();
+        let mut all: Vec<_> =
+            figures.flat_map(|figure| repeat(figure).zip(figure.findings())).collect();
+        all.sort_by_key(|(_, finding)| std::cmp::Reverse(finding.to.0));
+        all
+    }
+
+    fn run_in_words(&self, run: usize) -> String {
+        format!("run {} ({})", run + 1, self.collection.members[run].name)
+    }
+
+    fn when(&self, finding: &Finding) -> String {
+        match finding.kind {
+            Kind::Drift => format!(
+                "from {} to {}",
+                self.run_in_words(finding.from.0),
+                self.run_in_words(finding.to.0)
+            ),
+            Kind::Step | Kind::LatestRun => format!("at {}", self.run_in_words(finding.to.0)),
+        }
+    }
+
+    /// What is otherwise on the platform in the run `to`.
+    fn platform_changes(&self, from: usize, to: usize) -> Vec<String> {
+        let [from, to] = [from, to].map(|run| &self.collection.members[run]);
+        let in_words = |[name, was, is]: [&str; 3]| format!("{name}: was {was}, is {is}");
+        to.differences_from(from).into_iter().map(in_words).collect()
+    }
+
+    /// The same, and the label.
+    fn circumstances(&self, finding: &Finding) -> String {
+        let (from, to) = (finding.from.0, finding.to.0);
+        let [was, is] = [from, to].map(|run| self.collection.members[run].label.as_deref());
+        let label = (was != is)
+            .then(|| format!("Label: was {}, is {}", was.unwrap_or("none"), is.unwrap_or("none")));
+        Vec::from_iter(self.platform_changes(from, to).into_iter().chain(label)).join("; ")
+    }
+
+    fn table(&self) -> Table {
+        let each_run = |Finding { kind, from, to }: &Finding| {
+            let ratio = (to.1 / from.1).powf(((to.0 - from.0) as f64).recip());
+            (*kind == Kind::Drift && ratio.is_finite()).then(|| text::change(ratio))
+        };
+        Table::of(&self.findings())
+            .label("found", |(figure, it)| {
+                let way = if figure.is_worse(it) { "worse" } else { "better" };
+                format!("{}, {way}", kind_in_words(it.kind))
+            })
+            .label("figure", |(figure, _)| figure.key.0.name().into())
+            .label("cell", |(figure, _)| caption(&self.namer, figure.key, figure.series))
+            .figure("change", |(figure, it)| {
+                Some(change_in_words(figure.key.0.format(), it.from.1, it.to.1))
+            })
+            .figure("a run", |(_, finding)| each_run(finding))
+            .label("when", |(_, finding)| self.when(finding))
+            .label("what else changed", |(_, finding)| self.circumstances(finding))
+            .build()
+    }
+
+    fn answer(&self) -> Vec<String> {
+        let runs = text::plural(self.collection.members.len(), "run");
+        let searched = self.figures.iter().filter(|figure| figure.course.is_some()).count();
+        if searched == 0 {
+            return vec![format!(
+                "Could not tell: it takes {LEAST_RUNS} runs of a cell to tell a change from noise. \
+                 For fewer, use nvfio compare."
+            )];
+        }
+        let findings = self.findings();
+        let of_kind = |kind| findings.iter().filter(move |(_, finding)| finding.kind == kind);
+        let (figures, limit) = (text::plural(searched, "figure"), text::percent(self.threshold));
+        let mut answer = Vec::new();
+        let mut steps = BTreeMap::<_, Vec<_>>::new();
+        for (figure, finding) in of_kind(Kind::Step) {
+            steps.entry(finding.to.0).or_default().push(figure.is_worse(finding));
+        }
+        if !steps.is_empty() {
+            let at = |(&run, ways): (&usize, &Vec<bool>)| {
+                format!("at {}, where {}", self.run_in_words(run), tally(ways.iter().copied()))
+            };
+            answer.push(format!("There is a step {}.", first_few(steps.iter().rev().map(at))));
+        }
+        let ways = |kind| tally(of_kind(kind).map(|(figure, it)| figure.is_worse(it)));
+        if of_kind(Kind::Drift).next().is_some() {
+            answer.push(format!("There is a drift, in which {}.", ways(Kind::Drift)));
+        }
+        if answer.is_empty() {
+            answer.push(format!(
+                "In {figures} over {runs}, no lasting change of more than {limit} stands out from the noise."
+            ));
+        }
+        if of_kind(Kind::LatestRun).next().is_some() {
+            answer.push(format!(
+                "In the latest run, {}. It takes three runs to tell a lasting change from a wild run.",
+                ways(Kind::LatestRun)
+            ));
+        }
+        answer
+    }
+
+    fn caveats(&self) -> Vec<String> {
+        let short = self.figures.iter().filter(|figure| figure.course.is_none()).count();
+        let short = (1..self.figures.len()).contains(&short).then(|| {
+            format!(
+                "With fewer than {LEAST_RUNS} runs, {} could not be searched.",
+                text::plural(short, "figure")
+            )
+        });
+        short.into_iter().chain(folders::troubles(self.collection.members.iter().rev())).collect()
+    }
+
+    fn page(&self) -> Result<Page> {
+        let members = &self.collection.members;
+        let since_last = |run: usize| self.platform_changes(run.saturating_sub(1), run).join("; ");
+        let marks = (0..members.len()).map(|run| (run, since_last(run)));
+        let marks: Vec<_> = marks.filter(|(_, changes)| !changes.is_empty()).collect();
+
+        let mut parts = vec![Part::table("Changes", "", self.table())];
+        let key = "Each dot is a run, and the line is what fits them. An orange bar marks a step, and a \
+            dashed one a change of the platform: point at it to see which. Figures that changed come first.";
+        for figures in self.figures.chunk_by(|a, b| a.key.0 == b.key.0) {
+            let mut figures: Vec<_> = figures.iter().collect();
+            figures.sort_by_key(|figure| figure.findings().is_empty());
+            let draw = |figure: &&Figure| self.draw(figure, &marks);
+            let introduction = if parts.len() == 1 { key } else { "" };
+            parts.push(Part::charts(figures[0].key.0.name(), introduction, &figures, draw)?);
+        }
+        let runs = folders::table(self.collection, "folder", ("what changed", &since_last));
+        parts.push(Part::table("Runs", "In the order in which they began.", runs));
+        let [first, last] = [0, members.len() - 1].map(|run| &members[run]);
+        Ok(Page {
+            title: format!("History of {}", text::plural(members.len(), "run")),
+            subtitle: vec![
+                format!("{} to {}", first.started, last.started),
+                self.namer.common.clone(),
+            ],
+            warnings: folders::warnings(self.collection),
+            origin: self.collection.origins().pop_last(),
+            answer: self.answer(),
+            caveats: self.caveats(),
+            parts,
+            facts_title: "Platform of the latest run",
+            facts: last.facts.clone(),
+            spreadsheet: SPREADSHEET,
+        })
+    }
+
+    fn draw(&self, figure: &Figure, marks: &[(usize, String)]) -> Result<Drawing> {
+        let steps = figure.findings().iter().filter(|finding| finding.kind == Kind::Step);
+        let chart = RunChart {
+            metric: figure.key.0,
+            noun: "Run",
+            runs: self.collection.members.len(),
+            dots: places(figure.series),
+            lines: figure.course.as_ref().map_or(&[], |course| &course.lines),
+            highlights: steps.map(|it| (it.to.0, format!("A step {}", self.when(it)))).collect(),
+            marks,
+        };
+        Ok(Drawing { caption: caption(&self.namer, figure.key, figure.series), svg: chart.svg()? })
+    }
+
+    /// A row for each figure and run. Columns are only ever added, at the end.
+    fn spreadsheet(&self) -> Result<Vec<u8>> {
+        let mut csv = csv::Writer::from_writer(Vec::new());
+        let headings = "run folder started label emulated cell job direction iodepth numjobs bs \
+            figure value repeats change change_ratio what_else_changed";
+        csv.write_record(headings.split_whitespace())?;
+        let number = |value: Option<u32>| value.map(|it| it.to_string()).unwrap_or_default();
+        for figure in &self.figures {
+            let (metric, subject) = figure.key;
+            let (cell, condition) = (describe_cell(&subject.settings, true), &subject.condition);
+            let bs = match &condition.bs {
+                Some(BlockSize::Bytes(bytes)) => bytes.to_string(),
+                Some(BlockSize::Mixed(sizes)) => text::spreadsheet(sizes),
+                None => String::new(),
+            };
+            let findings: BTreeMap<_, _> =
+                figure.findings().iter().rev().map(|it| (it.to.0, it)).collect();
+            for point in &figure.series.points {
+                let (member, finding) =
+                    (&self.collection.members[point.member], findings.get(&point.member));
+                let ratio = finding.map(|it| it.to.1 / it.from.1).filter(|ratio| ratio.is_finite());
+                let texts =
+                    [&member.name, &member.started, member.label.as_deref().unwrap_or_default()];
+                csv.serialize((
+                    point.member + 1,
+                    texts.map(text::spreadsheet),
+                    member.origin != Origin::Hardware,
+                    [&cell, &condition.job].map(|it| text::spreadsheet(it)),
+                    condition.direction,
+                    [number(condition.iodepth), number(condition.numjobs), bs.clone()],
+                    metric,
+                    text::trimmed(&format!("{:.4}", point.value)),
+                    point.repeats,
+                    finding.map(|it| kind_in_words(it.kind)),
+                    ratio.map(|ratio| format!("{ratio:.4}")),
+                    finding.map(|it| text::spreadsheet(&self.circumstances(it))),
+                ))?;
+            }
+        }
+        Ok(csv.into_inner()?)
+    }
+}
+
+fn kind_in_words(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Step => "step",
+        Kind::Drift => "drift",
+        Kind::LatestRun => "latest run",
+    }
+}
+
+/// `3 figures got worse and 1 figure got better`, of whether each is worse.
+fn tally(ways: impl Iterator<Item = bool>) -> String {
+    let (worse, better): (Vec<_>, Vec<_>) = ways.partition(|&is_worse| is_worse);
+    let counts = [(worse.len(), "worse"), (better.len(), "better")].into_iter();
+    let counts = counts.filter(|(count, _)| *count > 0);
+    text::listed(counts.map(|(count, way)| format!("{} got {way}", text::plural(count, "figure"))))
+}

@@ -1,0 +1,80 @@
+//! The page that is made from several result folders.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use minijinja::{AutoEscape, Value, context};
+
+use super::{Figure, Section, render};
+use crate::format::run::Origin;
+use crate::render::table::Table;
+
+/// A section draws no more charts than this, to keep the file small. The CSV has everything.
+const MOST_CHARTS: usize = 100;
+
+pub(crate) struct Page {
+    pub(crate) title: String,
+    pub(crate) subtitle: Vec<String>,
+    /// What goes with figures that are not from hardware.
+    pub(crate) warnings: Vec<String>,
+    /// The least real of the drives.
+    pub(crate) origin: Option<Origin>,
+    pub(crate) answer: Vec<String>,
+    pub(crate) caveats: Vec<String>,
+    pub(crate) parts: Vec<Part>,
+    pub(crate) facts_title: &'static str,
+    pub(crate) facts: BTreeMap<String, String>,
+    /// The name of the CSV file beside it.
+    pub(crate) spreadsheet: &'static str,
+}
+
+pub(crate) struct Drawing {
+    pub(crate) caption: String,
+    pub(crate) svg: String,
+}
+
+/// A section. An empty one is left out.
+pub(crate) struct Part(Section);
+
+impl Part {
+    pub(crate) fn table(title: &str, introduction: &str, table: Table) -> Self {
+        Self(Section { table, ..Section::titled(title, introduction) })
+    }
+
+    pub(crate) fn charts<T>(
+        title: &str,
+        introduction: &str,
+        items: &[T],
+        draw: impl Fn(&T) -> Result<Drawing>,
+    ) -> Result<Self> {
+        let figure = |item| {
+            let Drawing { caption, svg } = draw(item)?;
+            Ok(Figure { caption, svg: Value::from_safe_string(svg), legend: Vec::new() })
+        };
+        Ok(Self(Section {
+            figures: items.iter().take(MOST_CHARTS).map(figure).collect::<Result<_>>()?,
+            charts_left_out: items.len().saturating_sub(MOST_CHARTS),
+            ..Section::titled(title, introduction)
+        }))
+    }
+}
+
+impl Page {
+    pub(crate) fn html(&self) -> Result<String> {
+        let sections = self.parts.iter().map(|Part(section)| section);
+        let sections = sections.filter(|it| !it.figures.is_empty() || !it.table.is_empty());
+        let values = context! {
+            title => self.title,
+            subtitle => self.subtitle,
+            warning => self.warnings.join(" "),
+            origin => self.origin,
+            answer => self.answer,
+            caveats => self.caveats,
+            sections => sections.collect::<Vec<_>>(),
+            facts_title => self.facts_title,
+            facts => self.facts,
+            spreadsheet => self.spreadsheet,
+        };
+        render(include_str!("many.html"), AutoEscape::Html, values)
+    }
+}
