@@ -76,6 +76,9 @@ enum Command {
     },
     /// Print the plugin's path, for fio's --ioengine
     EnginePath,
+    /// Run a command for the machine that has called, as --host does
+    #[command(hide = true)]
+    OnHost,
     /// Write man pages and completions, for scripts/install and scripts/package
     #[command(hide = true)]
     WriteManuals { share: PathBuf },
@@ -101,6 +104,7 @@ impl Command {
                 return Ok(guest.run(&command)?.unwrap_or(INTERRUPTED).into());
             }
             Self::EnginePath => print(programs::engine(None)?.display())?,
+            Self::OnHost => nvfio_sweep::run_for_caller()?,
             Self::WriteManuals { share } => manuals::write(Self::command(), &share)?,
         }
         Ok(ExitCode::SUCCESS)

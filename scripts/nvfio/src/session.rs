@@ -1,36 +1,40 @@
 //! What `study`, `sweep` and `iotlb` share: where they run, and what is printed before and after.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::SystemTime;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Error, Result, anyhow, bail, ensure};
+use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgGroup, Args};
 use nvfio_host::process::INTERRUPTED;
 use nvfio_host::programs::{self, Fio};
-use nvfio_report::{Origin, Problem, holds_run, publish};
+use nvfio_report::{Origin, Problem, holds_run, publish, report};
 use nvfio_sweep::{
-    Caller, CpuList, Ending, Executor, Experiment, GuestExecutor, GuestOptions, Invocation,
-    LocalExecutor, Plan, Request, dry_run,
+    Caller, CpuList, Ending, Executor, Experiment, GuestExecutor, GuestOptions, HostOptions,
+    Inputs, Invocation, LocalExecutor, OnHost, Order, Outcome, Plan, Readiness, Request, dry_run,
 };
 use nvfio_util::tell;
 
 use crate::output::print;
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("where").required(true).args(["devices", "vm"])))]
+#[command(group(ArgGroup::new("where").required(true).multiple(true).args(["devices", "vm"])))]
 pub(crate) struct Session {
     /// The drives: a PCI address with an optional /NSID, a node such as /dev/nvme0n1, or sim
     #[arg(long = "device", value_name = "DEV", num_args = 1.., value_delimiter = ',')]
     devices: Vec<String>,
 
     /// Run on emulated drives in a QEMU guest
-    #[arg(long)]
+    #[arg(long, conflicts_with = "devices")]
     vm: bool,
 
-    /// Allow writes, trims and preconditioning, which destroy what is on the drives
-    #[arg(long)]
-    destroy_data: bool,
+    /// Allow writes, trims and preconditioning, which destroy what is on the drives. With serials,
+    /// only on the drives that have them
+    #[arg(long, value_name = "SERIALS", num_args = 0..=1, require_equals = true, value_delimiter = ',')]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    destroy_data: Option<Vec<String>>,
 
     /// CPUs for the jobs, such as 2-5,8 [default: those near each drive]
     #[arg(long, value_name = "CPUS")]
@@ -59,14 +63,26 @@ pub(crate) struct Session {
     #[arg(long, hide = true, requires = "vm")]
     in_guest: Option<Caller>,
 
+    #[arg(long, hide = true)]
+    on_host: Option<OnHost>,
+
     #[command(flatten)]
     pub(crate) guest: GuestOptions,
 }
 
 impl Session {
+    fn devices(&self) -> &[String] {
+        let own = self.on_host.as_ref().map(|host| &host.devices).filter(|own| !own.is_empty());
+        own.unwrap_or(&self.devices)
+    }
+
+    fn serials(&self) -> &[String] {
+        self.destroy_data.as_deref().unwrap_or_default()
+    }
+
     /// What the flags say of the drives. A named drive may still turn out to be emulated.
     pub(crate) fn origin(&self) -> Origin {
-        match (self.devices.iter().any(|device| device == "sim"), self.vm) {
+        match (self.devices().iter().any(|device| device == "sim"), self.vm) {
             (true, _) => Origin::Simulated,
             (false, true) => Origin::Emulated,
             (false, false) => Origin::Hardware,
@@ -86,8 +102,51 @@ impl Session {
                 Box::new(GuestExecutor { options: self.guest.clone(), pin: pin.cloned() })
             }
             (true, Some(_)) => Box::new(LocalExecutor::new(&self.guest.devices(), pin, true)?),
-            (false, _) => Box::new(LocalExecutor::new(&self.devices, pin, false)?),
+            (false, _) => Box::new(LocalExecutor::new(self.devices(), pin, false)?),
         })
+    }
+
+    /// Whether this command is to start itself on `hosts`, and is not already running on one.
+    pub(crate) fn delegates_to(&self, hosts: &HostOptions) -> bool {
+        hosts.is_given() && self.on_host.is_none()
+    }
+
+    /// Runs this same command on `hosts`, and reports on them. `name` is that of its job.
+    pub(crate) fn run_on(
+        &self,
+        hosts: &HostOptions,
+        inputs: Inputs,
+        name: &str,
+        resumes: bool,
+    ) -> Result<ExitCode> {
+        let out = self.out.clone().unwrap_or_else(|| new_folder(name));
+        let order = Order {
+            command: Caller::here(out.clone(), &BTreeMap::new()).command,
+            inputs,
+            out: &out,
+            resumes,
+            is_dry_run: self.dry_run,
+            names_devices: !self.devices.is_empty(),
+            uses_guest: self.vm,
+            serials: self.serials(),
+        };
+        match hosts.run(&order)? {
+            Outcome::Planned(plans) => print(plans)?,
+            Outcome::Interrupted => return Ok(INTERRUPTED.into()),
+            Outcome::Ran { unfinished, was_interrupted, how_to_go_on } => {
+                print(report(&out)?.terminal())?;
+                if was_interrupted {
+                    tell(format_args!("nvfio: interrupted. {how_to_go_on}"));
+                    return Ok(INTERRUPTED.into());
+                }
+                ensure!(
+                    unfinished.is_empty(),
+                    "{} did not finish. {how_to_go_on}",
+                    unfinished.join(", ")
+                );
+            }
+        }
+        Ok(ExitCode::SUCCESS)
     }
 
     /// Runs `experiment`, and reports on it.
@@ -99,7 +158,8 @@ impl Session {
         let plan = experiment.plan();
         let targets = executor.targets(plan)?;
         let invocations = &Invocation::all(plan, &targets)?;
-        if self.in_guest.is_none() {
+        let only_checks = self.on_host.as_ref().is_some_and(|host| host.only_checks);
+        if self.in_guest.is_none() && !only_checks {
             for change in &plan.workload.changes {
                 tell(format_args!("Replaced or dropped {change}"));
             }
@@ -108,8 +168,10 @@ impl Session {
         let needs_plugin = plan.cells.iter().any(|cell| !cell.mode.is_kernel());
         let engine = needs_plugin.then(|| programs::engine(self.engine.as_deref())).transpose()?;
         let engine = engine.unwrap_or_default();
-        if self.dry_run {
-            print(dry_run(plan, invocations, &targets, &engine)?)?;
+        let planned =
+            self.dry_run.then(|| dry_run(plan, invocations, &targets, &engine)).transpose()?;
+        if let Some(planned) = planned.as_ref().filter(|_| !only_checks) {
+            print(planned)?;
             return Ok(ExitCode::SUCCESS);
         }
 
@@ -117,24 +179,34 @@ impl Session {
         if needs_plugin && self.in_guest.is_none() {
             fio.try_engine(&engine)?;
         }
-        let named = self.devices.iter().zip(&targets).filter(|(text, _)| text.starts_with('/'));
-        let addresses = named.map(|(text, target)| (&**text, &*target.device)).collect();
-        let out = self.out.clone().unwrap_or_else(|| new_folder(plan));
-        let here = Caller { label: self.label.clone(), ..Caller::here(out, &addresses) };
-        let (caller, destroys_data) = (self.in_guest.as_ref().unwrap_or(&here), self.destroy_data);
-        match executor.execute(Request {
-            experiment,
-            invocations,
-            caller,
-            fio,
-            engine,
-            destroys_data,
-        })? {
+        let named = self.devices().iter().zip(&targets).filter(|(text, _)| text.starts_with('/'));
+        let caller =
+            &self.caller(plan, &named.map(|(text, target)| (&**text, &*target.device)).collect());
+        let (destroys_data, serials) = (self.destroy_data.is_some(), self.serials());
+        let request =
+            Request { experiment, invocations, caller, fio, engine, destroys_data, serials };
+        if only_checks {
+            let inspection = executor.inspect(request)?;
+            self.judge(&inspection.obstacles)
+                .map_err(|it| with_first_remedy(&it, &inspection.obstacles))?;
+            print(serde_json::to_string(&Readiness {
+                at_stake: inspection.at_stake,
+                plan: planned,
+            })?)?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        // The machine that has called makes the report, and says how to go on.
+        let is_called = self.on_host.is_some();
+        match executor.execute(request)? {
             Ending::Finished(outcomes) => {
-                print(publish(&caller.out)?.terminal())?;
+                if !is_called {
+                    print(publish(&caller.out)?.terminal())?;
+                }
                 self.judge(&outcomes)
             }
             Ending::Delegated(status) => Ok(status.into()),
+            Ending::Interrupted if is_called => Ok(INTERRUPTED.into()),
+            Ending::Stopped(error) if is_called => Err(error),
             Ending::Interrupted => {
                 let how = report_so_far(experiment, caller);
                 tell(format_args!("nvfio: interrupted. {how}"));
@@ -143,6 +215,17 @@ impl Session {
             Ending::Stopped(error) => {
                 bail!("{error:#}\nnvfio: {}", report_so_far(experiment, caller))
             }
+        }
+    }
+
+    /// `addresses` has that of each drive which was named by a node.
+    fn caller(&self, plan: &Plan, addresses: &BTreeMap<&str, &str>) -> Caller {
+        let out = self.out.clone().unwrap_or_else(|| new_folder(&plan.workload.name));
+        let here = Caller { label: self.label.clone(), ..Caller::here(out, addresses) };
+        match (self.in_guest.clone(), self.on_host.clone()) {
+            (Some(outside), _) => outside,
+            (None, Some(OnHost { command, out, .. })) => Caller { command, out, ..here },
+            (None, None) => here,
         }
     }
 
@@ -160,6 +243,13 @@ impl Session {
     }
 }
 
+fn with_first_remedy(error: &Error, obstacles: &[Option<Problem>]) -> Error {
+    match obstacles.iter().flatten().next() {
+        Some(Problem::Skipped { reason, remedy }) => anyhow!("{error}: {reason}. Remedy: {remedy}"),
+        _ => anyhow!("{error}"),
+    }
+}
+
 /// Reports on a run that has ended early, and returns how to go on.
 fn report_so_far(experiment: &dyn Experiment, caller: &Caller) -> String {
     let report = || print(publish(&caller.out)?.terminal());
@@ -170,8 +260,8 @@ fn report_so_far(experiment: &dyn Experiment, caller: &Caller) -> String {
     experiment.how_to_go_on(&caller.command, &caller.out)
 }
 
-fn new_folder(plan: &Plan) -> PathBuf {
+fn new_folder(name: &str) -> PathBuf {
     let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
     let stamp = now.replace(['-', ':', 'Z'], "").replace('T', "-");
-    format!("nvfio-{}-{stamp}", plan.workload.name).into()
+    format!("nvfio-{name}-{stamp}").into()
 }

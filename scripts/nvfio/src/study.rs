@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use nvfio_sweep::{Consent, StudyOptions, Suite};
+use nvfio_sweep::{Consent, HostOptions, Inputs, StudyOptions, Suite};
 
 use crate::session::Session;
 
@@ -27,6 +27,9 @@ pub(crate) struct Study {
 
     #[command(flatten)]
     session: Session,
+
+    #[command(flatten)]
+    hosts: HostOptions,
 }
 
 impl Study {
@@ -35,6 +38,13 @@ impl Study {
         ensure!(path.is_some() || self.sections.is_empty(), "--section needs a job file. Name one");
         let mut job = path.as_deref().map(Suite::of_job_file).transpose()?;
         job.iter_mut().try_for_each(|job| job.source.select(&self.sections))?;
+        if self.session.delegates_to(&self.hosts) {
+            let mut inputs = Inputs::default();
+            path.iter().try_for_each(|path| inputs.add_job_file(path))?;
+            inputs.add_stages(&self.options.prepare)?;
+            let name = job.as_ref().map_or("study", |job| &job.name);
+            return self.session.run_on(&self.hosts, inputs, name, self.options.resume);
+        }
         let consent = Consent { allowed: self.allow, keeps_logs: false };
         let executor = self.session.executor()?;
         let study = self.options.study(job, &consent, &*executor, self.session.origin())?;

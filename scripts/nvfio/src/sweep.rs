@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::Args;
 use nvfio_report::{Mode, Origin};
-use nvfio_sweep::{Axes, Consent, Length, Plan, Suite, suite_names};
+use nvfio_sweep::{Axes, Consent, HostOptions, Inputs, Length, Plan, Suite, suite_names};
 
 use crate::session::Session;
 
@@ -49,16 +49,18 @@ pub(crate) struct Sweep {
 
     #[command(flatten)]
     axes: Axes,
+
+    #[command(flatten)]
+    hosts: HostOptions,
 }
 
 impl Sweep {
     pub(crate) fn run(mut self) -> Result<ExitCode> {
+        let job = self.job.or_else(|| self.session.take_file_after_devices());
         let mut suite = match &self.suite {
-            Some(name) => Suite::find(name)?,
-            None => {
-                let job = self.job.or_else(|| self.session.take_file_after_devices());
-                Suite::of_job_file(&job.context("name a job file, or a --suite")?)?
-            }
+            Some(name) if job.is_none() => Suite::find(name)?,
+            Some(_) => bail!("name a job file or a --suite, and not both"),
+            None => Suite::of_job_file(job.as_ref().context("name a job file, or a --suite")?)?,
         };
         suite.source.select(&self.sections)?;
         let guest_drives = &mut self.session.guest.drives;
@@ -74,7 +76,15 @@ impl Sweep {
         }
         let length = Length { quick: self.quick, counted: self.count, studied: false };
         let consent = Consent { allowed: self.allow, keeps_logs: self.keep_logs };
+        let stages = [&*axes.prepare, &suite.axes.prepare, &suite.quick.prepare].concat();
         let plan = Plan::new(suite, axes, length, &consent)?;
+        if self.session.delegates_to(&self.hosts) {
+            let mut inputs = Inputs::default();
+            job.iter().try_for_each(|job| inputs.add_job_file(job))?;
+            self.suite.iter().try_for_each(|suite| inputs.add_suite(suite))?;
+            inputs.add_stages(&stages)?;
+            return self.session.run_on(&self.hosts, inputs, &plan.workload.name, self.resume);
+        }
         let sweep = nvfio_sweep::Sweep { plan, suite: suite_name, resumes: self.resume };
         self.session.run(&sweep, self.session.executor()?)
     }

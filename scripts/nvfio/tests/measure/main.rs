@@ -6,6 +6,7 @@ mod drives;
 mod endings;
 mod figures;
 mod gate;
+mod hosts;
 mod iotlb;
 mod job_files;
 mod meaning;

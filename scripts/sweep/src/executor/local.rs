@@ -3,21 +3,23 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use nix::sys::sysinfo::sysinfo;
 use nvfio_host::names::has_moved;
 use nvfio_host::process::Interrupt;
-use nvfio_report::Run;
+use nvfio_report::{Drive, Run};
 use nvfio_util::tell;
 
 use super::drives::LocalDrives;
 use super::launcher::Launcher;
 use super::platform;
-use super::request::{Ending, Executor, Request};
+use super::request::{AtStake, Ending, Executor, Inspection, Request};
 use super::runner::Runner;
 use crate::fio::cpus::CpuList;
+use crate::fio::invocation::Invocation;
 use crate::fio::placement::TargetDrive;
 use crate::plan::Plan;
+use crate::plan::grid::impossible;
 
 /// Takes the drives from the kernel, and runs fio as a child.
 pub struct LocalExecutor {
@@ -42,19 +44,41 @@ impl LocalExecutor {
         })
     }
 
-    fn confirm_destruction(&self, is_allowed: bool) -> Result<()> {
-        let contents = self.drives.describe_contents()?;
-        if is_allowed {
-            contents.iter().for_each(|drive| tell(format_args!("Overwriting {drive}")));
-        } else if !contents.is_empty() {
-            bail!(
-                "this run writes, trims or preconditions, and would destroy the data on\n       \
-                 {}\n       Pass --destroy-data to allow that",
-                contents.join("\n       ")
-            );
+    /// Refuses drives that are in use, and those that a writing run cannot be sure of.
+    fn take_drives(&mut self, plan: &Plan) -> Result<Vec<AtStake>> {
+        for moved in &self.moved {
+            ensure!(!plan.writes(), "this run writes, and {moved}");
+            tell(format_args!("nvfio: {moved}"));
         }
-        Ok(())
+        self.drives.take()?;
+        if !plan.writes() || self.is_delegate {
+            return Ok(Vec::new());
+        }
+        let at_stake = |(description, drive): (_, &Drive)| AtStake {
+            serial: Some(drive.serial.clone()).filter(|serial| serial != platform::UNKNOWN),
+            description,
+        };
+        let contents = self.drives.describe_contents()?.into_iter();
+        Ok(contents.zip(self.drives.drives()).map(at_stake).collect())
     }
+}
+
+fn confirm_destruction(drives: &[AtStake], is_allowed: bool, serials: &[String]) -> Result<()> {
+    let is_spared =
+        |drive: &&AtStake| !is_allowed || !serials.is_empty() && !drive.is_among(serials);
+    let spared: Vec<_> = drives.iter().filter(is_spared).map(|it| &*it.description).collect();
+    ensure!(
+        spared.is_empty(),
+        "this run writes, trims or preconditions, and would destroy the data on\n       {}\n       {}",
+        spared.join("\n       "),
+        if is_allowed {
+            "--destroy-data names other serials"
+        } else {
+            "Pass --destroy-data to allow that"
+        }
+    );
+    drives.iter().for_each(|drive| tell(format_args!("Overwriting {}", drive.description)));
+    Ok(())
 }
 
 impl Executor for LocalExecutor {
@@ -66,17 +90,18 @@ impl Executor for LocalExecutor {
         Ok(self.drives.targets().to_vec())
     }
 
+    fn inspect(mut self: Box<Self>, request: Request<'_>) -> Result<Inspection> {
+        let at_stake = self.take_drives(request.experiment.plan())?;
+        let obstacle = |it: &Invocation| impossible(&it.cell).or(it.problem.clone());
+        let obstacles = request.invocations.iter().map(obstacle).collect();
+        Ok(Inspection { obstacles, at_stake })
+    }
+
     fn execute(mut self: Box<Self>, request: Request<'_>) -> Result<Ending> {
-        let Request { experiment, invocations, caller, fio, engine, destroys_data } = request;
+        let Request { experiment, invocations, caller, fio, engine, destroys_data, serials } =
+            request;
         let plan = experiment.plan();
-        for moved in &self.moved {
-            ensure!(!plan.writes(), "this run writes, and {moved}");
-            tell(format_args!("nvfio: {moved}"));
-        }
-        self.drives.take()?;
-        if plan.writes() && !self.is_delegate {
-            self.confirm_destruction(destroys_data)?;
-        }
+        confirm_destruction(&self.take_drives(plan)?, destroys_data, serials)?;
 
         let platform = platform::describe(&fio, self.drives.drives(), invocations)?;
         let mut run = Run::new(caller.command.clone(), platform, plan.repeats);

@@ -14,4 +14,5 @@ mod runner;
 pub use guest::{GuestExecutor, GuestOptions};
 pub use local::LocalExecutor;
 pub(crate) use progress::rounded;
+pub(crate) use request::AtStake;
 pub use request::{Caller, Ending, Executor, Request};

@@ -15,7 +15,7 @@ use nvfio_util::attribute;
 use crate::fio::cpus;
 use crate::fio::invocation::Invocation;
 
-const UNKNOWN: &str = "unknown";
+pub(super) const UNKNOWN: &str = "unknown";
 
 pub(super) fn describe(
     fio: &Fio,

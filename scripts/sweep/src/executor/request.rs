@@ -22,6 +22,10 @@ pub trait Executor {
     fn block_sizes(&self) -> Vec<Option<u64>>;
     /// The drives as the jobs will find them.
     fn targets(&self, plan: &Plan) -> Result<Vec<TargetDrive>>;
+    /// What `execute` would meet, as far as that shows without a change to the machine.
+    fn inspect(self: Box<Self>, request: Request<'_>) -> Result<Inspection> {
+        Ok(Inspection { obstacles: vec![None; request.invocations.len()], at_stake: Vec::new() })
+    }
     /// Runs the experiment into the caller's result folder.
     fn execute(self: Box<Self>, request: Request<'_>) -> Result<Ending>;
 }
@@ -36,6 +40,29 @@ pub struct Request<'a> {
     pub engine: PathBuf,
     /// The user has allowed writes.
     pub destroys_data: bool,
+    /// Unless it is empty, only to the drives with these.
+    pub serials: &'a [String],
+}
+
+pub struct Inspection {
+    /// For each cell, why it cannot run.
+    pub obstacles: Vec<Option<Problem>>,
+    pub at_stake: Vec<AtStake>,
+}
+
+/// A drive whose data a run would destroy.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct AtStake {
+    /// Unknown if another tool took the drive from the kernel.
+    pub(crate) serial: Option<String>,
+    /// With its address, its serial and what it holds.
+    pub(crate) description: String,
+}
+
+impl AtStake {
+    pub(crate) fn is_among(&self, serials: &[String]) -> bool {
+        self.serial.as_ref().is_some_and(|serial| serials.contains(serial))
+    }
 }
 
 /// How an experiment ended.

@@ -1,5 +1,6 @@
 //! fio's job-file syntax: sections, comments, `include` and `${VARIABLE}`.
 
+use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -64,6 +65,21 @@ impl JobFile {
         }
         self.sections
             .retain(|(header, _)| names.is_empty() || is_global(header) || names.contains(header));
+        Ok(())
+    }
+}
+
+/// As one file, with what it includes and the values of its variables.
+impl fmt::Display for JobFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (header, lines) in &self.sections {
+            writeln!(f, "[{header}]")?;
+            for Line { name, value, unset, .. } in lines {
+                let value = value.as_ref().map_or(String::new(), |value| format!("={value}"));
+                let unset = unset.as_ref().map_or(String::new(), |name| format!("${{{name}}}"));
+                writeln!(f, "{name}{value}{unset}")?;
+            }
+        }
         Ok(())
     }
 }

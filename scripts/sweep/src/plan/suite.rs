@@ -52,7 +52,7 @@ impl Suite {
     /// `name` is that of a built-in suite, or a path that ends in `.toml`.
     pub fn find(name: &str) -> Result<Self> {
         let path = Path::new(name);
-        if path.extension().is_some_and(|extension| extension == "toml") {
+        if is_suite_file(path) {
             let folder = path.parent().unwrap_or(path);
             return Self::parse(path, &read_limited(path)?, |job| JobFile::read(&folder.join(job)));
         }
@@ -63,6 +63,14 @@ impl Suite {
             let text = built_in(&job.to_string_lossy()).context("its job file is not built in")?;
             JobFile::parse(job, text, &|_| None)
         })
+    }
+
+    /// The job file that [`Self::find`] reads for `name`. A built-in suite has none.
+    pub(crate) fn job_file_of(name: &str) -> Result<Option<PathBuf>> {
+        let path = Path::new(name);
+        let read = || -> Result<_> { Ok(toml::from_str::<SuiteFile>(&read_limited(path)?)?.job) };
+        let job = is_suite_file(path).then(read).transpose()?;
+        Ok(job.map(|job| path.parent().unwrap_or(path).join(job)))
     }
 
     fn parse(path: &Path, text: &str, read_job: impl Fn(&Path) -> Result<JobFile>) -> Result<Self> {
@@ -86,6 +94,10 @@ impl Suite {
     }
 }
 
+fn is_suite_file(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "toml")
+}
+
 fn built_in(file: &str) -> Option<&'static str> {
     BUILT_IN.get_file(file)?.contents_utf8()
 }
@@ -93,7 +105,7 @@ fn built_in(file: &str) -> Option<&'static str> {
 /// The built-in suites, for a sentence.
 pub fn suite_names() -> String {
     let paths = BUILT_IN.files().map(include_dir::File::path);
-    let suites = paths.filter(|path| path.extension().is_some_and(|end| end == "toml"));
+    let suites = paths.filter(|path| is_suite_file(path));
     suites.map(stem).collect::<Vec<_>>().join(", ")
 }
 

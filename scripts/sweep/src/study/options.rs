@@ -53,11 +53,11 @@ pub struct StudyOptions {
 
     /// Run once before all else: purge, fill, steady, or a job file
     #[arg(long, value_name = "STAGES", value_delimiter = ',')]
-    prepare: Vec<String>,
+    pub prepare: Vec<String>,
 
     /// Go on from the runs that --out already holds
     #[arg(long, requires = "out")]
-    resume: bool,
+    pub resume: bool,
 }
 
 impl StudyOptions {

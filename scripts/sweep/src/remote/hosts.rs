@@ -1,0 +1,206 @@
+//! All hosts together: none starts before each is ready, and then none waits for another.
+
+use std::convert::Infallible;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::Args;
+use nvfio_host::process::Interrupt;
+use nvfio_report::{HostsFolder, printable};
+use nvfio_util::{in_parallel, lock};
+
+use super::connection::Connection;
+use super::host::Host;
+use super::inputs::Inputs;
+use super::message::{Message, Readiness};
+use crate::executor::AtStake;
+use crate::sweep::how_to_resume;
+
+/// Each takes three of the 1024 files that a process may usually have open.
+const MOST_HOSTS: usize = 256;
+
+#[derive(Args)]
+#[command(next_help_heading = "Other machines")]
+pub struct HostOptions {
+    /// Run on these machines at once, through ssh. HOST=DEV names a drive in place of --device
+    #[arg(long = "host", value_name = "LIST", value_delimiter = ',', group = "where")]
+    hosts: Vec<Host>,
+
+    /// The command that reaches a host, such as 'ssh -F lab.conf' [default: ssh]
+    #[arg(long, value_name = "COMMAND", requires = "hosts")]
+    ssh: Option<String>,
+
+    /// The command that starts nvfio on a host, such as 'sudo nvfio' [default: nvfio]
+    #[arg(long, value_name = "COMMAND", requires = "hosts")]
+    host_nvfio: Option<String>,
+}
+
+/// What the hosts are to do.
+pub struct Order<'a> {
+    /// As the user typed it.
+    pub command: Vec<String>,
+    pub inputs: Inputs,
+    pub out: &'a Path,
+    pub resumes: bool,
+    pub is_dry_run: bool,
+    /// The command has `--device`, and `--vm`.
+    pub names_devices: bool,
+    pub uses_guest: bool,
+    /// Of the drives whose data may be destroyed.
+    pub serials: &'a [String],
+}
+
+pub enum Outcome {
+    /// What each host would do.
+    Planned(String),
+    /// Before any host was changed.
+    Interrupted,
+    Ran {
+        unfinished: Vec<String>,
+        was_interrupted: bool,
+        how_to_go_on: String,
+    },
+}
+
+impl HostOptions {
+    pub fn is_given(&self) -> bool {
+        !self.hosts.is_empty()
+    }
+
+    pub fn run(&self, order: &Order) -> Result<Outcome> {
+        let hosts = Host::merged(&self.hosts)?;
+        check_order(&hosts, order)?;
+        let interrupt = Interrupt::catch()?;
+        let ready = self.check(&hosts, order, &interrupt);
+        if interrupt.happened() {
+            return Ok(Outcome::Interrupted);
+        }
+        let (connections, readiness): (Vec<_>, Vec<_>) = ready?.into_iter().unzip();
+        if order.is_dry_run {
+            return Ok(Outcome::Planned(plans(&hosts, &readiness)));
+        }
+        confirm_destruction(&hosts, &readiness, order.serials)?;
+
+        let mut folder = HostsFolder::open(order.out, order.command.clone(), order.resumes)?;
+        let results =
+            hosts.iter().map(|host| folder.start(host.name())).collect::<Result<Vec<_>>>()?;
+        let folder = Mutex::new(folder);
+        let all = hosts.iter().zip(connections).zip(&results);
+        let unfinished = in_parallel(all, |((host, connection), results)| {
+            let problem = connection.run(results, &interrupt).err().map(|error| error.to_string());
+            let unfinished = problem.is_some().then(|| host.name().to_owned());
+            lock(&folder).set_problem(host.name(), problem).map(|()| unfinished)
+        })?;
+        Ok(Outcome::Ran {
+            unfinished: unfinished.into_iter().flatten().collect(),
+            was_interrupted: interrupt.happened(),
+            how_to_go_on: how_to_resume(&order.command, order.out),
+        })
+    }
+
+    /// Fails unless every host is ready.
+    fn check(
+        &self,
+        hosts: &[Host],
+        order: &Order,
+        interrupt: &Interrupt,
+    ) -> Result<Vec<(Connection, Readiness)>> {
+        let connect = |host| Ok((host, Connection::open(Host::name(host), self.ssh_to(host)?)?));
+        let connections = hosts.iter().map(connect).collect::<Result<Vec<_>>>()?;
+        let arguments: Vec<_> =
+            order.command[1..].iter().map(|it| order.inputs.redirect(it)).collect();
+        let Ok(checks) = in_parallel(connections, |(host, connection)| {
+            let (arguments, command) = (arguments.clone(), order.command.clone());
+            let check = Message::Check { arguments, command, devices: host.devices.clone() };
+            let checked = connection.check(&order.inputs, check, interrupt);
+            Ok::<_, Infallible>(
+                checked.map_err(|error| anyhow!("\n       {}: {error}", host.name())),
+            )
+        });
+        let errors: Vec<_> =
+            checks.iter().filter_map(|it| Some(it.as_ref().err()?.to_string())).collect();
+        ensure!(
+            errors.is_empty(),
+            "{} of {} hosts are not ready, and none was changed{}\n       \
+             Put that right, or leave them out of --host",
+            errors.len(),
+            hosts.len(),
+            errors.concat()
+        );
+        checks.into_iter().collect()
+    }
+
+    fn ssh_to(&self, host: &Host) -> Result<Command> {
+        let words = |flag: &str, text: &Option<String>, default: &str| {
+            let words = shlex::split(text.as_deref().unwrap_or(default));
+            words
+                .filter(|words| !words.is_empty())
+                .with_context(|| format!("{flag} is no command: check its quotes"))
+        };
+        let (ssh, nvfio) =
+            (words("--ssh", &self.ssh, "ssh")?, words("--host-nvfio", &self.host_nvfio, "nvfio")?);
+        let mut command = Command::new(&ssh[0]);
+        // Many prompts at once could not be answered.
+        command.args(&ssh[1..]).args(["-T", "-o", "BatchMode=yes", &host.destination]);
+        command.arg(shlex::try_join(nvfio.iter().map(String::as_str).chain(["on-host"]))?);
+        Ok(command)
+    }
+}
+
+fn check_order(hosts: &[Host], order: &Order) -> Result<()> {
+    ensure!(
+        hosts.len() <= MOST_HOSTS,
+        "--host takes at most {MOST_HOSTS} machines. Split the list"
+    );
+    for host in hosts {
+        let (name, has_own) = (host.name(), !host.devices.is_empty());
+        ensure!(!has_own || !order.uses_guest, "--vm makes its own drives. Remove that of {name}");
+        ensure!(
+            has_own || order.names_devices || order.uses_guest,
+            "{name} has no drive. Pass --device, or write {name}=DEV"
+        );
+    }
+    if order.is_dry_run { Ok(()) } else { HostsFolder::check(order.out, order.resumes) }
+}
+
+/// One address leads to another drive on each machine, so only a serial says which is meant.
+fn confirm_destruction(hosts: &[Host], readiness: &[Readiness], serials: &[String]) -> Result<()> {
+    let drives: Vec<(&Host, &AtStake)> = hosts
+        .iter()
+        .zip(readiness)
+        .flat_map(|(host, it)| std::iter::repeat(host).zip(&it.at_stake))
+        .collect();
+    let line = |(host, drive): &(&Host, &AtStake)| {
+        let unnamed =
+            if serials.is_empty() || drive.is_among(serials) { "" } else { " (not named)" };
+        format!("\n       {}: {}{unnamed}", host.name(), printable(&drive.description))
+    };
+    let mut all: Vec<_> = drives.iter().filter_map(|(_, drive)| drive.serial.as_deref()).collect();
+    let remedy = if all.len() < drives.len() {
+        "A drive whose serial is unknown cannot be named. Give it to the kernel: nvfio release DEV"
+            .into()
+    } else {
+        all.dedup();
+        let list = printable(&all.join(","));
+        format!("If these are the right drives, pass --destroy-data={}", shlex::try_quote(&list)?)
+    };
+    ensure!(
+        drives.iter().all(|(_, drive)| drive.is_among(serials)),
+        "this run writes, trims or preconditions, and would destroy the data on{}\n       {remedy}",
+        drives.iter().map(line).collect::<String>()
+    );
+    Ok(())
+}
+
+fn plans(hosts: &[Host], readiness: &[Readiness]) -> String {
+    let plan = |(host, readiness): (&Host, &Readiness)| {
+        let drives =
+            readiness.at_stake.iter().map(|it| format!("# It would overwrite {}", it.description));
+        let lines = readiness.plan.iter().flat_map(|plan| plan.lines()).map(String::from);
+        let lines = [format!("# Host {}", host.name())].into_iter().chain(lines).chain(drives);
+        Vec::from_iter(lines.map(|line| printable(&line))).join("\n")
+    };
+    Vec::from_iter(hosts.iter().zip(readiness).map(plan)).join("\n\n")
+}
