@@ -45,7 +45,7 @@ jobs:
         shell: bash
         run: |
           cd new
-          xargs target/release/nvfio sweep --out ../results/new <<< "$SWEEP"
+          xargs target/release/nvfio sweep --out ../results/new --label "$GITHUB_SHA" <<< "$SWEEP"
           cat ../results/new/summary.md >> "$GITHUB_STEP_SUMMARY"
 
       - if: github.event_name == 'pull_request'

@@ -42,17 +42,24 @@ jobs:
           # Made by the runner's user, who can then remove what root writes there.
           mkdir -p "$RUNNER_TEMP/new/runs"
           sudo nvfio sweep "$JOB" --device "$DRIVE" --out "$RUNNER_TEMP/new" --require-all \
-            --modes vfio,io_uring --page-sizes 4k,2m --iodepths 1,32 --runtime 20s --repeat 5
+            --modes vfio,io_uring --page-sizes 4k,2m --iodepths 1,32 --runtime 10s --repeat 10 \
+            --label "$GITHUB_SHA"
           cat "$RUNNER_TEMP/new/summary.md" >> "$GITHUB_STEP_SUMMARY"
 
       - name: Give the drive back, even after a kill
         if: always()
         run: sudo nvfio release "$DRIVE"
 
+      - name: Add it to the history
+        run: |
+          mkdir -p "$HOME/nvfio-history"
+          cp -r "$RUNNER_TEMP/new" "$HOME/nvfio-history/$GITHUB_RUN_ID-$GITHUB_RUN_ATTEMPT"
+          nvfio trend --markdown --out "$RUNNER_TEMP/trend" "$HOME"/nvfio-history/* >> "$GITHUB_STEP_SUMMARY"
+
       - name: Compare with the baseline
         if: ${{ !inputs.accept }}
         run: |
-          nvfio compare --markdown "$HOME/nvfio-baseline" "$RUNNER_TEMP/new" |
+          nvfio compare --markdown --require-verdict --threshold 10 "$HOME/nvfio-baseline" "$RUNNER_TEMP/new" |
             tee --append "$GITHUB_STEP_SUMMARY"
 
       - name: Keep as the baseline
@@ -65,4 +72,6 @@ jobs:
         uses: actions/upload-artifact@v4
         with:
           name: results
-          path: ${{ runner.temp }}/new
+          path: |
+            ${{ runner.temp }}/new
+            ${{ runner.temp }}/trend

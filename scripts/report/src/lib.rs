@@ -26,7 +26,7 @@ pub use format::run::{
 pub use format::study::{CellPair, Contrast, Question, Reach, Saturation, Study};
 pub use paired::{Criteria, DEFAULT_PRECISION, Effect, FIRST_LOOK, Outcome, Rates, next_look};
 pub use render::compare::Comparison;
-pub use render::many::side_by_side::{report, side_by_side};
+pub use render::many::report::{report, side_by_side};
 pub use render::many::trend::trend;
 pub use render::printout::Printout;
 pub use render::publish::publish;

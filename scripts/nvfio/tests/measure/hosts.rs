@@ -149,7 +149,8 @@ fn a_study_gives_each_host_its_own_answer() {
         &here,
         "study --host a --device sim --time 3s --max-span 1m --out out",
     ))
-    .succeeded();
+    .succeeded()
+    .said(&["Which page size: ", " on a."]);
     assert!(here.json("out/hosts/a/answer.json").get("page_size").is_some());
 }
 

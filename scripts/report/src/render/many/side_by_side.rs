@@ -1,7 +1,6 @@
-//! `nvfio report` on several folders, or on the hosts of one: who stands out, and in what.
+//! Several folders side by side: who stands out, and in what.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -11,14 +10,8 @@ use crate::analysis::gate::default_threshold;
 use crate::analysis::labels::Namer;
 use crate::analysis::outliers::Standing;
 use crate::analysis::verdict::Rules;
-use crate::format::files::write_whole;
-use crate::format::folder::{Results, holds_hosts, holds_run};
-use crate::format::hosts::{Hosts, folder_of_host};
 use crate::render::page::many::{Drawing, Page, Part};
 use crate::render::page::runs::RunChart;
-use crate::render::printout::Printout;
-use crate::render::publish::publish;
-use crate::render::spreadsheet;
 use crate::render::table::{Entry, Table};
 use crate::text;
 
@@ -27,95 +20,7 @@ const MOST_COLUMNS: usize = 8;
 const MOST_BARS: usize = 24;
 /// The answer has a paragraph for no more than this many.
 const MOST_DESCRIBED: usize = 10;
-const PAGE: &str = "report.html";
-const SPREADSHEET: &str = "summary.csv";
-
-/// Reports on one folder in place, whether it is of one machine or of several.
-pub fn report(path: &Path) -> Result<Printout> {
-    if !holds_hosts(path) {
-        return publish(path);
-    }
-    let mut report = Report::new("host")?;
-    for host in Hosts::read(path)?.hosts {
-        let (name, folder) = (&host.name, folder_of_host(path, &host.name));
-        report.problems.extend(host.problem.map(|problem| format!("{name} failed: {problem}")));
-        // One host's damaged results must not hide those of the others.
-        let add = || publish(&folder).and_then(|_| report.add(name.clone(), &folder));
-        if let Some(Err(error)) = holds_run(&folder).then(add) {
-            report.problems.push(format!("{name} is left out: {error:#}"));
-        }
-    }
-    report.write(path)
-}
-
-/// Sets the folders side by side in `out`. One of several machines stands for its hosts.
-pub fn side_by_side(paths: &[PathBuf], out: &Path) -> Result<Printout> {
-    let (mut report, mut all) = (Report::new("folder")?, Vec::new());
-    for path in paths {
-        if !holds_hosts(path) {
-            all.push(path.clone());
-            continue;
-        }
-        for host in Hosts::read(path)?.hosts {
-            let folder = folder_of_host(path, &host.name);
-            report
-                .problems
-                .extend(host.problem.map(|it| format!("{} failed: {it}", folder.display())));
-            all.extend(holds_run(&folder).then_some(folder));
-        }
-    }
-    for (name, path) in folders::named(&all) {
-        report.add(name, path)?;
-    }
-    folders::create_output(out)?;
-    report.write(out)
-}
-
-/// The folders as they are gathered.
-struct Report {
-    /// What a folder stands for.
-    noun: &'static str,
-    collection: Collection,
-    /// The rows of each folder's own `summary.csv`.
-    csv: csv::Writer<Vec<u8>>,
-    problems: Vec<String>,
-}
-
-impl Report {
-    fn new(noun: &'static str) -> Result<Self> {
-        let mut csv = csv::Writer::from_writer(Vec::new());
-        csv.write_record([noun, "label"].into_iter().chain(spreadsheet::headings()))?;
-        Ok(Self { noun, collection: Collection::default(), csv, problems: Vec::new() })
-    }
-
-    fn add(&mut self, name: String, path: &Path) -> Result<()> {
-        let results = Results::open(path)?;
-        let leading =
-            [&name, results.run.label.as_deref().unwrap_or_default()].map(text::spreadsheet);
-        self.collection.add(name, &results)?;
-        for row in results.rows_by_drive() {
-            self.csv.write_record(
-                leading.iter().cloned().chain(spreadsheet::fields(&results.run, &row)),
-            )?;
-        }
-        Ok(())
-    }
-
-    fn write(self, out: &Path) -> Result<Printout> {
-        let Self { noun, collection, csv, mut problems } = self;
-        problems.extend(folders::troubles(collection.members.iter()));
-        let view = SideBySide::new(&collection, noun);
-        let page = view.page(problems)?;
-        write_whole(&out.join(PAGE), page.html()?.as_bytes())?;
-        write_whole(&out.join(SPREADSHEET), &csv.into_inner()?)?;
-        let key = Vec::from_iter((!view.figures.is_empty()).then(|| view.key()));
-        let below = vec![key, page.answer, page.caveats];
-        let mut printout = Printout { above: page.warnings, table: view.table(), below };
-        write_whole(&out.join("summary.md"), (printout.markdown() + "\n").as_bytes())?;
-        printout.below.push(vec![format!("Report: {}", out.join(PAGE).display())]);
-        Ok(printout)
-    }
-}
+pub(super) const SPREADSHEET: &str = "summary.csv";
 
 struct Figure<'a> {
     key: &'a Key,
@@ -145,7 +50,7 @@ fn furthest<'a, 'b>(outliers: &'b [Outlier<'a>]) -> Option<&'b Outlier<'a>> {
     outliers.iter().max_by(|a, b| distance(a).total_cmp(&distance(b)))
 }
 
-struct SideBySide<'a> {
+pub(super) struct SideBySide<'a> {
     collection: &'a Collection,
     noun: &'static str,
     namer: Namer,
@@ -156,7 +61,7 @@ struct SideBySide<'a> {
 }
 
 impl<'a> SideBySide<'a> {
-    fn new(collection: &'a Collection, noun: &'static str) -> Self {
+    pub(super) fn new(collection: &'a Collection, noun: &'static str) -> Self {
         let threshold = default_threshold(collection.is_counted);
         let figures = collection.series.values().filter(|series| series.varies()).count();
         let rules = Rules { threshold, figures };
@@ -189,11 +94,15 @@ impl<'a> SideBySide<'a> {
         if self.collection.members.len() == 2 { self.name(0) } else { "the median" }
     }
 
-    fn key(&self) -> String {
-        format!(
-            "! marks a figure that stands out from {}, and ? one whose repeats could not tell.",
-            self.reference_in_words()
-        )
+    /// `None` where the table has no marks.
+    pub(super) fn key(&self) -> Option<String> {
+        let mut standings = self.figures.iter().flat_map(|figure| &figure.standings);
+        standings.any(|standing| *standing != Standing::Ordinary).then(|| {
+            format!(
+                "! marks a figure that stands out from {}, and ? one whose repeats could not tell.",
+                self.reference_in_words()
+            )
+        })
     }
 
     fn unusual_facts(&self, member: usize) -> String {
@@ -268,7 +177,7 @@ impl<'a> SideBySide<'a> {
         )
     }
 
-    fn table(&self) -> Table {
+    pub(super) fn table(&self) -> Table {
         let table = Table::of(&self.figures)
             .label("figure", |figure| figure.key.0.name().into())
             .label("cell", |figure| caption(&self.namer, figure.key, figure.series));
@@ -296,8 +205,9 @@ impl<'a> SideBySide<'a> {
             .build()
     }
 
-    fn page(&self, caveats: Vec<String>) -> Result<Page> {
-        let mut parts = vec![Part::table("All figures", &self.key(), self.table())];
+    pub(super) fn page(&self, caveats: Vec<String>) -> Result<Page> {
+        let mut parts =
+            vec![Part::table("All figures", &self.key().unwrap_or_default(), self.table())];
         for figures in self.figures.chunk_by(|a, b| a.key.0 == b.key.0) {
             let mut figures: Vec<_> = figures.iter().collect();
             figures.sort_by_key(|figure| figure.outliers().next().is_none());
