@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 
 use nix::sys::stat::Mode;
+use nvfio_testkit::{nvfio, run};
 use serde_json::{Value, json};
 
 use crate::synthetic::{Cell, Folder, HUGE};
@@ -93,6 +94,7 @@ fn no_number_however_absurd_makes_it_crash() {
     let folder = Folder::new(cells.map(|(mode, depth)| Cell::steady(mode, Some(HUGE), depth, 1e5)));
     let folder = folder.edited(|run| run["probes"] = json!([probe]));
     folder.report().succeeded();
+    let others = [(); 6].map(|()| sound());
     for name in FILES {
         let original: Value = serde_json::from_str(&folder.read(name)).unwrap();
         for pointer in numbers(&original, "") {
@@ -100,11 +102,18 @@ fn no_number_however_absurd_makes_it_crash() {
                 let mut changed = original.clone();
                 *changed.pointer_mut(&pointer).unwrap() = absurd.clone();
                 folder.write(name, changed.to_string());
-                let report = folder.report();
-                assert!(
-                    matches!(report.status.code(), Some(0 | 2)),
-                    "{pointer} = {absurd}: {report}"
-                );
+                let mut outcomes = vec![folder.report()];
+                if name == FILES[2] {
+                    outcomes.push(others[0].compare(&folder, &["--common"]));
+                    outcomes.extend(["trend", "report"].map(|command| {
+                        let paths = others.iter().chain([&folder]).map(Folder::path);
+                        run(nvfio().arg(command).args(paths).arg("--out").arg(folder.file("all")))
+                    }));
+                }
+                for outcome in outcomes {
+                    let has_ended_well = matches!(outcome.status.code(), Some(0..=2));
+                    assert!(has_ended_well, "{pointer} = {absurd}: {outcome}");
+                }
             }
         }
         folder.write(name, original.to_string());

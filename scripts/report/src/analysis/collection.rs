@@ -74,7 +74,7 @@ impl Collection {
                     Some(count) if metric == Metric::Errors => {
                         errors += count * readings.repeats as f64;
                     }
-                    Some(value) if value.is_finite() => {
+                    Some(value) if (0.0..f64::INFINITY).contains(&value) => {
                         let (variant, points) = (readings.variant.clone(), Vec::new());
                         let series = self.series.entry((metric, subject.clone()));
                         let (member, repeats) = (self.members.len(), readings.repeats);

@@ -147,15 +147,15 @@ fn gaps(
     failures: &[(Settings, String)],
     takes_unfinished: bool,
 ) -> Vec<String> {
-    let mut told: BTreeSet<_> = failures.iter().map(|(settings, _)| settings).collect();
+    let failed: BTreeSet<_> = failures.iter().map(|(settings, _)| settings).collect();
+    let mut told = failed.clone();
     let mut gaps = Vec::new();
     for (side, own, other) in [("NEW", 1, 0), ("BASE", 0, 1)] {
         let (cells, due) = (cells_of(runs[own]), runs[own].repeats_due());
         let due = if takes_unfinished { due.min(1) } else { due };
         for wanted in &runs[other].cells {
-            let has_failed = failures.iter().any(|(settings, _)| *settings == wanted.settings);
             let why = shortfall(cells.get(&wanted.settings).copied(), wanted, due);
-            if let Some(why) = why.filter(|_| !has_failed) {
+            if let Some(why) = why.filter(|_| !failed.contains(&wanted.settings)) {
                 told.insert(&wanted.settings);
                 gaps.push(format!("{side}: {} {why}", describe_cell(&wanted.settings, true)));
             }
