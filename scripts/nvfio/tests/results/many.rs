@@ -132,6 +132,15 @@ fn a_folder_that_may_only_be_noisy_is_neither_blamed_nor_cleared() {
 }
 
 #[test]
+fn cells_that_differ_only_in_having_a_span_are_told_apart() {
+    let plain = Cell::steady("vfio", Some(HUGE), 1, 1e5);
+    let both = || Folder::new([plain.clone(), plain.clone().with_setting("span", json!(64 << 20))]);
+    let folders = [both(), both()];
+    gather("report", &folders).0.succeeded().said(&["vfio 2m, span 64m"]);
+    folders[0].compare(&folders[1], &[]).succeeded().said(&["64m  vfio 2m"]);
+}
+
+#[test]
 fn labels_stay_text_and_emulated_runs_and_failed_cells_are_told() {
     let mut runs = history(12, |run| if run < 6 { 1.0 } else { 0.5 });
     let marked = runs.remove(6).edited(|run| {

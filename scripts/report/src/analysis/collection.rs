@@ -113,7 +113,9 @@ impl Collection {
     }
 
     pub(crate) fn namer(&self) -> Namer {
-        Namer::new(self.series.keys().map(|(_, subject)| &subject.condition))
+        let all =
+            self.series.iter().map(|((_, subject), series)| (&series.variant, &subject.condition));
+        Namer::of_variants(&Vec::from_iter(all))
     }
 
     pub(crate) fn origins(&self) -> BTreeSet<Origin> {

@@ -72,7 +72,8 @@ impl Comparison {
 
     fn table(&self) -> Table {
         let figures = &self.gate.figures;
-        let namer = Namer::new(figures.iter().map(|figure| &figure.subject.condition));
+        let all = figures.iter().map(|figure| (&figure.variant, &figure.subject.condition));
+        let namer = Namer::of_variants(&Vec::from_iter(all));
         let mut table = Table::of(figures);
         for (part, heading) in namer.headings().enumerate() {
             table = table.label(heading, |figure| namer.value(part, &figure.subject.condition));
