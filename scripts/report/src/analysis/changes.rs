@@ -3,7 +3,10 @@
 //! The noise is that from run to run, so it takes in all that the repeats of one sweep share. The
 //! work is done on logarithms.
 
-use statrs::distribution::{DiscreteCDF, Hypergeometric};
+use std::f64::consts::SQRT_2;
+use std::ops::Range;
+
+use statrs::distribution::{ContinuousCDF, DiscreteCDF, Hypergeometric, Normal};
 
 use super::metrics::Metric;
 use super::segments::{SHORTEST, Segment, Segmenter};
@@ -11,10 +14,12 @@ use super::verdict::Rules;
 use crate::statistics::{RISK, Sample, Uncertain};
 
 pub(crate) const LEAST_RUNS: usize = 2 * SHORTEST;
+/// A level that has come and gone must have lasted this many runs.
+const SHORTEST_SPELL: usize = 5;
+/// The distances that a step and two wild runs make.
+const FEW: usize = 5;
 /// For figures that repeat exactly.
 const LEAST_NOISE: f64 = 0.001;
-/// The median distance between two normal values, in standard deviations.
-const MEDIAN_DISTANCE: f64 = 0.954;
 /// A run is held to this many standard deviations from the median of the five around it.
 const WILD: f64 = 3.0;
 /// In standard deviations.
@@ -78,12 +83,28 @@ fn join_small(movements: Vec<Finding>, matters: impl Fn(&Finding) -> bool) -> Ve
     runs.map(join).collect()
 }
 
+/// The standard deviation of one run, by the distances from each to the next, which are all but
+/// blind to steps. The longest few are of steps and wild runs. Where there are more than a few, as
+/// on a machine with two speeds, they are its noise.
+fn noise_between(logs: &[f64]) -> f64 {
+    let mut distances: Vec<_> = logs.windows(2).map(|pair| (pair[1] - pair[0]).abs()).collect();
+    distances.sort_by(f64::total_cmp);
+    let count = distances.len();
+    let by_rank = |rank: usize| {
+        let share = (rank as f64 + 0.5) / count as f64;
+        distances[rank] / (SQRT_2 * Normal::standard().inverse_cdf((1.0 + share) / 2.0))
+    };
+    let longest_kept = (count - 1).saturating_sub((count / 10).max(FEW)).max(count / 2);
+    by_rank(count / 2).max(by_rank(longest_kept)).max(LEAST_NOISE)
+}
+
 struct History<'a> {
     runs: &'a [Place],
     /// Added before the logarithm is taken, since a figure may be zero.
     offset: f64,
     xs: Vec<f64>,
-    /// With wild runs pulled in.
+    logs: Vec<f64>,
+    /// The same with wild runs pulled in.
     ys: Vec<f64>,
     segmenter: Segmenter,
     /// Of a false finding in this figure.
@@ -95,9 +116,7 @@ impl<'a> History<'a> {
         let offset = metric.least_change().max(1e-3);
         let xs: Vec<_> = runs.iter().map(|(run, _)| *run as f64).collect();
         let logs: Vec<_> = runs.iter().map(|(_, value)| (value + offset).ln()).collect();
-        // The distance from one run to the next is all but blind to steps.
-        let distances: Sample = logs.windows(2).map(|pair| (pair[1] - pair[0]).abs()).collect();
-        let noise = (distances.median() / MEDIAN_DISTANCE).max(LEAST_NOISE);
+        let noise = noise_between(&logs);
         let tame = |(index, log): (usize, &f64)| {
             let start = index.saturating_sub(2).min(logs.len() - 5);
             let middle = Sample::from_iter(logs[start..start + 5].iter().copied()).median();
@@ -107,7 +126,7 @@ impl<'a> History<'a> {
         let penalty = 3.0 * (runs.len() as f64).ln() * noise * noise;
         let (segmenter, risk) =
             (Segmenter::new(&xs, &ys, penalty), RISK / rules.figures.max(1) as f64);
-        Self { runs, offset, xs, ys, segmenter, risk }
+        Self { runs, offset, xs, logs, ys, segmenter, risk }
     }
 
     fn place(&self, index: usize, y: f64) -> Place {
@@ -179,14 +198,16 @@ impl<'a> History<'a> {
     fn stays_clear(&self, segment: &Segment, step: f64, noise: Uncertain) -> bool {
         let distance = |index: usize| self.ys[index] - segment.at(self.xs[index]) + step;
         let is_clear = |index| distance(index) * step.signum() > CLEARANCE * noise.standard_error;
-        segment.range.len() >= LEAST_RUNS || segment.range.clone().all(is_clear)
+        let Range { start, end } = segment.range;
+        let is_brief = start > 0 && end < self.ys.len() && end - start < SHORTEST_SPELL;
+        end - start >= LEAST_RUNS || !is_brief && (start..end).all(is_clear)
     }
 
     /// Skewed noise can fool a t test. So the single runs must also fall on their own side of the
     /// step's middle, by Fisher's exact test, or in a short history nearly as well as they can.
     fn runs_bear_out(&self, before: &Segment, after: &Segment, step: f64) -> bool {
         let beyond = |segment: &Segment, middle: f64| {
-            let share = |index: usize| (self.ys[index] - segment.at(self.xs[index])) / step;
+            let share = |index: usize| (self.logs[index] - segment.at(self.xs[index])) / step;
             segment.range.clone().filter(|&index| share(index) > middle).count() as u64
         };
         let (early, late) = (before.range.len() as u64, after.range.len() as u64);
@@ -194,7 +215,7 @@ impl<'a> History<'a> {
             let draws = Hypergeometric::new(early + late, beyond_before + beyond_after, late);
             draws.map_or(1.0, |draws| beyond_after.checked_sub(1).map_or(1.0, |it| draws.sf(it)))
         };
-        let enough = (self.risk / RISK / self.ys.len() as f64).max(20.0 * chance(0, late));
+        let enough = (self.risk / RISK / self.ys.len() as f64).max(8.0 * chance(0, late));
         chance(beyond(before, 0.5), beyond(after, -0.5)) <= enough
     }
 
@@ -221,7 +242,7 @@ impl<'a> History<'a> {
     fn latest_run(&self, segments: &[Segment]) -> Option<Finding> {
         let (last, to) = (self.runs.len() - 1, *self.runs.last()?);
         let expected = segments.last()?.at(self.xs[last]);
-        let value = (to.1 + self.offset).ln() - expected;
+        let value = self.logs[last] - expected;
         let from = self.place(last - 1, expected);
         let finding = Finding { kind: Kind::LatestRun, from, to };
         self.is_clear(Uncertain { value, ..self.noise(segments) }, 1).then_some(finding)

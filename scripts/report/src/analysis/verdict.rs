@@ -4,6 +4,7 @@
 //! worse. A *loss* is a difference on that scale.
 
 use serde::Serialize;
+use statrs::distribution::{ContinuousCDF, Normal};
 
 use super::metrics::{Metric, Reading};
 use crate::statistics::{Estimate, RISK, Sample, Uncertain, trimmed_mean};
@@ -33,7 +34,7 @@ pub enum Verdict {
 pub(crate) enum Note {
     /// It would be worse if the folders changed places.
     Better,
-    /// Only this shows the loss. The means alone would not.
+    /// Only this shows the loss. The tests alone would not.
     InEveryRepeat,
     /// About this many on each side would settle it.
     NeedsRepeats(usize),
@@ -120,13 +121,13 @@ impl Rules {
         let Some((_, at_most)) = interval(base, new, RISK) else {
             return (Verdict::Undecided, Some(Note::NeedsRepeats(USUAL_REPEATS)));
         };
-        if self.means_show_loss(limit, base, new) {
+        if self.tests_show_loss(limit, base, new) {
             (Verdict::Worse, None)
         } else if self.every_repeat_shows_loss(metric, base, new) {
             (Verdict::Worse, Some(Note::InEveryRepeat))
         } else if at_most <= limit {
             // The risk is not divided here: a grid passes only if each of its figures does.
-            (Verdict::NotWorse, self.means_show_loss(limit, new, base).then_some(Note::Better))
+            (Verdict::NotWorse, self.tests_show_loss(limit, new, base).then_some(Note::Better))
         } else {
             let needed = self.repeats_needed(limit, base, new);
             (Verdict::Undecided, Some(needed.map_or(Note::OutOfReach, Note::NeedsRepeats)))
@@ -138,15 +139,18 @@ impl Rules {
         (self.threshold * metric.sign()).ln_1p().abs() + TINY
     }
 
-    /// Bonferroni's correction: the risk of a false alarm is that of the whole grid. Half of it is
-    /// kept for the rule of every repeat, and for noise with longer tails than Student's.
+    /// Bonferroni's correction: the risk of a false alarm is that of the whole grid, and is halved
+    /// because there is more than one test.
     fn alarm_risk(&self) -> f64 {
         RISK / 2.0 / self.figures.max(1) as f64
     }
 
-    fn means_show_loss(&self, limit: f64, base: &Logs, new: &Logs) -> bool {
+    /// By Welch's test, or by ranks, which wild repeats do not blunt but which take many. Trimmed
+    /// means will not do: where a machine has two speeds, they often differ by chance.
+    fn tests_show_loss(&self, limit: f64, base: &Logs, new: &Logs) -> bool {
+        let (plain, risk) = (loss(base, new, false), self.alarm_risk());
         loss(base, new, true).value > limit
-            && interval(base, new, self.alarm_risk()).is_some_and(|(at_least, _)| at_least > 0.0)
+            && (plain.value > reach(plain, risk) || chance_of_ranks(base, new) < risk)
     }
 
     /// A loss that differs from repeat to repeat widens the means' interval, and so hides itself.
@@ -248,6 +252,15 @@ fn interval(base: &Logs, new: &Logs, risk: f64) -> Option<(f64, f64)> {
     // One is narrow without a wild repeat and the other with one, and they share the risk.
     let (one, other) = plain.interval(risk).zip(trimmed.interval(risk))?;
     Some((one.0.max(other.0).min(trimmed.value), one.1.min(other.1).max(trimmed.value)))
+}
+
+/// That so many new repeats are worse than the base's by chance, by Mann and Whitney's test. Its
+/// normal approximation errs on the safe side at small risks.
+fn chance_of_ranks(base: &Logs, new: &Logs) -> f64 {
+    let beats = |log: &f64| base.sorted.partition_point(|other| other < log) as f64;
+    let (pairs, all) = ((base.len() * new.len()) as f64, (base.len() + new.len()) as f64);
+    let excess = new.sorted.iter().map(beats).sum::<f64>() - pairs / 2.0;
+    Normal::standard().sf(excess / (pairs * (all + 1.0) / 12.0).sqrt())
 }
 
 /// How far noise takes an estimate in one direction, but for this `risk`.

@@ -44,6 +44,18 @@ fn flat_noise_seldom_shows_a_change() {
 }
 
 #[test]
+fn a_machine_that_flips_between_two_speeds_seldom_shows_one() {
+    for (runs, slow_share) in [(30, 0.1), (30, 0.33), (100, 0.1), (100, 0.33)] {
+        let alarms = percent_of(1000, |random| {
+            let is_slow: Vec<_> = (0..runs).map(|_| random.f64() < slow_share).collect();
+            !changes(random, runs, 0.01, &|run| if is_slow[run] { 0.8 } else { 1.0 }).is_empty()
+        });
+        println!("{runs} runs, {slow_share} of them slow: a change in {alarms}% of figures");
+        assert!(alarms <= 1.0);
+    }
+}
+
+#[test]
 fn a_step_is_found_at_its_run() {
     for (runs, at, keeps, least) in
         [(12, 6, 0.9, 85.0), (30, 20, 0.95, 85.0), (30, 27, 0.9, 85.0), (300, 100, 0.97, 85.0)]

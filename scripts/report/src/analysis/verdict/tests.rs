@@ -16,11 +16,14 @@ struct Noise {
     name: &'static str,
     spread: f64,
     wild_share: f64,
+    /// Of the repeats that find the machine at a second speed, a fifth lower.
+    slow_share: f64,
 }
 
-const QUIET: Noise = Noise { name: "quiet", spread: 0.005, wild_share: 0.0 };
-const USUAL: Noise = Noise { name: "usual", spread: 0.02, wild_share: 1.0 / 30.0 };
-const ROUGH: Noise = Noise { name: "rough", spread: 0.06, wild_share: 0.1 };
+const QUIET: Noise = Noise { name: "quiet", spread: 0.005, wild_share: 0.0, slow_share: 0.0 };
+const USUAL: Noise = Noise { name: "usual", spread: 0.02, wild_share: 1.0 / 30.0, slow_share: 0.0 };
+const ROUGH: Noise = Noise { name: "rough", spread: 0.06, wild_share: 0.1, slow_share: 0.0 };
+const TWO_SPEEDS: Noise = Noise { name: "two speeds", slow_share: 1.0 / 3.0, ..USUAL };
 
 /// How many times worse one repeat is than the base.
 type Loss = fn(&mut Rng) -> f64;
@@ -33,7 +36,8 @@ impl Noise {
         let mut repeat = || {
             let wild =
                 if random.f64() < self.wild_share { wildest.powf(random.f64()) } else { 1.0 };
-            let factor = (noisy(random, 1.0, spread) - 1.0).exp() * wild * loss(random);
+            let slow = if random.f64() < self.slow_share { 1.25 } else { 1.0 };
+            let factor = (noisy(random, 1.0, spread) - 1.0).exp() * wild * slow * loss(random);
             1e5 * factor.powf(metric.sign())
         };
         Reading::Sampled((0..repeats).map(|_| repeat()).collect())
@@ -61,7 +65,7 @@ fn judge(metric: Metric, base: &[f64], new: &[f64]) -> Change {
 
 #[test]
 fn at_most_one_unchanged_grid_in_twenty_raises_an_alarm() {
-    for noise in [QUIET, USUAL, ROUGH] {
+    for noise in [QUIET, USUAL, ROUGH, TWO_SPEEDS] {
         for repeats in [[3, 3], [5, 5], [10, 10], [3, 12], [12, 3]] {
             let mut random = Rng::with_seed(1);
             let mut raises_alarm = |metric| {
@@ -72,14 +76,15 @@ fn at_most_one_unchanged_grid_in_twenty_raises_an_alarm() {
                         _ => unreachable!(),
                     });
                 // The same as a verdict of worse, without the slow search for the repeats needed.
-                RULES.means_show_loss(RULES.limit(metric), &base, &new)
+                RULES.tests_show_loss(RULES.limit(metric), &base, &new)
                     || RULES.every_repeat_shows_loss(metric, &base, &new)
             };
             let figures = [Metric::Iops, Metric::TailLatency].repeat(CELLS);
             let alarms = (0..GRIDS).filter(|_| figures.iter().any(|&it| raises_alarm(it))).count();
             let percent = 100.0 * alarms as f64 / GRIDS as f64;
             println!("{} noise, {repeats:?} repeats: {percent:.1}% false alarms", noise.name);
-            assert!(percent <= 5.0);
+            // Three repeats are all at one speed too often for any test to allow for.
+            assert!(percent <= 5.0 || noise.slow_share > 0.0 && repeats == [3, 3]);
         }
     }
 }
@@ -168,6 +173,15 @@ fn one_repeat_no_spread_zeros_and_a_wild_repeat_are_handled() {
     ] {
         assert_eq!(judge(Metric::Iops, base, new).verdict, verdict, "{base:?} {new:?}");
     }
+}
+
+#[test]
+fn ranks_show_a_loss_that_a_wild_repeat_hides_from_the_means() {
+    let mut base: Vec<_> = (0..12).map(|repeat| 100.0 + f64::from(repeat) / 10.0).collect();
+    let new: Vec<_> = base.iter().map(|iops| iops * 0.9).collect();
+    base[0] = 20.0;
+    let change = judge(Metric::Iops, &base, &new);
+    assert_eq!((change.verdict, change.note), (Verdict::Worse, None));
 }
 
 #[test]
