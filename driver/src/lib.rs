@@ -1,4 +1,4 @@
-//! A polled userspace NVMe driver over physical addresses, VFIO or IOMMUFD.
+//! A userspace NVMe driver over physical addresses, VFIO or IOMMUFD.
 //!
 //! Take a [`pci::Claim`] on a drive, [attach](Controller::attach) its controller, pick a
 //! [`Namespace`], and open an [`IoQueue`] on each thread. The [`sim::Simulator`] stands in for a
@@ -17,7 +17,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! `examples/read_block.rs` does the same on a real drive. A message that speaks of a setting gives
+//! `examples/read_block.rs` does the same on a real drive, and `examples/identify.rs` sends commands
+//! of its own. A message that speaks of a setting gives
 //! its field's name in backticks, so that a program can put its own word there.
 
 pub mod dma;
@@ -38,10 +39,13 @@ pub use dma::{AnyPageSize, Mode, PageSize, Policy};
 pub use name::{DeviceName, Drive};
 pub use nvme::{
     Completion, Condition, Controller, ControllerOptions, Error, Failure, Io, IoError, IoQueue,
-    Namespace, NamespaceStatistics, Operation, QueueOptions, QueueSize, Statistics, reclaim,
-    unreclaimed_drives,
+    Namespace, NamespaceStatistics, Operation, QueueOptions, QueueSize, SglOptions, Statistics,
+    reclaim, unreclaimed_drives,
 };
-pub use spec::{Health, Nsid, Status};
+pub use spec::{
+    Format, Health, Nsid, PiError, PiField, PiFormat, PiOptions, RawCommand, Status, Zone,
+    ZoneState, Zoning,
+};
 
 /// Property tests draw the same cases on every run; `PROPTEST_RNG_SEED` draws others.
 #[cfg(test)]

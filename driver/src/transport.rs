@@ -1,7 +1,9 @@
 //! What the NVMe layer needs of a controller, real or simulated, beside DMA.
 
 use std::io;
+use std::sync::Arc;
 
+use crate::sys::event::Event;
 use crate::sys::mmio::Register;
 
 /// A controller's registers, and its right to reach memory.
@@ -25,4 +27,13 @@ pub(crate) trait Transport: Send + Sync {
 
     /// A function-level reset, or whichever the kernel has that touches no other device.
     fn reset_function(&self) -> io::Result<()>;
+
+    /// How many MSI-X vectors can be had.
+    fn vectors(&self) -> u16;
+
+    /// Switches the first `count` of them on. They signal nothing yet.
+    fn enable_vectors(&self, count: u16) -> io::Result<()>;
+
+    /// Has an enabled vector signal `event`, or nothing.
+    fn route_vector(&self, vector: u16, event: Option<&Arc<Event>>) -> io::Result<()>;
 }

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::spec::{Nsid, Status};
+use crate::spec::{Nsid, PiError, Status};
 use crate::{Drive, dma, pci};
 
 /// Why a controller, namespace or queue cannot be had.
@@ -25,7 +25,7 @@ pub enum Error {
     NoNamespace { drive: Drive, nsid: String, active: String },
     #[error(
         "{drive}/{nsid}: is formatted with {bytes} bytes of metadata a block, which nvfio does not \
-         support.\nUse a namespace without metadata"
+         support.\nUse a format whose metadata is a multiple of 4 bytes"
     )]
     Metadata { drive: Drive, nsid: Nsid, bytes: u16 },
     #[error(
@@ -57,6 +57,17 @@ pub enum Error {
          Try again later, or raise `timeout`"
     )]
     NotReady { drive: Drive, nsid: Nsid, waited: Duration },
+    #[error("{drive}/{nsid}: {reason}")]
+    Unfit { drive: Drive, nsid: Nsid, reason: String },
+    #[error("{drive}: the command was not sent: {reason}")]
+    NotSent { drive: Drive, reason: String },
+    #[error(
+        "{drive}: has {available} MSI-X vectors for queues, and {needed} queues with `interrupts` \
+         need one each.\nUse fewer, or poll"
+    )]
+    Vectors { drive: Drive, available: usize, needed: usize },
+    #[error("{drive}: cannot set its interrupts up: {cause}.\nCheck the kernel log, or poll")]
+    Interrupts { drive: Drive, cause: std::io::Error },
 }
 
 /// Why a controller was given up. It has then been stopped, and all its I/O fails.
@@ -111,6 +122,9 @@ pub enum IoError {
     /// Its buffer could not be mapped or unmapped.
     #[error(transparent)]
     Mapping(#[from] Box<dma::Error>),
+    /// A block's protection information is wrong, as the drive or the driver found.
+    #[error(transparent)]
+    Pi(Box<PiError>),
 }
 
 impl From<Status> for IoError {

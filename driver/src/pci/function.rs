@@ -1,10 +1,12 @@
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::{ChannelRegisters, PciDevice};
+use crate::sys::event::Event;
 use crate::sys::mmio::{Mmio, Register};
 use crate::sys::process::base_page_size;
 use crate::sys::{open_node, vfio};
@@ -103,5 +105,19 @@ impl Transport for Function {
 
     fn reset_function(&self) -> io::Result<()> {
         self.reset.as_ref().map_or_else(|| vfio::reset(&self.config), |path| fs::write(path, "1"))
+    }
+
+    fn vectors(&self) -> u16 {
+        let is_vfio = self.reset.is_none();
+        if is_vfio { vfio::msix_vectors(&self.config).unwrap_or(0) } else { 0 }
+    }
+
+    /// The kernel allocates as many as the first call reaches, and before Linux 6.5 no more.
+    fn enable_vectors(&self, count: u16) -> io::Result<()> {
+        self.route_vector(count - 1, None)
+    }
+
+    fn route_vector(&self, vector: u16, event: Option<&Arc<Event>>) -> io::Result<()> {
+        vfio::route_msix(&self.config, vector, event.map(|event| event.as_fd()))
     }
 }

@@ -3,12 +3,15 @@
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::Fault;
-use super::medium::{BLOCK_SHIFTS, NAMESPACE_BYTES};
+use super::medium::{BLOCK_SHIFTS, Layout};
 use super::queue::Queue;
 use super::state::State;
-use crate::spec::command::{Command, MemoryRange, admin, feature};
-use crate::spec::identify::{ONCS_DATASET_MANAGEMENT, Page, offset, structure};
-use crate::spec::{PAGE, Status, health};
+use crate::spec::command::{Command, EFFECTS_LOG, MemoryRange, admin, feature, io};
+use crate::spec::identify::{
+    COMMAND_SET_DESCRIPTOR, CTRATT_EXTENDED_FORMATS, CTRATT_PLACEMENT, Page, ZONED_COMMAND_SET,
+    effects_offset, offset, optional, structure,
+};
+use crate::spec::{Format, PAGE, Status, health, zones};
 
 impl State {
     pub(super) fn run_admin(&mut self, command: &Command) {
@@ -17,17 +20,23 @@ impl State {
     }
 
     fn admin_outcome(&mut self, command: &Command) -> Result<u32, Status> {
-        let [low, high, ..]: [u16; 4] = zerocopy::transmute!(command.operands[0]);
+        let [low, high, flags, vector]: [u16; 4] = zerocopy::transmute!(command.operands[0]);
         let is_io_queue = (1..=self.options.queue_pairs).contains(&low);
         let done = match command.opcode() {
             admin::IDENTIFY => {
-                let page = self.identify(low.to_le_bytes()[0], command.nsid())?;
+                let [structure, .., command_set] = command.operands[0].to_le_bytes();
+                let page = self.identify(structure, command_set, command.nsid())?;
                 self.iommu.write(command.prp[0], &page).map(drop)
             }
             admin::SET_FEATURES => {
                 return self
                     .set_feature(low.to_le_bytes()[0], command)
                     .ok_or(Status::INVALID_FIELD);
+            }
+            admin::GET_LOG_PAGE if low == u16::from(EFFECTS_LOG) => {
+                let mut log = [0; PAGE];
+                log[effects_offset(io::ZONE_APPEND)] = 1;
+                self.iommu.write(command.prp[0], &log).map(drop)
             }
             admin::GET_LOG_PAGE => {
                 let is_hot =
@@ -38,7 +47,8 @@ impl State {
                 self.iommu.write(command.prp[0], &log).map(drop)
             }
             admin::CREATE_COMPLETION_QUEUE if is_io_queue && high < self.options.queue_entries => {
-                let queue = Queue::new(None, command.prp[0], u32::from(high) + 1);
+                let mut queue = Queue::new(None, command.prp[0], u32::from(high) + 1);
+                queue.interrupt = self.vectors.get(&vector).filter(|_| flags & 0b10 != 0).cloned();
                 self.queues.insert(low, queue).is_none().then_some(())
             }
             admin::CREATE_SUBMISSION_QUEUE => {
@@ -86,8 +96,8 @@ impl State {
         Some(0)
     }
 
-    fn identify(&self, structure: u8, nsid: u32) -> Result<Page, Status> {
-        let mut page = [0; PAGE];
+    fn identify(&self, structure: u8, command_set: u8, nsid: u32) -> Result<Page, Status> {
+        let (mut page, format) = ([0; PAGE], self.options.format);
         let mut put = |at: usize, bytes: &[u8]| page[at..][..bytes.len()].copy_from_slice(bytes);
         let nsids = (1u32..).take(BLOCK_SHIFTS.len());
         match structure {
@@ -101,29 +111,52 @@ impl State {
                 put(offset::HMMIN, &(self.options.host_memory / 4).to_le_bytes());
                 put(offset::SQES, &[0x66, 0x44]);
                 put(offset::NN, &nsids.last().unwrap_or(0).to_le_bytes());
-                put(offset::ONCS, &ONCS_DATASET_MANAGEMENT.to_le_bytes());
+                put(
+                    offset::ONCS,
+                    &(optional::DATASET_MANAGEMENT | optional::COMPARE).to_le_bytes(),
+                );
+                put(offset::SGLS, &[1]);
+                let placement = if format.placement_ids == 0 { 0 } else { CTRATT_PLACEMENT };
+                put(offset::CTRATT, &(CTRATT_EXTENDED_FORMATS | placement).to_le_bytes());
             }
             structure::ACTIVE_NAMESPACES => {
                 let above = nsids.filter(|&active| active > nsid);
                 above.enumerate().for_each(|(index, active)| put(4 * index, &active.to_le_bytes()));
             }
             structure::NAMESPACE => {
-                let shift = block_shift(nsid)?;
+                let Layout { blocks, format: Format { data_size, .. }, .. } =
+                    Layout::of(nsid, &format)?;
                 let is_bad = self.options.fault == Some(Fault::BadIdentify);
-                put(offset::NSZE, &(NAMESPACE_BYTES >> shift).to_le_bytes());
+                put(offset::NSZE, &blocks.to_le_bytes());
+                put(offset::FLBAS, &[u8::from(format.is_extended) << 4]);
+                put(offset::DPS, &[format.pi_type | u8::from(format.is_pi_first) << 3]);
                 put(offset::NOIOB, &self.options.boundary.to_le_bytes());
-                put(offset::LBAF + 2, &[if is_bad { 200 } else { shift }]);
+                put(offset::LBAF, &format.metadata_size.to_le_bytes());
+                put(
+                    offset::LBAF + 2,
+                    &[if is_bad { 200 } else { data_size.ilog2().to_le_bytes()[0] }],
+                );
+            }
+            structure::NAMESPACE_DESCRIPTORS if format.zone_size.is_some() => {
+                put(0, &[COMMAND_SET_DESCRIPTOR, 1, 0, 0, ZONED_COMMAND_SET]);
+            }
+            structure::COMMAND_SET_NAMESPACE if command_set == ZONED_COMMAND_SET => {
+                let (len, _) = Layout::of(nsid, &format)?.zone.ok_or(Status::INVALID_FIELD)?;
+                put(zones::offset::MAR, &format.most_active.wrapping_sub(1).to_le_bytes());
+                put(zones::offset::MOR, &format.most_open.wrapping_sub(1).to_le_bytes());
+                put(zones::offset::LBAFE, &len.to_le_bytes());
+            }
+            structure::COMMAND_SET_NAMESPACE => {
+                put(offset::ELBAF + 1, &[format.has_wide_guard.into()])
             }
             structure::INDEPENDENT_NAMESPACE => put(offset::NSTAT, &[self.is_ready().into()]),
-            structure::NVM_COMMAND_SET_LIMITS => {
+            structure::COMMAND_SET_LIMITS => {
+                put(offset::VSL, &[self.options.mdts; 3]);
+                put(offset::DMRL, &[self.options.most_ranges]);
                 put(offset::DMRSL, &self.options.largest_deallocation.to_le_bytes());
             }
             _ => return Err(Status::INVALID_FIELD),
         }
         Ok(page)
     }
-}
-
-pub(super) fn block_shift(nsid: u32) -> Result<u8, Status> {
-    BLOCK_SHIFTS.get((nsid as usize).wrapping_sub(1)).copied().ok_or(Status::INVALID_NAMESPACE)
 }

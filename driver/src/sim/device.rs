@@ -9,6 +9,7 @@ use nvfio_util::lock;
 
 use super::state::State;
 use crate::spec::registers::{self, Configuration};
+use crate::sys::event::Event;
 use crate::sys::mmio::Register;
 use crate::transport::Transport;
 
@@ -143,6 +144,21 @@ impl Transport for Device {
         let mut state = lock(&self.state);
         state.is_stuck = false;
         state.configure(Configuration::new());
+        Ok(())
+    }
+
+    fn vectors(&self) -> u16 {
+        lock(&self.state).options.queue_pairs + 1
+    }
+
+    fn enable_vectors(&self, _: u16) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn route_vector(&self, vector: u16, event: Option<&Arc<Event>>) -> io::Result<()> {
+        let vectors = &mut lock(&self.state).vectors;
+        vectors.remove(&vector);
+        vectors.extend(event.map(|event| (vector, Arc::clone(event))));
         Ok(())
     }
 }

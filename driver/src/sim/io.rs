@@ -1,15 +1,10 @@
 //! The simulated controller's I/O commands, and the faults that strike them.
 
-use std::ops::Range;
-
-use nvfio_util::lock;
-use zerocopy::{FromBytes, IntoBytes};
-
 use super::Fault;
-use super::admin::block_shift;
-use super::medium::NAMESPACE_BYTES;
+use super::medium::Layout;
 use super::state::State;
-use crate::spec::command::{BlockRange, Command, StatusDword, TransferTemplate, io};
+use super::transfer::Towards;
+use crate::spec::command::{Command, StatusDword, io};
 use crate::spec::registers::ControllerStatus;
 use crate::spec::{PAGE, Status};
 
@@ -71,85 +66,35 @@ impl State {
     }
 
     fn execute(&mut self, command: &Command) -> Result<(), Status> {
-        let shift = block_shift(command.nsid())?;
+        let layout = &Layout::of(command.nsid(), &self.options.format)?;
         for range in &self.host_memory {
             let last = range.address + range.pages * PAGE as u64 - 4;
             self.iommu.write(last, &[1; 4]).ok_or(Status::DATA_TRANSFER_ERROR)?;
         }
-        let bytes = |first: u64, blocks: u64| {
-            let fits = first.checked_add(blocks).is_some_and(|end| end <= NAMESPACE_BYTES >> shift);
-            fits.then(|| (first << shift, blocks << shift)).ok_or(Status::LBA_OUT_OF_RANGE)
-        };
         match command.opcode() {
             io::FLUSH => Ok(()),
-            io::READ | io::WRITE => {
-                let (first, blocks) =
-                    TransferTemplate::blocks_of([command.operands[0], command.operands[1]]);
-                let (offset, len) = bytes(first.0, blocks)?;
-                let boundary = u64::from(self.options.boundary);
-                if boundary != 0 && first.0 % boundary + blocks > boundary {
-                    return Err(Status::INVALID_FIELD);
-                }
-                let len = usize::try_from(len).ok().filter(|&len| len <= PAGE << self.options.mdts);
-                self.staging.resize(len.ok_or(Status::INVALID_FIELD)?, 0);
-                self.move_data(command, offset).ok_or(Status::DATA_TRANSFER_ERROR)
-            }
-            io::DATASET_MANAGEMENT => {
-                let range = self.fetch_range(command).ok_or(Status::DATA_TRANSFER_ERROR)?;
-                // Like a real one, it ignores what is beyond its limit.
-                let blocks = range.blocks.min(self.options.largest_deallocation);
-                let (offset, len) = bytes(range.first, blocks.into())?;
-                lock(&self.medium).deallocate(command.nsid(), offset, len);
-                Ok(())
-            }
+            io::READ
+            | io::WRITE
+            | io::COMPARE
+            | io::VERIFY
+            | io::WRITE_ZEROES
+            | io::WRITE_UNCORRECTABLE
+            | io::ZONE_APPEND => self.run_on_blocks(command, layout),
+            io::DATASET_MANAGEMENT => self.deallocate(command, layout),
+            io::ZONE_MANAGEMENT_SEND => self.manage_zones(command, layout),
+            io::ZONE_MANAGEMENT_RECEIVE => self.report_zones(command, layout),
+            io::MANAGEMENT_RECEIVE => self.list_placement_ids(command),
             _ => Err(Status::INVALID_OPCODE),
         }
     }
 
-    /// `None` for a bad PRP entry or an IOMMU fault.
-    fn move_data(&mut self, command: &Command, offset: u64) -> Option<()> {
-        let is_read = command.opcode() == io::READ;
-        if is_read {
-            lock(&self.medium).read(command.nsid(), offset, &mut self.staging);
-        }
-        let mut part = 0..self.staging.len().min(PAGE - (command.prp[0] & 0xfff) as usize);
-        let has_list = self.staging.len() - part.end > PAGE;
-        self.move_part(command.prp[0], part.clone(), is_read)?;
-        let mut entry = command.prp[1];
-        // As strict as any drive: a list is aligned to 512 bytes, and ends within its page.
-        let list_bytes = 8 * (self.staging.len() - part.end).div_ceil(PAGE) as u64;
-        if has_list && (!entry.is_multiple_of(512) || entry % 4096 + list_bytes > 4096) {
-            return None;
-        }
-        while part.end < self.staging.len() {
-            part = part.end..self.staging.len().min(part.end + PAGE);
-            let mut page = entry;
-            if has_list {
-                self.iommu.read(entry, page.as_mut_bytes())?;
-                entry += 8;
-            }
-            self.move_part(Some(page).filter(|page| page & 0xfff == 0)?, part.clone(), is_read)?;
-        }
-        if !is_read {
-            lock(&self.medium).write(command.nsid(), offset, &self.staging);
-        }
-        Some(())
-    }
-
-    /// Like some real drives, it fetches a whole page of ranges.
-    fn fetch_range(&self, command: &Command) -> Option<BlockRange> {
-        let mut ranges = [0; PAGE];
-        let (first, second) = ranges.split_at_mut(PAGE - (command.prp[0] & 0xfff) as usize);
-        self.iommu.read(command.prp[0], first)?;
-        if !second.is_empty() {
-            self.iommu.read(command.prp[1], second)?;
-        }
-        BlockRange::read_from_prefix(&ranges).ok().map(|(range, _)| range)
-    }
-
-    fn move_part(&mut self, iova: u64, part: Range<usize>, is_read: bool) -> Option<()> {
-        let data = &mut self.staging[part];
-        let iommu = &self.iommu;
-        self.iotlb.timed(|| if is_read { iommu.write(iova, data) } else { iommu.read(iova, data) })
+    /// They count from 0, and each has 32 bytes after a header of 16.
+    fn list_placement_ids(&mut self, command: &Command) -> Result<(), Status> {
+        let count = self.options.format.placement_ids;
+        let mut status = vec![0; 16 + 32 * usize::from(count)];
+        status[14] = count;
+        (0..count).for_each(|id| status[16 + 32 * usize::from(id)] = id);
+        status.truncate(4 * ((command.operands[0] >> 32) as usize + 1));
+        self.move_data(command, &mut status, Towards::Host)
     }
 }

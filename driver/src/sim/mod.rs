@@ -4,8 +4,10 @@
 //! NVMe, and its speed means nothing.
 
 mod admin;
+mod blocks;
 mod device;
 mod fault;
+mod format;
 mod io;
 pub(crate) mod iommu;
 mod iotlb;
@@ -15,7 +17,10 @@ mod queue;
 mod simulator;
 mod state;
 mod throttle;
+mod transfer;
+mod zones;
 
 pub use fault::Fault;
+pub use format::DriveFormat;
 pub use options::SimulatorOptions;
 pub use simulator::Simulator;

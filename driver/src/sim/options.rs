@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use super::Fault;
+use super::{DriveFormat, Fault};
 
 /// How the simulated controller behaves.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -17,6 +17,8 @@ pub struct SimulatorOptions {
     pub fault: Option<Fault>,
     /// If false, reads and writes succeed and do nothing: for measuring the driver alone.
     pub moves_data: bool,
+    /// What its namespaces have beyond plain blocks.
+    pub format: DriveFormat,
     /// Works on a thread of its own, some time after the doorbell and in a random order, as a real
     /// drive may. Otherwise all is done within the doorbell write.
     pub(crate) is_late: bool,
@@ -26,6 +28,8 @@ pub struct SimulatorOptions {
     pub(crate) mdts: u8,
     pub(crate) doorbell_stride: u8,
     pub(crate) largest_deallocation: u32,
+    /// The most ranges that one command deallocates.
+    pub(crate) most_ranges: u8,
     /// NOIOB, in blocks. It refuses a read or write that crosses one.
     pub(crate) boundary: u16,
     /// The pages of host memory buffer that it prefers. It can do with a quarter.
@@ -40,12 +44,14 @@ impl Default for SimulatorOptions {
             iops: 0,
             fault: None,
             moves_data: true,
+            format: DriveFormat::default(),
             is_late: false,
             queue_pairs: 64,
             queue_entries: 2048,
             mdts: 7,
             doorbell_stride: 0,
             largest_deallocation: 1 << 16,
+            most_ranges: 128,
             boundary: 0,
             host_memory: 0,
         }

@@ -1,12 +1,14 @@
 //! The simulated controller's side of a queue pair.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::iommu::SimulatedIommu;
 use crate::spec::command::{Command, StatusDword, completion};
+use crate::sys::event::Event;
 
 /// Its submission ring comes second, and has the same size.
 pub(super) struct Queue {
@@ -20,6 +22,8 @@ pub(super) struct Queue {
     phase: u32,
     /// The status and result of the completions that have no room yet.
     pub(super) backlog: VecDeque<(StatusDword, u32)>,
+    /// What each completion signals.
+    pub(super) interrupt: Option<Arc<Event>>,
 }
 
 impl Queue {
@@ -34,6 +38,7 @@ impl Queue {
             completion_tail: 0,
             phase: StatusDword::PHASE,
             backlog: VecDeque::new(),
+            interrupt: None,
         }
     }
 
@@ -61,6 +66,7 @@ impl Queue {
             if self.completion_tail == 0 {
                 self.phase ^= StatusDword::PHASE;
             }
+            self.interrupt.iter().for_each(|event| event.signal());
         }
     }
 }

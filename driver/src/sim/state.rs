@@ -15,6 +15,7 @@ use super::{Fault, SimulatorOptions};
 use crate::spec::Status;
 use crate::spec::command::{Command, MemoryRange, StatusDword};
 use crate::spec::registers::{self, Capabilities, Configuration, ControllerStatus, version};
+use crate::sys::event::Event;
 
 pub(super) struct State {
     pub(super) options: SimulatorOptions,
@@ -26,6 +27,7 @@ pub(super) struct State {
     pub(super) written: BTreeMap<usize, u32>,
     pub(super) status: ControllerStatus,
     pub(super) queues: BTreeMap<u16, Queue>,
+    pub(super) vectors: BTreeMap<u16, Arc<Event>>,
     /// The I/O commands fetched so far.
     pub(super) io_commands: u64,
     /// Those of them that have yet to run, each with its queue and its number.
@@ -54,6 +56,7 @@ impl State {
             .with_last_queue_entry(options.queue_entries - 1)
             .with_doorbell_stride(options.doorbell_stride)
             .with_timeout(1)
+            .with_io_command_sets(options.format.zone_size.is_some())
             .with_nvm_command_set(true);
         let [low, high]: [u32; 2] = zerocopy::transmute!(capabilities.into_bits());
         let fixed = [
@@ -71,6 +74,7 @@ impl State {
             medium,
             written: fixed.into(),
             queues: BTreeMap::new(),
+            vectors: BTreeMap::new(),
             io_commands: 0,
             pending: Vec::new(),
             has_doorbells: true,

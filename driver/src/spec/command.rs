@@ -2,7 +2,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::{Lba, Nsid, Status};
+use super::{Lba, Nsid, Status, sgl};
 
 pub(crate) mod admin {
     pub(crate) const DELETE_SUBMISSION_QUEUE: u8 = 0x00;
@@ -14,14 +14,37 @@ pub(crate) mod admin {
     pub(crate) const ABORT: u8 = 0x08;
     pub(crate) const SET_FEATURES: u8 = 0x09;
     pub(crate) const GET_FEATURES: u8 = 0x0a;
+    pub(crate) const ASYNCHRONOUS_EVENT_REQUEST: u8 = 0x0c;
+    pub(crate) const NAMESPACE_MANAGEMENT: u8 = 0x0d;
+    pub(crate) const NAMESPACE_ATTACHMENT: u8 = 0x15;
     pub(crate) const DOORBELL_BUFFER_CONFIG: u8 = 0x7c;
+    pub(crate) const FORMAT_NVM: u8 = 0x80;
 }
 
 pub(crate) mod io {
     pub(crate) const FLUSH: u8 = 0x00;
     pub(crate) const WRITE: u8 = 0x01;
     pub(crate) const READ: u8 = 0x02;
+    pub(crate) const WRITE_UNCORRECTABLE: u8 = 0x04;
+    pub(crate) const COMPARE: u8 = 0x05;
+    pub(crate) const WRITE_ZEROES: u8 = 0x08;
     pub(crate) const DATASET_MANAGEMENT: u8 = 0x09;
+    pub(crate) const VERIFY: u8 = 0x0c;
+    pub(crate) const MANAGEMENT_RECEIVE: u8 = 0x12;
+    pub(crate) const ZONE_MANAGEMENT_SEND: u8 = 0x79;
+    pub(crate) const ZONE_MANAGEMENT_RECEIVE: u8 = 0x7a;
+    pub(crate) const ZONE_APPEND: u8 = 0x7d;
+}
+
+/// The bits of dword 12 in a command on blocks, beside those for protection information.
+pub(crate) mod control {
+    /// The directive's type. Dword 13's upper half then says where the data is to go.
+    pub(crate) const PLACEMENT: u32 = 2 << 20;
+    /// In Write Zeroes.
+    pub(crate) const DEALLOCATE: u32 = 1 << 25;
+    /// In Zone Append: the reference tags count from the zone's start, and the drive corrects them.
+    pub(crate) const REMAP_REFERENCE_TAGS: u32 = 1 << 25;
+    pub(crate) const FORCE_UNIT_ACCESS: u32 = 1 << 30;
 }
 
 /// §5.21.1.
@@ -35,11 +58,12 @@ pub(crate) mod feature {
 }
 
 const HEALTH_LOG: u16 = 0x02;
+pub(crate) const EFFECTS_LOG: u8 = 0x05;
 const PHYSICALLY_CONTIGUOUS: u32 = 1 << 0;
 /// Round robin should ignore it, but some drives take the default of 0 as urgent.
 const MEDIUM_PRIORITY: u32 = 0b10 << 1;
 const DEALLOCATE: u32 = 1 << 2;
-const FORCE_UNIT_ACCESS: u64 = 1 << 30;
+const INTERRUPTS_ENABLED: u32 = 1 << 1;
 
 /// A submission queue entry.
 #[repr(C)]
@@ -47,7 +71,10 @@ const FORCE_UNIT_ACCESS: u64 = 1 << 30;
 pub(crate) struct Command {
     /// The opcode, the identifier and the namespace.
     pub(crate) header: u64,
-    unused: [u64; 2],
+    /// Command dwords 2 and 3.
+    pub(crate) low_dwords: u64,
+    pub(crate) metadata: u64,
+    /// Or an SGL descriptor.
     pub(crate) prp: [u64; 2],
     /// Command dwords 10 to 15, in pairs.
     pub(crate) operands: [u64; 3],
@@ -57,8 +84,8 @@ impl Command {
     pub(crate) const SHIFT: u8 = 6;
 
     pub(crate) const QWORDS: usize = 8;
-    /// The quadwords that our I/O commands use. In their rings the others stay zero.
-    pub(crate) const IO_QWORDS: [usize; 5] = [0, 3, 4, 5, 6];
+    /// The quadwords that a command on plain blocks uses. In a ring of those the others stay zero.
+    pub(crate) const PLAIN_QWORDS: [usize; 5] = [0, 3, 4, 5, 6];
     /// Where the header has the identifier.
     pub(crate) const ID_SHIFT: u32 = 16;
 
@@ -83,7 +110,7 @@ impl Command {
 
     #[inline(always)]
     pub(crate) fn from_parts(header: u64, prp: [u64; 2], [first, second]: [u64; 2]) -> Self {
-        Self { header, unused: [0; 2], prp, operands: [first, second, 0] }
+        Self { header, low_dwords: 0, metadata: 0, prp, operands: [first, second, 0] }
     }
 
     #[inline]
@@ -97,16 +124,16 @@ impl Command {
         Self::new(io::FLUSH, nsid.get(), [0, 0], 0, 0)
     }
 
-    /// Deallocates the one [`BlockRange`] at `range` (§6.7). Some drives fetch a whole page of
-    /// ranges whatever their number, and so read on into `any_page`.
-    pub(crate) fn deallocate(nsid: Nsid, [range, any_page]: [u64; 2]) -> Self {
-        let second = if range & 0xfff == 0 { 0 } else { any_page };
-        Self::new(io::DATASET_MANAGEMENT, nsid.get(), [range, second], 0, DEALLOCATE)
+    /// Deallocates the `count` [`BlockRange`]s at `ranges` (§6.7). Some drives fetch a whole page
+    /// of ranges whatever their number, and so read on into `any_page`.
+    pub(crate) fn deallocate(nsid: Nsid, [ranges, any_page]: [u64; 2], count: u32) -> Self {
+        let second = if ranges & 0xfff == 0 { 0 } else { any_page };
+        Self::new(io::DATASET_MANAGEMENT, nsid.get(), [ranges, second], count - 1, DEALLOCATE)
     }
 
     /// §5.15.
-    pub(crate) fn identify(structure: u8, nsid: u32, page: u64) -> Self {
-        Self::new(admin::IDENTIFY, nsid, [page, 0], structure.into(), 0)
+    pub(crate) fn identify(structure: u8, command_set: u8, nsid: u32, page: u64) -> Self {
+        Self::new(admin::IDENTIFY, nsid, [page, 0], structure.into(), u32::from(command_set) << 24)
     }
 
     /// Asks for as many I/O queues as there are (§5.21.1.7).
@@ -138,10 +165,31 @@ impl Command {
         Self::new(admin::GET_LOG_PAGE, u32::MAX, [page, 0], halves(HEALTH_LOG, LAST_DWORD), 0)
     }
 
-    /// A queue that raises no interrupts (§5.3).
-    pub(crate) fn create_completion_queue(queue: u16, entries: u16, ring: u64) -> Self {
+    /// The page that says which commands of a command set there are (§5.14.1.5).
+    pub(crate) fn get_effects_log(command_set: u8, page: u64) -> Self {
+        const LAST_DWORD: u16 = 4096 / 4 - 1;
+        let log = halves(EFFECTS_LOG.into(), LAST_DWORD);
+        let mut command = Self::new(admin::GET_LOG_PAGE, 0, [page, 0], log, 0);
+        command.operands[2] = u64::from(command_set) << 24;
+        command
+    }
+
+    /// A queue that raises the interrupt `vector`, or none (§5.3).
+    pub(crate) fn create_completion_queue(
+        queue: u16,
+        entries: u16,
+        ring: u64,
+        vector: Option<u16>,
+    ) -> Self {
         let size = halves(queue, entries - 1);
-        Self::new(admin::CREATE_COMPLETION_QUEUE, 0, [ring, 0], size, PHYSICALLY_CONTIGUOUS)
+        let interrupt = vector.map_or(0, |vector| halves(0, vector) | INTERRUPTS_ENABLED);
+        Self::new(
+            admin::CREATE_COMPLETION_QUEUE,
+            0,
+            [ring, 0],
+            size,
+            interrupt | PHYSICALLY_CONTIGUOUS,
+        )
     }
 
     /// A queue that completes into the completion queue of the same number (§5.4).
@@ -177,7 +225,7 @@ impl Command {
     }
 }
 
-/// All of a read or write but its blocks and its buffer (§6.9, §6.15).
+/// All of a command on blocks, such as a read or write, but those and its buffer (§6.9, §6.15).
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct TransferTemplate {
     header: u64,
@@ -186,11 +234,12 @@ pub(crate) struct TransferTemplate {
 }
 
 impl TransferTemplate {
-    pub(crate) fn new(opcode: u8, nsid: Nsid, force_unit_access: bool) -> Self {
-        let flags = if force_unit_access { FORCE_UNIT_ACCESS } else { 0 };
+    /// `control` has the flags of dword 12.
+    pub(crate) fn new(opcode: u8, nsid: Nsid, control: u32, has_sgl: bool) -> Self {
+        let header = Command::new(opcode, nsid.get(), [0, 0], 0, 0).header;
         Self {
-            header: Command::new(opcode, nsid.get(), [0, 0], 0, 0).header,
-            control: flags.wrapping_sub(1),
+            header: if has_sgl { header | sgl::IN_USE } else { header },
+            control: u64::from(control).wrapping_sub(1),
         }
     }
 
@@ -232,6 +281,7 @@ pub(crate) struct MemoryRange {
 pub(crate) mod completion {
     pub(crate) const SHIFT: u8 = 4;
     pub(crate) const DWORDS: usize = 4;
+    /// A few commands have a second dword of it.
     pub(crate) const RESULT: usize = 0;
     pub(crate) const STATUS: usize = 3;
 }

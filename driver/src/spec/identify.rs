@@ -1,5 +1,6 @@
 //! Identify data (§5.15.2), decoded without trusting a byte of it.
 
+use std::num::NonZero;
 use std::time::Duration;
 
 use zerocopy::FromBytes;
@@ -14,8 +15,9 @@ pub(crate) mod structure {
     pub(crate) const CONTROLLER: u8 = 0x01;
     pub(crate) const ACTIVE_NAMESPACES: u8 = 0x02;
     pub(crate) const NAMESPACE_DESCRIPTORS: u8 = 0x03;
-    /// From NVMe 2.0, and offered by some older controllers.
-    pub(crate) const NVM_COMMAND_SET_LIMITS: u8 = 0x06;
+    /// These two are of one command set. They are from NVMe 2.0, and some older controllers have them.
+    pub(crate) const COMMAND_SET_NAMESPACE: u8 = 0x05;
+    pub(crate) const COMMAND_SET_LIMITS: u8 = 0x06;
     /// From NVMe 2.0: what holds for a namespace of any command set.
     pub(crate) const INDEPENDENT_NAMESPACE: u8 = 0x08;
 }
@@ -27,6 +29,7 @@ pub(crate) mod offset {
     pub(crate) const FR: usize = 64;
     pub(crate) const MDTS: usize = 77;
     pub(crate) const RTD3E: usize = 88;
+    pub(crate) const CTRATT: usize = 96;
     pub(crate) const CRDT: usize = 128;
     pub(crate) const OACS: usize = 256;
     pub(crate) const HMPRE: usize = 272;
@@ -37,22 +40,44 @@ pub(crate) mod offset {
     pub(crate) const CQES: usize = 513;
     pub(crate) const NN: usize = 516;
     pub(crate) const ONCS: usize = 520;
+    pub(crate) const SGLS: usize = 536;
 
     pub(crate) const NSZE: usize = 0;
     pub(crate) const NLBAF: usize = 25;
     pub(crate) const FLBAS: usize = 26;
+    pub(crate) const DPS: usize = 29;
     pub(crate) const NOIOB: usize = 46;
     pub(crate) const LBAF: usize = 128;
 
     pub(crate) const NSTAT: usize = 14;
 
+    pub(crate) const ELBAF: usize = 12;
+
+    pub(crate) const ZASL: usize = 0;
+
+    pub(crate) const VSL: usize = 0;
+    pub(crate) const WZSL: usize = 1;
+    pub(crate) const WUSL: usize = 2;
+    pub(crate) const DMRL: usize = 3;
     pub(crate) const DMRSL: usize = 4;
     pub(crate) const DMSL: usize = 8;
 }
 
+/// The optional commands (ONCS).
+pub(crate) mod optional {
+    pub(crate) const COMPARE: u16 = 1 << 0;
+    pub(crate) const WRITE_UNCORRECTABLE: u16 = 1 << 1;
+    pub(crate) const DATASET_MANAGEMENT: u16 = 1 << 2;
+    pub(crate) const WRITE_ZEROES: u16 = 1 << 3;
+    pub(crate) const VERIFY: u16 = 1 << 7;
+}
+
 const RETRY_DELAY_UNIT: Duration = Duration::from_millis(100);
 const OACS_DOORBELL_BUFFER_CONFIG: u16 = 1 << 8;
-pub(crate) const ONCS_DATASET_MANAGEMENT: u16 = 1 << 2;
+pub(crate) const CTRATT_EXTENDED_FORMATS: u32 = 1 << 15;
+pub(crate) const CTRATT_PLACEMENT: u32 = 1 << 19;
+/// A Dataset Management command has no more.
+pub(crate) const MOST_RANGES: usize = 256;
 pub(crate) const COMMAND_SET_DESCRIPTOR: u8 = 4;
 pub(crate) const NVM_COMMAND_SET: u8 = 0;
 pub(crate) const ZONED_COMMAND_SET: u8 = 2;
@@ -60,7 +85,7 @@ pub(crate) const ZONED_COMMAND_SET: u8 = 2;
 /// Which field cannot be true.
 pub(crate) type Nonsense = &'static str;
 
-fn field<T: FromBytes>(page: &Page, offset: usize) -> T {
+pub(super) fn field<T: FromBytes>(page: &Page, offset: usize) -> T {
     T::read_from_prefix(&page[offset..]).map_or_else(|_| T::new_zeroed(), |(value, _)| value)
 }
 
@@ -84,7 +109,11 @@ pub(crate) struct ControllerData {
     pub(crate) shutdown_time: Duration,
     pub(crate) highest_nsid: u32,
     pub(crate) has_shadow_doorbells: bool,
-    pub(crate) has_deallocate: bool,
+    pub(crate) optional_commands: u16,
+    pub(crate) has_sgls: bool,
+    /// It has formats with larger guards, for a host that says that it knows them.
+    pub(crate) has_extended_formats: bool,
+    pub(crate) has_placement: bool,
     /// By a completion's retry delay, of which 0 is none.
     pub(crate) retry_delays: [Duration; 4],
     pub(crate) host_memory: HostMemoryWish,
@@ -106,18 +135,21 @@ impl ControllerData {
         if !allows(page[offset::SQES], 6) || !allows(page[offset::CQES], 4) {
             return Err("the queue entry sizes");
         }
-        let mdts = u32::from(page[offset::MDTS]);
+        let attributes: u32 = field(page, offset::CTRATT);
         let [first, second, third]: [u16; 3] = field(page, offset::CRDT);
         Ok(Self {
             serial: text(&page[offset::SN..offset::MN]),
             model: text(&page[offset::MN..offset::FR]),
             firmware: text(&page[offset::FR..][..8]),
-            largest_transfer: (1..32).contains(&mdts).then(|| (PAGE as u64) << mdts),
+            largest_transfer: size_limit(page[offset::MDTS]),
             shutdown_time: Duration::from_micros(field::<u32>(page, offset::RTD3E).into()),
             highest_nsid: field(page, offset::NN),
             has_shadow_doorbells: field::<u16>(page, offset::OACS) & OACS_DOORBELL_BUFFER_CONFIG
                 != 0,
-            has_deallocate: field::<u16>(page, offset::ONCS) & ONCS_DATASET_MANAGEMENT != 0,
+            optional_commands: field(page, offset::ONCS),
+            has_sgls: page[offset::SGLS] & 0b11 != 0,
+            has_extended_formats: attributes & CTRATT_EXTENDED_FORMATS != 0,
+            has_placement: attributes & CTRATT_PLACEMENT != 0,
             retry_delays: [0, first, second, third]
                 .map(|units| RETRY_DELAY_UNIT * u32::from(units)),
             host_memory: HostMemoryWish {
@@ -130,40 +162,53 @@ impl ControllerData {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct NamespaceData {
-    pub(crate) bytes: u64,
-    pub(crate) block_shift: u32,
-    pub(crate) metadata_bytes: u16,
-    /// Reads and writes are fastest if they cross no multiple of these bytes, a power of two.
-    pub(crate) boundary: Option<u64>,
+/// In bytes, from a field that gives one as a power of two of pages, and none as 0.
+pub(crate) fn size_limit(exponent: u8) -> Option<u64> {
+    (1..32).contains(&exponent).then(|| (PAGE as u64) << exponent)
 }
 
-impl NamespaceData {
-    /// `None` for a namespace that is not active.
-    pub(crate) fn decode(page: &Page) -> Result<Option<Self>, Nonsense> {
-        let blocks: u64 = field(page, offset::NSZE);
-        if blocks == 0 {
-            return Ok(None);
+/// The most bytes of blocks in each optional command, or `None` where the controller lacks it.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct CommandLimits {
+    pub(crate) compare: Option<u64>,
+    pub(crate) verify: Option<u64>,
+    pub(crate) write_zeroes: Option<u64>,
+    pub(crate) write_uncorrectable: Option<u64>,
+    pub(crate) deallocate: Option<DeallocationLimits>,
+}
+
+/// What one command may deallocate. A controller may ignore what is beyond.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct DeallocationLimits {
+    pub(crate) ranges: usize,
+    pub(crate) range_blocks: u32,
+    pub(crate) blocks: u64,
+}
+
+impl CommandLimits {
+    /// `page` has the NVM command set's limits, or zeros. A command with a limit is there even if
+    /// `optional_commands` does not list it.
+    pub(crate) fn decode(optional_commands: u16, page: &Page) -> Self {
+        let unlimited = |command| (optional_commands & command != 0).then_some(u64::MAX);
+        let limit = |at: usize, command| size_limit(page[at]).or(unlimited(command));
+        let deallocate = DeallocationLimits {
+            ranges: NonZero::new(page[offset::DMRL]).map_or(MOST_RANGES, |most| most.get().into()),
+            range_blocks: NonZero::new(field(page, offset::DMRSL)).map_or(u32::MAX, NonZero::get),
+            blocks: NonZero::new(field(page, offset::DMSL)).map_or(u64::MAX, NonZero::get),
+        };
+        Self {
+            compare: unlimited(optional::COMPARE),
+            verify: limit(offset::VSL, optional::VERIFY),
+            write_zeroes: limit(offset::WZSL, optional::WRITE_ZEROES),
+            write_uncorrectable: limit(offset::WUSL, optional::WRITE_UNCORRECTABLE),
+            deallocate: unlimited(optional::DATASET_MANAGEMENT).map(|_| deallocate),
         }
-        // Bits 6:5 extend the index in NVMe 2.0.
-        let flbas = page[offset::FLBAS];
-        let index = (flbas & 0x0f) | (flbas & 0x60) >> 1;
-        if index > page[offset::NLBAF] {
-            return Err("the format in use");
-        }
-        let format = offset::LBAF + 4 * usize::from(index);
-        let block_shift = u32::from(page[format + 2]);
-        if !(9..=16).contains(&block_shift) {
-            return Err("the block size");
-        }
-        let bytes = blocks.checked_mul(1 << block_shift).filter(|&bytes| bytes < 1 << 63);
-        let bytes = bytes.ok_or("the namespace's size")?;
-        // Linux ignores one that is no power of two, too.
-        let boundary = Some(u64::from(field::<u16>(page, offset::NOIOB)) << block_shift);
-        let boundary = boundary.filter(|bytes| bytes.is_power_of_two());
-        Ok(Some(Self { bytes, block_shift, metadata_bytes: field(page, format), boundary }))
     }
+}
+
+/// Where the log of commands' effects says whether there is an I/O command.
+pub(crate) fn effects_offset(opcode: u8) -> usize {
+    1024 + 4 * usize::from(opcode)
 }
 
 /// From a namespace's independent data: whether it can take I/O yet.
@@ -193,13 +238,6 @@ pub(crate) fn command_set(page: &Page) -> u8 {
     NVM_COMMAND_SET
 }
 
-/// The most blocks that one range may deallocate. A controller may ignore those beyond.
-pub(crate) fn largest_deallocation(page: &Page) -> u32 {
-    let per_command = u32::try_from(field::<u64>(page, offset::DMSL)).unwrap_or(0);
-    let limits = [field(page, offset::DMRSL), per_command];
-    limits.into_iter().filter(|&limit| limit != 0).min().unwrap_or(u32::MAX)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -211,14 +249,6 @@ mod tests {
             page[*offset..][..bytes.len()].copy_from_slice(bytes);
         }
         page
-    }
-
-    #[test]
-    fn the_format_index_has_six_bits() {
-        let data = page(&[(0, &[10]), (25, &[20, 0x21]), (128 + 4 * 17, &[8, 0, 12])]);
-        let expected =
-            NamespaceData { bytes: 40960, block_shift: 12, metadata_bytes: 8, boundary: None };
-        assert_eq!(NamespaceData::decode(&data), Ok(Some(expected)));
     }
 
     #[test]
@@ -244,19 +274,14 @@ mod tests {
             let mut noise = [0; PAGE].map(|_| if random.u8(..) < density { random.u8(..) } else { 0 });
             if random.bool() {
                 noise[offset::SQES..][..2].copy_from_slice(&[0x66, 0x44]);
-                noise[offset::FLBAS] = 0;
-                noise[offset::LBAF + 2] %= 20;
             }
             if let Ok(controller) = ControllerData::decode(&noise) {
                 prop_assert!(controller.largest_transfer.is_none_or(|bytes| bytes >= 8192));
                 prop_assert!(controller.model.bytes().all(|byte| (b' '..=b'~').contains(&byte)));
             }
-            if let Ok(Some(namespace)) = NamespaceData::decode(&noise) {
-                prop_assert!((9..=16).contains(&namespace.block_shift));
-                prop_assert!(namespace.bytes >> namespace.block_shift > 0);
-            }
             prop_assert!(active_namespaces(&noise, 0).unwrap_or_default().is_sorted());
-            prop_assert!(largest_deallocation(&noise) > 0);
+            let limits = CommandLimits::decode(u16::MAX, &noise).deallocate.unwrap();
+            prop_assert!(limits.ranges > 0 && limits.range_blocks > 0 && limits.blocks > 0);
             prop_assert!(command_set(&noise) == 0 || noise.contains(&COMMAND_SET_DESCRIPTOR));
         }
     }

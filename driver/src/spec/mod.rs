@@ -6,15 +6,24 @@
 compile_error!("the wire formats are laid out for little-endian hosts");
 
 pub(crate) mod command;
+pub(crate) mod format;
 pub(crate) mod health;
 pub(crate) mod identify;
+pub(crate) mod pi;
+mod raw;
 pub(crate) mod registers;
+pub(crate) mod sgl;
 mod status;
+pub(crate) mod zones;
 
 use std::fmt;
 
+pub use format::{Format, PiFormat};
 pub use health::Health;
+pub use pi::{PiError, PiField, PiOptions};
+pub use raw::RawCommand;
 pub use status::Status;
+pub use zones::{Zone, ZoneState, Zoning};
 
 /// The memory page size that we configure (CC.MPS = 0), which is what PRP entries count in.
 pub(crate) const PAGE: usize = 4096;

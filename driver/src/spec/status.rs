@@ -17,6 +17,15 @@ impl Status {
     pub(crate) const LBA_OUT_OF_RANGE: Self = Self(0x080);
     pub(crate) const NAMESPACE_NOT_READY: Self = Self(0x082);
     pub(crate) const UNRECOVERED_READ_ERROR: Self = Self(0x281);
+    pub(crate) const INVALID_PROTECTION_INFORMATION: Self = Self(0x181);
+    pub(crate) const ZONE_BOUNDARY_ERROR: Self = Self(0x1b8);
+    pub(crate) const ZONE_IS_FULL: Self = Self(0x1b9);
+    pub(crate) const ZONE_INVALID_WRITE: Self = Self(0x1bc);
+    pub(crate) const TOO_MANY_ACTIVE_ZONES: Self = Self(0x1bd);
+    pub(crate) const GUARD_CHECK_ERROR: Self = Self(0x282);
+    pub(crate) const APPLICATION_TAG_CHECK_ERROR: Self = Self(0x283);
+    pub(crate) const REFERENCE_TAG_CHECK_ERROR: Self = Self(0x284);
+    pub(crate) const COMPARE_FAILURE: Self = Self(0x285);
 
     /// The status code type in bits 10:8, and the status code in bits 7:0.
     pub fn code(self) -> u16 {
@@ -36,6 +45,10 @@ impl Status {
             0x008 => "Command Aborted due to SQ Deletion",
             0x00b => "Invalid Namespace or Format",
             0x00c => "Command Sequence Error",
+            0x00d => "Invalid SGL Segment Descriptor",
+            0x00e => "Invalid Number of SGL Descriptors",
+            0x00f => "Data SGL Length Invalid",
+            0x011 => "SGL Descriptor Type Invalid",
             0x013 => "PRP Offset Invalid",
             0x015 => "Operation Denied",
             0x01c => "Sanitize Failed",
@@ -43,6 +56,7 @@ impl Status {
             0x020 => "Namespace is Write Protected",
             0x021 => "Command Interrupted",
             0x022 => "Transient Transport Error",
+            0x029 => "FDP Disabled",
             0x080 => "LBA Out of Range",
             0x081 => "Capacity Exceeded",
             0x082 => "Namespace Not Ready",
@@ -54,12 +68,22 @@ impl Status {
             0x103 => "Abort Command Limit Exceeded",
             0x10c => "Invalid Queue Deletion",
             0x180 => "Conflicting Attributes",
+            0x181 => "Invalid Protection Information",
             0x182 => "Attempted Write to Read Only Range",
+            0x1b8 => "Zone Boundary Error",
+            0x1b9 => "Zone Is Full",
+            0x1ba => "Zone Is Read Only",
+            0x1bb => "Zone Is Offline",
+            0x1bc => "Zone Invalid Write",
+            0x1bd => "Too Many Active Zones",
+            0x1be => "Too Many Open Zones",
+            0x1bf => "Invalid Zone State Transition",
             0x280 => "Write Fault",
             0x281 => "Unrecovered Read Error",
             0x282 => "End-to-end Guard Check Error",
             0x283 => "End-to-end Application Tag Check Error",
             0x284 => "End-to-end Reference Tag Check Error",
+            0x285 => "Compare Failure",
             0x286 => "Access Denied",
             0x287 => "Deallocated or Unwritten Logical Block",
             code => match code >> 8 {

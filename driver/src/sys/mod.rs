@@ -2,6 +2,7 @@
 
 pub(crate) mod barrier;
 pub(crate) mod clock;
+pub(crate) mod event;
 pub(crate) mod iommufd;
 pub(crate) mod memory;
 pub(crate) mod mmio;

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::mem::offset_of;
 use std::ops::RangeInclusive;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd};
 use std::ptr;
 
 use vfio_bindings::bindings::vfio::*;
@@ -17,6 +17,8 @@ pub(super) const SET_IOMMU: libc::Ioctl = request(VFIO_BASE + 2);
 pub(super) const GROUP_SET_CONTAINER: libc::Ioctl = request(VFIO_BASE + 4);
 pub(super) const GROUP_GET_DEVICE_FD: libc::Ioctl = request(VFIO_BASE + 6);
 pub(super) const DEVICE_GET_REGION_INFO: libc::Ioctl = request(VFIO_BASE + 8);
+const DEVICE_GET_IRQ_INFO: libc::Ioctl = request(VFIO_BASE + 9);
+const DEVICE_SET_IRQS: libc::Ioctl = request(VFIO_BASE + 10);
 pub(super) const DEVICE_RESET: libc::Ioctl = request(VFIO_BASE + 11);
 pub(super) const IOMMU_GET_INFO: libc::Ioctl = request(VFIO_BASE + 12);
 pub(super) const IOMMU_MAP_DMA: libc::Ioctl = request(VFIO_BASE + 13);
@@ -58,6 +60,41 @@ pub(crate) fn region(device: &File, index: u32) -> io::Result<(u64, u64)> {
 pub(crate) fn reset(device: &File) -> io::Result<()> {
     // SAFETY: the request takes no argument.
     unsafe { ioctl(device, DEVICE_RESET, ptr::null::<u8>()) }.map(drop)
+}
+
+pub(crate) fn msix_vectors(device: &File) -> io::Result<u16> {
+    let (argsz, index) = (size_field::<vfio_irq_info>(), VFIO_PCI_MSIX_IRQ_INDEX);
+    let mut info = vfio_irq_info { argsz, index, ..Default::default() };
+    // SAFETY: the request writes no more than `argsz` bytes.
+    unsafe { ioctl(device, DEVICE_GET_IRQ_INFO, &raw mut info) }?;
+    info.count.try_into().map_err(io::Error::other)
+}
+
+/// Has an MSI-X vector signal an eventfd, or nothing.
+pub(crate) fn route_msix(
+    device: &File,
+    vector: u16,
+    event: Option<BorrowedFd<'_>>,
+) -> io::Result<()> {
+    #[repr(C)]
+    struct OneVector(vfio_irq_set, i32);
+
+    let header = vfio_irq_set {
+        argsz: size_field::<OneVector>(),
+        flags: VFIO_IRQ_SET_DATA_EVENTFD | VFIO_IRQ_SET_ACTION_TRIGGER,
+        index: VFIO_PCI_MSIX_IRQ_INDEX,
+        start: vector.into(),
+        count: 1,
+        ..Default::default()
+    };
+    let set = OneVector(header, event.map_or(-1, |event| event.as_raw_fd()));
+    // SAFETY: the request reads the header, and `count` descriptors after it.
+    match unsafe { ioctl(device, DEVICE_SET_IRQS, &raw const set) }? {
+        0 => Ok(()),
+        available => {
+            Err(io::Error::other(format!("the kernel has only {available} vectors for it")))
+        }
+    }
 }
 
 /// The IOVAs that the container may use.

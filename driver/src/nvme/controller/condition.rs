@@ -29,7 +29,7 @@ impl Controller {
     pub fn condition(&self) -> Result<Option<Condition>, Error> {
         let state = &self.state;
         let mut before = lock(&state.health);
-        if lock(&state.free_queues).len() < self.queue_pairs() {
+        if self.has_io_queues() {
             return Ok(None);
         }
         let now = state.read_health()?;

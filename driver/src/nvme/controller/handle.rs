@@ -125,7 +125,12 @@ impl Controller {
 
     /// Whether it takes [`Operation::Trim`](crate::Operation::Trim).
     pub fn can_trim(&self) -> bool {
-        self.info.data.has_deallocate
+        self.info.limits.deallocate.is_some()
+    }
+
+    /// Whether it takes scatter gather lists: see [`QueueOptions::sgl`](crate::QueueOptions::sgl).
+    pub fn has_sgls(&self) -> bool {
+        self.info.data.has_sgls
     }
 
     /// Whether shadow doorbells are in use.
@@ -158,18 +163,5 @@ impl Controller {
     pub(in crate::nvme) fn doorbell(&self, queue: u16, side: Side) -> Doorbell {
         let offset = self.info.capabilities.doorbell_offset(queue, side);
         Doorbell::new(self.state.registers.transport(), offset, self.state.shadow.get())
-    }
-
-    pub(in crate::nvme) fn take_queue_number(&self) -> Result<u16, Error> {
-        let (drive, available) = (self.drive(), self.queue_pairs());
-        lock(&self.state.free_queues).pop().ok_or(Error::QueuePairs {
-            drive,
-            available,
-            needed: available + 1,
-        })
-    }
-
-    pub(in crate::nvme) fn return_queue_number(&self, queue: u16) {
-        lock(&self.state.free_queues).push(queue);
     }
 }

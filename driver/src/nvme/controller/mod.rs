@@ -1,16 +1,20 @@
 //! A controller from reset to shutdown, and its namespaces.
 
-mod admin;
 mod condition;
 mod handle;
 mod host_memory;
 mod namespace;
+mod passthrough;
+mod queues;
 mod quirks;
 mod reclaim;
 mod registers;
+mod serial;
 mod state;
+mod zones;
 
 pub use condition::Condition;
 pub use handle::{Controller, ControllerOptions};
 pub use namespace::Namespace;
+pub(super) use queues::Vector;
 pub use reclaim::{reclaim, unreclaimed_drives};

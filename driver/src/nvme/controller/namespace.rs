@@ -4,21 +4,26 @@ use nvfio_util::wait_for;
 
 use super::Controller;
 use crate::nvme::Error;
-use crate::spec::identify::{self, NamespaceData, structure};
+use crate::spec::command::{Command, io};
+use crate::spec::format::NamespaceData;
+use crate::spec::identify::{self, Page, structure};
 use crate::spec::registers::version;
-use crate::spec::{Nsid, PAGE};
+use crate::spec::{Format, Nsid, PAGE, Zoning};
 
 const NSIDS_PER_PAGE: usize = PAGE / 4;
 /// Ends the search on a controller that claims billions.
 const MOST_NAMESPACES: usize = 16 * NSIDS_PER_PAGE;
 const MOST_NAMED_IN_ERROR: usize = 32;
 
-/// An active namespace of plain blocks.
+/// An active namespace of blocks.
 #[derive(Clone)]
 pub struct Namespace {
     controller: Controller,
     nsid: Nsid,
     data: NamespaceData,
+    zoning: Option<Zoning>,
+    /// The most bytes in a Zone Append, if it takes that command.
+    pub(in crate::nvme) largest_append: Option<u64>,
 }
 
 impl Namespace {
@@ -32,21 +37,39 @@ impl Namespace {
         self.nsid
     }
 
-    /// Its size in bytes.
+    /// Its size in bytes, without metadata.
     pub fn size(&self) -> u64 {
-        self.data.bytes
+        self.blocks() * self.block_size()
     }
 
-    /// Its block size in bytes, of which every offset and length must be a multiple.
+    /// Its size in blocks.
+    pub fn blocks(&self) -> u64 {
+        self.data.blocks
+    }
+
+    /// The bytes of data in a block. Every offset and length must be a multiple of this, or with
+    /// extended blocks of [`Format::buffer_block_size`].
     pub fn block_size(&self) -> u64 {
-        1 << self.data.block_shift
+        self.data.format.data_size as u64
     }
 
-    /// Reads and writes are split at the multiples of these bytes, a power of two.
+    /// What its blocks are made of.
+    pub fn format(&self) -> Format {
+        self.data.format
+    }
+
+    /// Its zones, if it is a zoned namespace.
+    pub fn zoning(&self) -> Option<Zoning> {
+        self.zoning
+    }
+
+    /// Commands are split at the multiples of these blocks: a power of two, unless it is zoned.
     pub(in crate::nvme) fn boundary(&self) -> Option<u64> {
         let Controller { state, info } = &self.controller;
         let stripe = info.data.largest_transfer.filter(|_| state.registers.quirks.is_striped);
-        stripe.or(self.data.boundary)
+        let preferred = stripe.map(|bytes| bytes / self.block_size()).or(self.data.boundary);
+        let zone = self.zoning.map(|zoning| zoning.zone_blocks);
+        preferred.filter(|&blocks| zone.is_none_or(|zone| zone.is_multiple_of(blocks))).or(zone)
     }
 }
 
@@ -67,22 +90,61 @@ impl Controller {
         };
         let found = active.iter().find(|&&id| nsid.is_none_or(|wanted| wanted == id));
         let nsid = *found.ok_or_else(missing)?;
-        match self.command_set(nsid)? {
-            identify::NVM_COMMAND_SET => {}
-            identify::ZONED_COMMAND_SET => {
-                return Err(Error::CommandSet { drive, nsid, kind: "zoned" });
-            }
+        let is_zoned = match self.command_set(nsid)? {
+            identify::NVM_COMMAND_SET => false,
+            identify::ZONED_COMMAND_SET => true,
             _ => return Err(Error::CommandSet { drive, nsid, kind: "non-block" }),
-        }
+        };
         self.wait_until_ready(nsid)?;
-        let data = self.namespace_data(nsid)?.ok_or_else(missing)?;
-        if data.metadata_bytes != 0 {
-            return Err(Error::Metadata { drive, nsid, bytes: data.metadata_bytes });
+        let page = self.namespace_page(nsid)?.ok_or_else(missing)?;
+        let data = self.namespace_data(nsid, &page)?;
+        let zoning = is_zoned.then(|| self.zoning(nsid, &page)).transpose()?;
+        let largest_append = if is_zoned { self.largest_append()? } else { None };
+        Ok(Namespace { controller: self.clone(), nsid, data, zoning, largest_append })
+    }
+
+    fn namespace_data(&self, nsid: Nsid, page: &Page) -> Result<NamespaceData, Error> {
+        let (drive, state) = (self.drive(), &self.state);
+        let mut data = NamespaceData::decode(page, None).map_err(state.nonsense())?;
+        if data.format.pi.is_some() && self.info.data.has_extended_formats {
+            let nvm = state.identify(structure::COMMAND_SET_NAMESPACE, nsid.get())?;
+            let nvm = nvm.map_err(state.refusal("name its protection information's format"))?;
+            data = NamespaceData::decode(page, Some(&nvm)).map_err(state.nonsense())?;
         }
-        if self.info.data.largest_transfer.is_some_and(|bytes| bytes >> data.block_shift == 0) {
+        let format = data.format;
+        // A command's buffers start on a dword, and a piece of an I/O may start at any block.
+        if !format.metadata_size.is_multiple_of(4) {
+            let bytes = format.metadata_size.try_into().unwrap_or(u16::MAX);
+            return Err(Error::Metadata { drive, nsid, bytes });
+        }
+        if format.pi.is_some_and(|pi| !pi.is_supported()) {
+            let reason = "has protection information with storage tags, which nvfio does not \
+                          support.\nUse a format with a 16-bit or 64-bit guard and no storage tag";
+            return Err(Error::Unfit { drive, nsid, reason: reason.into() });
+        }
+        let block = format.buffer_block_size(false) as u64;
+        if self.info.data.largest_transfer.is_some_and(|bytes| bytes < block) {
             return Err(Error::Nonsense { drive, field: "its largest transfer" });
         }
-        Ok(Namespace { controller: self.clone(), nsid, data })
+        Ok(data)
+    }
+
+    fn zoning(&self, nsid: Nsid, page: &Page) -> Result<Zoning, Error> {
+        let (state, set) = (&self.state, identify::ZONED_COMMAND_SET);
+        let zoned = state.identify_in(set, structure::COMMAND_SET_NAMESPACE, nsid.get())?;
+        let zoned = zoned.map_err(state.refusal("describe its zones"))?;
+        Zoning::decode(page, &zoned).map_err(state.nonsense())
+    }
+
+    fn largest_append(&self) -> Result<Option<u64>, Error> {
+        let (state, set) = (&self.state, identify::ZONED_COMMAND_SET);
+        let effects = state.read_page(|page| Command::get_effects_log(set, page))?;
+        if !effects.is_ok_and(|log| log[identify::effects_offset(io::ZONE_APPEND)] & 1 != 0) {
+            return Ok(None);
+        }
+        let limits = state.identify_in(set, structure::COMMAND_SET_LIMITS, 0)?;
+        let limits = limits.map_err(state.refusal("name its largest Zone Append"))?;
+        Ok(identify::size_limit(limits[identify::offset::ZASL]).or(Some(u64::MAX)))
     }
 
     fn active_namespaces(&self) -> Result<Vec<Nsid>, Error> {
@@ -91,7 +153,7 @@ impl Controller {
         if self.state.registers.version() < version(1, 1) {
             for nsid in (1..=self.info.data.highest_nsid).take(NSIDS_PER_PAGE).filter_map(Nsid::new)
             {
-                active.extend(self.namespace_data(nsid)?.map(|_| nsid));
+                active.extend(self.namespace_page(nsid)?.map(|_| nsid));
             }
             return Ok(active);
         }
@@ -108,10 +170,11 @@ impl Controller {
         }
     }
 
-    fn namespace_data(&self, nsid: Nsid) -> Result<Option<NamespaceData>, Error> {
+    /// `None` for a namespace that is not active.
+    fn namespace_page(&self, nsid: Nsid) -> Result<Option<Page>, Error> {
         let page = self.state.identify(structure::NAMESPACE, nsid.get())?;
         let page = page.map_err(self.state.refusal("identify the namespace"))?;
-        NamespaceData::decode(&page).map_err(self.state.nonsense())
+        Ok(Some(page).filter(NamespaceData::is_active))
     }
 
     /// Before NVMe 2.0 nothing tells, and I/O that comes too early is retried.

@@ -5,22 +5,24 @@ use std::time::Duration;
 
 use nvfio_util::lock;
 
-use super::admin::AdminQueue;
 use super::host_memory::HostMemory;
 use super::quirks::Quirks;
 use super::registers::Registers;
+use super::serial::SerialQueue;
 use crate::Drive;
 use crate::dma::{AddressSpace, Mode, Region};
+use crate::nvme::ring::Doorbell;
 use crate::nvme::{Error, Failure};
 use crate::pci::{Claim, ControllerLock};
 use crate::spec::command::{Command, feature};
-use crate::spec::identify::{self, ControllerData, Page, structure};
+use crate::spec::identify::{self, CommandLimits, ControllerData, Page, structure};
 use crate::spec::registers::{Capabilities, DOORBELLS, Side, version};
 use crate::spec::{Health, PAGE, Status};
 use crate::transport::Transport;
 
 /// However short the I/O timeout, admin commands get this long.
 const SHORTEST_ADMIN_TIMEOUT: Duration = Duration::from_secs(5);
+const ADMIN_ENTRIES: u16 = 32;
 const SHUTDOWN_TIMEOUTS: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
 
 /// What must be stopped before its memory goes.
@@ -31,7 +33,11 @@ pub(in crate::nvme) struct ControllerState {
     pub(super) timeout: Duration,
     shutdown_timeout: OnceLock<Duration>,
     pub(super) free_queues: Mutex<Vec<u16>>,
-    admin: Mutex<AdminQueue>,
+    admin: Mutex<SerialQueue>,
+    /// For I/O commands that come through no `IoQueue`, with its number. Lock it before the others.
+    pub(super) service: Mutex<Option<(u16, SerialQueue)>>,
+    /// `None` until interrupts are first asked for.
+    pub(super) free_vectors: Mutex<Option<Vec<u16>>>,
     pub(super) shadow: OnceLock<Arc<Region>>,
     host_memory: OnceLock<HostMemory>,
     /// As last read.
@@ -47,7 +53,7 @@ pub(in crate::nvme) struct ControllerState {
 pub(in crate::nvme) struct ControllerInfo {
     pub(super) capabilities: Capabilities,
     pub(in crate::nvme) data: ControllerData,
-    pub(in crate::nvme) largest_deallocation: u32,
+    pub(in crate::nvme) limits: CommandLimits,
     pub(super) queue_pairs: u16,
     pub(super) reset_time: Duration,
     /// In bytes.
@@ -90,6 +96,13 @@ impl ControllerState {
         registers.disable().map_err(|failure| Error::Controller { drive, failure })?;
         check_capabilities(drive, &registers, quirks)?;
 
+        // Without shadow doorbells, as in Linux: controllers differ on whether this queue has any.
+        let capabilities = registers.capabilities();
+        let doorbell = |side| {
+            Doorbell::new(registers.transport(), capabilities.doorbell_offset(0, side), None)
+        };
+        let admin = SerialQueue::new(&space, ADMIN_ENTRIES, doorbell)?;
+
         // From here on, dropping the state stops the controller before its memory is freed.
         let state = Self {
             failure: OnceLock::new(),
@@ -97,7 +110,9 @@ impl ControllerState {
             timeout: timeout.max(SHORTEST_ADMIN_TIMEOUT),
             shutdown_timeout: OnceLock::new(),
             free_queues: Mutex::default(),
-            admin: Mutex::new(AdminQueue::new(&space, &registers)?),
+            admin: Mutex::new(admin),
+            service: Mutex::default(),
+            free_vectors: Mutex::default(),
             shadow: OnceLock::new(),
             host_memory: OnceLock::new(),
             health: Mutex::default(),
@@ -106,7 +121,7 @@ impl ControllerState {
             controller_lock: Mutex::new(controller_lock),
             claim,
         };
-        state.with_admin(|admin| admin.enable(&state.registers))?;
+        state.with_admin(|admin| state.registers.enable(ADMIN_ENTRIES, admin.rings()))?;
         Ok(state)
     }
 
@@ -124,16 +139,18 @@ impl ControllerState {
         self.shutdown_timeout.get_or_init(|| data.shutdown_time.clamp(shortest, longest));
 
         // Older controllers may not decode all bits of the structure's number.
-        let may_have_limits = data.has_deallocate && self.registers.version() >= version(1, 2);
-        let limits = may_have_limits.then(|| self.identify(structure::NVM_COMMAND_SET_LIMITS, 0));
+        let may_have_limits =
+            data.optional_commands != 0 && self.registers.version() >= version(1, 2);
+        let limits = may_have_limits.then(|| self.identify(structure::COMMAND_SET_LIMITS, 0));
         let limits = limits.transpose()?.and_then(Result::ok);
-        let largest_deallocation =
-            limits.map_or(u32::MAX, |page| identify::largest_deallocation(&page));
+        let limits = CommandLimits::decode(data.optional_commands, &limits.unwrap_or([0; PAGE]));
 
-        if data.retry_delays.iter().any(|delay| !delay.is_zero()) {
-            // Says that we keep to the delays. A controller that refuses never asks for one.
+        let has_delays = data.retry_delays.iter().any(|delay| !delay.is_zero());
+        if has_delays || data.has_extended_formats {
+            // Says that we keep to the delays, and know the formats. A controller that refuses uses
+            // neither.
             let mut behavior = [0; PAGE];
-            behavior[0] = 1;
+            (behavior[0], behavior[2]) = (has_delays.into(), data.has_extended_formats.into());
             let _ = self.command_on(&mut behavior, |page| {
                 Command::set_feature(feature::HOST_BEHAVIOR, 0, page)
             })?;
@@ -164,22 +181,20 @@ impl ControllerState {
         let queues = (1..=submission.min(completion).saturating_add(1)).take_while(has_doorbell);
         let queue_pairs = queues.last().unwrap_or(0);
         *lock(&self.free_queues) = (1..=queue_pairs).rev().collect();
-        Ok(ControllerInfo {
-            capabilities,
-            data,
-            largest_deallocation,
-            queue_pairs,
-            reset_time,
-            host_memory,
-        })
+        Ok(ControllerInfo { capabilities, data, limits, queue_pairs, reset_time, host_memory })
     }
 
-    fn with_admin<T>(
+    pub(super) fn with_admin<T>(
         &self,
-        step: impl FnOnce(&mut AdminQueue) -> Result<T, Failure>,
+        step: impl FnOnce(&mut SerialQueue) -> Result<T, Failure>,
     ) -> Result<T, Error> {
         let mut admin = lock(&self.admin);
-        let outcome = self.failure().map_or_else(|| step(&mut admin), Err);
+        self.attempt(|| step(&mut admin))
+    }
+
+    /// Takes a step unless the controller has been given up, and gives it up if the step fails.
+    pub(super) fn attempt<T>(&self, step: impl FnOnce() -> Result<T, Failure>) -> Result<T, Error> {
+        let outcome = self.failure().map_or_else(step, Err);
         outcome
             .map_err(|failure| Error::Controller { drive: self.drive, failure: self.fail(failure) })
     }
@@ -191,14 +206,29 @@ impl ControllerState {
         command: Command,
     ) -> Result<u32, Error> {
         let execute =
-            |admin: &mut AdminQueue| admin.execute(&self.registers, command, self.timeout);
-        self.with_admin(execute)?.map_err(self.refusal(action))
+            |admin: &mut SerialQueue| admin.execute(&self.registers, command, self.timeout);
+        Ok(self.with_admin(execute)?.map_err(self.refusal(action))?[0])
     }
 
     pub(super) fn identify(&self, structure: u8, nsid: u32) -> Result<Result<Page, Status>, Error> {
+        self.identify_in(identify::NVM_COMMAND_SET, structure, nsid)
+    }
+
+    pub(super) fn identify_in(
+        &self,
+        command_set: u8,
+        structure: u8,
+        nsid: u32,
+    ) -> Result<Result<Page, Status>, Error> {
+        self.read_page(|page| Command::identify(structure, command_set, nsid, page))
+    }
+
+    pub(super) fn read_page(
+        &self,
+        command: impl FnOnce(u64) -> Command,
+    ) -> Result<Result<Page, Status>, Error> {
         let mut page = [0; PAGE];
-        let answer = self.command_on(&mut page, |page| Command::identify(structure, nsid, page))?;
-        Ok(answer.map(|_| page))
+        Ok(self.command_on(&mut page, command)?.map(|_| page))
     }
 
     /// For a command with a page of data, which the controller may refuse.
@@ -211,9 +241,8 @@ impl ControllerState {
     }
 
     pub(super) fn read_health(&self) -> Result<Option<Health>, Error> {
-        let mut page = [0; PAGE];
-        let is_read = self.command_on(&mut page, Command::get_health_log)?.is_ok();
-        Ok(page.first_chunk().filter(|_| is_read).map(Health::decode))
+        let page = self.read_page(Command::get_health_log)?.ok();
+        Ok(page.and_then(|page| page.first_chunk().map(Health::decode)))
     }
 
     pub(super) fn refusal(&self, action: &'static str) -> impl FnOnce(Status) -> Error {

@@ -4,13 +4,16 @@ use std::ptr::NonNull;
 use std::time::{Duration, Instant};
 
 use super::QueueOptions;
+use super::metadata::MetadataArea;
 use crate::dma::policy::StreamingBuffers;
 use crate::dma::views::Dwords;
-use crate::dma::{AddressSpace, MappingStatistics, Mode, Region};
+use crate::dma::{self, AddressSpace, MappingStatistics, Mode, Region};
 use crate::nvme::Error;
 
 pub(super) struct Buffers {
     pub(super) memory: BufferMemory,
+    pub(super) metadata: Option<MetadataArea>,
+    /// Of the data's part.
     len: usize,
     /// The highest offset at which the largest I/O fits.
     last_offset: usize,
@@ -25,23 +28,33 @@ pub(super) enum BufferMemory {
 }
 
 impl Buffers {
-    pub(super) fn new(space: &AddressSpace, options: &QueueOptions) -> Result<Self, Error> {
+    pub(super) fn new(
+        space: &AddressSpace,
+        options: &QueueOptions,
+        metadata: Option<MetadataArea>,
+    ) -> Result<Self, Error> {
         space.check_page_size(options.pages())?;
         let began = Instant::now();
-        let memory = match StreamingBuffers::new(space, options.usage(), &options.protection)? {
+        let usage = metadata.map_or(options.usage(), |area| area.extend(options.usage()));
+        let len = metadata.map_or(options.buffer_size, |area| area.end).max(1);
+        let memory = match StreamingBuffers::new(space, usage, &options.protection)? {
             Some(buffers) => BufferMemory::Streaming(Box::new(buffers)),
-            None => {
-                BufferMemory::Static(space.buffers(options.buffer_size.max(1), options.pages())?)
-            }
+            None => BufferMemory::Static(space.buffers(len, options.pages())?),
         };
-        Ok(Self {
+        let buffers = Self {
             memory,
+            metadata,
             len: options.buffer_size,
             last_offset: options.buffer_size - options.largest_io,
             alignment_mask: options.buffer_alignment - 1,
             pin_time: began.elapsed(),
             is_physical: space.limiting_mode() == Some(Mode::Phys),
-        })
+        };
+        // A share of a page may hold what its last user left, which must not reach the medium.
+        if let (Some(area), BufferMemory::Static(region)) = (metadata, &buffers.memory) {
+            region.dwords().write(area.start, &vec![0; area.end - area.start]);
+        }
+        Ok(buffers)
     }
 
     /// Whether a tag's buffer can lie at `offset`.
@@ -60,10 +73,22 @@ impl Buffers {
     /// The memory, in which `len` bytes at `offset` must lie.
     pub(super) fn dwords(&self, offset: usize, len: usize) -> Dwords<'_> {
         assert!(offset.checked_add(len).is_some_and(|end| end <= self.len), "beyond the buffer");
+        self.all()
+    }
+
+    /// The memory, with the metadata.
+    pub(super) fn all(&self) -> Dwords<'_> {
         match &self.memory {
             BufferMemory::Static(region) => region.dwords(),
             BufferMemory::Streaming(buffers) => buffers.dwords(),
         }
+    }
+
+    /// Tells a policy that the drive is done with the tag's data and metadata.
+    pub(super) fn release(&mut self, tag: usize) -> Result<(), Box<dma::Error>> {
+        let BufferMemory::Streaming(buffers) = &mut self.memory else { return Ok(()) };
+        let metadata = self.metadata.map_or(Ok(()), |area| buffers.release(area.holder(tag)));
+        buffers.release(tag).and(metadata)
     }
 
     /// Unmaps and frees the memory, which no device may be using.

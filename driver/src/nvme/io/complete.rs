@@ -23,8 +23,8 @@ impl IoQueue {
         self.poll_plain().map(Completion::success).or_else(|| self.next::<false>())
     }
 
-    /// The next I/O to end, or `None` if none is in flight. It spins, and it ends: an I/O that
-    /// misses its deadline fails.
+    /// The next I/O to end, or `None` if none is in flight. It spins, or sleeps until an
+    /// interrupt, and it ends: an I/O that misses its deadline fails.
     #[inline(always)]
     pub fn wait(&mut self) -> Option<Completion> {
         self.poll_plain().map(Completion::success).or_else(|| self.next::<true>())
@@ -109,6 +109,9 @@ impl IoQueue {
     /// Ends the command in `slot`. Returns the completion of its I/O, if that is over.
     #[inline(always)]
     fn end_command(&mut self, slot: usize, error: Option<CommandError>) -> Option<Completion> {
+        if self.slots[slot].state() == SlotState::General || error.is_some() && !self.is_plain {
+            return self.end_general(slot, error);
+        }
         let is_piece = matches!(self.slots[slot].state(), SlotState::Piece | SlotState::PlainPiece);
         let (tag, error) = if is_piece { self.end_piece(slot, error)? } else { (slot, error) };
         self.slots[tag].free();
@@ -169,6 +172,9 @@ impl IoQueue {
     /// Spins until a drive has news or the watchdog has looked. `None` if nothing is in flight.
     #[inline(never)]
     fn spin(&mut self) -> Option<()> {
+        if self.interrupts.is_some() {
+            return self.sleep();
+        }
         let mut polls = self.polls_until_watch;
         // As little as can be between the drive's write and our seeing it.
         match &*self.pairs {
@@ -182,6 +188,19 @@ impl IoQueue {
         self.polls_until_watch = polls;
         self.count_polls(1);
         (polls > 1 || self.slots.iter().any(Slot::is_in_flight)).then_some(())
+    }
+
+    /// The same for a queue with interrupts. One that comes before the sleep ends it at once.
+    #[inline(never)]
+    fn sleep(&mut self) -> Option<()> {
+        self.slots.iter().find(|slot| slot.is_in_flight())?;
+        self.pairs.iter_mut().for_each(|pair| pair.completions.acknowledge());
+        let (event, count) = self.interrupts.as_mut()?;
+        *count += event.take(self.watchdog.longest_sleep());
+        if !self.pairs.iter().any(QueuePair::has_news) {
+            self.watch();
+        }
+        Some(())
     }
 
     #[inline(always)]

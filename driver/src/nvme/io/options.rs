@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use super::prp;
+use super::prp::MOST_DESCRIPTORS;
 use crate::dma::policy::BufferUsage;
 use crate::dma::{self, Access, AnyPageSize, Mode, PageSize, Policy, Protection};
-use crate::nvme::{Controller, Error};
+use crate::nvme::{Controller, Error, Namespace};
+use crate::spec::PiOptions;
+use crate::spec::identify::MOST_RANGES;
 
 /// With this many entries, few completions need a doorbell even at depth 1.
 const SMALLEST_AUTOMATIC_QUEUE: usize = 256;
@@ -22,6 +24,15 @@ pub enum QueueSize {
     Largest,
     /// This many.
     Entries(usize),
+}
+
+/// How a buffer is described by a scatter gather list.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SglOptions {
+    /// The most bytes in one descriptor: a multiple of 4, from 512 up. Without a limit, a buffer
+    /// that is contiguous for the drive takes one descriptor.
+    pub element_size: Option<usize>,
 }
 
 /// How to open an [`IoQueue`](super::IoQueue).
@@ -49,6 +60,24 @@ pub struct QueueOptions {
     pub queue_size: QueueSize,
     /// A command's deadline.
     pub timeout: Duration,
+    /// For the namespaces that have protection information.
+    pub pi: PiOptions,
+    /// The bytes of each I/O's metadata buffer, where it has one. By default, what it needs.
+    pub metadata_size: Option<usize>,
+    /// Describe buffers by scatter gather lists, and not by PRPs.
+    pub sgl: Option<SglOptions>,
+    /// Reads and compares take the data from the medium (Force Unit Access).
+    pub durable_reads: bool,
+    /// The same for writes, appends, zeroes and verifies.
+    pub durable_writes: bool,
+    /// [`WriteZeroes`](super::Operation::WriteZeroes) asks the drive to deallocate the blocks.
+    pub deallocates_zeroes: bool,
+    /// The most ranges in one [trim](super::IoQueue::submit_trim), from 1 to 256.
+    pub trim_ranges: usize,
+    /// Writes may have a [placement](super::IoQueue::set_placement).
+    pub uses_placement: bool,
+    /// Waiting sleeps until an interrupt, and does not spin. It needs an IOMMU.
+    pub interrupts: bool,
 }
 
 /// The size of one queue pair, and of its commands.
@@ -76,6 +105,15 @@ impl QueueOptions {
             protection: Protection::default(),
             queue_size: QueueSize::Automatic,
             timeout: Duration::from_secs(30),
+            pi: PiOptions::default(),
+            metadata_size: None,
+            sgl: None,
+            durable_reads: false,
+            durable_writes: false,
+            deallocates_zeroes: false,
+            trim_ranges: 1,
+            uses_placement: false,
+            interrupts: false,
         }
     }
 
@@ -87,6 +125,20 @@ impl QueueOptions {
         if self.depth == 0 || self.depth.saturating_mul(self.first_stride()) > self.buffer_size {
             return Err(Error::Misuse("the depth is 0, or the memory has no room for each tag"));
         }
+        if !(1..=MOST_RANGES).contains(&self.trim_ranges) {
+            return Err(Error::Misuse(
+                "a trim has 1 to 256 ranges.\nSet `trim_ranges` within that",
+            ));
+        }
+        if self.element_size().is_some_and(|size| size < 512 || !size.is_multiple_of(4)) {
+            return Err(Error::Misuse("`element_size` must be a multiple of 4, from 512 up"));
+        }
+        if mode == Some(Mode::Phys) && self.interrupts {
+            return Err(Error::Misuse(
+                "`interrupts` come through VFIO, which `mode`=phys goes without.\n\
+                 Use vfio or iommufd, or poll",
+            ));
+        }
         if mode == Some(Mode::Phys) && !self.pages().is_huge() {
             self.protection.check(mode, &self.usage())?;
             return Err(dma::Error::SmallPhysicalPages.into());
@@ -97,6 +149,40 @@ impl QueueOptions {
     /// Refuses a depth or queue size that `controller` cannot give.
     pub fn check_against(&self, controller: &Controller) -> Result<(), Error> {
         self.pair_size(controller, None).map(drop)
+    }
+
+    /// Refuses what `namespace` or its drive cannot give.
+    pub fn check_on(&self, namespace: &Namespace) -> Result<(), Error> {
+        let (controller, format) = (namespace.controller(), namespace.format());
+        self.check_against(controller)?;
+        if self.sgl.is_some() && !controller.has_sgls() {
+            return Err(namespace.unfit("the drive takes no scatter gather lists.\nRemove `sgl`"));
+        }
+        if self.pi.checks_reference_tag && format.pi.is_some_and(|pi| pi.pi_type == 3) {
+            return Err(namespace.unfit(
+                "has protection information of type 3, whose reference tags cannot be checked.\n\
+                 Leave them out of `pi`",
+            ));
+        }
+        self.metadata_size_on(namespace).map(drop)
+    }
+
+    /// Whether every command with a buffer has only blocks and PRPs, on all of `namespaces`.
+    pub(super) fn is_plain_on(&self, namespaces: &[Namespace]) -> bool {
+        let is_plain = |it: &Namespace| it.format().metadata_size == 0 && it.zoning().is_none();
+        self.sgl.is_none() && !self.uses_placement && namespaces.iter().all(is_plain)
+    }
+
+    fn element_size(&self) -> Option<usize> {
+        self.sgl?.element_size
+    }
+
+    /// The most ranges or SGL descriptors that one command points to.
+    pub(super) fn descriptors(&self) -> usize {
+        // One more is for the seam between two runs of memory.
+        let elements = |size| self.largest_io.div_ceil(size) + 1;
+        let elements = self.sgl.map_or(0, |_| self.element_size().map_or(2, elements));
+        self.trim_ranges.max(elements).min(MOST_DESCRIPTORS)
     }
 
     /// The bytes of buffer that must be pinned at once.
@@ -145,9 +231,7 @@ impl QueueOptions {
     ) -> Result<PairSize, Error> {
         let (drive, depth) = (controller.drive(), self.depth);
         let largest = usize::from(controller.largest_queue());
-        let largest_transfer = (controller.info.data.largest_transfer)
-            .and_then(|bytes| usize::try_from(bytes).ok())
-            .map_or(prp::LARGEST_TRANSFER, |bytes| bytes.min(prp::LARGEST_TRANSFER));
+        let largest_transfer = controller.largest_transfer();
         let longest_piece = largest_transfer.min(boundary.unwrap_or(usize::MAX));
         let extra_pieces =
             self.largest_io.max(1).div_ceil(longest_piece) - usize::from(boundary.is_none());

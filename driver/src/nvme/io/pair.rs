@@ -1,13 +1,14 @@
 //! One I/O queue pair, from its creation on the controller to its deletion.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use super::options::PairSize;
 use super::slots::{Occupancy, SlotState};
+use crate::nvme::controller::Vector;
 use crate::nvme::ring::{CompletionRing, SubmissionRing};
 use crate::nvme::{Controller, Error, Failure};
-use crate::spec::command::Command;
 use crate::spec::registers::Side;
+use crate::sys::event::Event;
 
 pub(super) struct QueuePair {
     pub(super) submissions: SubmissionRing,
@@ -19,31 +20,27 @@ pub(super) struct QueuePair {
     pub(super) controller: Controller,
     pub(super) number: u16,
     pub(super) size: PairSize,
-    timeout: Duration,
-    /// The commands that delete what has been created on the controller, last first.
-    undo: Vec<Command>,
+    is_created: bool,
+    /// Dropped once the pair is deleted.
+    vector: Option<Vector>,
 }
 
 impl QueuePair {
-    /// `index` is its place among the queue's pairs.
+    /// `index` is its place among the queue's pairs. Its completions signal `event`, if there is one.
     pub(super) fn create(
         controller: &Controller,
         index: u16,
         size: PairSize,
-        timeout: Duration,
+        event: Option<&Arc<Event>>,
     ) -> Result<Self, Error> {
         let number = controller.take_queue_number()?;
-        let mut pair = Self::allocate(controller, [index, number], size, timeout)
+        let mut pair = Self::allocate(controller, [index, number], size)
             .inspect_err(|_| controller.return_queue_number(number))?;
-
-        let create =
-            Command::create_completion_queue(number, size.entries, pair.completions.iova().0);
-        controller.state.command("create a completion queue", create)?;
-        pair.undo.push(Command::delete_completion_queue(number));
-        let create =
-            Command::create_submission_queue(number, size.entries, pair.submissions.iova().0);
-        controller.state.command("create a submission queue", create)?;
-        pair.undo.push(Command::delete_submission_queue(number));
+        pair.vector = event.map(|event| controller.take_vector(event)).transpose()?;
+        let rings = [pair.submissions.iova(), pair.completions.iova()];
+        let vector = pair.vector.as_ref().map(|vector| vector.number);
+        controller.create_pair(number, size.entries, rings, vector)?;
+        pair.is_created = true;
         Ok(pair)
     }
 
@@ -51,7 +48,6 @@ impl QueuePair {
         controller: &Controller,
         [index, number]: [u16; 2],
         size: PairSize,
-        timeout: Duration,
     ) -> Result<Self, Error> {
         let (space, PairSize { entries, commands, .. }) = (&controller.state.space, size);
         let doorbell = |side| controller.doorbell(number, side);
@@ -63,8 +59,8 @@ impl QueuePair {
             controller: controller.clone(),
             number,
             size,
-            timeout,
-            undo: Vec::new(),
+            is_created: false,
+            vector: None,
         })
     }
 
@@ -82,14 +78,8 @@ impl QueuePair {
 impl Drop for QueuePair {
     /// The controller has let go of the rings, and of every command's buffer, when this returns.
     fn drop(&mut self) {
-        let state = &self.controller.state;
-        if self
-            .undo
-            .drain(..)
-            .rev()
-            .any(|command| state.command("delete a queue", command).is_err())
-        {
-            state.fail(Failure::Stuck { action: "delete a queue", waited: self.timeout });
+        if self.is_created {
+            self.controller.delete_pair(self.number);
         }
         self.controller.return_queue_number(self.number);
     }

@@ -4,21 +4,21 @@
 //! depends on the buffer alone, so it serves I/O of any length, and each piece of a split I/O is a
 //! run of it.
 
-use zerocopy::transmute;
-
 use crate::dma::views::Array;
 use crate::dma::{self, AddressMap, AddressSpace, Iova};
 use crate::spec::PAGE;
-use crate::spec::command::BlockRange;
 
 const ENTRIES_PER_PAGE: usize = PAGE / size_of::<u64>();
 /// In entries. Some drives need every list to start on a multiple of 512 bytes.
 const LIST_ALIGNMENT: usize = 512 / size_of::<u64>();
-const RANGE_ENTRIES: usize = size_of::<BlockRange>() / size_of::<u64>();
+/// An SGL's descriptor and a trim's range each take this many entries.
+const DESCRIPTOR_ENTRIES: usize = 2;
+/// As many as fit a page.
+pub(super) const MOST_DESCRIPTORS: usize = ENTRIES_PER_PAGE / DESCRIPTOR_ENTRIES;
 
-/// The most that one command moves. Its list then fits a page, and never chains: where a list
-/// chains depends on the length.
-pub(super) const LARGEST_TRANSFER: usize = ENTRIES_PER_PAGE * PAGE;
+// A command moves a run of memory at most. Its list then fits a page, and never chains: where a
+// list chains depends on the length.
+const _: () = assert!(AddressMap::RUN == ENTRIES_PER_PAGE * PAGE);
 
 /// What a command needs of a buffer, for any length.
 #[derive(Debug, Clone, Copy)]
@@ -66,12 +66,13 @@ pub(super) struct PrpLists {
 }
 
 impl PrpLists {
-    /// For I/Os of up to `largest_io` bytes.
+    /// For I/Os of up to `largest_io` bytes, and commands with up to so many `descriptors`.
     pub(super) fn new(
         space: &AddressSpace,
         (tags, slots): (usize, usize),
         largest_io: usize,
         pieces: Pieces,
+        descriptors: usize,
     ) -> Result<Self, dma::Error> {
         let list_len = match largest_io.div_ceil(PAGE) {
             pages @ ..=ENTRIES_PER_PAGE => pages.next_power_of_two().max(LIST_ALIGNMENT),
@@ -85,9 +86,10 @@ impl PrpLists {
             Pieces::Anywhere { longest } if largest_io > PAGE => {
                 list_len.min(longest / PAGE).max(LIST_ALIGNMENT)
             }
-            _ => RANGE_ENTRIES,
+            _ => 0,
         };
-        let scratch_start = tags * list_len;
+        let scratch_len = scratch_len.max(descriptors * DESCRIPTOR_ENTRIES).next_power_of_two();
+        let scratch_start = (tags * list_len).next_multiple_of(scratch_len);
         let entries = Array::new(space, scratch_start + slots * scratch_len)?;
         Ok(Self { entries, list_len, scratch_start, scratch_len })
     }
@@ -168,14 +170,20 @@ impl PrpLists {
         Prps { first, first_len: PAGE - in_page, second, list: self.entries.iova(run).0 }
     }
 
-    /// Stores a range to deallocate for the command in `slot`.
-    pub(super) fn store_range(&mut self, slot: usize, range: BlockRange) {
-        let (scratch, range): (_, [u64; RANGE_ENTRIES]) = (self.scratch(slot), transmute!(range));
-        self.entries.get_mut(scratch..scratch + RANGE_ENTRIES).copy_from_slice(&range);
+    /// Stores a range to deallocate, or a descriptor of an SGL, for the command in `slot`.
+    pub(super) fn store_descriptor(
+        &mut self,
+        slot: usize,
+        index: usize,
+        descriptor: [u64; DESCRIPTOR_ENTRIES],
+    ) {
+        let scratch = self.scratch(slot);
+        let own = self.entries.get_mut(scratch..scratch + self.scratch_len);
+        own.as_chunks_mut().0[index] = descriptor;
     }
 
-    /// The address of that range, and that of a whole page which the drive may read.
-    pub(super) fn range_pages(&self, slot: usize) -> [u64; 2] {
+    /// The address of the first, and that of a whole page which the drive may read.
+    pub(super) fn descriptor_pages(&self, slot: usize) -> [u64; 2] {
         [self.scratch(slot), 0].map(|index| self.entries.iova(index).0)
     }
 
@@ -198,7 +206,7 @@ mod tests {
     fn lists(tags: usize, largest_io: usize, piece: Pieces) -> (Arc<SimulatedIommu>, PrpLists) {
         let iommu = Arc::<SimulatedIommu>::default();
         let space = AddressSpace::behind(iommu.as_backend());
-        (iommu, PrpLists::new(&space, (tags, tags), largest_io, piece).unwrap())
+        (iommu, PrpLists::new(&space, (tags, tags), largest_io, piece, 1).unwrap())
     }
 
     proptest! {
@@ -253,7 +261,7 @@ mod tests {
     fn lists_take_under_a_hundredth_of_the_buffers_beyond_512_bytes_a_command() {
         const TAGS: usize = 256;
         for largest_io in [4 << 10, 12 << 10, 260 << 10, 1 << 20, (2 << 20) + 512, 64 << 20] {
-            for piece in [32 << 10, 128 << 10, LARGEST_TRANSFER] {
+            for piece in [32 << 10, 128 << 10, AddressMap::RUN] {
                 let (iommu, _lists) = lists(TAGS, largest_io, Pieces::Aligned { shortest: piece });
                 let allowed = TAGS * (512 + largest_io / 100);
                 assert!(iommu.mapped_bytes() <= allowed as u64, "{largest_io} {piece}");

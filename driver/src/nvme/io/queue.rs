@@ -2,22 +2,30 @@
 
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::time::Duration;
+
+use zerocopy::FromZeros;
 
 use super::buffers::{BufferMemory, Buffers};
+use super::metadata::MetadataArea;
+use super::order::ZoneOrder;
 use super::pair::QueuePair;
 use super::pieces::Split;
 use super::prp::{Pieces, PrpLists};
+use super::request::Request;
 use super::route::{Route, Routes};
 use super::slots::{MOST_SLOTS, SlotState, Slots};
 use super::watchdog::Watchdog;
 use super::{Io, NamespaceStatistics, Operation, QueueOptions, Statistics};
 use crate::nvme::{Error, IoError, Namespace};
 use crate::slices::Cycle;
+use crate::spec::command::Command;
+use crate::sys::event::Event;
 
-/// One thread's I/O: a buffer, and a polled queue pair on each drive of its namespaces.
+/// One thread's I/O: a buffer, and a queue pair on each drive of its namespaces.
 ///
-/// Under the `static` policy, submitting and reaping allocate nothing, take no lock, make no
-/// system call and read no register. Dropping the queue cancels the I/O in flight, and frees the
+/// Under the `static` policy, submitting and reaping allocate nothing, take no lock, read no
+/// register and, without interrupts, make no system call. Dropping the queue cancels the I/O in flight, and frees the
 /// buffer only once the drives have let go of it.
 pub struct IoQueue {
     /// By namespace.
@@ -38,6 +46,18 @@ pub struct IoQueue {
     pub(super) watchdog: Watchdog,
     pub(super) options: QueueOptions,
     pub(super) polls_until_watch: u32,
+    /// What the pairs' interrupts signal, and how many have come.
+    pub(super) interrupts: Option<(Arc<Event>, u64)>,
+    /// Otherwise no tag is ever `Ready`, and all I/O takes the general path, which the rest is for.
+    pub(super) is_plain: bool,
+    pub(super) namespaces: Box<[Namespace]>,
+    /// By tag.
+    pub(super) requests: Box<[Request]>,
+    /// By slot, its last command.
+    pub(super) sent: Box<[Command]>,
+    pub(super) order: ZoneOrder,
+    /// Room for one block and its metadata.
+    pub(super) block: Box<[u8]>,
 }
 
 impl IoQueue {
@@ -49,10 +69,14 @@ impl IoQueue {
             return Err(Error::Misuse("its drives were not attached together"));
         }
         options.check(space.limiting_mode())?;
-        let buffers = Buffers::new(space, options)?;
+        namespaces.iter().try_for_each(|namespace| options.check_on(namespace))?;
+        let buffers = Buffers::new(space, options, MetadataArea::new(namespaces, options)?)?;
+        let event = options.interrupts.then(|| Event::new().map(Arc::new)).transpose();
+        let event = event.map_err(|cause| Error::Interrupts { drive: first.drive(), cause })?;
 
-        let boundary =
-            namespaces.iter().filter_map(|it| usize::try_from(it.boundary()?).ok()).min();
+        let is_plain = options.is_plain_on(namespaces);
+        let boundary = |it: &Namespace| usize::try_from(it.boundary()? * it.block_size()).ok();
+        let boundary = namespaces.iter().filter_map(boundary).min();
         let (mut pairs, mut routes) = (Vec::<QueuePair>::new(), Vec::new());
         for namespace in namespaces {
             let controller = namespace.controller();
@@ -62,7 +86,7 @@ impl IoQueue {
                 let size = options.pair_size(controller, boundary)?;
                 let index =
                     index.try_into().map_err(|_| Error::Misuse("it has too many drives"))?;
-                pairs.push(QueuePair::create(controller, index, size, options.timeout)?);
+                pairs.push(QueuePair::create(controller, index, size, event.as_ref())?);
             }
             routes.push(Route::all_to(namespace, &pairs[index], options));
         }
@@ -72,10 +96,12 @@ impl IoQueue {
         let slots = tags * slots_per_tag;
         let transfers = pairs.iter().map(|pair| pair.size.largest_transfer);
         let pieces = match boundary {
-            Some(_) => Pieces::Anywhere { longest: transfers.max().unwrap_or(0) },
-            None => Pieces::Aligned { shortest: transfers.min().unwrap_or(0) },
+            None if is_plain => Pieces::Aligned { shortest: transfers.min().unwrap_or(0) },
+            _ => Pieces::Anywhere { longest: transfers.max().unwrap_or(0) },
         };
-        let lists = PrpLists::new(space, (tags, slots), options.largest_io, pieces)?;
+        let lists =
+            PrpLists::new(space, (tags, slots), options.largest_io, pieces, options.descriptors())?;
+        let block = |it: &Namespace| it.format().data_size + it.format().metadata_size;
         let io = Io { operation: Operation::Flush, namespace: 0, offset: 0, len: 0 };
         let mut queue = Self {
             routes: routes.into(),
@@ -89,8 +115,17 @@ impl IoQueue {
             watchdog: Watchdog::new(slots, options.timeout),
             options: *options,
             polls_until_watch: 0,
+            interrupts: event.map(|event| (event, 0)),
+            is_plain,
+            namespaces: namespaces.into(),
+            requests: (0..tags).map(|_| Request::unused(io, options.trim_ranges)).collect(),
+            sent: vec![Command::new_zeroed(); slots].into(),
+            order: ZoneOrder::new(tags),
+            block: vec![0; namespaces.iter().map(block).max().unwrap_or(0)].into(),
         };
-        (0..tags).for_each(|tag| queue.make_ready(tag));
+        if is_plain {
+            (0..tags).for_each(|tag| queue.make_ready(tag));
+        }
         Ok(queue)
     }
 
@@ -149,9 +184,14 @@ impl IoQueue {
         self.buffers.dwords(offset, data.len()).read(offset, data);
     }
 
+    /// Hands the command in `slot` to its drive.
+    pub(super) fn commit_on_pair_of(&mut self, slot: usize) {
+        self.pairs[usize::from(self.slots[slot].occupancy.pair)].submissions.commit();
+    }
+
     /// Deletes the queue pairs, unmaps the buffer, and reports.
     pub(super) fn into_statistics(self) -> Result<Statistics, Error> {
-        let Self { routes, pairs, buffers, .. } = self;
+        let Self { routes, pairs, buffers, interrupts, .. } = self;
         let pair_of = |routes: &Routes| usize::from(routes[0].occupancy.pair);
         let describe = |(index, own): (usize, &Routes)| {
             let is_first = routes[..index].iter().all(|other| pair_of(other) != pair_of(own));
@@ -167,6 +207,10 @@ impl IoQueue {
         };
         let namespaces = routes.iter().enumerate().map(describe).collect();
         drop(pairs);
-        Ok(Statistics { namespaces, pin_time: buffers.pin_time, mapping: buffers.finish()? })
+        let (pin_time, interrupts) = (
+            buffers.pin_time,
+            interrupts.map_or(0, |(event, count)| count + event.take(Duration::ZERO)),
+        );
+        Ok(Statistics { namespaces, pin_time, interrupts, mapping: buffers.finish()? })
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::slots::SlotState;
 use super::{IoQueue, Operation};
 use crate::spec::Status;
-use crate::spec::command::{Command, StatusDword, TransferTemplate, io};
+use crate::spec::command::{Command, StatusDword, TransferTemplate};
 
 /// As in Linux.
 const MOST_RETRIES: u32 = 5;
@@ -33,37 +33,27 @@ impl IoQueue {
     pub(super) fn send_due_retries(&mut self) {
         for slot in self.watchdog.take_due(&self.slots) {
             let command = self.complete_command(slot);
-            let ring = &mut self.pairs[usize::from(self.slots[slot].occupancy.pair)].submissions;
-            ring.producer.post(command);
-            ring.commit();
+            self.pairs[usize::from(self.slots[slot].occupancy.pair)].submissions.send(command);
         }
     }
 
-    /// The slot's command with its PRP entries, which no I/O pays to have kept. Counts the retry.
+    /// The slot's command with its buffers, which no plain I/O pays to have kept. Counts the retry.
     fn complete_command(&mut self, index: usize) -> Command {
-        let slot = &self.slots[index];
+        let (slot, namespace) = (&self.slots[index], self.namespace_of(index));
         let (mut command, tag) = (slot.command(), usize::from(slot.owner));
-        let routes = self.routes.iter_mut().map(|routes| &mut routes[Operation::Read as usize]);
-        let mut routes = routes.filter(|route| route.occupancy.pair == slot.occupancy.pair);
-        let route =
-            routes.find(|route| route.nsid.get() == command.nsid()).expect("it came by one");
+        let route = &mut self.routes[namespace][Operation::Read as usize];
         route.retries += 1;
-        command.prp = match command.opcode() {
-            io::FLUSH => command.prp,
-            io::DATASET_MANAGEMENT => {
-                Command::deallocate(route.nsid, self.lists.range_pages(index)).prp
-            }
-            _ => {
-                let (first, blocks) =
-                    TransferTemplate::blocks_of([command.operands[0], command.operands[1]]);
-                let offset = first.0 << route.block_shift;
-                let is_piece = matches!(slot.state(), SlotState::Piece | SlotState::PlainPiece);
-                let start = if is_piece { self.splits[tag].io.offset } else { offset };
-                let [skipped, len] = [offset - start, blocks << route.block_shift]
-                    .map(|bytes| usize::try_from(bytes).expect("it lies within a buffer"));
-                self.prps_of_piece(index, skipped, len).entries(len)
-            }
-        };
+        if !self.is_plain || slot.state() == SlotState::General {
+            return Command { header: command.header, ..self.sent[index] };
+        }
+        let (first, blocks) =
+            TransferTemplate::blocks_of([command.operands[0], command.operands[1]]);
+        let offset = first.0 << route.block_shift;
+        let is_piece = matches!(slot.state(), SlotState::Piece | SlotState::PlainPiece);
+        let start = if is_piece { self.splits[tag].io.offset } else { offset };
+        let [skipped, len] = [offset - start, blocks << route.block_shift]
+            .map(|bytes| usize::try_from(bytes).expect("it lies within a buffer"));
+        command.prp = self.prps_of_piece(index, skipped, len).entries(len);
         command
     }
 }

@@ -1,24 +1,25 @@
 //! The way of one operation to one namespace: all that can be known of it before any I/O.
 
 use super::pair::QueuePair;
-use super::slots::Occupancy;
+use super::prp::Prps;
+use super::shape::{Shape, template};
+use super::slots::{Occupancy, Slots};
 use super::{Operation, QueueOptions};
 use crate::nvme::Namespace;
 use crate::nvme::ring::Producer;
-use crate::spec::Nsid;
-use crate::spec::command::{TransferTemplate, io};
+use crate::spec::command::{Command, TransferTemplate};
+use crate::spec::{Lba, Nsid};
 
 /// A namespace's routes, by operation.
 pub(super) type Routes = [Route; Operation::ALL.len()];
 
 /// Lengths are in bytes. All that a plain I/O touches lies in the first cache line.
-#[repr(C, align(64))]
+#[repr(C, align(128))]
 pub(super) struct Route {
     /// An I/O is plain if it is no longer than this, which is 0 for an operation without a buffer,
     pub(super) longest_plain: usize,
     /// and if its offset and length have none of these bits.
     pub(super) plain_mask: u64,
-    /// Unused if the operation has no buffer.
     pub(super) template: TransferTemplate,
     pub(super) ring: Producer,
     pub(super) ios: u64,
@@ -39,8 +40,12 @@ pub(super) struct Route {
     pub(super) extra_commands: u64,
     pub(super) retries: u64,
     pub(super) nsid: Nsid,
-    pub(super) operation: Operation,
+    /// For the general path, to which the plain limits above mean nothing.
+    pub(super) shape: Shape,
 }
+
+// A power of two, so that finding one takes no multiplication.
+const _: () = assert!(size_of::<Route>() == 256);
 
 impl Route {
     /// `pair` is on the namespace's controller.
@@ -58,21 +63,18 @@ impl Route {
         pair: &QueuePair,
         options: &QueueOptions,
     ) -> Self {
-        let (controller, nsid) = (namespace.controller(), namespace.nsid());
         let (block_shift, block_mask) =
             (namespace.block_size().trailing_zeros(), namespace.block_size() - 1);
-        let (is_allowed, longest_io, longest_command) = match operation.access() {
-            Some(access) => {
-                (options.access.allows(access), options.largest_io, pair.size.largest_transfer)
-            }
-            None if operation == Operation::Trim => {
-                let blocks = controller.info.largest_deallocation as usize;
-                (controller.can_trim(), usize::MAX, blocks << block_shift)
-            }
-            None => (true, usize::MAX, usize::MAX),
+        let (shape, longest_command) =
+            (Shape::new(operation, namespace, options), pair.size.largest_transfer);
+        let longest_io = match operation.access() {
+            _ if shape.longest_command == 0 => 0,
+            Some(access) if options.access.allows(access) => options.largest_io,
+            Some(_) => 0,
+            None => usize::MAX,
         };
-        let longest_io = if is_allowed { longest_io } else { 0 };
-        let boundary = operation.access().and(namespace.boundary());
+        let boundary =
+            operation.access().and(namespace.boundary()).map(|blocks| blocks << block_shift);
         let mut longest_plain = operation.access().map_or(0, |_| longest_io.min(longest_command));
         // With the top bit, no sum of offset and length overflows.
         let mut plain_mask = block_mask | 1 << 63;
@@ -83,11 +85,10 @@ impl Route {
         }
         let piece_len =
             longest_command.min(boundary.and_then(|it| it.try_into().ok()).unwrap_or(usize::MAX));
-        let opcode = if operation == Operation::Read { io::READ } else { io::WRITE };
         Self {
             longest_plain,
             plain_mask,
-            template: TransferTemplate::new(opcode, nsid, operation == Operation::DurableWrite),
+            template: template(operation, namespace, options),
             ring: pair.submissions.producer.clone(),
             ios: 0,
             block_shift,
@@ -100,9 +101,28 @@ impl Route {
             piece_mask: boundary.map_or(0, |_| piece_len as u64 - 1),
             extra_commands: 0,
             retries: 0,
-            nsid,
-            operation,
+            nsid: namespace.nsid(),
+            shape,
         }
+    }
+
+    /// A read or write of plain blocks.
+    #[inline(always)]
+    pub(super) fn transfer(&self, offset: u64, len: usize, prps: &Prps) -> Command {
+        let (first, blocks) = (offset >> self.block_shift, len >> self.block_shift);
+        self.template.command(Lba(first), blocks as u64, prps.entries(len))
+    }
+
+    /// Puts `command` in `slot` and in the ring, for the next commit.
+    #[inline(always)]
+    pub(super) fn post(
+        &self,
+        command: Command,
+        slots: &mut Slots,
+        slot: usize,
+        occupancy: Occupancy,
+    ) {
+        self.ring.post(slots.occupy(slot, occupancy, command));
     }
 
     /// Whether one command can take all of a valid I/O.

@@ -25,7 +25,10 @@ pub(super) enum SlotState {
     Piece,
     /// The same where all pieces are sent, none has failed, and no policy waits for their end.
     PlainPiece,
-    /// It has no command, and takes no new I/O: it is for pieces, or other pieces are in flight.
+    /// In flight with all or a piece of a request of the general path.
+    General,
+    /// It has no command, and takes no new I/O: it is for pieces, other pieces are in flight, or its
+    /// write waits for its turn in a zone.
     Waiting,
     /// Its tag is free, and `prps` describes the tag's buffer.
     Ready,
@@ -89,7 +92,11 @@ impl Slot {
     pub(super) fn is_in_flight(&self) -> bool {
         matches!(
             self.state(),
-            SlotState::Whole | SlotState::Mapped | SlotState::Piece | SlotState::PlainPiece
+            SlotState::Whole
+                | SlotState::Mapped
+                | SlotState::Piece
+                | SlotState::PlainPiece
+                | SlotState::General
         )
     }
 

@@ -1,4 +1,4 @@
-//! An I/O that is too long for one command, or crosses a boundary.
+//! A read or write of plain blocks that is too long for one command, or crosses a boundary.
 //!
 //! Each of a tag's slots takes a piece, and keeps that piece's PRPs for the tag's next I/O. If there
 //! are more pieces than slots, the others follow as those complete.
@@ -69,26 +69,17 @@ impl IoQueue {
         self.lists.piece((tag, &self.slots[tag].prps), slot, skipped, len)
     }
 
-    /// Splits a trim. Its pieces follow one another in the tag's own slot.
-    pub(super) fn begin_split_trim(&mut self, tag: usize, io: Io) {
-        (self.splits[tag].io, self.splits[tag].unsent, self.slots[tag].pieces) = (io, io.len, 1);
-        self.send_next_piece(tag, tag);
-    }
-
     fn send_next_piece(&mut self, tag: usize, slot: usize) {
         let Split { io, unsent, .. } = self.splits[tag];
         let sent = io.len - unsent;
         let [namespace, operation] = [io.namespace, io.operation as usize];
         let (offset, len) =
             (io.offset + sent as u64, unsent.min(self.routes[namespace][operation].piece_len));
-        let prps = io.operation.access().map(|_| self.prps_of_piece(slot, sent, len));
+        let prps = self.prps_of_piece(slot, sent, len);
         let route = &mut self.routes[namespace][operation];
-        let command = match prps {
-            Some(prps) => route.transfer(offset, len, &prps),
-            None => route.without_buffer(offset, len, &mut self.lists, slot),
-        };
+        let command = route.transfer(offset, len, &prps);
         route.post(command, &mut self.slots, slot, route.occupancy.with(SlotState::Piece));
-        route.extra_commands += u64::from(sent > 0);
+        route.extra_commands += 1;
         // The slot's copy of a list may have been overwritten.
         (self.splits[tag].unsent, self.splits[tag].described) = (unsent - len, NOT_DESCRIBED);
     }
@@ -112,7 +103,7 @@ impl IoQueue {
             return self.slots.end_piece(slot).map(|tag| (tag, split.error.take()));
         }
         self.send_next_piece(tag, slot);
-        self.pairs[usize::from(self.slots[slot].occupancy.pair)].submissions.commit();
+        self.commit_on_pair_of(slot);
         None
     }
 }

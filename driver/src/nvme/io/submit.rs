@@ -1,8 +1,10 @@
 //! Checking an I/O, giving it addresses, and handing it to the drive.
 
 use super::buffers::BufferMemory;
+use super::general::NOT_BLOCKS;
 use super::slots::SlotState;
 use super::{Io, IoQueue, Operation};
+use crate::dma::Access;
 use crate::nvme::IoError;
 
 impl IoQueue {
@@ -80,29 +82,23 @@ impl IoQueue {
         len: usize,
     ) -> Result<(), IoError> {
         let io = Io { operation, namespace, offset, len };
+        let Some(access) = operation.access().filter(|_| self.is_plain) else {
+            return self.submit_general(tag, io);
+        };
         self.validate::<false>(tag, &io).map_err(IoError::Invalid)?;
-        let state = self.find_buffer(tag, &io)?;
+        let state = self.find_buffer(tag, &io, access)?;
         let route = &mut self.routes[namespace][operation as usize];
         route.ios += 1;
-        let command = match operation.access() {
-            Some(_) if route.fits(offset, len) => {
-                route.transfer(offset, len, &self.slots[tag].prps)
-            }
-            Some(_) => {
-                self.begin_split(tag, io, state == SlotState::Mapped);
-                return Ok(());
-            }
-            None if operation == Operation::Trim && !route.fits(offset, len) => {
-                self.begin_split_trim(tag, io);
-                return Ok(());
-            }
-            None => route.without_buffer(offset, len, &mut self.lists, tag),
-        };
-        route.post(command, &mut self.slots, tag, route.occupancy.with(state));
+        if route.fits(offset, len) {
+            let command = route.transfer(offset, len, &self.slots[tag].prps);
+            route.post(command, &mut self.slots, tag, route.occupancy.with(state));
+        } else {
+            self.begin_split(tag, io, state == SlotState::Mapped);
+        }
         Ok(())
     }
 
-    /// Every I/O passes here. With `PLAIN`, all but the plain ones are refused too, and the reason
+    /// Every read or write of plain blocks passes here. With `PLAIN`, all but the plain ones are refused too, and the reason
     /// means nothing.
     #[inline(always)]
     fn validate<const PLAIN: bool>(&self, tag: usize, io: &Io) -> Result<(), &'static str> {
@@ -111,42 +107,25 @@ impl IoQueue {
         let is_free = self.slots.get(tag).is_some_and(|slot| is_free(slot.state()));
         require(is_free, "its tag is in flight, or not below the depth")?;
         require(io.namespace < self.routes.len(), "the queue has no such namespace")?;
-        if !PLAIN && io.operation == Operation::Flush {
-            return Ok(());
-        }
         let route = &self.routes[io.namespace][io.operation as usize];
         let (longest, mask) = match PLAIN {
             true => (route.longest_plain, route.plain_mask),
             false => (route.longest_io, route.block_mask),
         };
         if io.len.wrapping_sub(1) >= longest {
-            return Err(self.explain_length(io));
+            return Err(if PLAIN { NOT_BLOCKS } else { self.explain_length(*io) });
         }
         let ends = PLAIN || io.offset.checked_add(io.len as u64).is_some();
         require(ends && (io.offset | io.len as u64) & mask == 0, NOT_BLOCKS)
     }
 
-    #[inline(always)]
-    fn explain_length(&self, io: &Io) -> &'static str {
-        match io.operation.access() {
-            _ if io.len == 0 => NOT_BLOCKS,
-            None => "the drive cannot trim",
-            Some(access) if self.options.access.allows(access) => {
-                "it is larger than the queue was opened for"
-            }
-            Some(_) => "the queue was opened for the other direction",
-        }
-    }
-
     /// Makes the tag's PRPs describe the I/O's buffer, which a policy maps for it. Returns the state
     /// for a command with all of the I/O.
     #[inline(always)]
-    fn find_buffer(&mut self, tag: usize, io: &Io) -> Result<SlotState, IoError> {
+    fn find_buffer(&mut self, tag: usize, io: &Io, access: Access) -> Result<SlotState, IoError> {
         let slot = &mut self.slots[tag];
         if slot.state() == SlotState::Idle {
-            if let (BufferMemory::Streaming(buffers), Some(access)) =
-                (&mut self.buffers.memory, io.operation.access())
-            {
+            if let BufferMemory::Streaming(buffers) = &mut self.buffers.memory {
                 let offset = self.buffer_offsets[tag];
                 let start = buffers.acquire(tag, offset..offset + io.len, access)?;
                 let address = move |at| start + (at - offset);
@@ -173,5 +152,3 @@ impl IoQueue {
         pair.submissions.commit_by_store()
     }
 }
-
-const NOT_BLOCKS: &str = "it is not made of whole blocks";

@@ -19,18 +19,47 @@ pub enum Operation {
     DurableWrite,
     /// Deallocates a range. It has no buffer.
     Trim,
+    /// Has the drive compare a range with the buffer, and fails if they differ.
+    Compare,
+    /// Writes at the write pointer of the zone that holds the offset, wherever that is by then.
+    ZoneAppend,
+    /// Sets a range to zeros. It has no buffer.
+    WriteZeroes,
+    /// Makes a range fail every read until it is written again. It has no buffer.
+    WriteUncorrectable,
+    /// Has the drive check that it can read a range. It has no buffer.
+    Verify,
 }
 
 impl Operation {
     /// By discriminant.
-    pub(super) const ALL: [Self; 5] =
-        [Self::Flush, Self::Write, Self::Read, Self::DurableWrite, Self::Trim];
+    pub(super) const ALL: [Self; 10] = [
+        Self::Flush,
+        Self::Write,
+        Self::Read,
+        Self::DurableWrite,
+        Self::Trim,
+        Self::Compare,
+        Self::ZoneAppend,
+        Self::WriteZeroes,
+        Self::WriteUncorrectable,
+        Self::Verify,
+    ];
 
     /// What the drive does with the buffer, if it has one.
     #[inline(always)]
     pub(super) fn access(self) -> Option<Access> {
         let access = if self == Self::Read { Access::DeviceWrites } else { Access::DeviceReads };
-        (!matches!(self, Self::Trim | Self::Flush)).then_some(access)
+        let has_buffer = matches!(
+            self,
+            Self::Write | Self::Read | Self::DurableWrite | Self::Compare | Self::ZoneAppend
+        );
+        has_buffer.then_some(access)
+    }
+
+    /// Whether it writes blocks, and so moves a zone's write pointer.
+    pub(super) fn is_write(self) -> bool {
+        !matches!(self, Self::Flush | Self::Read | Self::Trim | Self::Compare | Self::Verify)
     }
 }
 
@@ -41,7 +70,8 @@ pub struct Io {
     pub operation: Operation,
     /// Which of the queue's namespaces, counting from 0 in the order given.
     pub namespace: usize,
-    /// Where on it, in bytes.
+    /// Where on it, in bytes. Extended blocks count with their metadata, here and in the length:
+    /// see [`Format::buffer_block_size`](crate::Format::buffer_block_size).
     pub offset: u64,
     /// How many bytes.
     pub len: usize,
@@ -73,6 +103,8 @@ pub struct Statistics {
     pub mapping: MappingStatistics,
     /// The time it took to allocate the buffer and, under `static`, to pin and map it.
     pub pin_time: Duration,
+    /// The interrupts that its drives have raised for it.
+    pub interrupts: u64,
 }
 
 /// What a queue did on one namespace.

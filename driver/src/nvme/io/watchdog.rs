@@ -49,6 +49,16 @@ impl Watchdog {
         }
     }
 
+    fn round(&self) -> Duration {
+        LONGEST_ROUND.min(self.timeout / 4)
+    }
+
+    /// How long the queue may go without a look.
+    pub(super) fn longest_sleep(&self) -> Duration {
+        let until_retry = self.next_retry.map(|due| due.saturating_duration_since(Instant::now()));
+        self.round().min(until_retry.unwrap_or(Duration::MAX))
+    }
+
     /// Notes that a command which has failed is to be sent again after `delay`. False if that would
     /// be too late, or more than `most` retries.
     pub(super) fn postpone(
@@ -97,7 +107,7 @@ impl Watchdog {
     /// pair whether anyone else has.
     pub(super) fn watch(&mut self, slots: &mut [Slot], pairs: &mut [QueuePair]) {
         let now = Instant::now();
-        let is_due = now - self.last_round >= LONGEST_ROUND.min(self.timeout / 4);
+        let is_due = now - self.last_round >= self.round();
         if is_due {
             self.last_round = now;
         }

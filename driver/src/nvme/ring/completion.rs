@@ -66,9 +66,9 @@ impl CompletionRing {
         Some(accepted)
     }
 
-    /// The result dword of the entry that `peek` saw.
-    pub(in crate::nvme) fn result(&self) -> u32 {
-        self.entries.current()[completion::RESULT].load(Relaxed)
+    /// The result dwords of the entry that `peek` saw.
+    pub(in crate::nvme) fn result(&self) -> [u32; 2] {
+        [0, 1].map(|index| self.entries.current()[completion::RESULT + index].load(Relaxed))
     }
 
     #[inline(always)]
@@ -85,6 +85,14 @@ impl CompletionRing {
                 self.phase ^= StatusDword::PHASE;
             }
             self.entries.stop_after(self.batch_len - 1);
+            self.doorbell.ring(head);
+        }
+    }
+
+    /// Gives back all entries that were taken. Some controllers hold their next interrupt until then.
+    pub(in crate::nvme) fn acknowledge(&mut self) {
+        let head = self.entries.entries().0.len().try_into().expect("a ring's length has 16 bits");
+        if head != self.doorbell.index() {
             self.doorbell.ring(head);
         }
     }

@@ -17,11 +17,18 @@ use crate::sys::barrier;
 pub(in crate::nvme) struct Producer(Arc<Ring<[AtomicU64; Command::QWORDS]>>);
 
 impl Producer {
-    /// Writes an I/O command straight into the ring. The caller keeps fewer commands in flight than
+    /// Writes a command on plain blocks straight into the ring. The caller keeps fewer commands in flight than
     /// there are entries, so there is always room.
     #[inline(always)]
     pub(in crate::nvme) fn post(&self, command: Command) {
-        self.store(command, Command::IO_QWORDS);
+        self.store(command, Command::PLAIN_QWORDS);
+    }
+
+    /// The same for a command that may use any field. If it does, all others in the ring must come
+    /// this way too.
+    #[inline(always)]
+    pub(in crate::nvme) fn post_whole(&self, command: Command) {
+        self.store(command, 0..Command::QWORDS);
     }
 
     #[inline(always)]
@@ -51,8 +58,8 @@ impl SubmissionRing {
     }
 
     /// Posts and commits a command that may use any field.
-    pub(in crate::nvme) fn send_admin(&mut self, command: Command) {
-        self.producer.store(command, 0..Command::QWORDS);
+    pub(in crate::nvme) fn send(&mut self, command: Command) {
+        self.producer.post_whole(command);
         self.commit();
     }
 

@@ -1,11 +1,12 @@
-//! The admin queue: one command at a time, each with a deadline.
+//! A queue pair that takes one command at a time, each with a deadline, as the admin queue does.
 
-use std::time::Duration;
+use std::hint;
+use std::time::{Duration, Instant};
 
 use nvfio_util::wait_for;
 
 use super::registers::Registers;
-use crate::dma::{self, AddressSpace, Region};
+use crate::dma::{self, AddressSpace, Iova, Region};
 use crate::nvme::Failure;
 use crate::nvme::ring::{CompletionRing, Doorbell, SubmissionRing};
 use crate::spec::command::Command;
@@ -13,48 +14,53 @@ use crate::spec::identify::Page;
 use crate::spec::registers::Side;
 use crate::spec::{PAGE, Status};
 
-const ENTRIES: u16 = 32;
-
 /// The outer error means that the controller must be stopped; the inner is its answer.
-type Reply<T> = Result<Result<T, Status>, Failure>;
+pub(super) type Reply<T> = Result<Result<T, Status>, Failure>;
 
-pub(super) struct AdminQueue {
+pub(super) struct SerialQueue {
     submissions: SubmissionRing,
     completions: CompletionRing,
     data: Region,
     last_id: u16,
+    /// How long it spins for an answer before it starts to sleep, which would add to a time taken.
+    pub(super) spin_time: Duration,
 }
 
-impl AdminQueue {
-    pub(super) fn new(space: &AddressSpace, registers: &Registers) -> Result<Self, dma::Error> {
-        let capabilities = registers.capabilities();
-        // Without shadow doorbells, as in Linux: controllers differ on whether this queue has any.
-        let doorbell = |side| {
-            Doorbell::new(registers.transport(), capabilities.doorbell_offset(0, side), None)
-        };
+impl SerialQueue {
+    pub(super) fn new(
+        space: &AddressSpace,
+        entries: u16,
+        doorbell: impl Fn(Side) -> Doorbell,
+    ) -> Result<Self, dma::Error> {
         Ok(Self {
-            submissions: SubmissionRing::new(space, ENTRIES, doorbell(Side::Submission))?,
-            completions: CompletionRing::new(space, ENTRIES, 1, doorbell(Side::Completion))?,
+            submissions: SubmissionRing::new(space, entries, doorbell(Side::Submission))?,
+            completions: CompletionRing::new(space, entries, 1, doorbell(Side::Completion))?,
             data: space.queue_memory(PAGE)?,
             last_id: 0,
+            spin_time: Duration::ZERO,
         })
     }
 
-    pub(super) fn enable(&self, registers: &Registers) -> Result<(), Failure> {
-        registers.enable(ENTRIES, [self.submissions.iova(), self.completions.iova()])
+    /// The submission ring's address, and the completion ring's.
+    pub(super) fn rings(&self) -> [Iova; 2] {
+        [self.submissions.iova(), self.completions.iova()]
     }
 
-    /// Returns the completion's result dword.
+    /// Returns the completion's result dwords.
     pub(super) fn execute(
         &mut self,
         registers: &Registers,
         command: Command,
         limit: Duration,
-    ) -> Reply<u32> {
+    ) -> Reply<[u32; 2]> {
         self.last_id = (self.last_id + 1) % u16::MAX;
-        self.submissions.send_admin(command.with_id(self.last_id));
+        self.submissions.send(command.with_id(self.last_id));
+        let sent = Instant::now();
+        while self.completions.peek().is_none() && sent.elapsed() < self.spin_time {
+            hint::spin_loop();
+        }
         let poll = || self.completions.peek().map(Ok).or_else(|| registers.failure().map(Err));
-        let stuck = Failure::Stuck { action: "answer an admin command", waited: limit };
+        let stuck = Failure::Stuck { action: "answer a command", waited: limit };
         let entry = wait_for(limit, poll).unwrap_or(Err(stuck))?;
         if entry.id() != self.last_id {
             return Err(Failure::UnknownCompletion(entry.id()));
@@ -75,6 +81,6 @@ impl AdminQueue {
         self.data.dwords().write(0, page);
         let outcome = self.execute(registers, command(self.data.iova(0).0), limit)?;
         self.data.dwords().read(0, page);
-        Ok(outcome)
+        Ok(outcome.map(|[result, _]| result))
     }
 }
