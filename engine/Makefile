@@ -7,8 +7,10 @@ CFLAGS ?= -O2
 # Of this make alone: two builds may run at once.
 DRAFT := $(OUT).$(shell echo $$PPID)
 FIO_VERSION = $(shell sed -n 's/^FIO_VERSION = //p' '$(FIO_SRC)/FIO-VERSION-FILE')
-# An enum constant, which the preprocessor cannot see. fio 3.28 lacks it.
-FIO_FEATURES = $(shell grep -q SETS_ISSUE_TIME '$(FIO_SRC)/ioengines.h' && echo -DHAVE_SETS_ISSUE_TIME)
+# Enum constants and fields that only later fios have, which the preprocessor cannot see.
+FIO_FEATURES = $(foreach name, \
+    SETS_ISSUE_TIME MULTI_RANGE_TRIM FINISH_ZONE GET_MAX_ACTIVE_ZONES FDP_FETCH_RUHS MOVE_ZONE_WP, \
+    $(shell grep -qi $(name) '$(FIO_SRC)/ioengines.h' && echo -DHAVE_$(name)))
 
 # Always relinked, since FIO_SRC may be another tree than last time. Renamed into place, and only
 # if it differs, since a running fio or guest may be using the old file.

@@ -39,6 +39,62 @@ typedef struct NvfioQueue NvfioQueue;
 // A set of jobs. Its functions may be called from any thread.
 typedef struct NvfioRun NvfioRun;
 
+// How a file is divided into zones.
+typedef struct NvfioZoning {
+  // Of this structure. The caller sets it.
+  size_t size;
+  // The bytes from one zone's start to the next one's; 0 if the file has no zones.
+  uint64_t zone_size;
+  // The most zones that can be open; 0 is no limit.
+  uint32_t most_open;
+  // The most that can be open or closed.
+  uint32_t most_active;
+} NvfioZoning;
+
+// One zone, in bytes.
+typedef struct NvfioZone {
+  // Of this structure.
+  size_t size;
+  // Its offset.
+  uint64_t start;
+  // How much of it can be written.
+  uint64_t capacity;
+  // The offset of its next write.
+  uint64_t write_pointer;
+  // NVMe's code for its state: 1 is empty, and 14 full.
+  uint32_t state;
+} NvfioZone;
+
+// Takes one zone of a report, which is valid during the call.
+typedef void (*NvfioTakeZone)(void *context, const struct NvfioZone *zone);
+
+// A command of the caller's own. Its buffers are ordinary memory, which is copied to and from the
+// drive's, and each may be NULL.
+typedef struct NvfioCommand {
+  // Of this structure. The caller sets it.
+  size_t size;
+  // What it does.
+  uint8_t opcode;
+  // For an admin command.
+  uint32_t nsid;
+  // Command dwords 2 and 3.
+  uint32_t low_dwords[2];
+  // Command dwords 10 to 15.
+  uint32_t dwords[6];
+  // Its deadline; 0 is `nvme_timeout`.
+  uint32_t timeout_ms;
+  // Its data.
+  void *data;
+  // The bytes there: 2 MiB at most.
+  size_t data_len;
+  // An I/O command's separate metadata.
+  void *metadata;
+  // The bytes there.
+  size_t metadata_len;
+  // Gets the first two dwords of its completion, the first in the low half.
+  uint64_t result;
+} NvfioCommand;
+
 // An I/O that has ended.
 typedef struct NvfioEvent {
   // The tag that it was submitted with.
@@ -80,6 +136,60 @@ typedef struct NvfioWorkload {
 extern "C" {
 #endif // __cplusplus
 
+// The bytes of a file's blocks, of which the job's offsets and lengths are multiples; 0 on error.
+uint64_t nvfio_job_block_size(const struct NvfioRun *run, uint32_t job, uint32_t file);
+
+// Fills in how a file is divided into zones.
+int nvfio_job_zoning(const struct NvfioRun *run,
+                     uint32_t job,
+                     uint32_t file,
+                     struct NvfioZoning *zoning);
+
+// Calls `take` for up to `most` zones, from the one that holds `offset` on.
+int nvfio_job_report_zones(const struct NvfioRun *run,
+                           uint32_t job,
+                           uint32_t file,
+                           uint64_t offset,
+                           size_t most,
+                           NvfioTakeZone take,
+                           void *context);
+
+// Empties the whole zones in `len` bytes at `offset`. Their data is lost.
+int nvfio_job_reset_zones(const struct NvfioRun *run,
+                          uint32_t job,
+                          uint32_t file,
+                          uint64_t offset,
+                          uint64_t len);
+
+// Makes them full, so that they count against no limit.
+int nvfio_job_finish_zones(const struct NvfioRun *run,
+                           uint32_t job,
+                           uint32_t file,
+                           uint64_t offset,
+                           uint64_t len);
+
+// Stores up to `most` of a file's placement identifiers, and returns how many it has; 0 on error.
+// The job must have named fio's option "fdp". `ids` may be NULL if `most` is 0.
+size_t nvfio_job_placement_ids(const struct NvfioRun *run,
+                               uint32_t job,
+                               uint32_t file,
+                               uint16_t *ids,
+                               size_t most);
+
+// Sends an admin command to a file's drive. Returns 0, the drive's status if that is another, or -1.
+// It is not sent if it moves more than its buffer holds, if it would change the driver's queues or a
+// namespace's format, or if the mode is `phys` and the driver cannot tell its length.
+int nvfio_job_admin_command(const struct NvfioRun *run,
+                            uint32_t job,
+                            uint32_t file,
+                            struct NvfioCommand *command);
+
+// The same for an I/O command to the file's namespace.
+int nvfio_job_io_command(const struct NvfioRun *run,
+                         uint32_t job,
+                         uint32_t file,
+                         struct NvfioCommand *command);
+
 // The start of the memory in which all the buffers lie.
 uint8_t *nvfio_queue_memory(const struct NvfioQueue *queue);
 
@@ -88,6 +198,9 @@ uint8_t *nvfio_queue_buffer(const struct NvfioQueue *queue, uint32_t tag);
 
 // Whether there are more buffers than tags, so that `nvfio_queue_next_buffer` is of use.
 bool nvfio_queue_walks(const struct NvfioQueue *queue);
+
+// Whether the job is to verify its writes with `nvfio_queue_submit_compare`.
+bool nvfio_queue_compares(const struct NvfioQueue *queue);
 
 // Moves `tag`, which must not be in flight, to its next buffer of `dma_span`, and returns that.
 uint8_t *nvfio_queue_next_buffer(struct NvfioQueue *queue, uint32_t tag);
@@ -100,6 +213,29 @@ int nvfio_queue_submit(struct NvfioQueue *queue,
                        uint32_t file,
                        uint64_t offset,
                        size_t len);
+
+// Like `nvfio_queue_submit`, for a comparison of a range with the tag's buffer. It counts as a read,
+// and ends with `EILSEQ` if they differ.
+int nvfio_queue_submit_compare(struct NvfioQueue *queue,
+                               uint32_t tag,
+                               uint32_t file,
+                               uint64_t offset,
+                               size_t len);
+
+// Like `nvfio_queue_submit`, for one trim of `count` ranges, each of which is an offset and a length.
+// `nvfio_job_set_trim_ranges` must have allowed as many.
+int nvfio_queue_submit_trim(struct NvfioQueue *queue,
+                            uint32_t tag,
+                            uint32_t file,
+                            const uint64_t (*ranges)[2],
+                            size_t count);
+
+// Counts a trim that the host has done by resetting a zone, in the job's statistics.
+void nvfio_queue_count_reset(struct NvfioQueue *queue, size_t len);
+
+// Gives `tag`'s writes from now on one of `nvfio_job_placement_ids`, or none if `id` is negative.
+// Returns 0 or an errno.
+int nvfio_queue_set_placement(struct NvfioQueue *queue, uint32_t tag, int32_t id);
 
 // Hands what is queued to the drives.
 void nvfio_queue_commit(struct NvfioQueue *queue);
@@ -152,6 +288,9 @@ void nvfio_job_set_workload(const struct NvfioRun *run,
 // says otherwise, and decides the default of `nvme_shadow_doorbells`.
 void nvfio_job_set_batch(const struct NvfioRun *run, uint32_t job, uint32_t ios);
 
+// Says how many ranges the job's trims have at most, from 1 to 256.
+void nvfio_job_set_trim_ranges(const struct NvfioRun *run, uint32_t job, uint32_t ranges);
+
 // Names a size or distance that must be whole blocks on each of the job's files.
 void nvfio_job_add_length(const struct NvfioRun *run,
                           uint32_t job,
@@ -159,6 +298,7 @@ void nvfio_job_add_length(const struct NvfioRun *run,
                           uint64_t bytes);
 
 // Names an option of fio's own that the job uses, so that it is refused if it cannot work.
+// "fdp" lets its writes have a placement, and "zonemode=zbd" keeps a queue pair for its zones.
 void nvfio_job_uses_fio_option(const struct NvfioRun *run, uint32_t job, const char *option);
 
 // Claims and resets the drives, and checks every job against them. Call it once, after the last

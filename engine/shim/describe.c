@@ -25,7 +25,29 @@ static void describe_lengths(NvfioRun *run, uint32_t job, struct thread_data *td
 	nvfio_job_add_length(run, job, "zoneskip", o->zone_skip);
 }
 
-/* Names the options in use that reach past the ioengine's hooks. */
+bool uses_placement(const struct thread_options *o)
+{
+#if defined(STREAMS_DIR_DTYPE)
+	return o->dp_type == FIO_DP_FDP;
+#elif defined(HAVE_FDP_FETCH_RUHS)
+	return o->fdp;
+#else
+	(void)o;
+	return false;
+#endif
+}
+
+unsigned int trim_ranges(const struct thread_data *td)
+{
+#ifdef HAVE_MULTI_RANGE_TRIM
+	if (td_trim(td) && td->o.num_range > 1)
+		return td->o.num_range;
+#endif
+	(void)td;
+	return 1;
+}
+
+/* Names the options in use that reach past the ioengine's hooks, or that the engine must know of. */
 static void describe_special_options(NvfioRun *run, uint32_t job, struct thread_options *o)
 {
 	const struct {
@@ -34,12 +56,22 @@ static void describe_special_options(NvfioRun *run, uint32_t job, struct thread_
 	} options[] = {
 		{ "bs_unaligned", o->bs_unaligned },
 		{ "create_serialize=0", !o->create_serialize },
+#ifdef STREAMS_DIR_DTYPE
+		{ "dataplacement=streams", o->dp_type == FIO_DP_STREAMS },
+#endif
+		{ "fdp", uses_placement(o) },
 		{ "gid", o->gid != -1U },
 		{ "io_submit_mode=offload", o->io_submit_mode == IO_MODE_OFFLOAD },
 		{ "iomem", fio_option_is_set(o, mem_type) },
 		{ "read_iolog_chunked", o->read_iolog_chunked },
+		{ "readonly", read_only },
+#ifdef HAVE_MOVE_ZONE_WP
+		{ "recover_zbd_write_error", o->recover_zbd_write_error },
+#endif
 		{ "sync_file_range", o->sync_file_range },
 		{ "uid", o->uid != -1U },
+		{ "verify", o->verify != VERIFY_NONE },
+		{ "verify=pattern", o->verify == VERIFY_PATTERN_NO_HDR && !o->experimental_verify },
 		{ "zonemode=zbd", o->zone_mode == ZONE_MODE_ZBD },
 	};
 
@@ -52,8 +84,11 @@ void describe_workload(NvfioRun *run, uint32_t job, struct thread_data *td)
 {
 	/* A job that only trims needs buffers if it reads back what it has trimmed. */
 	const bool moves_data = td_read(td) || td_write(td) || td->o.verify != VERIFY_NONE;
+	const size_t largest_io = moves_data ? td_max_bs(td) : 0;
+	/* fio lists the ranges of a trim in its buffer. */
+	const size_t range_list = trim_ranges(td) > 1 ? trim_ranges(td) * sizeof(uint64_t[2]) : 0;
 	const NvfioWorkload workload = {
-		.largest_io = moves_data ? td_max_bs(td) : 0,
+		.largest_io = max(largest_io, range_list),
 		.buffer_shift = td->o.mem_align,
 		.seed = td->o.rand_seed + td->thread_number,
 		.depth = td->o.iodepth,
@@ -101,6 +136,7 @@ uint32_t describe_job(NvfioRun *run, struct thread_data *td, uint32_t phase)
 		nvfio_job_wait_for(run, job, td->o.wait_for);
 	describe_workload(run, job, td);
 	nvfio_job_set_batch(run, job, batch_size(&td->o));
+	nvfio_job_set_trim_ranges(run, job, trim_ranges(td));
 	describe_lengths(run, job, td);
 	describe_special_options(run, job, &td->o);
 	return job;
@@ -131,6 +167,7 @@ int describe_ranges(NvfioRun *run, uint32_t job, struct thread_data *td)
 		uint64_t start, end;
 
 		file->filetype = FIO_TYPE_BLOCK;
+		file->engine_pos = i;
 		file->real_file_size = nvfio_job_file_size(run, job, i);
 		fio_file_set_size_known(file);
 		start = get_start_offset(td, file);

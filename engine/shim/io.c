@@ -58,6 +58,86 @@ enum fio_q_status io_queue(struct thread_data *td, struct io_u *io_u)
 	return FIO_Q_QUEUED;
 }
 
+static int submit_ranges(struct job *job, struct io_u *io_u)
+{
+#ifdef HAVE_MULTI_RANGE_TRIM
+	/* A copy, since iomem_align may leave fio's list unaligned. The engine allows no more. */
+	uint64_t ranges[256][2];
+
+	_Static_assert(sizeof(struct trim_range) == sizeof(ranges[0]), "an offset and a length");
+	/* The trims of a replayed log have no list. */
+	if (trim_ranges(job->td) > 1 && !job->td->o.read_iolog_file) {
+		memcpy(ranges, io_u->xfer_buf, io_u->number_trim * sizeof(ranges[0]));
+		return nvfio_queue_submit_trim(job->queue, io_u->index, io_u->file->engine_pos,
+					       ranges, io_u->number_trim);
+	}
+#endif
+	return submit(job, io_u);
+}
+
+/* The buffer gets what was written. If the drive finds the same, so will fio's own check. */
+static int submit_compare(struct job *job, struct io_u *io_u)
+{
+	io_u->buf_filled_len = 0;
+	populate_verify_io_u(job->td, io_u);
+	return nvfio_queue_submit_compare(job->queue, io_u->index, io_u->file->engine_pos,
+					  io_u->offset, io_u->xfer_buflen);
+}
+
+static int submit_special(struct job *job, struct io_u *io_u)
+{
+	if (io_u->ddir == DDIR_TRIM)
+		return submit_ranges(job, io_u);
+	if (io_u->ddir == DDIR_READ && job->compares &&
+	    (io_u->flags & (IO_U_F_VER_LIST | IO_U_F_TRIMMED)) == IO_U_F_VER_LIST)
+		return submit_compare(job, io_u);
+#ifdef HAVE_FDP_FETCH_RUHS
+	if (io_u->ddir == DDIR_WRITE && uses_placement(&job->td->o))
+		return nvfio_queue_set_placement(job->queue, io_u->index,
+						 io_u->dtype ? (int)io_u->dspec : -1) ?:
+			       submit(job, io_u);
+#endif
+	return submit(job, io_u);
+}
+
+/* Under zonemode=zbd a trim resets its zone, through fio, which keeps the write pointers. */
+static int reset_zone(struct job *job, struct io_u *io_u)
+{
+	int outcome;
+
+	/* The writes before it must not land after it. */
+	if (job->td->io_u_queued || job->td->io_u_in_flight)
+		io_u_quiesce(job->td);
+	if (job->stamps_issue_time)
+		fio_gettime(&io_u->issue_time, NULL);
+	outcome = zbd_do_io_u_trim(job->td, io_u);
+	return outcome < 0 ? -outcome : 0;
+}
+
+/* For a job that compares, places its writes, or trims zones or several ranges at once. */
+enum fio_q_status io_queue_special(struct thread_data *td, struct io_u *io_u)
+{
+	struct job *job = td->io_ops_data;
+	int error;
+
+	if (io_u->ddir == DDIR_TRIM && td->o.zone_mode == ZONE_MODE_ZBD) {
+		error = reset_zone(job, io_u);
+		if (error)
+			return refuse(job, io_u, error);
+		/* Zones that only fio knows of still have blocks to deallocate. */
+		if (io_u->file->zbd_info->model == ZBD_HOST_MANAGED) {
+			nvfio_queue_count_reset(job->queue, io_u->xfer_buflen);
+			io_u_mark_submit(td, 1);
+			return FIO_Q_COMPLETED;
+		}
+	}
+	error = submit_special(job, io_u);
+	if (error)
+		return refuse(job, io_u, error);
+	job->uncommitted[job->uncommitted_count++] = io_u;
+	return FIO_Q_QUEUED;
+}
+
 /* For a job that commits each I/O by itself and takes no times, and so needs no list of them. */
 enum fio_q_status io_queue_and_commit(struct thread_data *td, struct io_u *io_u)
 {

@@ -4,7 +4,7 @@
 static NvfioRun *run;
 static bool is_refused;
 /* The hooks, by these bits. A job gets those that it needs, since each costs every I/O. */
-enum { WITH_PREP = 1, COMMITS_LATER = 2, VARIANTS = 4 };
+enum { WITH_PREP = 1, COMMITS_LATER = 2, SPECIAL = 4, VARIANTS = 8 };
 static struct ioengine_ops variants[VARIANTS];
 static pthread_once_t prepared = PTHREAD_ONCE_INIT;
 
@@ -66,6 +66,8 @@ static void make_variants(const struct ioengine_ops *engine)
 			variants[bits].queue = io_queue;
 			variants[bits].commit = io_commit;
 		}
+		if (bits & SPECIAL)
+			variants[bits].queue = io_queue_special;
 	}
 }
 
@@ -89,10 +91,14 @@ static void prepare(void)
 		if (!job)
 			abort();
 		job->td = td;
+		job->run = run;
 		make_variants(td->io_ops);
 		job->number = describe_job(run, td, phase);
 		/* Jobs share controllers, so they must share a process. */
 		td->o.use_thread = 1;
+		/* There is no page cache, which fio wants to hear before it writes to zones. */
+		if (td->o.zone_mode == ZONE_MODE_ZBD)
+			td->o.odirect = 1;
 	}
 	is_refused = nvfio_run_prepare(run);
 	for (unsigned int n = 0; n < thread_number && !is_refused; n++) {
@@ -170,6 +176,10 @@ int job_post_init(struct thread_data *td)
 	job->stamps_issue_time = fio_fill_issue_time(td);
 	if (td->o.iodepth_batch != 1 || job->stamps_issue_time)
 		variant |= COMMITS_LATER;
+	job->compares = nvfio_queue_compares(job->queue);
+	if (job->compares || uses_placement(&td->o) || trim_ranges(td) > 1 ||
+	    (td->o.zone_mode == ZONE_MODE_ZBD && (td_trim(td) || td->o.trim_percentage)))
+		variant |= SPECIAL | COMMITS_LATER;
 	/* fio checks a buffer after its completion, but refills one before prep. */
 	if (nvfio_queue_walks(job->queue) && verifies)
 		variant |= WITH_PREP;

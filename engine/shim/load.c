@@ -20,6 +20,9 @@ static struct ioengine_ops engine = {
 #ifdef HAVE_SETS_ISSUE_TIME
 		| FIO_ASYNCIO_SETS_ISSUE_TIME
 #endif
+#ifdef HAVE_MULTI_RANGE_TRIM
+		| FIO_MULTI_RANGE_TRIM
+#endif
 	,
 	.setup = job_setup,
 	.init = job_init,
@@ -33,6 +36,19 @@ static struct ioengine_ops engine = {
 	.commit = io_commit_nothing,
 	.getevents = io_getevents,
 	.event = io_event,
+	.get_zoned_model = zones_model,
+	.report_zones = zones_report,
+	.reset_wp = zones_reset,
+	.get_max_open_zones = zones_most_open,
+#ifdef HAVE_GET_MAX_ACTIVE_ZONES
+	.get_max_active_zones = zones_most_active,
+#endif
+#ifdef HAVE_FINISH_ZONE
+	.finish_zone = zones_finish,
+#endif
+#ifdef HAVE_FDP_FETCH_RUHS
+	.fdp_fetch_ruhs = placement_ids,
+#endif
 	.options = options,
 	.option_struct_size = sizeof(struct engine_options),
 };

@@ -10,6 +10,7 @@
 #include "fio.h"
 #include "optgroup.h"
 #include "verify.h"
+#include "zbd.h"
 
 #include "nvfio.h"
 
@@ -23,13 +24,17 @@
 #pragma weak get_start_offset
 #pragma weak io_u_mark_submit
 #pragma weak io_u_queued
+#pragma weak io_u_quiesce
 #pragma weak is_backend
 #pragma weak log_err
+#pragma weak populate_verify_io_u
+#pragma weak read_only
 #pragma weak segments
 #pragma weak thread_number
+#pragma weak zbd_do_io_u_trim
 #pragma weak __fio_option_is_set
 
-#define MOST_OPTIONS 32
+#define MOST_OPTIONS 64
 
 struct engine_options {
 	struct thread_data *td; /* fio puts it here */
@@ -47,6 +52,9 @@ struct job {
 	bool stamps_issue_time;
 	/* An io_u gets its next buffer of dma_span when it completes. */
 	bool moves_on_completion;
+	/* The reads that verify its writes are comparisons. */
+	bool compares;
+	NvfioRun *run;
 	uint32_t number;
 };
 
@@ -55,6 +63,8 @@ uint32_t describe_job(NvfioRun *run, struct thread_data *td, uint32_t phase);
 void describe_workload(NvfioRun *run, uint32_t job, struct thread_data *td);
 void describe_files(NvfioRun *run, uint32_t job, struct thread_data *td);
 int describe_ranges(NvfioRun *run, uint32_t job, struct thread_data *td);
+bool uses_placement(const struct thread_options *o);
+unsigned int trim_ranges(const struct thread_data *td);
 
 /* lifecycle.c */
 bool can_walk_jobs(void);
@@ -67,11 +77,24 @@ void job_cleanup(struct thread_data *td);
 /* io.c */
 int io_prep(struct thread_data *td, struct io_u *io_u);
 enum fio_q_status io_queue(struct thread_data *td, struct io_u *io_u);
+enum fio_q_status io_queue_special(struct thread_data *td, struct io_u *io_u);
 int io_commit(struct thread_data *td);
 enum fio_q_status io_queue_and_commit(struct thread_data *td, struct io_u *io_u);
 int io_commit_nothing(struct thread_data *td);
 int io_getevents(struct thread_data *td, unsigned int min, unsigned int max,
 		 const struct timespec *timeout);
 struct io_u *io_event(struct thread_data *td, int index);
+
+/* zones.c */
+int zones_model(struct thread_data *td, struct fio_file *file, enum zbd_zoned_model *model);
+int zones_most_open(struct thread_data *td, struct fio_file *file, unsigned int *most);
+int zones_most_active(struct thread_data *td, struct fio_file *file, unsigned int *most);
+int zones_report(struct thread_data *td, struct fio_file *file, uint64_t offset,
+		 struct zbd_zone *zones, unsigned int most);
+int zones_reset(struct thread_data *td, struct fio_file *file, uint64_t offset, uint64_t len);
+int zones_finish(struct thread_data *td, struct fio_file *file, uint64_t offset, uint64_t len);
+#ifdef HAVE_FDP_FETCH_RUHS
+int placement_ids(struct thread_data *td, struct fio_file *file, struct fio_ruhs_info *info);
+#endif
 
 #endif

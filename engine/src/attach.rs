@@ -24,6 +24,8 @@ pub(crate) struct AttachOptions {
 pub(crate) struct AttachedDrives {
     pub(crate) controllers: Vec<Controller>,
     pub(crate) attach_time: Duration,
+    /// Those that were asked for.
+    namespaces: Vec<(DeviceName, Namespace)>,
 }
 
 impl AttachOptions {
@@ -47,16 +49,20 @@ impl AttachOptions {
             Some(mode) => Controller::attach(&claims, mode, &self.controller)?,
             None => vec![simulator.attach(&self.simulator)?],
         };
-        Ok(AttachedDrives { controllers, attach_time: began.elapsed() })
+        Ok(AttachedDrives { controllers, attach_time: began.elapsed(), namespaces: Vec::new() })
     }
 }
 
 impl AttachedDrives {
     /// `None` if the file is on none of these drives.
-    pub(crate) fn namespace(&self, file: &DeviceName) -> Option<Result<Namespace, Refusal>> {
+    pub(crate) fn namespace(&mut self, file: &DeviceName) -> Option<Result<Namespace, Refusal>> {
+        if let Some((_, known)) = self.namespaces.iter().find(|(name, _)| name == file) {
+            return Some(Ok(known.clone()));
+        }
         let controller =
             self.controllers.iter().find(|controller| controller.drive() == file.drive)?;
-        Some(controller.namespace(file.nsid).map_err(Refusal::from))
+        let found = controller.namespace(file.nsid).map_err(Refusal::from);
+        Some(found.inspect(|namespace| self.namespaces.push((*file, namespace.clone()))))
     }
 
     pub(crate) fn has_failed(&self) -> bool {

@@ -3,10 +3,13 @@
 use std::collections::HashSet;
 use std::ffi::{CString, c_void};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use nvfio_util::lock;
 
 use crate::types::{Fill, JobState, Say, StateOf};
+
+const MOST_NAMED_BLOCKS: u64 = 32;
 
 /// The host's own handle on a job.
 #[derive(Clone, Copy)]
@@ -22,13 +25,14 @@ pub(crate) struct Host {
     state_of: StateOf,
     fill: Fill,
     said: Mutex<HashSet<String>>,
+    wrong_blocks: AtomicU64,
 }
 
 impl Host {
     /// # Safety
     /// Each callback must be safe to call, on any thread, as its type describes.
     pub(crate) unsafe fn new(say: Say, state_of: StateOf, fill: Fill) -> Self {
-        Self { say, state_of, fill, said: Mutex::default() }
+        Self { say, state_of, fill, said: Mutex::default(), wrong_blocks: AtomicU64::new(0) }
     }
 
     /// Each text is said once, however many jobs or I/Os it is true of.
@@ -50,6 +54,11 @@ impl Host {
 
     pub(crate) fn error(&self, error: impl std::fmt::Display) {
         self.tell(true, &error.to_string());
+    }
+
+    /// Each wrong block has a message of its own, and a job that goes on could meet millions.
+    pub(crate) fn may_name_a_block(&self) -> bool {
+        self.wrong_blocks.fetch_add(1, Ordering::Relaxed) < MOST_NAMED_BLOCKS
     }
 
     pub(crate) fn is(&self, job: Context, state: JobState) -> bool {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use nvfio_driver::dma::Access;
 use nvfio_driver::pci::PciAddress;
-use nvfio_driver::{AnyPageSize, DeviceName, Drive, QueueOptions};
+use nvfio_driver::{AnyPageSize, DeviceName, Drive, Namespace, QueueOptions};
 use nvfio_interface::{BufferLayout, EngineOptions, Start, Succession};
 use nvfio_util::{attribute, names_in};
 
@@ -23,6 +23,9 @@ pub(crate) struct Job {
     pub(crate) context: Context,
     pub(crate) options: EngineOptions,
     pub(crate) workload: Workload,
+    pub(crate) host_options: HostOptions,
+    /// The most ranges in one trim.
+    pub(crate) trim_ranges: u32,
     /// The I/Os that go with one commit.
     pub(crate) batch: u32,
     pub(crate) file_names: Vec<String>,
@@ -30,6 +33,17 @@ pub(crate) struct Job {
     pub(crate) lengths: Vec<(String, u64)>,
     /// The first thing that was wrong with the description.
     pub(crate) fault: Option<String>,
+}
+
+/// The options of fio's own that the engine must know of.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct HostOptions {
+    pub(crate) uses_zones: bool,
+    pub(crate) uses_placement: bool,
+    pub(crate) is_read_only: bool,
+    pub(crate) verifies: bool,
+    /// What it has written can be made again, byte for byte.
+    pub(crate) verifies_a_pattern: bool,
 }
 
 /// The order in which these jobs run.
@@ -52,18 +66,39 @@ impl Job {
     }
 
     pub(crate) fn uses_fio_option(&mut self, option: &str) {
+        let host = &mut self.host_options;
         let reason = match option {
+            "fdp" => return host.uses_placement = true,
+            "readonly" => return host.is_read_only = true,
+            "verify" => return host.verifies = true,
+            "verify=pattern" => return host.verifies_a_pattern = true,
+            "zonemode=zbd" => return host.uses_zones = true,
             "bs_unaligned" => "a drive moves whole blocks only",
             "create_serialize=0" => "the drives must be attached before the jobs start",
+            "dataplacement=streams" => "the controller's reset switches streams off",
             "io_submit_mode=offload" => "a polled queue belongs to one thread",
             "iomem" => "the engine allocates the buffers (see dma_page_size)",
             "read_iolog_chunked" => "the buffers cannot grow while the job runs",
+            "recover_zbd_write_error" => "the engine does not move a write pointer after an error",
             "sync_file_range" => "there is no page cache",
             "uid" | "gid" => "the jobs share one process",
-            "zonemode=zbd" => "zoned namespaces are not supported",
             _ => return,
         };
         self.note_fault(format!("{option} cannot work with this engine: {reason}.\nRemove it"));
+    }
+
+    /// Whether it verifies its own writes with Compare.
+    pub(crate) fn compares(&self) -> bool {
+        self.options.commands.compares && self.host_options.verifies && self.workload.writes
+    }
+
+    pub(crate) fn has_durable_writes(&self) -> bool {
+        self.workload.durable_writes || self.options.commands.write_fua
+    }
+
+    /// Whether its trims on `namespace` are resets of zones.
+    pub(crate) fn resets_to_trim(&self, namespace: &Namespace) -> bool {
+        self.host_options.uses_zones && namespace.zoning().is_some()
     }
 
     pub(crate) fn files(&self) -> Result<Vec<DeviceName>, Refusal> {
@@ -119,6 +154,15 @@ impl Job {
         options.protection = self.options.protection;
         options.queue_size = self.options.queue_size;
         options.timeout = self.options.timeout();
+        options.interrupts = self.options.interrupts;
+        let commands = &self.options.commands;
+        (options.pi, options.metadata_size) = (commands.pi, commands.metadata_size);
+        (options.durable_reads, options.durable_writes) =
+            (commands.read_fua, self.has_durable_writes());
+        options.deallocates_zeroes = commands.deallocates_zeroes;
+        options.sgl = commands.sgl();
+        options.trim_ranges = self.trim_ranges as usize;
+        options.uses_placement = self.host_options.uses_placement;
         Ok(options)
     }
 }

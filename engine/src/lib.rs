@@ -9,6 +9,7 @@ mod attach;
 mod budget;
 mod checks;
 mod drives;
+mod features;
 mod host;
 mod job;
 mod plan;

@@ -8,6 +8,7 @@ use nvfio_driver::{AnyPageSize, DeviceName, Drive};
 use crate::attach::AttachOptions;
 use crate::budget::{self, Demand};
 use crate::drives::Drives;
+use crate::features;
 use crate::job::{Job, succession};
 use crate::refusal::Refusal;
 use crate::spaces::{Devices, Space};
@@ -40,6 +41,7 @@ impl Plan {
         let (mut plan, mut devices) = (Self::default(), Devices::new());
         for job in jobs {
             job.fault.as_deref().map_or(Ok(()), Err).map_err(job.blame())?;
+            features::check_agreement(job).map_err(job.blame())?;
             let files = job.files().map_err(job.blame())?;
             for file in &files {
                 if let Drive::Pci(address) = file.drive {
@@ -48,6 +50,15 @@ impl Plan {
             }
             plan.assignments.push(Assignment { files, space: 0, page_size: AnyPageSize::base() });
         }
+        let simulated =
+            jobs.iter().zip(&plan.assignments).filter(|(_, it)| it.files[0].drive == Drive::Sim);
+        let formats: Vec<_> = simulated.map(|(job, _)| job.options.simulator.format).collect();
+        if formats.iter().any(|format| *format != formats[0]) {
+            return Err(
+                "the jobs differ in sim_format, and a drive has one.\nSet it in [global]".into()
+            );
+        }
+        plan.notices.extend(jobs.iter().filter_map(features::notice));
         let order = succession(jobs);
         plan.stages = order.stages();
         let spaces_of = |stage: &Vec<usize>| {

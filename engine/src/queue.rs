@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use nvfio_driver::{
-    AnyPageSize, Completion, Drive, Failure, Io, IoError, IoQueue, Operation, Policy,
+    AnyPageSize, Completion, Drive, Failure, Io, IoError, IoQueue, Namespace, Operation, Policy,
 };
 use nvfio_interface::BufferLayout;
 
@@ -13,11 +13,19 @@ use crate::host::Host;
 use crate::refusal::Refusal;
 use crate::statistics::StartedJob;
 use crate::tally::Tally;
-use crate::types::Event;
+use crate::types::{self, Event};
 use crate::walk::Walk;
 
 /// A short job on the simulator may have a span that is larger than the machine's memory.
 const MOST_FAULTED_IN: usize = 256 << 20;
+
+/// NVMe's status codes.
+const ZONE_BOUNDARY_ERROR: u16 = 0x1b8;
+const ZONE_IS_FULL: u16 = 0x1b9;
+const ZONE_INVALID_WRITE: u16 = 0x1bc;
+const TOO_MANY_ACTIVE_ZONES: u16 = 0x1bd;
+const TOO_MANY_OPEN_ZONES: u16 = 0x1be;
+const COMPARE_FAILURE: u16 = 0x285;
 
 /// A started job. It belongs to one thread at a time.
 pub struct Queue {
@@ -25,6 +33,8 @@ pub struct Queue {
     /// By `types::Operation`.
     operations: [Operation; 5],
     pub(crate) tally: Tally,
+    /// By file, the bytes of a block in the job's offsets, where its metadata is among them.
+    extended_sizes: Box<[Option<u64>]>,
     memory: *mut u8,
     layout: BufferLayout,
     walk: Walk,
@@ -39,18 +49,22 @@ impl Queue {
         let io = IoQueue::open(&started.namespaces, &job.queue_options(started.page_size)?)?;
         // Under `tracked`, memory that is never used is never faulted in.
         let fills_late = job.options.protection.policy == Policy::Tracked;
-        let write =
-            if workload.durable_writes { Operation::DurableWrite } else { Operation::Write };
+        let commands = &job.options.commands;
+        let extended_size = |namespace: &Namespace| {
+            let size = namespace.format().buffer_block_size(commands.pi.by_drive) as u64;
+            Some(size).filter(|&size| size != namespace.block_size())
+        };
         let mut queue = Self {
             memory: io.buffer().as_ptr(),
             io,
             operations: [
                 Operation::Read,
-                write,
+                commands.write(),
                 Operation::Trim,
                 Operation::Flush,
                 Operation::Flush,
             ],
+            extended_sizes: started.namespaces.iter().map(extended_size).collect(),
             tally: Tally::new(),
             layout,
             walk: Walk::new(layout.buffers, depth, job.options.order, workload.seed, fills_late),
@@ -144,6 +158,49 @@ impl Queue {
         submitted.map_or_else(|error| report(&self.host, &self.started, error), |()| 0)
     }
 
+    /// As under SPDK and `io_uring_cmd`, an offset within an extended block means that block.
+    pub(crate) fn start_of_block(&self, file: u32, offset: u64) -> u64 {
+        let size = self.extended_sizes.get(file as usize).copied().flatten();
+        offset - size.map_or(0, |size| offset % size)
+    }
+
+    pub(crate) fn submit_compare(&mut self, tag: usize, file: u32, offset: u64, len: usize) -> i32 {
+        let offset = self.start_of_block(file, offset);
+        let io = Io { operation: Operation::Compare, namespace: file as usize, offset, len };
+        let submitted = self.io.submit(tag, io);
+        self.errno(submitted).unwrap_or_else(|| self.count(types::Operation::Read, len))
+    }
+
+    pub(crate) fn submit_trim(&mut self, tag: usize, file: u32, ranges: &[[u64; 2]]) -> i32 {
+        let size = self.extended_sizes.get(file as usize).copied().flatten().unwrap_or(1);
+        let bytes = |&[offset, len]: &[u64; 2]| {
+            let start = offset - offset % size;
+            start..start.checked_add(len).unwrap_or(0)
+        };
+        let submitted = self.io.submit_trim(tag, file as usize, ranges.iter().map(bytes));
+        let len = ranges.iter().fold(0u64, |sum, [_, len]| sum.saturating_add(*len));
+        let len = len.try_into().unwrap_or(usize::MAX);
+        self.errno(submitted).unwrap_or_else(|| self.count(types::Operation::Trim, len))
+    }
+
+    pub(crate) fn set_placement(&mut self, tag: usize, id: i32) -> i32 {
+        let outcome = match u16::try_from(id) {
+            Err(_) if id > 0 => Err(IoError::Invalid("a placement identifier has 16 bits")),
+            id => self.io.set_placement(tag, id.ok()),
+        };
+        self.errno(outcome).unwrap_or(0)
+    }
+
+    fn errno(&self, outcome: Result<(), IoError>) -> Option<i32> {
+        outcome.err().map(|error| report(&self.host, &self.started, error))
+    }
+
+    /// Returns 0, as for an I/O that was queued.
+    fn count(&mut self, operation: types::Operation, len: usize) -> i32 {
+        self.tally.add(operation as u32, len);
+        0
+    }
+
     /// Waits for `least` events, or for as many as are in flight, and returns how many it stored.
     #[inline]
     pub(crate) fn reap(&mut self, least: usize, events: &mut [MaybeUninit<Event>]) -> usize {
@@ -166,8 +223,8 @@ impl Queue {
     }
 }
 
-/// Says in words why an I/O failed, and returns its errno. Only `EIO` lets a job go on under fio's
-/// `continue_on_error`, and only errors after which it can go on get that.
+/// Says in words why an I/O failed, and returns its errno. Only `EIO` and `EILSEQ` let a job go on
+/// under fio's `continue_on_error`, and only errors after which it can go on get those.
 #[cold]
 fn report(host: &Host, started: &StartedJob, error: IoError) -> i32 {
     let errno = match error {
@@ -175,8 +232,29 @@ fn report(host: &Host, started: &StartedJob, error: IoError) -> i32 {
         IoError::Aborted | IoError::Controller(Failure::Timeout(_)) => libc::ETIMEDOUT,
         IoError::Controller(_) => libc::ENODEV,
         IoError::Mapping(_) => libc::ENOMEM,
+        IoError::Status(status) if status.code() == COMPARE_FAILURE => libc::EILSEQ,
         _ => libc::EIO,
     };
-    host.error(format_args!("{}: an I/O failed: {}", started.job.name, Refusal::from(error)));
+    let (name, remedy) = (&started.job.name, remedy(&error));
+    if matches!(error, IoError::Pi(_)) && !host.may_name_a_block() {
+        host.error(format_args!("{name}: more blocks are wrong, and are not named"));
+    } else {
+        host.error(format_args!("{name}: an I/O failed: {}{remedy}", Refusal::from(error)));
+    }
     errno
+}
+
+/// For the statuses that come of a job's options.
+fn remedy(error: &IoError) -> &'static str {
+    let IoError::Status(status) = error else { return "" };
+    match status.code() {
+        ZONE_BOUNDARY_ERROR | ZONE_IS_FULL | ZONE_INVALID_WRITE => {
+            ".\nA zone is written from its start, in order. Set zonemode=zbd, and where the drive \
+             reorders writes, iodepth=1 or zone_append=1"
+        }
+        TOO_MANY_ACTIVE_ZONES | TOO_MANY_OPEN_ZONES => {
+            ".\nSet zonemode=zbd and a lower max_open_zones, or erase all zones with initial_zone_reset=1"
+        }
+        _ => "",
+    }
 }

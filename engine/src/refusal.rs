@@ -5,7 +5,7 @@ use std::fmt;
 use nvfio_driver::{Error, IoError, dma, pci};
 
 /// The driver's name for a option, and the option that stands for it in a job file.
-const OPTION_NAMES: [(&str, &str); 9] = [
+const OPTION_NAMES: [(&str, &str); 15] = [
     ("`mode`", "dma_mode"),
     ("`page_size`", "dma_page_size"),
     ("`policy`", "dma_policy"),
@@ -15,10 +15,16 @@ const OPTION_NAMES: [(&str, &str); 9] = [
     ("`timeout`", "nvme_timeout"),
     ("`queue_size`", "nvme_queue_size"),
     ("`depth`", "iodepth"),
+    ("`pi`", "pi_chk"),
+    ("`metadata_size`", "md_per_io_size"),
+    ("`sgl`", "enable_sgl"),
+    ("`element_size`", "sge_size"),
+    ("`trim_ranges`", "num_range"),
+    ("`interrupts`", "enable_interrupts"),
 ];
 
 /// The cause and the remedy, in a job file's terms. It is only ever shown.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Refusal(String);
 
 impl fmt::Display for Refusal {

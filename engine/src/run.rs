@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock, RwLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use nvfio_driver::Namespace;
 use nvfio_driver::sim::Simulator;
 use nvfio_util::{in_parallel, lock};
 
@@ -48,6 +49,7 @@ struct Prepared {
     geometries: Vec<Vec<Geometry>>,
     /// By address space. Lock one of these before `jobs`, and never two at once.
     attached: Vec<Mutex<Option<AttachedDrives>>>,
+    zones_are_reset: OnceLock<Result<(), Refusal>>,
 }
 
 impl Run {
@@ -101,10 +103,11 @@ impl Run {
                 .map(|a| vec![Geometry::default(); a.files.len()])
                 .collect(),
             attached: plan.spaces.iter().map(|_| Mutex::default()).collect(),
+            zones_are_reset: OnceLock::new(),
             plan,
         };
-        for (space, drives) in self.attach_every_drive(&prepared.plan)? {
-            prepared.check(&jobs, &drives)?;
+        for (space, mut drives) in self.attach_every_drive(&prepared.plan)? {
+            prepared.check(&jobs, &mut drives)?;
             if let Some(index) = prepared.plan.spaces.iter().position(|planned| *planned == space) {
                 prepared.attached[index] = Mutex::new(Some(drives));
             }
@@ -178,31 +181,14 @@ impl Run {
         job.fault.as_deref().map_or(Ok(()), Err)?;
         let prepared = self.prepared()?;
         let assignment = prepared.plan.assignments.get(index).ok_or("it was added too late")?;
+        self.reset_initial_zones()?;
         let space = prepared.plan.space_of(index);
-        for (other, _) in prepared
-            .plan
-            .spaces
-            .iter()
-            .enumerate()
-            .filter(|(_, o)| *o != space && o.overlaps(space))
-        {
-            if !self.detach_if(prepared, other, || true) {
-                return Err(
-                    "its drive is still in use in another way.\nRemove startdelay beside stonewall"
-                        .into(),
-                );
-            }
-        }
-        let mut guard = lock(&prepared.attached[assignment.space]);
-        let drives = match &mut *guard {
-            Some(drives) => drives,
-            empty => empty.insert(space.attach(&self.drives, &self.simulator)?),
-        };
-        let began = Instant::now();
-        let namespaces = assignment.files.iter().filter_map(|file| drives.namespace(file));
-        let namespaces = namespaces.collect::<Result<Vec<_>, _>>()?;
-        let before = prepared.plan_time + drives.attach_time;
-        drop(guard);
+        let (namespaces, before, began) = self.with_drives_of(index, |drives| {
+            let began = Instant::now();
+            let namespaces = assignment.files.iter().filter_map(|file| drives.namespace(file));
+            let namespaces = namespaces.collect::<Result<Vec<_>, _>>()?;
+            Ok((namespaces, prepared.plan_time + drives.attach_time, began))
+        })?;
 
         let (mode, page_size) = (mode_label(space.mode), assignment.page_size);
         let is_emulated = namespaces.iter().any(|namespace| namespace.controller().is_emulated());
@@ -224,6 +210,59 @@ impl Run {
         let mut queue = Queue::open(started, Arc::clone(&self.host))?;
         queue.started.startup_time += began.elapsed();
         Ok(queue)
+    }
+
+    /// Attaches the job's drives as it needs them, unless they are already, and calls `action`.
+    fn with_drives_of<T>(
+        &self,
+        job: usize,
+        action: impl FnOnce(&mut AttachedDrives) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        let prepared = self.prepared()?;
+        let (spaces, space) = (prepared.plan.spaces.iter(), prepared.plan.space_of(job));
+        for (other, _) in spaces.enumerate().filter(|(_, it)| *it != space && it.overlaps(space)) {
+            if !self.detach_if(prepared, other, || true) {
+                return Err(
+                    "its drive is still in use in another way.\nRemove startdelay beside stonewall"
+                        .into(),
+                );
+            }
+        }
+        action(match &mut *lock(&prepared.attached[prepared.plan.assignments[job].space]) {
+            Some(drives) => drives,
+            empty => empty.insert(space.attach(&self.drives, &self.simulator)?),
+        })
+    }
+
+    /// One of a job's files, however its drive is attached now: fio asks before the job's turn.
+    pub(crate) fn namespace(&self, job: usize, file: usize) -> Result<Namespace, Refusal> {
+        self.geometry(job, file)?;
+        let prepared = self.prepared()?;
+        let assignment = &prepared.plan.assignments[job];
+        let mut spaces = [assignment.space].into_iter().chain(0..prepared.attached.len());
+        let name = &assignment.files[file];
+        let found =
+            spaces.find_map(|space| lock(&prepared.attached[space]).as_mut()?.namespace(name));
+        found.unwrap_or_else(|| {
+            self.with_drives_of(job, |drives| drives.namespace(name).ok_or("it is not attached")?)
+        })
+    }
+
+    /// Does what `initial_zone_reset` asks, once: when all checks are past, and before any job has
+    /// seen a zone.
+    pub(crate) fn reset_initial_zones(&self) -> Result<(), Refusal> {
+        let prepared = self.prepared()?;
+        let reset = || {
+            for (job, files) in prepared.geometries.iter().enumerate() {
+                if self.with_job(job, |job| job.options.commands.initial_zone_reset)? {
+                    for file in 0..files.len() {
+                        self.namespace(job, file)?.reset_all_zones()?;
+                    }
+                }
+            }
+            Ok(())
+        };
+        prepared.zones_are_reset.get_or_init(reset).clone()
     }
 
     /// Detaches the drives of a space that no job is using, if one has failed or `is_unwanted`. False if in use.
@@ -290,10 +329,7 @@ impl Run {
 
 impl Prepared {
     /// Checks every file that lies on `drives`, and notes its geometry.
-    fn check(&mut self, jobs: &[Job], drives: &AttachedDrives) -> Result<(), Refusal> {
-        for controller in &drives.controllers {
-            check_queue_pairs(controller, &self.plan)?;
-        }
+    fn check(&mut self, jobs: &[Job], drives: &mut AttachedDrives) -> Result<(), Refusal> {
         for ((job, assignment), geometries) in
             jobs.iter().zip(&self.plan.assignments).zip(&mut self.geometries)
         {
@@ -304,6 +340,8 @@ impl Prepared {
                 }
             }
         }
-        Ok(())
+        let check =
+            |controller| check_queue_pairs(controller, (&self.plan, jobs), &self.geometries);
+        drives.controllers.iter().try_for_each(check)
     }
 }

@@ -14,6 +14,7 @@ use nvfio_driver::{
 use nvfio_interface::{BufferLayout, EngineStatistics, Real, Traffic};
 
 use crate::attach::mode_label;
+use crate::features;
 use crate::job::Job;
 use crate::refusal::Refusal;
 use crate::tally::nanoseconds;
@@ -101,6 +102,10 @@ impl StartedJob {
             serial: controller.serial().into(),
             firmware: controller.firmware().into(),
             block_size: namespace.block_size(),
+            format: namespace.format().to_string(),
+            zone_size: namespace.zoning().map(|zoning| zoning.zone_blocks * namespace.block_size()),
+            features: features::in_use(&self.job, namespace),
+            interrupts: self.job.options.interrupts.then_some(all.interrupts),
             mode: mode_label(controller.mode()),
             lent: matches!(controller.drive(), Drive::Pci(at) if PciDevice::find(at).is_ok_and(|it| it.is_lent())),
             page_size: self.page_size.bytes() as u64,

@@ -55,7 +55,21 @@ impl Tally {
         *left != 0
     }
 
+    /// Whether `count` has returned false for the I/O that it was given last.
+    #[inline(always)]
+    pub(crate) fn is_due(&self, operation: u32) -> bool {
+        self.left.get(operation as usize).is_none_or(|&left| left == 0)
+    }
+
+    /// Counts an I/O that has been submitted.
+    pub(crate) fn add(&mut self, operation: u32, len: usize) {
+        if !self.count(operation, len) {
+            self.settle(operation, len, true);
+        }
+    }
+
     /// Takes back the I/O that was counted last if it was refused, or else reads the clock if due.
+    #[inline(always)]
     pub(crate) fn settle(&mut self, operation: u32, len: usize, was_submitted: bool) {
         let index = operation as usize;
         let Some(left) = self.left.get_mut(index) else { return };
@@ -63,21 +77,24 @@ impl Tally {
             *left += 1;
             self.bytes[index] = self.bytes[index].wrapping_sub(len as u64);
         } else if *left == 0 {
-            let now = self.start.elapsed();
-            let timing = &mut self.timings[index];
-            let (first, last) = timing.first_and_last.unwrap_or((now, now));
-            timing.first_and_last = Some((first, now));
-            timing.stride = match now - last {
-                gap if gap < READING_INTERVAL / 2 => {
-                    MOST_IOS_BETWEEN_READINGS.min(2 * timing.stride)
-                }
-                gap if gap < 2 * READING_INTERVAL => timing.stride,
-                _ => 1,
-            };
-            timing.due += timing.stride;
-            *left = timing.stride;
-            self.note_gap(now);
+            self.read_clock(index);
         }
+    }
+
+    #[cold]
+    fn read_clock(&mut self, index: usize) {
+        let now = self.start.elapsed();
+        let timing = &mut self.timings[index];
+        let (first, last) = timing.first_and_last.unwrap_or((now, now));
+        timing.first_and_last = Some((first, now));
+        timing.stride = match now - last {
+            gap if gap < READING_INTERVAL / 2 => MOST_IOS_BETWEEN_READINGS.min(2 * timing.stride),
+            gap if gap < 2 * READING_INTERVAL => timing.stride,
+            _ => 1,
+        };
+        timing.due += timing.stride;
+        self.left[index] = timing.stride;
+        self.note_gap(now);
     }
 
     fn note_gap(&mut self, now: Duration) {

@@ -78,3 +78,65 @@ impl Event {
         Self { tag: tag as u32, error }
     }
 }
+
+/// How a file is divided into zones.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct Zoning {
+    /// Of this structure. The caller sets it.
+    pub size: usize,
+    /// The bytes from one zone's start to the next one's; 0 if the file has no zones.
+    pub zone_size: u64,
+    /// The most zones that can be open; 0 is no limit.
+    pub most_open: u32,
+    /// The most that can be open or closed.
+    pub most_active: u32,
+}
+
+/// One zone, in bytes.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct Zone {
+    /// Of this structure.
+    pub size: usize,
+    /// Its offset.
+    pub start: u64,
+    /// How much of it can be written.
+    pub capacity: u64,
+    /// The offset of its next write.
+    pub write_pointer: u64,
+    /// NVMe's code for its state: 1 is empty, and 14 full.
+    pub state: u32,
+}
+
+/// Takes one zone of a report, which is valid during the call.
+pub type TakeZone = Option<unsafe extern "C" fn(context: *mut c_void, zone: *const Zone)>;
+
+/// A command of the caller's own. Its buffers are ordinary memory, which is copied to and from the
+/// drive's, and each may be NULL.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct Command {
+    /// Of this structure. The caller sets it.
+    pub size: usize,
+    /// What it does.
+    pub opcode: u8,
+    /// For an admin command.
+    pub nsid: u32,
+    /// Command dwords 2 and 3.
+    pub low_dwords: [u32; 2],
+    /// Command dwords 10 to 15.
+    pub dwords: [u32; 6],
+    /// Its deadline; 0 is `nvme_timeout`.
+    pub timeout_ms: u32,
+    /// Its data.
+    pub data: *mut c_void,
+    /// The bytes there: 2 MiB at most.
+    pub data_len: usize,
+    /// An I/O command's separate metadata.
+    pub metadata: *mut c_void,
+    /// The bytes there.
+    pub metadata_len: usize,
+    /// Gets the first two dwords of its completion, the first in the low half.
+    pub result: u64,
+}

@@ -4,14 +4,19 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 
 use nvfio_driver::pci::PciDevice;
-use nvfio_driver::{Health, Nsid};
+use nvfio_driver::{Format, Health, Nsid};
 
-use crate::drive::Controller;
+use crate::drive::{Controller, Namespace};
 
 const GET_LOG_PAGE: u8 = 0x02;
 const IDENTIFY: u8 = 0x06;
 const GET_FEATURES: u8 = 0x0a;
 const FORMAT_NVM: u8 = 0x80;
+/// What Identify returns.
+const NAMESPACE: u32 = 0x00;
+const CONTROLLER: u32 = 0x01;
+const NVM_NAMESPACE: u32 = 0x05;
+const NVM_LIMITS: u32 = 0x06;
 /// A drive may erase all of its flash before it answers.
 const FORMAT_LIMIT_MS: u32 = 3_600_000;
 /// The log's number, and its last dword.
@@ -77,14 +82,66 @@ pub(crate) fn settings(device: &PciDevice) -> Vec<String> {
     settings.into_iter().flatten().collect()
 }
 
+fn identify(device: &PciDevice, nsid: u32, structure: u32) -> Option<[u8; 4096]> {
+    let mut data = [0; 4096];
+    send(device, IDENTIFY, nsid, structure, &mut data).map(|_| data)
+}
+
+/// The optional commands and mechanisms that a job can ask for, and that the drive has.
+pub(crate) fn features(device: &PciDevice) -> Option<Vec<String>> {
+    let controller = identify(device, 0, CONTROLLER)?;
+    let (commands, has_placement, has_sgls) =
+        (controller[520], controller[98] & 8 != 0, controller[536] & 3 != 0);
+    // A command that has a limit is there too. Controllers before NVMe 1.2 may misread the question.
+    let is_recent = controller[80..84].iter().rev().ge(&[0, 1, 2, 0]);
+    let limits = (is_recent && commands != 0).then(|| identify(device, 0, NVM_LIMITS)).flatten();
+    let has =
+        |bit: u8, limit: usize| commands >> bit & 1 != 0 || limits.is_some_and(|it| it[limit] != 0);
+    let features = [
+        (commands & 4 != 0, "trim"),
+        (has(3, 1), "zeroes"),
+        (has(1, 2), "uncor"),
+        (has(7, 0), "verify"),
+        (commands & 1 != 0, "compare"),
+        (has_sgls, "SGL"),
+        (has_placement, "FDP"),
+    ];
+    Some(
+        features
+            .into_iter()
+            .filter(|(is_there, _)| *is_there)
+            .map(|(_, name)| name.into())
+            .collect(),
+    )
+}
+
+/// Fills in what sysfs does not tell of a namespace with metadata.
+pub(crate) fn identify_format(device: &PciDevice, namespace: &mut Namespace) {
+    let is_unusual = namespace.has_metadata || namespace.bytes == 0;
+    let Some(own) = is_unusual.then(|| identify(device, namespace.nsid, NAMESPACE)).flatten()
+    else {
+        return;
+    };
+    let has_wide_guards = identify(device, 0, CONTROLLER).is_some_and(|it| it[97] & 0x80 != 0);
+    let nvm = has_wide_guards.then(|| identify(device, namespace.nsid, NVM_NAMESPACE)).flatten();
+    let Some(format) = Format::decode(&own, nvm.as_ref()).filter(|it| it.metadata_size > 0) else {
+        return;
+    };
+    let blocks = own.first_chunk().copied().map_or(0, u64::from_le_bytes);
+    namespace.has_no_block_io = namespace.bytes == 0;
+    namespace.block_size = format.data_size as u64;
+    namespace.bytes = blocks.saturating_mul(namespace.block_size);
+    (namespace.has_metadata, namespace.metadata_size) = (true, format.metadata_size as u64);
+    namespace.is_extended = format.is_extended;
+    namespace.extended_block_size =
+        Some(format.buffer_block_size(true) as u64).filter(|&it| it > namespace.block_size);
+    namespace.format = Some(format.to_string());
+}
+
 /// Erases one namespace with Format NVM, in the format that it has. False if the drive cannot do
 /// that, or would erase other namespaces with it.
 pub fn erase(device: &PciDevice, nsid: Nsid) -> bool {
-    let identify = |nsid, structure| {
-        let mut data = [0; 4096];
-        send(device, IDENTIFY, nsid, structure, &mut data).map(|_| data)
-    };
-    let identified = identify(0, 1).zip(identify(nsid.get(), 0));
+    let identified = identify(device, 0, CONTROLLER).zip(identify(device, nsid.get(), NAMESPACE));
     let operand = identified.and_then(|(controller, own)| format_operand(&controller, &own));
     operand.and_then(|operand| send(device, FORMAT_NVM, nsid.get(), operand, &mut [])).is_some()
 }

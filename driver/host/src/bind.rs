@@ -43,7 +43,7 @@ pub fn bind(names: &[String], mode: Mode, user: Option<&str>, say: Say) -> Resul
         let namespaces = Description::of(device).map(|known| known.namespaces).unwrap_or_default();
         let unusable = namespaces
             .iter()
-            .filter_map(|it| doctor::format_obstacle(device, Nsid::new(it.nsid), setup));
+            .filter_map(|it| doctor::format_obstacle(device, Nsid::new(it.nsid), setup, false));
         unusable.map(|obstacle| obstacle.reason).try_for_each(say)?;
     }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use nvfio_driver::pci::PciDevice;
+use nvfio_driver::units::Size;
 use nvfio_driver::{DeviceName, Drive, Nsid};
 use nvfio_util::{attribute, names_in};
 use serde::{Deserialize, Serialize};
@@ -66,9 +67,35 @@ pub struct Namespace {
     pub has_metadata: bool,
     #[serde(default)]
     pub is_zoned: bool,
+    #[serde(default)]
+    pub metadata_size: u64,
+    #[serde(default)]
+    pub zone_size: Option<u64>,
+    // The rest is known only where the drive itself was asked.
+    /// Its blocks and their protection information, in words.
+    #[serde(default)]
+    pub format: Option<String>,
+    #[serde(default)]
+    pub is_extended: bool,
+    /// The bytes of a block in a job's `bs` under `pi_act=1`, if its metadata is among them.
+    #[serde(default)]
+    pub extended_block_size: Option<u64>,
+    /// The kernel's block layer cannot use its format, though `io_uring_cmd` can.
+    #[serde(default)]
+    pub has_no_block_io: bool,
 }
 
 impl Namespace {
+    /// Such as `512 B` or `4096+8 B separate, PI type 1, 16-bit guard, 2g zones`.
+    pub fn format_in_words(&self) -> String {
+        let blocks = self.format.clone().unwrap_or_else(|| match self.metadata_size {
+            0 if self.has_metadata => format!("{} B with metadata", self.block_size),
+            0 => format!("{} B", self.block_size),
+            metadata => format!("{}+{metadata} B", self.block_size),
+        });
+        blocks + &self.zone_size.map(|size| format!(", {} zones", Size(size))).unwrap_or_default()
+    }
+
     /// Its folder in sysfs.
     pub(crate) fn folder(&self) -> PathBuf {
         Path::new("/sys/block").join(self.block.file_name().unwrap_or_default())
@@ -163,9 +190,18 @@ impl Controller {
         let read = |name| attribute::<u64>(self.folder().join(disk).join(name));
         let text = |name| attribute::<String>(self.folder().join(disk).join(name));
         let has_integrity = text("integrity/format").is_some_and(|format| format != "none");
+        let is_zoned = text("queue/zoned").is_some_and(|model| model != "none");
         Some(Namespace {
             has_metadata: read("metadata_bytes").map_or(has_integrity, |bytes| bytes > 0),
-            is_zoned: text("queue/zoned").is_some_and(|model| model != "none"),
+            is_zoned,
+            metadata_size: read("metadata_bytes").unwrap_or(0),
+            zone_size: read("queue/chunk_sectors")
+                .filter(|_| is_zoned)
+                .map(|sectors| sectors * 512),
+            format: None,
+            is_extended: false,
+            extended_block_size: None,
+            has_no_block_io: false,
             nsid: read("nsid")?.try_into().ok()?,
             block_size: read("queue/logical_block_size")?,
             bytes: read("size")? * 512,

@@ -1,4 +1,4 @@
-//! What is known of a drive without touching it. The fields are those of `nvfio list --json`.
+//! What is known of a drive without changing it. The fields are those of `nvfio list --json`.
 
 use std::path::PathBuf;
 
@@ -26,6 +26,8 @@ pub struct DriveEntry {
     pub numa_node: Option<u32>,
     pub link: Option<Link>,
     pub namespaces: Vec<NamespaceEntry>,
+    /// `None` unless the drive was asked, which takes root.
+    pub features: Option<Vec<String>>,
     pub used_by: Vec<String>,
 }
 
@@ -35,14 +37,21 @@ pub struct NamespaceEntry {
     pub node: Option<PathBuf>,
     pub block_size: u64,
     pub bytes: u64,
+    pub format: String,
+    pub metadata_size: u64,
+    pub zone_size: Option<u64>,
 }
 
 impl DriveEntry {
     pub fn of(device: &PciDevice) -> Result<Self> {
-        let (identity, namespaces) =
-            Description::of(device).map(|known| (known.identity, known.namespaces)).unzip();
+        let known = Description::of(device);
+        let features = known.as_ref().and_then(|known| known.features.clone());
+        let (identity, namespaces) = known.map(|known| (known.identity, known.namespaces)).unzip();
         let namespaces = namespaces.into_iter().flatten().map(|namespace| NamespaceEntry {
             nsid: namespace.nsid,
+            format: namespace.format_in_words(),
+            metadata_size: namespace.metadata_size,
+            zone_size: namespace.zone_size,
             node: (device.owner() == Owner::Kernel).then_some(namespace.block),
             block_size: namespace.block_size,
             bytes: namespace.bytes,
@@ -61,6 +70,7 @@ impl DriveEntry {
             numa_node: device.numa_node(),
             link: Link::of(device),
             namespaces: namespaces.collect(),
+            features,
             used_by: usage::visible_uses(device),
         })
     }

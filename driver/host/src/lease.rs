@@ -72,7 +72,7 @@ impl DriveLease {
             names: Name::all_of(&device),
             instance: Controller::of(&device).and_then(|controller| controller.instance()),
         });
-        record.description = Description::current(&device).or(record.description);
+        record.description = Description::identified(&device).or(record.description);
         let bound_as = record.bound.then(|| device.binding());
         Ok(Self { device, _lock: lock, record, bound_as, must_restore, exclusion: None })
     }
@@ -265,7 +265,7 @@ impl DriveLease {
         // Anew, since a process can open a drive in spite of an exclusion.
         self.exclusion = None;
         let exclusion = usage::exclude_others(&self.device)?;
-        if let Some(description) = Description::current(&self.device) {
+        if let Some(description) = Description::identified(&self.device) {
             // A drive that cannot be read can still be bound; what it holds is then unknown.
             let look = |ns: &Namespace| Some((ns.nsid, signatures(ns).ok()?));
             if self.record.signatures.is_empty() {

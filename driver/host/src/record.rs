@@ -9,6 +9,7 @@ use crate::drive::{Controller, Identity, Namespace};
 use crate::grant::Grant;
 use crate::names::Name;
 use crate::state::StateFile;
+use crate::{admin, usage};
 
 const KIND: &str = "drive";
 
@@ -69,13 +70,27 @@ pub struct Description {
     /// It asks for a host memory buffer.
     #[serde(default)]
     pub wants_memory: bool,
+    /// Which of the optional commands and mechanisms it has, if it was asked.
+    #[serde(default)]
+    pub features: Option<Vec<String>>,
 }
 
 impl Description {
     /// As it is now, or else as it was when nvfio took it; its nodes are then of no use. `None` if
     /// another tool took the drive from the kernel.
     pub fn of(device: &PciDevice) -> Option<Self> {
-        Self::current(device).or_else(|| DriveRecord::of(device.address()).ok()??.description)
+        Self::identified(device).or_else(|| DriveRecord::of(device.address()).ok()??.description)
+    }
+
+    /// As it is now, with what only the drive itself can say. That takes root, and a drive in use is
+    /// not asked.
+    pub(crate) fn identified(device: &PciDevice) -> Option<Self> {
+        let mut description = Self::current(device)?;
+        if Controller::of(device)?.is_live() && usage::visible_uses(device).is_empty() {
+            description.features = admin::features(device);
+            description.namespaces.iter_mut().for_each(|it| admin::identify_format(device, it));
+        }
+        Some(description)
     }
 
     pub(crate) fn current(device: &PciDevice) -> Option<Self> {
@@ -84,6 +99,7 @@ impl Description {
             identity: controller.identity()?,
             namespaces: controller.namespaces(),
             wants_memory: controller.wants_memory(),
+            features: None,
         })
     }
 

@@ -2,9 +2,15 @@
 
 use crate::workload::DRIVE;
 
-/// The guest's drives, as for `nvfio vm`. A command moves 512k, but on the last one 128k.
-pub(crate) const DRIVES: [&str; 8] =
-    ["null", "null", "null", "null", "null", "null", "null", "null,mdts=5"];
+/// The guest's drives, as for `nvfio vm`. A command moves 512k, but on the eighth 128k.
+#[rustfmt::skip]
+pub(crate) const DRIVES: [&str; 11] = [
+    "null", "null", "null", "null", "null", "null", "null", "null,mdts=5",
+    "null,block-size=4k,metadata=8,pi=1",
+    "null,block-size=4k,metadata=64,pi=1,guard=64",
+    "null,zoned",
+];
+const PLAIN_DRIVES: usize = 8;
 /// Each mode with each of its page sizes.
 const CELLS: [(&str, &str); 8] = [
     ("phys", "2m"),
@@ -71,8 +77,29 @@ pub(crate) fn all() -> Vec<Case> {
         let case = Case::new(&name, &format!("bs={kib}k rw=rand{direction}"), "", 220);
         cases.push(Case { commands, engine: format!("filename=0000.0{drive}.00.0"), ..case });
     }
+    for (name, job, drive, engine) in [
+        ("4k reads, `pi_act=1`", "", 9, "pi_act=1"),
+        (
+            "4k writes, `pi_act=1`, a metadata buffer",
+            "rw=randwrite",
+            10,
+            "pi_act=1 pi_chk=GUARD,REFTAG",
+        ),
+        ("4k reads, `enable_sgl=1`", "", 1, "enable_sgl=1"),
+        ("4k reads on zones", "zonemode=zbd zonesize=4m read_beyond_wp=1", 11, ""),
+        ("4k writes on zones", "zonemode=zbd zonesize=4m rw=write", 11, ""),
+        (
+            "4k appends to zones",
+            "zonemode=zbd zonesize=4m rw=write offset=512m",
+            11,
+            "zone_append=1",
+        ),
+    ] {
+        let engine = format!("filename=0000.{drive:02x}.00.0 {engine}");
+        cases.push(Case { engine, ..Case::new(name, job, "", 260) });
+    }
     let all_drives: Vec<_> =
-        (1..=DRIVES.len()).map(|drive| format!("0000.0{drive}.00.0")).collect();
+        (1..=PLAIN_DRIVES).map(|drive| format!("0000.0{drive}.00.0")).collect();
     let engine = format!("filename={}", all_drives.join(":"));
     cases.extend([
         Case::new("no shadow doorbells", "", "nvme_shadow_doorbells=0", None),

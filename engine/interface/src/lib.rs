@@ -3,12 +3,14 @@
 
 #![forbid(unsafe_code)]
 
+mod commands;
 mod layout;
 mod options;
 mod pages;
 mod statistics;
 mod succession;
 
+pub use commands::CommandOptions;
 pub use layout::BufferLayout;
 pub use options::{EngineOption, EngineOptions, OPTIONS, Order, Scope};
 pub use pages::PageDemand;

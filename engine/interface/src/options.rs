@@ -10,6 +10,8 @@ use nvfio_driver::sim::SimulatorOptions;
 use nvfio_driver::units::{parse_duration, parse_size};
 use nvfio_driver::{AnyPageSize, ControllerOptions, Mode, QueueSize};
 
+use crate::commands::{self, CommandOptions};
+
 /// Why a value is refused.
 type BadValue = Box<dyn std::error::Error>;
 
@@ -27,6 +29,8 @@ pub struct EngineOptions {
     pub timeout: Option<Duration>,
     pub shadow_doorbells: Option<bool>,
     pub queue_size: QueueSize,
+    pub interrupts: bool,
+    pub commands: CommandOptions,
     pub statistics: Option<PathBuf>,
     pub simulator: SimulatorOptions,
 }
@@ -52,6 +56,12 @@ pub enum Scope {
     Mode,
     /// Any job.
     Job,
+    /// The commands that a job sends, as under `io_uring_cmd`.
+    Command,
+    /// The same, where no engine of the kernel's has the option.
+    OwnCommand,
+    /// How a job waits.
+    Interrupts,
     /// A job whose policy maps at run time.
     Policy,
     /// A job on the simulator.
@@ -123,8 +133,46 @@ pub const OPTIONS: &[EngineOption] = &[
         c"Entries in each queue, or max (default: enough for the job)"),
     option!(c"nvme_shadow_doorbells", Job, shadow_doorbells = boolean,
         c"Use shadow doorbells where the controller offers them (default 1, or 0 if the jobs submit in batches)"),
+    option!(c"md_per_io_size", Command, commands.metadata_size = size_or_auto,
+        c"Size of each I/O's buffer for separate metadata (default 0: what it needs)"),
+    option!(c"pi_act", Command, commands.pi.by_drive = boolean,
+        c"Who makes the protection information: 1 the drive (default), 0 the engine"),
+    EngineOption {
+        name: c"pi_chk",
+        help: c"Which of its fields are checked: any of GUARD, REFTAG and APPTAG (default none)",
+        scope: Scope::Command,
+        apply: |options, text| Ok(options.commands.set_checks(text)?),
+    },
+    option!(c"apptag", Command, commands.pi.application_tag = commands::tag,
+        c"The application tag (default 0x1234)"),
+    option!(c"apptag_mask", Command, commands.pi.application_tag_mask = commands::tag,
+        c"The bits of it that are checked (default 0xffff)"),
+    option!(c"zone_append", OwnCommand, commands.zone_append = boolean,
+        c"Write to zones with Zone Append (default 0)"),
+    option!(c"initial_zone_reset", OwnCommand, commands.initial_zone_reset = boolean,
+        c"Erase all zones of the namespace before any job starts (default 0)"),
+    option!(c"write_mode", Command, commands.write_mode = commands::write_mode,
+        c"The command for writes: write (default), zeroes, uncor or verify"),
+    option!(c"deac", Command, commands.deallocates_zeroes = boolean,
+        c"With write_mode=zeroes, ask the drive to deallocate the blocks (default 0)"),
+    option!(c"verify_mode", Command, commands.compares = commands::compares,
+        c"The command that verifies what was written: read (default) or compare"),
+    option!(c"readfua", Command, commands.read_fua = boolean,
+        c"Set Force Unit Access on reads (default 0)"),
+    option!(c"writefua", Command, commands.write_fua = boolean,
+        c"Set Force Unit Access on writes (default 0)"),
+    option!(c"enable_sgl", OwnCommand, commands.uses_sgl = boolean,
+        c"Describe buffers by scatter gather lists, not PRPs (default 0)"),
+    option!(c"sge_size", Job, commands.element_size = size,
+        c"Size of their elements, which are merged where they are contiguous (default 4k)"),
+    option!(c"disable_pcie_sgl_merge", Job, commands.keeps_elements_apart = boolean,
+        c"Give each element a descriptor of its own (default 0)"),
+    option!(c"enable_interrupts", Interrupts, interrupts = boolean,
+        c"Sleep until an MSI-X interrupt, and do not poll (default 0)"),
     option!(c"nvfio_stats", Output, statistics = PathBuf::from_str,
         c"File to which each job appends one line of JSON for each of its files"),
+    option!(c"sim_format", Simulator, simulator.format = nvfio_driver::sim::DriveFormat::from_str,
+        c"filename=sim: its format, such as metadata=8,pi=1 or zoned (default plain)"),
     option!(c"sim_iotlb_entries", Simulator, simulator.iotlb_entries = number,
         c"filename=sim: entries in its IOTLB (default 0: none)"),
     option!(c"sim_iotlb_miss_cost", Simulator, simulator.iotlb_miss_cost = parse_duration,
@@ -158,6 +206,10 @@ fn size(text: &str) -> Result<usize, BadValue> {
         0 => Err("it must be above 0".into()),
         size => Ok(size),
     }
+}
+
+fn size_or_auto(text: &str) -> Result<Option<usize>, BadValue> {
+    Ok(Some(usize::try_from(parse_size(text)?)?).filter(|&size| size > 0))
 }
 
 fn order(text: &str) -> Result<Order, BadValue> {
@@ -216,6 +268,10 @@ mod tests {
         assert_eq!(with("dma_mode", "auto").unwrap().mode, None);
         assert_eq!(with("nvme_timeout", "7sec").unwrap().timeout(), Duration::from_secs(7));
         assert_eq!(with("nvme_queue_size", "max").unwrap().queue_size, QueueSize::Largest);
+        assert_eq!(with("apptag", "0xBEEF").unwrap().commands.pi.application_tag, 0xbeef);
+        for text in ["APPTAG,GUARD,", "GUARD|APPTAG"] {
+            assert_eq!(with("pi_chk", text).unwrap().commands.checks(), "GUARD|APPTAG");
+        }
     }
 
     #[test]

@@ -19,6 +19,12 @@ pub struct EngineStatistics {
     pub serial: String,
     pub firmware: String,
     pub block_size: u64,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub format: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone_size: Option<u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub features: Vec<String>,
     pub mode: String,
     pub lent: bool,
     pub page_size: u64,
@@ -54,6 +60,8 @@ pub struct EngineStatistics {
     pub startup_ns: u64,
     pub reset_ns: u64,
     pub pin_ns: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interrupts: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub traffic: Option<Traffic>,
     /// What a later engine has added, kept as it came.

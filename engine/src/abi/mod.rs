@@ -6,11 +6,13 @@
 
 #![allow(clippy::missing_safety_doc, reason = "the rule above holds for every function")]
 
+mod namespace;
 mod queue;
 mod run;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+pub use namespace::*;
 pub use queue::*;
 pub use run::*;
 

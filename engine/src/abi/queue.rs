@@ -6,7 +6,7 @@
 use std::ffi::c_int;
 use std::{ptr, slice};
 
-use super::{Event, Queue, guard};
+use super::{Event, Operation, Queue, guard};
 
 /// The start of the memory in which all the buffers lie.
 #[unsafe(no_mangle)]
@@ -24,6 +24,12 @@ pub extern "C" fn nvfio_queue_buffer(queue: &Queue, tag: u32) -> *mut u8 {
 #[unsafe(no_mangle)]
 pub extern "C" fn nvfio_queue_walks(queue: &Queue) -> bool {
     queue.walks()
+}
+
+/// Whether the job is to verify its writes with `nvfio_queue_submit_compare`.
+#[unsafe(no_mangle)]
+pub extern "C" fn nvfio_queue_compares(queue: &Queue) -> bool {
+    queue.started.job.compares()
 }
 
 /// Moves `tag`, which must not be in flight, to its next buffer of `dma_span`, and returns that.
@@ -55,7 +61,45 @@ pub extern "C" fn nvfio_queue_submit(
             queue.tally.count(operation, len) && queue.io.submit_plain(tag as usize, io)
         })
     };
-    if guard(false, plain) { 0 } else { submit_any(queue, tag, operation, file, offset, len) }
+    if guard(false, plain) {
+        0
+    } else if queue.io.is_plain() {
+        submit_any(queue, tag, operation, file, offset, len)
+    } else {
+        submit_direct(queue, tag, operation, file, offset, len)
+    }
+}
+
+/// The second try, for a queue that has no plain case.
+#[inline(never)]
+extern "C" fn submit_direct(
+    queue: &mut Queue,
+    tag: u32,
+    operation: u32,
+    file: u32,
+    offset: u64,
+    len: usize,
+) -> c_int {
+    let direct = || {
+        let io = queue.describe(operation, file, offset, len);
+        io.is_some_and(|io| {
+            !queue.tally.is_due(operation) && queue.io.submit_direct(tag as usize, io)
+        })
+    };
+    if guard(false, direct) { 0 } else { submit_general(queue, tag, operation, file, offset, len) }
+}
+
+#[inline(never)]
+extern "C" fn submit_general(
+    queue: &mut Queue,
+    tag: u32,
+    operation: u32,
+    file: u32,
+    offset: u64,
+    len: usize,
+) -> c_int {
+    let offset = guard(offset, || queue.start_of_block(file, offset));
+    submit_any(queue, tag, operation, file, offset, len)
 }
 
 #[inline(never)]
@@ -72,6 +116,47 @@ extern "C" fn submit_any(
         queue.tally.settle(operation, len, error == 0);
         error
     })
+}
+
+/// Like `nvfio_queue_submit`, for a comparison of a range with the tag's buffer. It counts as a read,
+/// and ends with `EILSEQ` if they differ.
+#[unsafe(no_mangle)]
+pub extern "C" fn nvfio_queue_submit_compare(
+    queue: &mut Queue,
+    tag: u32,
+    file: u32,
+    offset: u64,
+    len: usize,
+) -> c_int {
+    guard(libc::EFAULT, || queue.submit_compare(tag as usize, file, offset, len))
+}
+
+/// Like `nvfio_queue_submit`, for one trim of `count` ranges, each of which is an offset and a length.
+/// `nvfio_job_set_trim_ranges` must have allowed as many.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nvfio_queue_submit_trim(
+    queue: &mut Queue,
+    tag: u32,
+    file: u32,
+    ranges: *const [u64; 2],
+    count: usize,
+) -> c_int {
+    // SAFETY: the caller has `count` ranges there.
+    let ranges = if count == 0 { &[] } else { unsafe { slice::from_raw_parts(ranges, count) } };
+    guard(libc::EFAULT, || queue.submit_trim(tag as usize, file, ranges))
+}
+
+/// Counts a trim that the host has done by resetting a zone, in the job's statistics.
+#[unsafe(no_mangle)]
+pub extern "C" fn nvfio_queue_count_reset(queue: &mut Queue, len: usize) {
+    guard((), || queue.tally.add(Operation::Trim as u32, len));
+}
+
+/// Gives `tag`'s writes from now on one of `nvfio_job_placement_ids`, or none if `id` is negative.
+/// Returns 0 or an errno.
+#[unsafe(no_mangle)]
+pub extern "C" fn nvfio_queue_set_placement(queue: &mut Queue, tag: u32, id: i32) -> c_int {
+    guard(libc::EFAULT, || queue.set_placement(tag as usize, id))
 }
 
 /// Hands what is queued to the drives.

@@ -7,7 +7,7 @@ use nvfio_interface::{EngineOptions, OPTIONS};
 
 use super::{Fill, Queue, Run, Say, StateOf, Workload, guard};
 use crate::host::{Context, Host};
-use crate::job::Job;
+use crate::job::{HostOptions, Job};
 use crate::refusal::Refusal;
 
 /// # Safety
@@ -19,11 +19,11 @@ unsafe fn owned(text: *const c_char) -> String {
 }
 
 /// Tells the host why `body` failed, if it does.
-fn reported<T>(run: &Run, body: impl FnOnce() -> Result<T, Refusal>) -> Option<T> {
+pub(super) fn reported<T>(run: &Run, body: impl FnOnce() -> Result<T, Refusal>) -> Option<T> {
     guard(None, || body().map_err(|refusal| run.host.error(refusal)).ok())
 }
 
-fn status(run: &Run, body: impl FnOnce() -> Result<(), Refusal>) -> c_int {
+pub(super) fn status(run: &Run, body: impl FnOnce() -> Result<(), Refusal>) -> c_int {
     reported(run, body).map_or(-1, |()| 0)
 }
 
@@ -71,6 +71,8 @@ pub unsafe extern "C" fn nvfio_run_add_job(
         context: Context(context),
         options: EngineOptions::default(),
         workload: Workload::default(),
+        host_options: HostOptions::default(),
+        trim_ranges: 1,
         batch: 1,
         file_names: Vec::new(),
         lengths: Vec::new(),
@@ -120,6 +122,12 @@ pub extern "C" fn nvfio_job_set_batch(run: &Run, job: u32, ios: u32) {
     describe(run, job, |job| job.batch = ios);
 }
 
+/// Says how many ranges the job's trims have at most, from 1 to 256.
+#[unsafe(no_mangle)]
+pub extern "C" fn nvfio_job_set_trim_ranges(run: &Run, job: u32, ranges: u32) {
+    describe(run, job, |job| job.trim_ranges = ranges);
+}
+
 /// Names a size or distance that must be whole blocks on each of the job's files.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvfio_job_add_length(
@@ -133,6 +141,7 @@ pub unsafe extern "C" fn nvfio_job_add_length(
 }
 
 /// Names an option of fio's own that the job uses, so that it is refused if it cannot work.
+/// "fdp" lets its writes have a placement, and "zonemode=zbd" keeps a queue pair for its zones.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvfio_job_uses_fio_option(run: &Run, job: u32, option: *const c_char) {
     // SAFETY: the caller passes a C string.

@@ -5,14 +5,14 @@ use std::process::Command;
 
 use nvfio_testkit::{Fio, engine, number, repository, run};
 
-/// Compiles `without_fio.c` against the header and the plugin.
-pub(crate) fn compile_c_program(output: &Path) {
+/// Compiles one of the C programs in `tests/` against the header and the plugin.
+pub(crate) fn compile_c_program(source: &str, output: &Path) {
     let folder = repository().join("engine");
     let mut compiler = Command::new("cc");
     compiler
         .args(["-O1", "-fno-builtin", "-Wall", "-Wextra", "-Werror", "-I"])
         .arg(folder.join("include"));
-    run(compiler.arg(folder.join("tests/without_fio.c")).arg(engine()).arg("-o").arg(output))
+    run(compiler.arg(folder.join("tests").join(source)).arg(engine()).arg("-o").arg(output))
         .succeeded();
 }
 

@@ -151,7 +151,7 @@ fn an_unprivileged_user_runs_both_iommu_modes_without_hugepages() {
 fn the_steady_state_makes_no_allocation_and_no_system_call() {
     let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("without_fio");
     if on_host() {
-        compile_c_program(&program);
+        compile_c_program("without_fio.c", &program);
     }
     in_guest(&[], || {
         bind(1, "vfio");

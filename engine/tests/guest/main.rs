@@ -1,17 +1,21 @@
 //! The engine in the guest, through real fio, VFIO, IOMMUFD and an emulated NVMe controller.
 
 mod boundaries;
+mod commands;
 #[path = "../common/mod.rs"]
 mod common;
 mod data;
 mod faults;
+mod formats;
 mod jobs;
+mod kernel;
 mod kills;
 mod pages;
 mod platforms;
 mod policies;
 mod refusals;
 mod soak;
+mod zones;
 
 use std::fs;
 use std::io::{BufRead, BufReader};

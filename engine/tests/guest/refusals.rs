@@ -15,19 +15,18 @@ fn on_first(options: &str) -> Fio {
 
 #[test]
 fn drives_that_cannot_do_the_job() {
-    let drives = ["queue-pairs=4,block-size=4k,namespaces=2", "metadata=8", "zoned"];
+    let drives = ["queue-pairs=4,block-size=4k,namespaces=2", "metadata=6"];
     in_guest(&drives.map(|drive| ["--drive", drive]).concat(), || {
         assert_refused(on_first(""), &["is bound to nvme", "nvfio bind 0000:01:00.0"]);
         assert_refused(Fio::new("[a] filename=/dev/nvme0n1"), &["nvfio bind 0000:01:00.0"]);
         assert_refused(on_first("dma_mode=vfio dma_rebind=1"), &["is bound to nvme"]);
         assert_refused(job("filename=0000.00.00.0"), &["not an NVMe controller"]);
-        (1..=3).for_each(|drive| bind(drive, "vfio"));
+        (1..=2).for_each(|drive| bind(drive, "vfio"));
         assert_refused(job(&format!("filename={FIRST}/7")), &["no namespace 7", "1, 2"]);
         assert_refused(on_first("bs=512"), &["4096-byte blocks", "bs has 512"]);
         assert_refused(on_first("numjobs=5"), &["4 queue pairs", "5 jobs"]);
         assert_refused(on_first("iodepth=2048"), &["2049 entries", "is 2048"]);
-        assert_refused(job(&format!("filename={SECOND}")), &["8 bytes of metadata"]);
-        assert_refused(job("filename=0000.03.00.0"), &["zoned namespace"]);
+        assert_refused(job(&format!("filename={SECOND}")), &["6 bytes of metadata"]);
         on_first("numjobs=4 iodepth=2047 dma_page_size=4k").passes();
     });
 }

@@ -23,7 +23,7 @@ fn the_committed_header_is_current() {
 fn a_c_program_uses_the_abi_without_fio() {
     let folder = tempfile::tempdir().unwrap();
     let program = folder.path().join("without_fio");
-    compile_c_program(&program);
+    compile_c_program("without_fio.c", &program);
     run(Command::new(&program).args(["sim", "dma_span", "1m"])).succeeded().said(&["all is well"]);
     run(Command::new(&program).args(["sim", "dma_spam", "1m"]))
         .failed_with(&["no option dma_spam"]);

@@ -4,5 +4,6 @@ mod abi;
 #[path = "../common/mod.rs"]
 mod common;
 mod faults;
+mod features;
 mod jobs;
 mod refusals;

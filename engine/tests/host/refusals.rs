@@ -54,7 +54,6 @@ fn options_that_cannot_work() {
         ("filename=sim mem=shm", &["iomem cannot work"]),
         ("filename=sim bs_unaligned=1", &["bs_unaligned cannot work"]),
         ("filename=sim uid=1", &["uid cannot work"]),
-        ("filename=sim zonemode=zbd zonesize=1m", &["zonemode=zbd cannot work"]),
         ("filename=sim nvfio_stats=/proc/none/stats", &["nvfio_stats=/proc/none/stats"]),
         ("filename=sim nvme_shadow_doorbells=0", &["good and bad", "stonewall"]),
     ]);

@@ -4,13 +4,15 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, bail, ensure};
+use nvfio_driver::Format;
+use nvfio_driver::sim::DriveFormat;
 use nvfio_driver::units::parse_size;
 use serde_json::{Value, json};
 
 use crate::qemu::{Qemu, escape};
 
 const KEYS: &str = "size=, block-size=, null, file=, serial=, mdts=, queue-pairs=, namespaces=, \
-                    metadata=, zoned, multipath, iops=, fail-read= and fail-write=";
+                    multipath, iops=, fail-read=, fail-write=";
 
 /// Where a drive keeps its data.
 #[derive(Clone, Debug, PartialEq)]
@@ -32,8 +34,7 @@ pub struct Drive {
     mdts: Option<u8>,
     queue_pairs: Option<u16>,
     pub(crate) namespaces: u8,
-    metadata: u16,
-    zoned: bool,
+    format: DriveFormat,
     multipath: bool,
     iops: Option<u32>,
     /// blkdebug's name for the direction, and the 512-byte sector.
@@ -52,8 +53,7 @@ impl FromStr for Drive {
             mdts: None,
             queue_pairs: None,
             namespaces: 1,
-            metadata: 0,
-            zoned: false,
+            format: DriveFormat::default(),
             multipath: false,
             iops: None,
             faults: Vec::new(),
@@ -80,13 +80,12 @@ impl Drive {
             ("mdts", Some(exponent)) => self.mdts = Some(exponent.parse()?),
             ("queue-pairs", Some(count)) => self.queue_pairs = Some(count.parse()?),
             ("namespaces", Some(count)) => self.namespaces = count.parse()?,
-            ("metadata", Some(bytes)) => self.metadata = bytes.parse()?,
-            ("zoned", None) => self.zoned = true,
             ("multipath", None) => self.multipath = true,
             ("iops", Some(limit)) => self.iops = Some(limit.parse()?),
             ("fail-read", Some(sector)) => self.faults.push(("read", sector.parse()?)),
             ("fail-write", Some(sector)) => self.faults.push(("write", sector.parse()?)),
-            _ => bail!("no such setting. A drive takes {KEYS}"),
+            _ if self.format.set(setting)? => {}
+            _ => bail!("no such setting. A drive takes {KEYS}, {}", DriveFormat::SETTINGS),
         }
         Ok(())
     }
@@ -101,6 +100,7 @@ impl Drive {
             "size must be a positive multiple of the block size, {}",
             self.block_size
         );
+        self.format.check(self.block_size).map_err(Error::msg)?;
         ensure!(self.iops != Some(0), "iops must be at least 1");
         ensure!(
             self.serial.as_ref().is_none_or(|serial| (1..=20).contains(&serial.len())),
@@ -129,8 +129,13 @@ impl Drive {
         ));
         let serial = self.serial.as_deref().map_or_else(|| format!("nvfio{number}"), escape);
         let mut controller = format!("nvme,id=drive{number},bus=port{number},serial={serial}");
-        if self.multipath {
-            qemu.device(format!("nvme-subsys,id=subsystem{number},nqn=nvfio{number}"));
+        if self.multipath || self.has_placement() {
+            let mut subsystem = format!("nvme-subsys,id=subsystem{number},nqn=nvfio{number}");
+            if self.has_placement() {
+                let handles = self.format.placement_ids;
+                subsystem += &format!(",fdp=on,fdp.nrg=1,fdp.nruh={handles},fdp.runs=96M");
+            }
+            qemu.device(subsystem);
             controller += &format!(",subsys=subsystem{number}");
         }
         if let Some(mdts) = self.mdts {
@@ -144,20 +149,51 @@ impl Drive {
             qemu.option("-object", format!("throttle-group,id=limit{number},x-iops-total={iops}"));
         }
 
-        let Self { block_size, metadata, .. } = self;
-        let zones = if self.zoned { ",zoned=on,zoned.zone_size=4M" } else { "" };
+        let format = self.format_options();
         for nsid in 1..=self.namespaces {
             let name = format!("disk{number}n{nsid}");
             let mut disk = self.disk(number, qemu)?;
             disk["node-name"] = json!(name);
             disk["discard"] = json!("unmap");
             qemu.option("-blockdev", disk.to_string());
-            qemu.device(format!(
-                "nvme-ns,bus=drive{number},nsid={nsid},drive={name},ms={metadata},\
-                 logical_block_size={block_size},physical_block_size={block_size}{zones}"
-            ));
+            qemu.device(format!("nvme-ns,bus=drive{number},nsid={nsid},drive={name},{format}"));
         }
         Ok(())
+    }
+
+    /// Of its namespaces' blocks.
+    pub fn format(&self) -> Format {
+        self.format.blocks(self.block_size.try_into().unwrap_or(usize::MAX))
+    }
+
+    /// Only a newer QEMU has that.
+    pub(crate) fn has_placement(&self) -> bool {
+        self.format.placement_ids > 0
+    }
+
+    fn format_options(&self) -> String {
+        let Self { block_size, format, .. } = self;
+        let DriveFormat { metadata_size, pi_type, most_open, most_active, .. } = format;
+        let [extended, first] = [format.is_extended, format.is_pi_first].map(u8::from);
+        let mut options = format!(
+            "logical_block_size={block_size},physical_block_size={block_size},\
+             ms={metadata_size},mset={extended},pi={pi_type},pil={first}"
+        );
+        if format.has_wide_guard {
+            options += ",pif=2";
+        }
+        if let Some(size) = format.zone_size {
+            options += &format!(
+                ",zoned=on,zoned.zone_size={size},zoned.zone_capacity={},\
+                 zoned.max_open={most_open},zoned.max_active={most_active}",
+                format.zone_capacity.unwrap_or(size)
+            );
+        }
+        if self.has_placement() {
+            let handles: Vec<_> = (0..format.placement_ids).map(|it| it.to_string()).collect();
+            options += &format!(",fdp.ruhs={}", handles.join(";"));
+        }
+        options
     }
 
     /// The stack of QEMU block drivers under one namespace.

@@ -39,10 +39,15 @@ fn row(drive: &DriveEntry) -> [String; 8] {
         value.map(|value| format!(" ({value})")).unwrap_or_default()
     }
     let namespace = |namespace: &NamespaceEntry| {
-        let NamespaceEntry { nsid, node, block_size, bytes } = namespace;
+        let NamespaceEntry { nsid, node, format, bytes, .. } = namespace;
         let node = node.as_ref().map(|node| format!(" {}", node.display())).unwrap_or_default();
-        format!("{nsid}:{node} {:.2} GB, {block_size} B", *bytes as f64 / 1e9)
+        format!("{nsid}:{node} {:.2} GB, {format}", *bytes as f64 / 1e9)
     };
+    let features = drive
+        .features
+        .iter()
+        .filter(|all| !all.is_empty())
+        .map(|all| format!("with {}", all.join(", ")));
     [
         drive.address.clone(),
         or_dash(drive.model.as_ref()) + &aside(drive.serial.as_ref()),
@@ -50,7 +55,7 @@ fn row(drive: &DriveEntry) -> [String; 8] {
         or_dash(drive.iommu_group) + &aside(drive.iommu_domain.as_ref()),
         or_dash(drive.numa_node),
         or_dash(drive.link.map(|link| format!("{} GT/s x{}", link.gigatransfers, link.width))),
-        drive.namespaces.iter().map(namespace).collect::<Vec<_>>().join("\n"),
+        drive.namespaces.iter().map(namespace).chain(features).collect::<Vec<_>>().join("\n"),
         or_dash((!drive.used_by.is_empty()).then(|| drive.used_by.join("\n"))),
     ]
 }

@@ -137,22 +137,36 @@ pub(super) fn page_size(device: &PciDevice, mode: Mode, size: AnyPageSize) -> Ch
 }
 
 /// Whether the namespace, or the first, can be used, going by what the kernel has shown of it.
-pub(super) fn format(device: &PciDevice, nsid: Option<Nsid>, setup: Setup) -> Check {
+pub(super) fn format(
+    device: &PciDevice,
+    nsid: Option<Nsid>,
+    setup: Setup,
+    passthrough: bool,
+) -> Check {
     let (check, address) = (Named("format"), device.address());
     let known = Description::of(device);
     let Some(namespace) = known.as_ref().and_then(|known| known.namespace(nsid).ok()) else {
         return check.ready("the kernel has shown nothing of its format");
     };
-    let is_engine = matches!(setup, Setup::Engine(_));
-    let fault = match namespace {
-        Namespace { has_metadata: true, .. } if is_engine => {
-            "has metadata with each block, which nvfio does not support"
-        }
-        Namespace { is_zoned: true, .. } if is_engine => "is zoned, which nvfio does not support",
-        Namespace { bytes: 0, .. } => "has a format that the kernel cannot use",
-        _ => return check.ready(format!("{}-byte blocks", namespace.block_size)),
-    };
-    check.blocked(format!("{address}/{} {fault}", namespace.nsid), "Use another namespace")
+    let uses_block_layer = matches!(setup, Setup::Kernel(_)) && !passthrough;
+    let (name, format) = (format!("{address}/{}", namespace.nsid), namespace.format_in_words());
+    if namespace.has_no_block_io && uses_block_layer {
+        let found =
+            format!("{name} has a format that the kernel's block layer cannot use: {format}");
+        return check.blocked(found, "Compare with the mode io_uring_cmd");
+    }
+    if namespace.bytes == 0 && !namespace.has_metadata {
+        return check.blocked(
+            format!("{name} has a format that the kernel cannot use"),
+            "Use another namespace",
+        );
+    }
+    let features =
+        known.as_ref().and_then(|known| known.features.as_ref()).filter(|all| !all.is_empty());
+    check.ready(format!(
+        "blocks of {format}{}",
+        features.map(|all| format!("; it has {}", all.join(", "))).unwrap_or_default()
+    ))
 }
 
 pub(super) fn poll_queues(device: &PciDevice) -> Check {

@@ -107,7 +107,7 @@ impl Tools {
         let checks_for = |tool: &Check, setup, passthrough| {
             let of_drive = drive_checks(device, setup, &[], passthrough);
             [
-                vec![tool.clone(), unused.clone(), drive::format(device, nsid, setup)],
+                vec![tool.clone(), unused.clone(), drive::format(device, nsid, setup, passthrough)],
                 machine_checks(setup),
                 of_drive,
             ]

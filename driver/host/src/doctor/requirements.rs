@@ -17,9 +17,14 @@ pub fn obstacle(devices: &[PciDevice], setup: Setup) -> Option<Obstacle> {
     machine_checks(setup).into_iter().chain(of_drives).find_map(Check::obstacle)
 }
 
-/// What keeps `setup` from a namespace, or from the drive's first.
-pub fn format_obstacle(device: &PciDevice, nsid: Option<Nsid>, setup: Setup) -> Option<Obstacle> {
-    drive::format(device, nsid, setup).obstacle()
+/// What keeps `setup` from a namespace, or from the drive's first. `passthrough` is for `io_uring_cmd`.
+pub fn format_obstacle(
+    device: &PciDevice,
+    nsid: Option<Nsid>,
+    setup: Setup,
+    passthrough: bool,
+) -> Option<Obstacle> {
+    drive::format(device, nsid, setup, passthrough).obstacle()
 }
 
 /// What keeps a mode from pages of this size.

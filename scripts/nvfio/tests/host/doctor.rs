@@ -137,7 +137,7 @@ fn sweeps_as_diagnosed(cells: &str, blocked: &[(&str, &str)]) {
 fn what_the_doctor_says_of_each_cell_is_what_then_happens() {
     // virtio's IOMMU has no interrupt remapping.
     let machine = "--iommu none --qemu-arg=-device --qemu-arg=virtio-iommu-pci --drive null \
-                   --drive metadata=8 --append nvme.poll_queues=0 --hugepages-2m 0 --hugepages-1g 0";
+                   --drive metadata=16,extended --append nvme.poll_queues=0 --hugepages-2m 0 --hugepages-1g 0";
     in_guest(&options(machine), || {
         let all = "--modes phys,vfio,iommufd,io_uring,io_uring-poll,io_uring_cmd --page-sizes 2m";
         let remapping = "no interrupt remapping";
@@ -163,18 +163,17 @@ fn what_the_doctor_says_of_each_cell_is_what_then_happens() {
         job("iommufd").passes();
         job("vfio").run().failed_with(&[remapping, "allow_unsafe_interrupts"]);
 
-        assert_cell(
-            &command(&format!("doctor {SECOND} --json")),
-            "iommufd 4k",
-            "blocked",
-            "has metadata",
-        );
+        shell("echo 0 >/proc/sys/kernel/io_uring_disabled");
+        let (diagnosis, format) =
+            (command(&format!("doctor {SECOND} --json")), "512+16 B extended");
+        assert_cell(&diagnosis, "io_uring", "blocked", format);
+        command("list").succeeded().said(&[format, "with trim, zeroes, verify, compare, SGL"]);
         let probes = || shell("dmesg | grep -c 'pci function 0000:02'");
         let before = probes();
         command(&format!(
-            "sweep /run/job.fio --device {SECOND} --modes iommufd --out /run/metadata"
+            "sweep /run/job.fio --device {SECOND} --modes io_uring --out /run/metadata"
         ))
-        .failed_with(&["has metadata"]);
+        .failed_with(&["block layer cannot use"]);
         assert_eq!(probes(), before, "it was rebound");
     });
 }

@@ -102,8 +102,8 @@ fn a_write_limit_lowers_only_what_it_must() {
 
 #[test]
 fn an_option_that_changes_the_io_is_obeyed_skipped_or_refused() {
-    let job = "[a] rw=randwrite size=4m fdp=1 sync=1 prio=3";
-    sweep(job, "").1.failed_with(&["can obey prio=3", "can obey fdp=1"]);
+    let job = "[a] rw=randwrite size=4m sync=1 prio=3";
+    sweep(job, "").1.failed_with(&["can obey prio=3"]);
     assert_eq!(
         planned("[a] rw=write size=1m sync=1 fdp=0 randseed=5", "", "sync fdp allrandrepeat"),
         ["1 - -"]
@@ -120,15 +120,47 @@ fn an_option_that_changes_the_io_is_obeyed_skipped_or_refused() {
 }
 
 #[test]
+fn each_mode_gets_the_options_for_commands_that_it_has_and_is_skipped_for_the_others() {
+    let modes =
+        "--vm --modes phys,vfio,io_uring,io_uring-poll,io_uring_cmd --page-sizes 2m --dry-run";
+    // By mode: the lines that fio gets for the option, or `None` if the cell is skipped.
+    for (option, expected) in [
+        ("pi_act=0", [Some("pi_act=0"), Some("pi_act=0"), None, None, Some("pi_act=0")]),
+        ("pi_act=1", [Some(""); 5]),
+        ("plids=0", [Some("fdp_pli=0"), Some("fdp_pli=0"), None, None, Some("fdp_pli=0")]),
+        ("writefua=1", ["writefua=1", "writefua=1", "sync=1", "sync=1", "writefua=1"].map(Some)),
+        ("enable_sgl=1", [Some("enable_sgl=1"), Some("enable_sgl=1"), None, None, None]),
+        ("enable_interrupts=1", [None, Some("enable_interrupts=1"), Some(""), None, Some("")]),
+    ] {
+        let here = Workspace::with_job(&format!("[a] rw=write size=1m {option}"));
+        let plan = here.nvfio(&format!("sweep job.fio {modes}"));
+        let names = ["pi_act=", "fdp_pli=", "writefua=", "sync=", "enable_"];
+        let given = |cell: &'_ str| {
+            let lines = cell.lines().filter(|line| names.iter().any(|name| line.starts_with(name)));
+            (!cell.contains("# Skipped: only")).then(|| lines.collect::<String>())
+        };
+        let cells: Vec<_> = plan.succeeded().stdout.split("# Cell ").skip(1).map(given).collect();
+        assert_eq!(cells, expected.map(|lines| lines.map(String::from)), "{option}: {plan}");
+    }
+}
+
+#[test]
+fn a_sweep_records_the_format_and_the_options_that_shaped_its_commands() {
+    let job = "[a] rw=write size=1m sim_format=metadata=8+pi=1 pi_chk=GUARD";
+    let (here, finished) = sweep(job, "--set pi_act=1,0");
+    finished.succeeded().said(&["The job has pi_chk=GUARD."]);
+    let line = |cell| here.json(&format!("out/runs/00{cell}-1.nvfio.json"))["engine"][0].clone();
+    assert_eq!(line(1)["format"], "512+8 B separate, PI type 1, 16-bit guard");
+    assert_eq!([&line(1)["features"][0], &line(2)["features"][0]], ["pi_act=1", "pi_act=0"]);
+}
+
+#[test]
 fn an_unknown_name_is_an_error_under_every_engine() {
     sweep("[a] ioengine=spdk rw=randrw rwmixraed=70 size=4m", "")
         .1
         .failed_with(&["rwmixraed is no option"]);
-    let known = "[a] ioengine=spdk mem_size_mb=512 enable_sgl=1 [b] ioengine=rbd pool=p rbdname=i";
-    sweep(known, "--dry-run")
-        .1
-        .succeeded()
-        .said(&["mem_size_mb, enable_sgl, pool, rbdname: belongs"]);
+    let known = "[a] ioengine=spdk mem_size_mb=512 shm_id=1 [b] ioengine=rbd pool=p rbdname=i";
+    sweep(known, "--dry-run").1.succeeded().said(&["mem_size_mb, shm_id, pool, rbdname: belongs"]);
 }
 
 #[test]

@@ -55,3 +55,39 @@ fn each_stage_needs_consent_and_reaches_only_the_chosen_namespace() {
         },
     );
 }
+
+#[test]
+fn zones_and_extended_blocks_are_prepared_in_their_own_terms() {
+    let zoned = "--drive=size=8m,zone-size=1m,zone-capacity=768k,max-open=2,max-active=2";
+    let extended = "--drive=size=4m,metadata=16,extended,pi=1";
+    in_guest(&[zoned, extended, "--hugepages-1g=0", "--memory=1g"], || {
+        let full_zones = || shell("/usr/sbin/blkzone report /dev/nvme0n1 | grep -c '(fu)' || true");
+        let sweep = "sweep job.fio --page-sizes 4k --repeat 1 --destroy-data --require-all";
+        let here = Workspace::with_job("[a] zonemode=zbd rw=randread io_size=256k");
+        for (mode, preparation) in [("vfio", "--precondition"), ("io_uring", "--prepare fill")] {
+            // One zone is partly written.
+            shell(
+                "/usr/sbin/blkzone reset /dev/nvme0n1
+                   dd if=/dev/zero of=/dev/nvme0n1 bs=4k count=3 seek=256 oflag=direct status=none",
+            );
+            here.nvfio(&format!(
+                "{sweep} --device 01:00.0 --modes {mode} {preparation} --out {mode}"
+            ))
+            .succeeded();
+            assert_eq!(full_zones(), "8", "{mode}");
+        }
+        assert!(here.read("vfio/summary.md").contains("blocks of 512 B, 1m zones"));
+        let here =
+            Workspace::with_job("[a] zonemode=zbd rw=write io_size=768k bs=64k zone_append=1");
+        here.nvfio(&format!("{sweep} --device 01:00.0 --modes vfio --precondition --out out"))
+            .succeeded();
+        assert_eq!(full_zones(), "1");
+
+        // Blocks that were never written would pass any check of their tags.
+        let here = Workspace::with_job("[a] rw=read bs=4224 offset=3m size=4224 pi_chk=APPTAG");
+        let sweep = format!("{sweep} --device 02:00.0 --modes vfio");
+        here.nvfio(&format!("{sweep} --prepare fill --out filled")).succeeded();
+        here.nvfio(&format!("{sweep} --set apptag=1 --out other"))
+            .failed_with(&["wrong application tag"]);
+    });
+}

@@ -20,7 +20,7 @@ use nvfio_report::{Mode, Problem, Settings};
 use super::platform;
 use crate::fio::cpus::CpuList;
 use crate::fio::invocation::Invocation;
-use crate::fio::placement::TargetDrive;
+use crate::fio::placement::{TargetDrive, TargetFormat};
 use crate::plan::axes::page_size;
 use crate::plan::grid::skipped;
 use crate::workload::Capacity;
@@ -49,10 +49,10 @@ impl LocalDrives {
     pub(super) fn open(devices: &[String], pin: Option<&CpuList>) -> Result<Self> {
         let mut all = Self::default();
         for text in devices {
-            let (drive, local, node) = match resolve(text)? {
+            let ((drive, format), local, node) = match resolve(text)? {
                 DeviceName { drive: Drive::Sim, .. } => {
                     ensure!(devices == ["sim"], "write --device sim alone, without a namespace");
-                    (platform::simulator(), None, None)
+                    ((platform::simulator(), TargetFormat::default()), None, None)
                 }
                 DeviceName { drive: Drive::Pci(address), nsid } => {
                     let device = PciDevice::find(address)?;
@@ -64,25 +64,37 @@ impl LocalDrives {
             let device = drive.device.clone();
             ensure!(all.targets.iter().all(|old| old.device != device), "{device} is named twice");
             let cpus = CpuList::choose(pin, local)?;
-            let capacity = drive.capacity.or((device == "sim").then_some(SIMULATED_BYTES));
+            let capacity = drive
+                .capacity
+                .filter(|&bytes| bytes > 0)
+                .or((device == "sim").then_some(SIMULATED_BYTES));
             let capacity = capacity.map_or(Capacity::Unknown, Capacity::Known);
-            all.targets.push(TargetDrive { device, cpus, node, capacity });
+            all.targets.push(TargetDrive { device, cpus, node, capacity, format });
             all.drives.push(drive);
         }
         Ok(all)
     }
 
-    fn add(&mut self, device: PciDevice, nsid: Option<Nsid>) -> Result<nvfio_report::Drive> {
+    fn add(
+        &mut self,
+        device: PciDevice,
+        nsid: Option<Nsid>,
+    ) -> Result<(nvfio_report::Drive, TargetFormat)> {
         let description = Description::of(&device);
         let namespace = description.as_ref().map(|known| known.namespace(nsid)).transpose();
         let namespace = namespace.map_err(|reason| anyhow!("{}: {reason}", device.address()))?;
         let nsid = nsid.or(namespace.and_then(|namespace| Nsid::new(namespace.nsid)));
         let identity = description.as_ref().map(|known| &known.identity);
-        let drive = platform::drive(&device, nsid, identity, namespace);
+        let mut drive = platform::drive(&device, nsid, identity, namespace);
+        let unusual = namespace.filter(|namespace| namespace.has_metadata || namespace.is_zoned);
+        drive
+            .settings
+            .extend(unusual.map(|namespace| format!("blocks of {}", namespace.format_in_words())));
+        let format = namespace.map(TargetFormat::of).unwrap_or_default();
         let controller = self.controllers.iter().position(|known| *known == device);
         self.namespaces.push((controller.unwrap_or(self.controllers.len()), nsid));
         self.controllers.extend(controller.is_none().then_some(device));
-        Ok(drive)
+        Ok((drive, format))
     }
 
     pub(super) fn targets(&self) -> &[TargetDrive] {
@@ -98,7 +110,7 @@ impl LocalDrives {
         self.leases =
             self.controllers.iter().cloned().map(DriveLease::take).collect::<Result<_>>()?;
         for (drive, &(lease, _)) in self.drives.iter_mut().zip(&self.namespaces) {
-            drive.settings = self.leases[lease].settings();
+            drive.settings.extend(self.leases[lease].settings());
         }
         Ok(())
     }
@@ -154,7 +166,7 @@ impl LocalDrives {
                     Mode::IoUringCmd => doctor::passthrough_obstacle(fio),
                     _ => None,
                 })
-                .or_else(|| self.format_obstacle(setup))
+                .or_else(|| self.format_obstacle(setup, mode))
                 .or_else(|| {
                     let size = invocation.cell.page_size.and_then(page_size)?;
                     doctor::page_size_obstacle(controllers, mode.to_string().parse().ok()?, size)
@@ -163,9 +175,9 @@ impl LocalDrives {
         obstacle.map_or_else(|| self.reserve(invocation), |obstacle| Ok(Some(skip(obstacle))))
     }
 
-    fn format_obstacle(&self, setup: Setup) -> Option<Obstacle> {
+    fn format_obstacle(&self, setup: Setup, mode: Mode) -> Option<Obstacle> {
         let of = |&(index, nsid): &(usize, _)| {
-            doctor::format_obstacle(&self.controllers[index], nsid, setup)
+            doctor::format_obstacle(&self.controllers[index], nsid, setup, mode == Mode::IoUringCmd)
         };
         self.namespaces.iter().find_map(of)
     }

@@ -8,13 +8,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use nvfio_driver::PageSize;
-use nvfio_guest::{Guest, Iommu};
+use nvfio_guest::{Drive, Guest, Iommu};
 use nvfio_report::{create_folder, holds_run};
 
 use super::request::{Ending, Executor, Request};
 use crate::fio::cpus::CpuList;
 use crate::fio::invocation::Invocation;
-use crate::fio::placement::TargetDrive;
+use crate::fio::placement::{TargetDrive, TargetFormat};
 use crate::job::Section;
 use crate::plan::Plan;
 use crate::plan::preparation::Stage;
@@ -76,13 +76,18 @@ impl Executor for GuestExecutor {
         ensure!(!plan.counted || !self.options.kvm, "--count needs an emulated CPU. Remove --kvm");
         let count = if plan.counted { 1 } else { cpus.unwrap_or(Guest::default().cpus).into() };
         let cpus = self.pin.clone().unwrap_or_else(|| CpuList((1..count).chain([0]).collect()));
-        let target = |device| TargetDrive {
+        // Enough to size the guest's memory. Inside, the drives are asked.
+        let format_of = |spec: &String| {
+            spec.parse().ok().map(|drive: Drive| TargetFormat::from(drive.format()))
+        };
+        let target = |(index, device)| TargetDrive {
             device,
             cpus: cpus.clone(),
             node: None,
             capacity: Capacity::Fitted,
+            format: self.options.drives.get(index).and_then(format_of).unwrap_or_default(),
         };
-        Ok(self.options.devices().into_iter().map(target).collect())
+        Ok(self.options.devices().into_iter().enumerate().map(target).collect())
     }
 
     fn execute(self: Box<Self>, request: Request<'_>) -> Result<Ending> {

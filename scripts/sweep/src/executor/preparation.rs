@@ -32,7 +32,7 @@ impl Preparer<'_> {
             Contents::Deallocated => ("deallocating the drives first", DEALLOCATE),
         };
         self.progress.remark(remark);
-        Ok(match self.attempt(&Job::of_one("precondition", options))? {
+        Ok(match self.attempt_own("precondition", options)? {
             Outcome::GivenUp(Problem::Failed { reason }) => {
                 Outcome::GivenUp(Problem::Failed { reason: format!("preconditioning: {reason}") })
             }
@@ -50,19 +50,20 @@ impl Preparer<'_> {
                     ("Format NVM with a user data erase".into(), false)
                 }
                 Stage::Purge => {
-                    self.run(&Job::of_one(name, PURGE))?;
+                    self.run_own(name, PURGE)?;
                     (
                         "deallocation, as Format NVM was not to be had for one namespace".into(),
                         false,
                     )
                 }
                 Stage::Fill => {
-                    self.run(&Job::of_one(name, FILL))?;
+                    self.run_own(name, FILL)?;
                     ("one pass of sequential 128 KiB writes".into(), true)
                 }
                 Stage::Steady => (self.find_steady_state(&mut rounds)?, true),
                 Stage::JobFile { job, .. } => {
-                    let [written, trimmed] = self.run(job)?.fio.written_and_trimmed();
+                    let [written, trimmed] =
+                        done(self.attempt(self.lay_out(job)?)?)?.fio.written_and_trimmed();
                     let is_filled = trimmed == 0.0 && (was_filled || written >= self.capacity());
                     (
                         format!("a job file, which wrote {:.0} MiB", written / f64::from(1 << 20)),
@@ -81,11 +82,11 @@ impl Preparer<'_> {
         let seconds =
             if drives.iter().any(|drive| drive.origin == Origin::Hardware) { 60 } else { 1 };
         rounds.resize(drives.len(), Vec::new());
-        self.run(&Job::of_one("steady", &format!("{FILL} loops=2")))?;
-        let job = Job::of_one("steady", &format!("{ROUND} runtime={seconds}"));
+        self.run_own("steady", &format!("{FILL} loops=2"))?;
+        let options = format!("{ROUND} runtime={seconds}");
         for round in 1..=MOST_ROUNDS {
             self.progress.show(&format!("Preparing the drives: steady, round {round}"));
-            let repeat = self.run(&job)?;
+            let repeat = self.run_own("steady", &options)?;
             rounds.iter_mut().zip(repeat.fio.iops_by_job()).for_each(|(all, iops)| all.push(iops));
             if rounds.iter().all(|rounds| is_steady(rounds)) {
                 break;
@@ -93,7 +94,8 @@ impl Preparer<'_> {
         }
         Ok(format!(
             "two passes of sequential 128 KiB writes, then rounds of {seconds} s of random 4 KiB \
-             writes at depth 32"
+             writes at depth {}",
+            if self.has_zones() { "1, in zones" } else { "32" }
         ))
     }
 
@@ -105,17 +107,39 @@ impl Preparer<'_> {
         self.launcher.drives.targets().iter().map(|target| bytes(target.capacity)).sum()
     }
 
-    fn attempt(&mut self, job: &Job) -> Result<Outcome> {
-        let invocation = Invocation::preparing(job, self.cell, self.launcher.drives.targets())?;
+    fn has_zones(&self) -> bool {
+        self.launcher.drives.targets().iter().any(|target| target.format.zone_size.is_some())
+    }
+
+    fn lay_out(&self, job: &Job) -> Result<Invocation> {
+        Invocation::preparing(job, self.cell, self.launcher.drives.targets())
+    }
+
+    fn attempt(&mut self, invocation: Invocation) -> Result<Outcome> {
         Ok(self.launcher.run(&[&invocation])?.swap_remove(0))
     }
 
-    fn run(&mut self, job: &Job) -> Result<Repeat> {
-        match self.attempt(job)? {
-            Outcome::Done(repeat, _) => Ok(*repeat),
-            Outcome::GivenUp(Problem::Failed { reason }) => bail!("{reason}"),
-            Outcome::GivenUp(Problem::Skipped { reason, remedy }) => bail!("{reason}. {remedy}"),
-            Outcome::Undone => unreachable!("one run alone is never undone"),
+    /// A job of the sweep's own. A zone is filled from its start, so it is reset first.
+    fn attempt_own(&mut self, name: &str, options: &str) -> Result<Outcome> {
+        if options.starts_with(FILL) && self.has_zones() {
+            let outcome = self.attempt_own(name, DEALLOCATE)?;
+            if !matches!(outcome, Outcome::Done(..)) {
+                return Ok(outcome);
+            }
         }
+        self.attempt(self.lay_out(&Job::of_one(name, options))?.fit_to_formats()?)
+    }
+
+    fn run_own(&mut self, name: &str, options: &str) -> Result<Repeat> {
+        done(self.attempt_own(name, options)?)
+    }
+}
+
+fn done(outcome: Outcome) -> Result<Repeat> {
+    match outcome {
+        Outcome::Done(repeat, _) => Ok(*repeat),
+        Outcome::GivenUp(Problem::Failed { reason }) => bail!("{reason}"),
+        Outcome::GivenUp(Problem::Skipped { reason, remedy }) => bail!("{reason}. {remedy}"),
+        Outcome::Undone => unreachable!("one run alone is never undone"),
     }
 }

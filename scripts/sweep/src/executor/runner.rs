@@ -194,7 +194,7 @@ impl<'a> Runner<'a> {
                 outcome => return Ok(vec![outcome]),
             }
         }
-        self.filled &= !runs[0].any(Section::may_trim);
+        self.filled &= !runs[0].any(Section::may_empty);
         launcher.run(runs)
     }
 }

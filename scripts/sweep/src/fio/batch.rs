@@ -14,7 +14,7 @@ const START: Duration = Duration::from_secs(1);
 /// fio looks for a job to start every 100 ms, and then waits as long for it.
 const HANDOVER: Duration = Duration::from_millis(150);
 /// These reach beyond their own section, or count from fio's start.
-const NEED_THEIR_OWN_FIO: [&str; 11] = [
+const NEED_THEIR_OWN_FIO: [&str; 13] = [
     "wait_for",
     "startdelay",
     "exitall",
@@ -26,6 +26,8 @@ const NEED_THEIR_OWN_FIO: [&str; 11] = [
     "exec_postrun",
     "read_iolog",
     "sim_fault",
+    "initial_zone_reset",
+    "zonemode",
 ];
 
 impl Invocation {

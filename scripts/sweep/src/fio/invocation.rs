@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use nvfio_driver::AnyPageSize;
 use nvfio_interface::PageDemand;
 use nvfio_report::{Cell, Logging, Mode, Problem, Settings, reporting_options};
@@ -13,9 +13,10 @@ use super::cpus::Occupancy;
 use super::groups;
 use super::limit::limit_writes;
 use super::placement::{PlacedSection, TargetDrive};
-use crate::job::{Job, Section, Setting, succession};
+use crate::job::{Job, Scope, Section, Setting, succession};
 use crate::plan::adjust::keep_options_of;
 use crate::plan::axes::{DriveLayout, PAGE_2M, STATIC, page_size};
+use crate::plan::fitness::{self, demands};
 use crate::plan::{Detail, Plan};
 use crate::workload::{MAX_THREADS, Reliance, Workload, arrange};
 
@@ -40,10 +41,24 @@ impl Invocation {
         plan.cells.iter().map(|cell| Self::new(plan, cell, targets)).collect()
     }
 
-    /// What a reader of the results should know of their layouts.
+    /// What a reader of the results should know of their layouts and commands.
     pub fn notes(all: &[Self]) -> Vec<String> {
         let notes: BTreeSet<_> = all.iter().flat_map(|invocation| &invocation.notes).collect();
-        notes.into_iter().map(|note| (*note).to_owned()).collect()
+        // An option that the grid varies is on each cell's label.
+        let commands = all.iter().flat_map(|invocation| {
+            let scopes = [Scope::Passthrough, Scope::OwnCommand, Scope::Interrupts];
+            let sections = invocation.sections.iter().map(|placed| &placed.section);
+            let asked = sections
+                .flat_map(move |section| scopes.map(|scope| demands(section, scope)))
+                .flatten();
+            asked.filter(|option| {
+                !invocation.cell.options.keys().any(|name| option.starts_with(&format!("{name}=")))
+            })
+        });
+        let commands = Vec::from_iter(commands.collect::<BTreeSet<_>>());
+        let commands =
+            (!commands.is_empty()).then(|| format!("The job has {}.", commands.join(", ")));
+        notes.into_iter().map(|note| (*note).to_owned()).chain(commands).collect()
     }
 
     pub(crate) fn new(plan: &Plan, cell: &Settings, targets: &[TargetDrive]) -> Result<Self> {
@@ -66,16 +81,33 @@ impl Invocation {
 
     /// A job that prepares each drive, without another binding than `cell` needs.
     pub(crate) fn preparing(job: &Job, cell: &Settings, targets: &[TargetDrive]) -> Result<Self> {
+        let needs_passthrough = targets.iter().any(|target| target.format.has_no_block_io)
+            || job.any(|section| !demands(section, Scope::Passthrough).is_empty());
+        let kernel = if needs_passthrough { Mode::IoUringCmd } else { Mode::IoUring };
         let cell = Settings {
-            mode: if cell.mode.is_kernel() { Mode::IoUring } else { cell.mode },
+            mode: if cell.mode.is_kernel() { kernel } else { cell.mode },
             policy: cell.policy.as_ref().map(|_| STATIC.to_owned()),
             sidecore: false,
             span: None,
             ..cell.clone()
         };
+        if let Some(Problem::Skipped { reason, .. }) = fitness::problem(job, &cell) {
+            bail!("it would run in {}, and {reason}", cell.mode);
+        }
         let mut job = job.clone();
         keep_options_of(&cell, &mut job);
         Self::lay_out(&job, &cell, DriveLayout::Each, targets)
+    }
+
+    /// Makes a job of the sweep's own suit each drive's format.
+    pub(crate) fn fit_to_formats(mut self) -> Result<Self> {
+        for placed in &mut self.sections {
+            placed.format.fit(&mut placed.section)?;
+            placed.workload = Workload::of(&placed.section)?;
+            (placed.job.iodepth, placed.job.bs) =
+                (placed.workload.iodepth, placed.workload.all_sizes().label);
+        }
+        Ok(self)
     }
 
     fn lay_out(

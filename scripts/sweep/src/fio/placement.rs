@@ -4,7 +4,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use nvfio_driver::AnyPageSize;
+use nvfio_driver::{AnyPageSize, Format, QueueOptions};
+use nvfio_host::drive::Namespace;
 use nvfio_interface::{BufferLayout, EngineOptions, PageDemand};
 use nvfio_report::{ENGINE_OUTPUT, Mode, Settings};
 
@@ -21,6 +22,75 @@ pub struct TargetDrive {
     pub cpus: CpuList,
     pub node: Option<u32>,
     pub capacity: Capacity,
+    pub format: TargetFormat,
+}
+
+/// What is known of a namespace's format. The default is plain blocks.
+#[derive(Clone, Copy, Default)]
+pub struct TargetFormat {
+    pub block_size: u64,
+    pub metadata_size: u64,
+    pub is_extended: bool,
+    /// A block's bytes in `bs` under `pi_act=1`, where its metadata is among them.
+    pub extended_block_size: Option<u64>,
+    pub zone_size: Option<u64>,
+    pub has_no_block_io: bool,
+}
+
+impl From<Format> for TargetFormat {
+    fn from(Format { data_size, metadata_size, is_extended, .. }: Format) -> Self {
+        Self {
+            block_size: data_size as u64,
+            metadata_size: metadata_size as u64,
+            is_extended,
+            ..Self::default()
+        }
+    }
+}
+
+impl TargetFormat {
+    pub fn of(namespace: &Namespace) -> Self {
+        let &Namespace {
+            block_size,
+            is_extended,
+            extended_block_size,
+            zone_size,
+            has_no_block_io,
+            ..
+        } = namespace;
+        // Before Linux 6.8, only root learns the size. It is no less than a tuple.
+        let metadata_size = namespace.metadata_size.max(if namespace.has_metadata { 8 } else { 0 });
+        Self {
+            block_size,
+            metadata_size,
+            is_extended,
+            extended_block_size,
+            zone_size,
+            has_no_block_io,
+        }
+    }
+
+    /// The bytes of separate metadata for `bytes` of data.
+    fn metadata_for(&self, bytes: u64) -> u64 {
+        let blocks = bytes.checked_div(self.block_size).filter(|_| !self.is_extended);
+        blocks.unwrap_or(0).saturating_mul(self.metadata_size)
+    }
+
+    /// Makes a section of the sweep's own, which is written for plain blocks, do the same here.
+    pub fn fit(&self, section: &mut Section) -> Result<()> {
+        if let Some(zone) = self.zone_size {
+            section.set("zonemode", "zbd");
+            // A drive may reorder writes, which a zone does not take. A trim resets a whole zone.
+            section.set("iodepth", 1);
+            if section.only_trims() {
+                section.set("bs", zone);
+            }
+        }
+        if let Some((size, bs)) = self.extended_block_size.zip(section.integer("bs")?) {
+            section.set("bs", bs.div_ceil(self.block_size) * size);
+        }
+        Ok(())
+    }
 }
 
 impl TargetDrive {
@@ -51,6 +121,8 @@ pub struct PlacedSection {
     pub cpus: Vec<usize>,
     pub sidecore: Option<usize>,
     pub node: Option<u32>,
+    /// Of its drive with the most metadata.
+    pub format: TargetFormat,
 }
 
 type Options = Vec<(&'static str, String)>;
@@ -79,11 +151,15 @@ impl PlacedSection {
             load: section.load.map(String::from),
             by_thread: false,
         };
+        let formats = chosen.iter().map(|&index| targets[index].format);
         Ok(Self {
             section: section.clone(),
             workload: workload.clone(),
             job,
             node: chosen.first().and_then(|&first| targets[first].node),
+            format: formats
+                .max_by_key(|format| format.metadata_for(1 << 20).max(format.metadata_size))
+                .unwrap_or_default(),
             targets: chosen,
             is_first_copy: true,
             amount: None,
@@ -133,7 +209,15 @@ impl PlacedSection {
         ];
         let wanted = best.into_iter().filter(|&(name, on)| on && self.section.get(name).is_none());
         options.extend(wanted.map(|(name, _)| (name, "1")));
-        options.into_iter().map(|(name, value)| (name, value.to_owned())).collect()
+        let mut options: Options =
+            options.into_iter().map(|(name, value)| (name, value.to_owned())).collect();
+        // The engine and the block layer work that out themselves.
+        let metadata = self.format.metadata_for(self.workload.largest_io);
+        if mode == Mode::IoUringCmd && metadata > 0 && self.section.get("md_per_io_size").is_none()
+        {
+            options.push(("md_per_io_size", metadata.to_string()));
+        }
+        options
     }
 
     pub fn engine_options(&self, cell: &Settings, engine: &Path, scratch: &Path) -> Options {
@@ -173,7 +257,16 @@ impl PlacedSection {
             number(self.workload.largest_io),
             number(self.workload.buffer_shift),
         );
-        let needed = layout.map_or(0, |layout| layout.memory() as u64);
+        let needed = layout.map_or(0, |layout| {
+            let own = self.section.integer("md_per_io_size").ok().flatten();
+            let metadata = match self.format.metadata_for(self.workload.largest_io) {
+                0 => 0,
+                least => own.unwrap_or(least).min(PAGE_2M),
+            };
+            let mut queue = QueueOptions::new(self.job.iodepth as usize, 0);
+            (queue.buffer_size, queue.protection) = (layout.memory(), options.protection);
+            queue.memory_with(number(metadata)) as u64
+        });
         let bytes = needed.div_ceil(PAGE_2M).max(1).saturating_mul(PAGE_2M);
         let page = size.bytes() as u64;
         match size {

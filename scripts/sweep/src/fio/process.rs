@@ -27,7 +27,17 @@ const MAX_MESSAGES: usize = 8;
 /// From the engine, for every job. The table and the report say it themselves.
 const EMULATION_NOTICE: &str = "pages (emulated";
 
-/// Why fio would not do the invocation's work. In these cases it says nothing, and reports success.
+/// fio's own options that came after the oldest release that the engine is built for, each with its own.
+const LATER_OPTIONS: [(&str, [u32; 2]); 6] = [
+    ("fdp", [3, 34]),
+    ("fdp_pli", [3, 34]),
+    ("fdp_pli_select", [3, 36]),
+    ("num_range", [3, 37]),
+    ("dataplacement", [3, 38]),
+    ("dp_scheme", [3, 38]),
+];
+
+/// Why fio would not do the invocation's work. In most of these cases it says nothing, and reports success.
 pub(crate) fn obstacle(fio: &Fio, invocation: &Invocation) -> Option<Problem> {
     let is_old = fio.is_older_than([3, 39]);
     let workloads = || invocation.sections.iter().map(|placed| &placed.workload);
@@ -36,7 +46,19 @@ pub(crate) fn obstacle(fio: &Fio, invocation: &Invocation) -> Option<Problem> {
         || workloads().filter_map(|workload| workload.replay.as_ref()).any(|replay| replay.trims());
     let too_old =
         |what: &str| Some(skipped(format!("{} {what}", fio.version), "use fio 3.39 or later"));
+    let is_lacking = |(name, release): &(&str, _)| {
+        fio.is_older_than(*release) && invocation.any(|section| section.is_on(name))
+    };
+    if let Some((name, [major, minor])) = LATER_OPTIONS.into_iter().find(is_lacking) {
+        let remedy = format!("use fio {major}.{minor} or later");
+        return Some(skipped(format!("{} has no option {name}", fio.version), remedy));
+    }
     match invocation.cell.mode {
+        Mode::IoUringCmd
+            if is_old && invocation.sections.iter().any(|it| it.format.metadata_size > 0) =>
+        {
+            too_old("may send no buffer for the metadata under io_uring_cmd")
+        }
         Mode::IoUringPoll if flushes => {
             Some(skipped("a polled io_uring cannot flush", "compare with the mode io_uring"))
         }

@@ -45,8 +45,8 @@ pub(super) const INCIDENTAL_OPTIONS: &str = "userspace_reap libaio_vectored hipr
     libblkio_pre_connect_props libblkio_pre_start_props libblkio_num_entries libblkio_queue_size \
     libblkio_vectored libblkio_wait_mode libblkio_force_enable_completion_eventfd xnvme_be \
     xnvme_mem xnvme_async xnvme_sync xnvme_admin xnvme_dev_nsid xnvme_dev_subnqn xnvme_iovec \
-    mem_size_mb shm_id enable_sgl sge_size disable_pcie_sgl_merge hostnqn digest_enable \
-    enable_vmd enable_interrupts print_qid_mappings log_flags spdk_tracing arbitration_burst \
+    mem_size_mb shm_id hostnqn digest_enable \
+    enable_vmd print_qid_mappings log_flags spdk_tracing arbitration_burst \
     low_weight medium_weight high_weight spdk_conf spdk_json_conf spdk_mem spdk_single_seg \
     spdk_rpc_listen_addr env_context";
 

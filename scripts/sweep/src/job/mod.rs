@@ -174,6 +174,7 @@ impl Section {
         let by_option = ["read_iolog", "trim_percentage", "trim_backlog"];
         matches!(self.pattern(), "read" | "randread")
             && by_option.iter().all(|name| self.get(name).is_none())
+            && !self.is_on("initial_zone_reset")
     }
 
     /// False only where the section is sure to leave the drive's data alone.
@@ -189,6 +190,17 @@ impl Section {
 
     pub fn may_trim(&self) -> bool {
         self.uses_drive() && (self.pattern().contains("trim") || self.is_on("trim_percentage"))
+    }
+
+    /// Whether blocks that held data may hold none after it.
+    pub fn may_empty(&self) -> bool {
+        let by_option =
+            self.is_on("initial_zone_reset") || self.is_on("write_mode") || self.has_zones();
+        self.may_trim() || self.may_write() && by_option
+    }
+
+    pub fn has_zones(&self) -> bool {
+        self.get("zonemode") == Some("zbd")
     }
 
     pub fn only_trims(&self) -> bool {

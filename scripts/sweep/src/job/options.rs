@@ -4,12 +4,13 @@ use nvfio_interface::{EngineOption, Scope as EngineScope};
 
 use super::engines::{INCIDENTAL_OPTIONS, lists};
 
-/// `alias=name`. In a job file fio takes these and no abbreviations.
+/// `alias=name`. In a job file fio takes these and no abbreviations. The names for placement are the
+/// first that it had, which later releases know too.
 const ALIASES: &str = "readwrite=rw iodepth_batch_submit=iodepth_batch \
     iodepth_batch_complete=iodepth_batch_complete_min io_limit=io_size fill_fs=fill_device \
     fileoffset=offset blocksize=bs blockalign=ba blocksize_range=bsrange \
     blocksize_unaligned=bs_unaligned nr_files=nrfiles timeout=runtime iomem=mem \
-    mem_align=iomem_align data_placement=dataplacement fdp_pli_select=plid_select fdp_pli=plids \
+    mem_align=iomem_align data_placement=dataplacement plid_select=fdp_pli_select plids=fdp_pli \
     ratemin=rate_min ratecycle=rate_cycle wait_for_previous=stonewall \
     log_max_value=log_window_value log_unix_epoch=log_alternate_epoch \
     disable_bw=disable_bw_measurement ss=steadystate ss_dur=steadystate_duration \
@@ -46,16 +47,19 @@ const IO_URING: &str = "fixedbufs registerfiles sqthread_poll sqthread_poll_cpu 
 const BLOCK_LAYER: &str = "prio prioclass priohint cmdprio cmdprio_class cmdprio_hint \
     cmdprio_percentage cmdprio_bssplit write_hint atomic";
 
-/// Only `io_uring_cmd` puts them into its commands.
-const PASSTHROUGH: &str = "fdp dataplacement plid_select plids dp_scheme num_range readfua \
-    write_mode verify_mode deac md_per_io_size pi_act pi_chk apptag apptag_mask";
+/// fio's own, which only the engine and `io_uring_cmd` put into their commands.
+const PASSTHROUGH: &str = "fdp dataplacement fdp_pli_select fdp_pli dp_scheme num_range";
 
 /// They shape the logs of `--keep-logs`.
 const LOG_FORMAT: &str = "log_entries log_avg_msec log_hist_msec log_hist_coarseness \
     log_window_value log_offset log_prio log_issue_time";
 
 /// Values that ask for nothing, beside `0` and `none`.
-const NEUTRAL: &str = "num_range=1 write_mode=write verify_mode=read sg_write_mode=write pi_act=1";
+const NEUTRAL: &str = "num_range=1 write_mode=write verify_mode=read sg_write_mode=write pi_act=1 \
+    pi_act=true pi_act=on pi_act=yes";
+
+/// For these, `0` asks for something.
+const ZERO_COUNTS: &str = "pi_act apptag apptag_mask fdp_pli";
 
 /// What every job gets.
 pub(crate) const FIXED: [(&str, &str); 5] = [
@@ -97,7 +101,6 @@ const REPLACED: &[(&str, &str)] = &[
         "fallocate fadvise_hint overwrite invalidate create_fsync create_on_open \
          allow_file_create allow_mounted_write pre_read unlink unlink_each_loop",
     ),
-    ("sync=1 makes the writes as durable", "writefua"),
     (OF_ANOTHER_ENGINE, INCIDENTAL_OPTIONS),
     (
         "fio ignores it, being obsolete or a profile's",
@@ -122,8 +125,8 @@ const REFUSED: &[(&str, &str)] = &[
     ),
     (
         "no mode sends the commands that it asks for",
-        "sg_write_mode stream_id libblkio_write_zeroes_on_trim zone_append initial_zone_reset \
-         bit_bucket_data_len enable_wrr wrr_priority",
+        "sg_write_mode stream_id libblkio_write_zeroes_on_trim bit_bucket_data_len enable_wrr \
+         wrr_priority",
     ),
 ];
 
@@ -147,8 +150,12 @@ pub(crate) enum Scope {
     IoUring,
     /// `io_uring`, polled or not.
     BlockLayer,
-    /// `io_uring_cmd`.
+    /// The engine and `io_uring_cmd`.
     Passthrough,
+    /// The engine, and unlike `Engine` they change its commands.
+    OwnCommand,
+    /// The engine, where it has VFIO.
+    Interrupts,
 }
 
 impl Scope {
@@ -161,7 +168,7 @@ impl Scope {
 
     /// Whether its options change the I/O, so that a cell outside it cannot go without them.
     pub(crate) fn changes_io(self) -> bool {
-        matches!(self, Self::BlockLayer | Self::Passthrough)
+        matches!(self, Self::BlockLayer | Self::Passthrough | Self::OwnCommand | Self::Interrupts)
     }
 }
 
@@ -181,7 +188,8 @@ pub(super) fn canonical(name: &str) -> &str {
 
 /// Whether the option, with this value, asks for nothing.
 pub(super) fn is_neutral(name: &str, value: &str) -> bool {
-    matches!(value, "0" | "none") || lists(NEUTRAL, &format!("{name}={value}"))
+    let is_nothing = matches!(value, "0" | "none" | "false" | "off" | "no");
+    is_nothing && !lists(ZERO_COUNTS, name) || lists(NEUTRAL, &format!("{name}={value}"))
 }
 
 pub(super) fn classify(name: &str) -> Class {
@@ -196,6 +204,9 @@ pub(super) fn classify(name: &str) -> Class {
             EngineScope::Mode => Class::Replaced(OF_THE_MODE),
             EngineScope::Output => Class::Replaced(OF_THE_REPORT),
             EngineScope::Job => Class::Kept(Scope::Engine),
+            EngineScope::Command => Class::Kept(Scope::Passthrough),
+            EngineScope::OwnCommand => Class::Kept(Scope::OwnCommand),
+            EngineScope::Interrupts => Class::Kept(Scope::Interrupts),
             EngineScope::Policy => Class::Kept(Scope::Policy),
             EngineScope::Simulator => Class::Kept(Scope::Simulator),
         }

@@ -94,9 +94,6 @@ impl Filter<'_> {
         if let Some(line) = own.iter().rfind(|line| line.name == "name") {
             section.name = job_name(line).with_context(|| line.place.clone())?;
         }
-        if section.original.is_on("writefua") {
-            section.set("sync", 1);
-        }
         let depth = section.get("iodepth").filter(|depth| *depth != "1");
         if let (Purpose::SynchronousStorage, Some(depth)) = (purpose, depth) {
             self.record(SYNCHRONOUS, format!("iodepth={depth}"));

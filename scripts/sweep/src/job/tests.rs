@@ -97,7 +97,8 @@ fn only_plain_reads_count_as_harmless() {
         assert!(!may_write(reads), "{reads}");
     }
     let others = "rw=readwrite readwrite=randrw rw=trim rw=read,write rw=rw\nrwmixread=100 \
-                  rw=write\nverify_only trim_percentage=1 read_iolog=x";
+                  rw=write\nverify_only trim_percentage=1 read_iolog=x initial_zone_reset=1 \
+                  rw=write\nwrite_mode=verify";
     for writes in others.split(' ') {
         assert!(may_write(writes), "{writes}");
     }

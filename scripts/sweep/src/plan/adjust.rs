@@ -7,7 +7,6 @@ use anyhow::{Result, ensure};
 use nvfio_report::Settings;
 
 use super::axes::Axes;
-use super::fitness::demands;
 use super::grid::applies;
 use crate::job::{BLOCK_SIZE_OPTIONS, Job, Scope, Section, Setting};
 use crate::workload::{Reliance, Workload};
@@ -98,9 +97,12 @@ pub(crate) fn keep_options_of(cell: &Settings, job: &mut Job) {
         let asked = section.clone();
         section.retain(|name| match Scope::of(name) {
             Scope::Every => true,
-            scope if scope.changes_io() && demands(&asked, scope).is_empty() => false,
+            scope if scope.changes_io() && !asked.is_on(name) => false,
             scope => asked.uses_drive() && applies(scope, cell),
         });
+        if asked.uses_drive() && asked.is_on("writefua") && applies(Scope::BlockLayer, cell) {
+            section.set("sync", 1);
+        }
     }
 }
 

@@ -12,24 +12,36 @@ pub(crate) fn demands(section: &Section, scope: Scope) -> Vec<String> {
     asked.map(|(name, value)| format!("{name}={value}")).collect()
 }
 
+/// Whether the cell's mode does what `option` asks without having it: the block layer's writes are
+/// made durable with `sync`, and the kernel waits for interrupts unless it is told to poll.
+fn has_another_way(option: &str, cell: &Settings) -> bool {
+    match option.split('=').next() {
+        Some("writefua") => true,
+        Some("enable_interrupts") => matches!(cell.mode, Mode::IoUring | Mode::IoUringCmd),
+        _ => false,
+    }
+}
+
 /// Why the cell's mode would do other I/O than `job` asks for.
-pub(super) fn problem(job: &Job, cell: &Settings) -> Option<Problem> {
+pub(crate) fn problem(job: &Job, cell: &Settings) -> Option<Problem> {
     let mut reasons = Vec::new();
     for section in job.sections.iter().filter(|section| section.uses_drive()) {
         for (scope, modes) in [
             (Scope::BlockLayer, "io_uring and io_uring-poll"),
-            (Scope::Passthrough, "io_uring_cmd"),
+            (Scope::Passthrough, "the engine's modes and io_uring_cmd"),
+            (Scope::OwnCommand, "the engine's modes"),
+            (Scope::Interrupts, "vfio, iommufd, io_uring and io_uring_cmd"),
         ] {
-            let options = demands(section, scope);
+            let mut options = demands(section, scope);
+            options.retain(|option| !has_another_way(option, cell));
             if !options.is_empty() && !applies(scope, cell) {
                 reasons.push(format!("only {modes} can obey {}", options.join(", ")));
             }
         }
-        if section.get("zonemode") == Some("zbd") && !cell.mode.is_kernel() {
-            reasons.push("only the kernel's engines can obey zonemode=zbd".into());
-        }
         if section.is_on("sync") && section.may_write() && cell.mode == Mode::IoUringCmd {
-            reasons.push("io_uring_cmd would not make writes durable as sync asks".into());
+            reasons.push(
+                "io_uring_cmd would not make writes durable as sync asks; writefua would".into(),
+            );
         }
     }
     reasons.sort();

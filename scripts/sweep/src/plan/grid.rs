@@ -55,7 +55,9 @@ pub(crate) fn cells(workload: &str, axes: &Axes) -> Result<Vec<Settings>> {
         cell.span = cell.page_size.map(|size| size * u64::from(pages));
     })?;
     for option in axes.set.iter().filter(|option| option.0.len() > 1) {
-        grid.cross(Scope::of(option.name()), &option.0, |cell, setting| {
+        // A mode that lacks such an option must not stand beside the others as if it had obeyed.
+        let scope = Some(Scope::of(option.name())).filter(|scope| !scope.changes_io());
+        grid.cross(scope.unwrap_or(every), &option.0, |cell, setting| {
             cell.options.insert(setting.name.clone(), setting.value.clone().unwrap_or_default());
         })?;
     }
@@ -109,12 +111,13 @@ impl Grid {
 pub(crate) fn applies(scope: Scope, cell: &Settings) -> bool {
     match scope {
         Scope::Every => true,
-        Scope::Engine => !cell.mode.is_kernel(),
+        Scope::Engine | Scope::OwnCommand => !cell.mode.is_kernel(),
         Scope::Policy => cell.policy.as_ref().is_some_and(|policy| policy != STATIC),
         Scope::Simulator => cell.mode == Mode::Sim,
         Scope::IoUring => cell.mode.is_kernel(),
         Scope::BlockLayer => matches!(cell.mode, Mode::IoUring | Mode::IoUringPoll),
-        Scope::Passthrough => cell.mode == Mode::IoUringCmd,
+        Scope::Passthrough => !applies(Scope::BlockLayer, cell),
+        Scope::Interrupts => !cell.mode.is_kernel() && cell.mode != Mode::Phys,
     }
 }
 

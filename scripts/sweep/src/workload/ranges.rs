@@ -222,8 +222,10 @@ impl<'a> Drive<'a> {
     fn check_sharing(&self, index: usize, places: &[Place]) -> Result<()> {
         let (section, run) = (self.jobs[index].0, self.files.threads[index][0]);
         let is_verified = self.jobs.iter().any(|job| job.0.verifies());
+        // Under zonemode=zbd, fio keeps to the whole zones within a range.
+        let is_strided = section.is_on("zonesize") && !section.has_zones();
         ensure!(
-            !(section.is_on("zonesize") && section.may_write() && is_verified && places.len() > 1),
+            !(is_strided && section.may_write() && is_verified && places.len() > 1),
             "its zones would run on into the ranges of other files. Give all jobs one filename"
         );
         let extent = self.extents[index][0];

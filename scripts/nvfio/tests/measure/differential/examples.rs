@@ -4,8 +4,18 @@
 /// these words is an ordinary storage job, and must run.
 pub(super) const NOT_FOR_THE_SIMULATOR: &str = "ioengine=net ioengine=rdma ioengine=librpma \
     ioengine=exec ioengine=cpuio ioengine=null ioengine=file ioengine=dir \
-    ioengine=falloc ioengine=ftruncate ioengine=e4defrag zonemode=zbd cmdprio sg_write_mode= \
-    fdp=1 pi_chk= num_range= atomic=1";
+    ioengine=falloc ioengine=ftruncate ioengine=e4defrag cmdprio sg_write_mode= atomic=1";
+
+/// What plain files cannot do. With each, the words with which a sweep may fail for what the drive lacks.
+pub(super) const NOT_FOR_FILES: [(&str, Option<&str>); 6] = [
+    // Reads find the zones empty.
+    ("zonemode=zbd", Some("fio did no I/O")),
+    ("fdp=1", Some("no flexible data placement")),
+    ("dataplacement=fdp", Some("no flexible data placement")),
+    ("pi_chk=", Some("needs protection information")),
+    ("write_mode=", None),
+    ("num_range=", None),
+];
 
 /// With these, what is done would depend on the clock or on chance.
 const UNREPEATABLE: &str = "time_based runtime timeout ramp_time startdelay rate ratemin rate_iops \
@@ -16,6 +26,10 @@ const MOST_BYTES: u64 = 2 << 20;
 /// The same job with no path of the example's own, and with sizes of at most 2 MiB.
 pub(super) fn scaled_down(example: &str) -> String {
     let mut job = format!("[global]\nsize={MOST_BYTES}\n");
+    if example.contains("zonemode=zbd") {
+        // Without a zoned drive, fio keeps zones of its own.
+        job += &format!("zonesize={}\n", MOST_BYTES / 4);
+    }
     for line in example.lines().map(|line| line.split([';', '#']).next().unwrap().trim()) {
         let (name, value) = line.split_once('=').unwrap_or((line, "1"));
         let value = match value {

@@ -36,7 +36,7 @@ fn totals(fio_json: &Value) -> Totals {
     totals
 }
 
-/// Runs `job` both ways. Returns the words in it for which the sweep refused it, if it did.
+/// Runs `job` both ways. Returns the words in it for which it cannot be compared, if there are any.
 fn compare(job: &str) -> Result<Option<&'static str>, String> {
     let here = Workspace::with_job("");
     here.write("job.fio", job);
@@ -47,6 +47,11 @@ fn compare(job: &str) -> Result<Option<&'static str>, String> {
         let named = causes.find(|words| sweep.stderr.contains(words.trim_end_matches('=')));
         let refused = named.filter(|_| !sweep.status.success() && !here.path("out").exists());
         return refused.map(Some).ok_or(format!("it was not refused for what it is: {sweep}"));
+    }
+    if let Some((words, lack)) = examples::NOT_FOR_FILES.into_iter().find(|it| job.contains(it.0)) {
+        let is_right =
+            sweep.status.success() || lack.is_some_and(|lack| sweep.to_string().contains(lack));
+        return is_right.then_some(Some(words)).ok_or(sweep.to_string());
     }
     if !sweep.status.success() {
         return Err(sweep.to_string());
@@ -93,7 +98,7 @@ fn compare_all(jobs: Vec<(String, String)>) -> usize {
             Err(why) => wrong.push(why),
         }
     }
-    println!("of {} jobs, {ran} ran alike, and these were refused: {refused:?}", jobs.len());
+    println!("of {} jobs, {ran} ran alike, and these could not: {refused:?}", jobs.len());
     assert!(wrong.is_empty(), "{} went wrong:\n{}", wrong.len(), wrong.join("\n"));
     ran
 }
