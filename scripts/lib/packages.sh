@@ -31,6 +31,8 @@ provided() {
     golang-go) have actionlint || have go ;;
     libc6-dev-arm64-cross) [[ -f /usr/aarch64-linux-gnu/include/stdio.h ]] ;;
     libc6-dev) have_header stdio.h ;;
+    nvme-cli) have nvme ;;
+    python3) [[ -x /usr/bin/python3 ]] ;;
     qemu-system-x86) have qemu-system-x86_64 ;;
     rust-web-clippy) cargo clippy --version &>/dev/null ;;
     rustfmt-web) cargo fmt --version &>/dev/null ;;
