@@ -79,6 +79,8 @@ fn no_host_starts_unless_all_are_ready() {
         "(ssh: Connection refused)",
     ]);
     assert!(!here.path("out").exists() && !finished.stderr.contains("[1/"), "{finished}");
+    sweep(&here, "--host a --modes sim,vfio --require-all")
+        .failed_with(&["not ready", "has no vfio mode"]);
 
     sweep(&here, "--host a,b --dry-run").succeeded().said(&["# Host b", "filename=sim"]);
     here.nvfio("sweep job.fio --host a").failed_with(&["a has no drive"]);

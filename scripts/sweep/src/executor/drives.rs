@@ -145,13 +145,8 @@ impl LocalDrives {
         self.namespaces.iter().zip(&self.drives).map(describe).collect()
     }
 
-    /// Why this machine cannot run `invocation`. Reserves its hugepages now, while memory is least
-    /// fragmented.
-    pub(super) fn obstacle(
-        &mut self,
-        invocation: &Invocation,
-        fio: &Fio,
-    ) -> Result<Option<Problem>> {
+    /// Why this machine cannot run `invocation`, hugepages apart.
+    pub(super) fn obstacle(&self, invocation: &Invocation, fio: &Fio) -> Result<Option<Problem>> {
         let (mode, controllers) = (invocation.cell.mode, &self.controllers);
         let obstacle = match (setup(&invocation.cell)?, controllers.is_empty()) {
             (None, true) => None,
@@ -172,7 +167,7 @@ impl LocalDrives {
                     doctor::page_size_obstacle(controllers, mode.to_string().parse().ok()?, size)
                 }),
         };
-        obstacle.map_or_else(|| self.reserve(invocation), |obstacle| Ok(Some(skip(obstacle))))
+        Ok(obstacle.map(skip))
     }
 
     fn format_obstacle(&self, setup: Setup, mode: Mode) -> Option<Obstacle> {
@@ -245,7 +240,7 @@ impl LocalDrives {
         self.namespaces.iter().map(node).collect()
     }
 
-    fn reserve(&mut self, invocation: &Invocation) -> Result<Option<Problem>> {
+    pub(super) fn reserve(&mut self, invocation: &Invocation) -> Result<Option<Problem>> {
         let mut pages = invocation.pages();
         let wants_memory =
             |device: &&PciDevice| Description::of(device).is_some_and(|it| it.wants_memory);

@@ -46,19 +46,32 @@ pub(super) struct Launcher {
     pub(super) warnings: BTreeSet<String>,
 }
 
+/// Why `invocation` cannot run, as far as that shows without any change to the machine.
+pub(super) fn obstacle(
+    invocation: &Invocation,
+    drives: &LocalDrives,
+    fio: &Fio,
+) -> Result<Option<Problem>> {
+    if let Some(problem) = impossible(&invocation.cell)
+        .or(invocation.problem.clone())
+        .or(process::obstacle(fio, invocation))
+    {
+        Ok(Some(problem))
+    } else if invocation.cell.sidecore && invocation.crowded {
+        let remedy = "lower --numjobs, or give more CPUs with --pin or the guest's --cpus";
+        Ok(Some(skipped("no CPU is left for the sidecore", remedy)))
+    } else {
+        drives.obstacle(invocation, fio)
+    }
+}
+
 impl Launcher {
-    /// What can be told before any binding changes.
+    /// What can be told before any binding changes. Reserves the run's hugepages now, while memory
+    /// is least fragmented.
     pub(super) fn obstacle(&mut self, invocation: &Invocation) -> Result<Option<Problem>> {
-        if let Some(problem) = impossible(&invocation.cell)
-            .or(invocation.problem.clone())
-            .or(process::obstacle(&self.fio, invocation))
-        {
-            Ok(Some(problem))
-        } else if invocation.cell.sidecore && invocation.crowded {
-            let remedy = "lower --numjobs, or give more CPUs with --pin or the guest's --cpus";
-            Ok(Some(skipped("no CPU is left for the sidecore", remedy)))
-        } else {
-            self.drives.obstacle(invocation, &self.fio)
+        match obstacle(invocation, &self.drives, &self.fio)? {
+            None => self.drives.reserve(invocation),
+            problem => Ok(problem),
         }
     }
 

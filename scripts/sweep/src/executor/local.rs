@@ -11,15 +11,13 @@ use nvfio_report::{Drive, Run};
 use nvfio_util::tell;
 
 use super::drives::LocalDrives;
-use super::launcher::Launcher;
+use super::launcher::{self, Launcher};
 use super::platform;
 use super::request::{AtStake, Ending, Executor, Inspection, Request};
 use super::runner::Runner;
 use crate::fio::cpus::CpuList;
-use crate::fio::invocation::Invocation;
 use crate::fio::placement::TargetDrive;
 use crate::plan::Plan;
-use crate::plan::grid::impossible;
 
 /// Takes the drives from the kernel, and runs fio as a child.
 pub struct LocalExecutor {
@@ -92,8 +90,8 @@ impl Executor for LocalExecutor {
 
     fn inspect(mut self: Box<Self>, request: Request<'_>) -> Result<Inspection> {
         let at_stake = self.take_drives(request.experiment.plan())?;
-        let obstacle = |it: &Invocation| impossible(&it.cell).or(it.problem.clone());
-        let obstacles = request.invocations.iter().map(obstacle).collect();
+        let obstacle = |invocation| launcher::obstacle(invocation, &self.drives, &request.fio);
+        let obstacles = request.invocations.iter().map(obstacle).collect::<Result<_>>()?;
         Ok(Inspection { obstacles, at_stake })
     }
 
