@@ -8,6 +8,7 @@ mod counted;
 mod figures;
 mod gate;
 mod native;
+mod reuse;
 mod table;
 mod targets;
 mod timed;

@@ -5,7 +5,7 @@ use nvfio_testkit::shell;
 use crate::cases;
 use crate::figures::{Figures, instructions};
 use crate::targets::{self, Target};
-use crate::timed::{MODES, POLICIES, SHAPES, SPANS};
+use crate::timed::{MODES, POLICIES, SHAPES};
 use crate::workload::KERNEL_ENGINES;
 
 fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
@@ -49,18 +49,15 @@ fn engines(figures: &Figures) -> String {
 }
 
 fn policies(figures: &Figures) -> String {
-    let cases: Vec<_> =
-        SPANS.iter().flat_map(|span| MODES.map(|mode| format!("{mode}, {span}"))).collect();
     let row = |(policy, _)| {
         let share = |case| {
             let [iops, base] =
                 [policy, "static"].map(|policy| figures[&format!("iops: {policy}, {case}")]);
             format!("{:.0}% ({:.1}k)", 100.0 * iops / base, iops / 1e3)
         };
-        [String::from(policy)].into_iter().chain(cases.iter().map(share)).collect()
+        [String::from(policy)].into_iter().chain(MODES.map(share)).collect()
     };
-    let header: Vec<_> = ["policy"].into_iter().chain(cases.iter().map(String::as_str)).collect();
-    table(&header, POLICIES.map(row))
+    table(&["policy", MODES[0], MODES[1]], POLICIES.map(row))
 }
 
 pub(crate) fn report(figures: &Figures) -> String {
@@ -75,7 +72,7 @@ pub(crate) fn report(figures: &Figures) -> String {
          ## Targets\n\n{}\n\
          The driver alone, with its simulated controller on the same core: {:.1} million IOPS.\n\n\
          ## Engines\n\n{}\n\
-         ## Policies\n\nIOPS as a share of `static`'s, by mode and span.\n\n{}",
+         ## Policies\n\nIOPS as a share of `static`'s, on a span of 512 KiB.\n\n{}",
         targets(figures),
         figures["iops: driver alone"] / 1e6,
         engines(figures),

@@ -2,7 +2,8 @@
 
 use crate::cases::{self, Case, plain};
 use crate::figures::{Figures, above_the_floor, instructions};
-use crate::timed::{MODES, REUSERS, SHAPES};
+use crate::reuse::{REUSERS, walks};
+use crate::timed::{MODES, SHAPES};
 
 const MEBIBYTE: f64 = (1 << 20) as f64;
 
@@ -87,16 +88,6 @@ pub(crate) fn timed(figures: &Figures) -> Vec<Target> {
         ));
     }
     for mode in MODES {
-        for (policy, limit) in REUSERS {
-            let [share, low, high] = ["", ", low", ", high"]
-                .map(|end| figures[&format!("share: {policy}, {mode}{end}")]);
-            let case = format!("{policy}, {mode} (quartiles {low:.2} and {high:.2})");
-            targets.push(at_least(
-                format!("IOPS against `static`, 512 KiB span: {case}"),
-                share,
-                limit,
-            ));
-        }
         let [slow, fast] =
             ["static", "tracked"].map(|policy| figures[&format!("start: {policy}, {mode}")]);
         let times = format!("`static` ({slow:.2} s) over `tracked` ({fast:.2} s)");
@@ -105,6 +96,28 @@ pub(crate) fn timed(figures: &Figures) -> Vec<Target> {
             slow / fast,
             10.0,
         ));
+    }
+    targets.extend(of_reuse(figures));
+    targets
+}
+
+fn of_reuse(figures: &Figures) -> Vec<Target> {
+    let mut targets = Vec::new();
+    for (index, (policy, limit, _)) in REUSERS.into_iter().enumerate() {
+        for walk in walks().iter().filter(|walk| walk.warm_ups[index].is_some()) {
+            let case = format!("{policy}, {}", walk.name);
+            let [share, low, high] =
+                ["", ", low", ", high"].map(|end| figures[&format!("share: {case}{end}")]);
+            let measure =
+                format!("IOPS against `static`: {case} (quartiles {low:.2} and {high:.2})");
+            targets.push(at_least(measure, share, limit));
+            if policy == "tracked" {
+                let measure = format!("pin calls per I/O, warm-up included: {case}");
+                targets.push(at_most(measure, figures[&format!("pin calls: {case}")], 4, 0.01));
+            }
+        }
+        let measure = format!("reuse on a cyclic walk of which a quarter fits: {policy}");
+        targets.push(at_least(measure, figures[&format!("reuse of too much: {policy}")], 0.15));
     }
     targets
 }

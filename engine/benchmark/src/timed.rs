@@ -1,20 +1,18 @@
 //! Wall-clock figures in the guest. Only their ratios within one run mean anything.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::thread::sleep;
 use std::time::Duration;
 
 use nvfio_testkit::{Fio, bind, number, status_bytes};
 
-use crate::figures::Figures;
+use crate::figures::{Figures, Samples};
+use crate::reuse;
 use crate::workload::{
     BATCHED, DRIVE, KERNEL_ENGINES, iops, on_kernel, on_nothing, on_nvfio, with_kernel_driver,
 };
 
 const ROUNDS: usize = 5;
-/// The host's scheduler moves a run by a third and more, so a share of a tenth takes many pairs.
-const SHARE_ROUNDS: usize = 60;
 const LENGTH: &str = "runtime=700ms";
 pub(crate) const SHAPES: [(&str, &str); 3] =
     [("depth 1", "iodepth=1"), ("depth 32", ""), ("batched", BATCHED)];
@@ -28,35 +26,12 @@ pub(crate) const POLICIES: [(&str, &str); 8] = [
     ("deferred", "dma_policy=deferred"),
     ("async", "dma_policy=async"),
     ("optimistic", "dma_policy=optimistic"),
-    ("tracked", "dma_policy=tracked dma_quota=16m"),
+    ("tracked", "dma_policy=tracked"),
 ];
-/// The policies that live on reuse, each with the share of `static`'s IOPS that it is to keep.
-pub(crate) const REUSERS: [(&str, f64); 2] = [("optimistic", 0.85), ("tracked", 0.9)];
-pub(crate) const SPANS: [&str; 2] = ["512k", "64m"];
 
-#[derive(Default)]
-struct Samples(BTreeMap<String, Vec<f64>>);
-
-impl Samples {
-    fn add(&mut self, name: String, value: f64) {
-        self.0.entry(name).or_default().push(value);
-    }
-
-    fn add_shapes(&mut self, engine: &str, iops: Vec<f64>) {
-        SHAPES
-            .iter()
-            .zip(iops)
-            .for_each(|((shape, _), iops)| self.add(format!("iops: {engine}, {shape}"), iops));
-    }
-
-    /// Each name's median, and its quartiles under "NAME, low" and "NAME, high".
-    fn medians(self) -> Figures {
-        let quartiles = |(name, mut values): (String, Vec<f64>)| {
-            values.sort_by(f64::total_cmp);
-            let at = |quarters: usize| values[values.len() * quarters / 4];
-            [(format!("{name}, low"), at(1)), (format!("{name}, high"), at(3)), (name, at(2))]
-        };
-        self.0.into_iter().flat_map(quartiles).collect()
+fn add_shapes(samples: &mut Samples, engine: &str, iops: Vec<f64>) {
+    for ((shape, _), iops) in SHAPES.iter().zip(iops) {
+        samples.add(format!("iops: {engine}, {shape}"), iops);
     }
 }
 
@@ -68,13 +43,12 @@ pub(crate) fn measure() -> Figures {
         MODES.into_iter().for_each(|mode| compare_policies(&mut samples, mode));
     }
     for mode in MODES {
-        compare_reuse(&mut samples, mode);
         compare_start(&mut samples, mode);
     }
     for depth in [128, 1024] {
         samples.add(format!("memory: depth {depth}"), memory_beyond_buffers(depth));
     }
-    samples.medians()
+    samples.medians().into_iter().chain(reuse::measure()).collect()
 }
 
 fn compare_engines(samples: &mut Samples) {
@@ -85,45 +59,27 @@ fn compare_engines(samples: &mut Samples) {
         ("nvfio, no shadow doorbells", "nvme_shadow_doorbells=0"),
     ] {
         let run = on_nvfio(&format!("{LENGTH} {DRIVE} {options}"), &shapes);
-        samples.add_shapes(name, iops(&run));
+        add_shapes(samples, name, iops(&run));
         let time = |name: &str| number(&run.statistics()[0][name]) / 1e9;
         samples.add("attach".into(), time("startup_ns") - time("reset_ns") - time("pin_ns"));
     }
     for name in ["floor", "null"] {
-        samples.add_shapes(name, iops(&on_nothing(name, "runtime=200ms", &shapes)));
+        add_shapes(samples, name, iops(&on_nothing(name, "runtime=200ms", &shapes)));
     }
     with_kernel_driver(|| {
         for engine in KERNEL_ENGINES {
-            samples.add_shapes(engine.0, iops(&on_kernel(engine, LENGTH, &shapes)));
+            add_shapes(samples, engine.0, iops(&on_kernel(engine, LENGTH, &shapes)));
         }
     });
 }
 
-/// With the age limit out of the way.
-fn under_policies(mode: &str, span: &str, length: &str, policies: &[&str]) -> Vec<f64> {
-    let memory = format!("dma_mode={mode} dma_page_size=4k dma_span={span}");
-    iops(&on_nvfio(&format!("{length} {DRIVE} {memory} dma_policy_age=1h"), policies))
-}
-
-/// The larger span overflows the count and the quota.
+/// On a span that they can hold, with the age limit out of the way.
 fn compare_policies(samples: &mut Samples, mode: &str) {
-    for span in SPANS {
-        let options = POLICIES.map(|(_, options)| options);
-        let iops = under_policies(mode, span, "ramp_time=200ms runtime=400ms", &options);
-        for ((policy, _), iops) in POLICIES.iter().zip(iops) {
-            samples.add(format!("iops: {policy}, {mode}, {span}"), iops);
-        }
-    }
-}
-
-/// Each share is of the `static` run next to it, which comes before one policy and after the other.
-fn compare_reuse(samples: &mut Samples, mode: &str) {
-    let [one, other] = REUSERS.map(|(policy, _)| format!("dma_policy={policy}"));
-    let rounds = [&one, "dma_policy=static", &other].repeat(SHARE_ROUNDS);
-    for round in under_policies(mode, "512k", "ramp_time=30ms runtime=100ms", &rounds).chunks(3) {
-        for ((policy, _), iops) in REUSERS.into_iter().zip([round[0], round[2]]) {
-            samples.add(format!("share: {policy}, {mode}"), iops / round[1]);
-        }
+    let memory = format!("dma_mode={mode} dma_page_size=4k dma_span=512k dma_policy_age=1h");
+    let options = POLICIES.map(|(_, options)| options);
+    let run = on_nvfio(&format!("ramp_time=200ms runtime=400ms {DRIVE} {memory}"), &options);
+    for ((policy, _), iops) in POLICIES.iter().zip(iops(&run)) {
+        samples.add(format!("iops: {policy}, {mode}"), iops);
     }
 }
 

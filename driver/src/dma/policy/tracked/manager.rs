@@ -53,7 +53,7 @@ struct Block {
     last_used: Duration,
     /// The first page of the first I/O that touched it.
     first_buffer: usize,
-    /// A second buffer in it was used, so the rest is expected too.
+    /// A second buffer in it or in the block before it was used, so the rest is expected too.
     is_dense: bool,
 }
 
@@ -98,7 +98,9 @@ impl Manager {
         let has_room = self.last_eviction.is_none_or(|then| now.saturating_sub(then) > restraint);
         let size = self.pages_per_block;
         for number in pages.start / size..pages.end.div_ceil(size) {
-            let new = Block { last_used: now, first_buffer: pages.start, is_dense: false };
+            let before = number.checked_sub(1).and_then(|before| self.blocks.get(&before));
+            let is_dense = before.is_some_and(|block| block.is_dense);
+            let new = Block { last_used: now, first_buffer: pages.start, is_dense };
             let block = self.blocks.entry(number).or_insert(new);
             block.note_use(&mut self.idle_limit, now);
             block.is_dense |= block.first_buffer != pages.start;
