@@ -21,8 +21,8 @@ impl Guest {
     pub(crate) fn board(&self, kernel: &Kernel, accelerator: Accelerator) -> Result<Qemu> {
         let program: PathBuf = match self.iommu_model {
             _ if kernel.is_arm => cache::fetch("qemu-arm")?.join("qemu"),
-            IommuModel::Amd => cache::fetch("qemu-x86")?.join("qemu"),
-            IommuModel::Intel => qemu::PROGRAM.into(),
+            IommuModel::Intel if self.assigned.is_empty() => qemu::PROGRAM.into(),
+            _ => cache::fetch("qemu-x86")?.join("qemu"),
         };
         let mut qemu = Qemu::new(&program);
         if accelerator == Accelerator::Counting {
@@ -34,6 +34,12 @@ impl Guest {
         let most = if accelerator == Accelerator::Emulation { cpus.max(2) } else { cpus };
         qemu.option("-smp", format!("cpus={cpus},maxcpus={most}"));
         qemu.option("-m", format!("{}M", self.memory >> 20));
+        if !self.assigned.is_empty() {
+            // A lent drive's host must see it, and the other ways are measured on the same kind.
+            let size = self.memory >> 20;
+            qemu.option("-object", format!("memory-backend-memfd,id=ram,share=on,size={size}M"));
+            qemu.option("-machine", "memory-backend=ram");
+        }
         if kernel.is_arm {
             let iommu = if self.iommu == Iommu::None { "none" } else { "smmuv3" };
             qemu.option("-machine", format!("virt,gic-version=3,iommu={iommu}"));
@@ -60,7 +66,9 @@ impl Guest {
         if self.iommu != Iommu::None {
             qemu.device(match self.iommu_model {
                 IommuModel::Intel => {
-                    format!("intel-iommu,intremap=on,aw-bits={}", self.address_width)
+                    // In caching mode the guest tells QEMU of every mapping, for it to pass on.
+                    let caching = if self.assigned.is_empty() { "" } else { ",caching-mode=on" };
+                    format!("intel-iommu,intremap=on,aw-bits={}{caching}", self.address_width)
                 }
                 IommuModel::Amd => "amd-iommu,intremap=on,dma-remap=on".to_owned(),
             });

@@ -123,12 +123,9 @@ impl Drive {
     /// Plugs the drive into a root port of its own, which gives it bus `number` and its own
     /// IOMMU group.
     pub(crate) fn attach(&self, number: usize, qemu: &mut Qemu) -> Result<()> {
-        let slot = number + 1;
-        qemu.device(format!(
-            "pcie-root-port,id=port{number},chassis={number},addr={slot:#x},io-reserve=0"
-        ));
+        let port = qemu.root_port(number);
         let serial = self.serial.as_deref().map_or_else(|| format!("nvfio{number}"), escape);
-        let mut controller = format!("nvme,id=drive{number},bus=port{number},serial={serial}");
+        let mut controller = format!("nvme,id=drive{number},bus={port},serial={serial}");
         if self.multipath || self.has_placement() {
             let mut subsystem = format!("nvme-subsys,id=subsystem{number},nqn=nvfio{number}");
             if self.has_placement() {

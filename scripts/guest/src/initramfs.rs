@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use cpio::NewcBuilder;
 
 use crate::kernel::Kernel;
-use crate::{Accelerator, Guest};
+use crate::{Accelerator, AssignedDrive, Guest, kvm};
 
 const INIT: &[u8] = include_bytes!("../init");
 const FOLDER: u32 = 0o040_755;
@@ -76,7 +76,12 @@ fn settings(
     working_folder: &Path,
 ) -> Result<Vec<u8>> {
     let nvfio = std::env::current_exe()?;
-    let namespaces: usize = guest.drives.iter().map(|drive| usize::from(drive.namespaces)).sum();
+    let assigned = guest.assigned.iter().map(|drive| match drive {
+        AssignedDrive::Vfio { namespaces, .. } => *namespaces,
+        AssignedDrive::Lent(_) => 0,
+    });
+    let namespaces: usize =
+        guest.drives.iter().map(|drive| usize::from(drive.namespaces)).chain(assigned).sum();
     let mut script =
         format!("accelerator={}\nnamespaces={namespaces}\n", accelerator.name()).into();
     line(&mut script, "working_folder=", [working_folder])?;
@@ -91,7 +96,8 @@ fn settings(
 /// Runs `command` in the caller's folder and environment, under the host's /bin/sh.
 fn command_script(command: &[OsString], working_folder: &Path) -> Result<Vec<u8>> {
     let mut script = Vec::new();
-    for (name, value) in std::env::vars_os() {
+    // That one is about this machine's KVM, and not the guest's own.
+    for (name, value) in std::env::vars_os().filter(|(name, _)| name != kvm::BAN) {
         if let Some(name) = name.to_str().filter(|name| is_shell_name(name)) {
             line(&mut script, &format!("command export {name}="), [value])?;
         }

@@ -4,23 +4,59 @@
 //! machine down. So it is opened unasked only on bare metal, and a short boot tries it first.
 
 use std::fs::{self, File};
+use std::io;
 use std::path::Path;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use nvfio_host::obstacle::Obstacle;
 
-use crate::{Guest, cache};
+use crate::{Guest, cache, inside};
+
+/// The variable that forbids KVM, unless it is empty.
+pub(crate) const BAN: &str = "NVFIO_NO_KVM";
+
+fn is_forbidden() -> bool {
+    std::env::var_os(BAN).is_some_and(|value| !value.is_empty())
+}
+
+fn open() -> io::Result<File> {
+    File::options().read(true).write(true).open("/dev/kvm")
+}
+
+/// Why no guest with a real drive can run here. `is_asked` is the user's `--kvm`.
+pub fn assignment_obstacle(is_asked: bool) -> Option<Obstacle> {
+    let obstacle = |reason: &str, remedy: &str| {
+        Some(Obstacle { reason: reason.into(), remedy: remedy.into() })
+    };
+    if !cfg!(target_arch = "x86_64") {
+        return obstacle("the guest needs an x86-64 host", "use --assign none here");
+    } else if is_forbidden() {
+        return obstacle("NVFIO_NO_KVM forbids the guest's KVM", "unset it");
+    } else if !is_asked && !is_bare_metal() {
+        return obstacle(
+            "this machine is itself virtual, where KVM can hang",
+            "pass --kvm to use it",
+        );
+    }
+    if inside().is_some() {
+        let script = "modprobe -q kvm_amd || modprobe -q kvm_intel; mount -t tracefs none /sys/kernel/tracing";
+        // Both may have been done before, and a missing /dev/kvm shows next.
+        let _ = Command::new("sh").args(["-c", script]).stderr(Stdio::null()).status();
+    }
+    let reason = format!("cannot open /dev/kvm: {}", open().err()?);
+    obstacle(&reason, "turn virtualization on in the firmware, and load kvm_intel or kvm_amd")
+}
 
 /// `boots` tries a guest under KVM.
 pub(crate) fn is_used(guest: &Guest, boots: impl FnOnce() -> bool) -> Result<bool> {
-    let is_forbidden = std::env::var_os("NVFIO_NO_KVM").is_some_and(|value| !value.is_empty());
-    let open = || File::options().read(true).write(true).open("/dev/kvm");
     if guest.kvm {
-        ensure!(!is_forbidden, "NVFIO_NO_KVM forbids --kvm. Unset the one, or remove the other");
+        ensure!(!is_forbidden(), "NVFIO_NO_KVM forbids --kvm. Unset the one, or remove the other");
         open().context("--kvm needs /dev/kvm, and a user who is in its group")?;
         ensure!(boots(), "no guest boots under this machine's KVM. Remove --kvm");
         return Ok(true);
     }
-    if guest.no_kvm || is_forbidden || !is_bare_metal() || open().is_err() {
+    if guest.no_kvm || is_forbidden() || !is_bare_metal() || open().is_err() {
         return Ok(false);
     }
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();

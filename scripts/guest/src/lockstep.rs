@@ -6,7 +6,6 @@
 
 use std::io;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -15,7 +14,7 @@ use nix::errno::Errno;
 use nix::libc::{SCHED_IDLE, sched_param, sched_setscheduler};
 use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
 use nix::unistd::{Pid, setsid};
-use nvfio_util::{attribute, names_in, wait_until};
+use nvfio_util::wait_until;
 
 const START_LIMIT: Duration = Duration::from_secs(60);
 
@@ -30,23 +29,20 @@ pub(crate) fn prepare(qemu: &mut Command) -> Result<()> {
     };
     // SAFETY: `confine` makes two async-signal-safe system calls and allocates nothing.
     unsafe { qemu.pre_exec(confine) };
-    qemu.args(["-name", "debug-threads=on"]);
     Ok(())
 }
 
-/// Call once QEMU has started. If it ends at once, its own message is the one to report.
-pub(crate) fn engage(qemu: u32, mut has_exited: impl FnMut() -> bool) -> Result<()> {
-    let threads = Path::new("/proc").join(qemu.to_string()).join("task");
-    let runs_guest = |thread: &String| {
-        attribute::<String>(threads.join(thread).join("comm"))
-            .is_some_and(|name| name.ends_with("/TCG"))
-    };
-    let find = || names_in(&threads).into_iter().find(runs_guest);
+/// Call once QEMU has started, with a way to find the thread of the guest's CPU.
+/// If it ends at once, its own message is the one to report.
+pub(crate) fn engage(
+    find: impl Fn() -> Option<i32>,
+    mut has_exited: impl FnMut() -> bool,
+) -> Result<()> {
     wait_until(START_LIMIT, || has_exited() || find().is_some());
     if has_exited() {
         return Ok(());
     }
-    let thread = find().context("QEMU shows no thread that runs the guest's CPU")?.parse()?;
+    let thread = find().context("QEMU shows no thread that runs the guest's CPU")?;
     // SAFETY: the parameter is valid for the whole call.
     let status =
         unsafe { sched_setscheduler(thread, SCHED_IDLE, &sched_param { sched_priority: 0 }) };

@@ -5,16 +5,36 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use nvfio_driver::units::Size;
+use serde_json::json;
 
 use crate::kernel::Kernel;
 use crate::qemu::{Qemu, escape};
-use crate::{Accelerator, Guest, cache, initramfs};
+use crate::{Accelerator, AssignedDrive, Guest, cache, initramfs};
 
 /// Each takes a slot of the root bus, as does each shared folder.
 const MAX_DRIVES: usize = 16;
 const MAX_SHARES: usize = 8;
 /// What the guest needs beside its hugepages.
 const WORKING_MEMORY: u64 = 256 << 20;
+
+impl AssignedDrive {
+    fn attach(&self, number: usize, qemu: &mut Qemu) {
+        let port = qemu.root_port(number);
+        let device = match self {
+            Self::Vfio { address, .. } => {
+                json!({"driver": "vfio-pci", "host": address.to_string(), "bus": port})
+            }
+            Self::Lent(path) => json!({
+                "driver": "vfio-user-pci",
+                "socket": {"type": "unix", "path": path},
+                "bus": port,
+                // In milliseconds. The server resets the drive before its first answer.
+                "x-msg-timeout": 60_000,
+            }),
+        };
+        qemu.device(device.to_string());
+    }
+}
 
 impl Guest {
     /// The memory in which its hugepages fit.
@@ -27,7 +47,10 @@ impl Guest {
 
     /// Refuses what would otherwise fail obscurely, or be changed in silence, during the boot.
     pub(crate) fn check(&self) -> Result<()> {
-        ensure!(self.drives.len() <= MAX_DRIVES, "the guest takes at most {MAX_DRIVES} drives");
+        ensure!(
+            self.drives.len() + self.assigned.len() <= MAX_DRIVES,
+            "the guest takes at most {MAX_DRIVES} drives"
+        );
         ensure!(self.shares.len() <= MAX_SHARES, "the guest takes at most {MAX_SHARES} shares");
         if let Some(kernel) = &self.kernel {
             ensure!(kernel.is_file(), "--kernel {}: no such file", kernel.display());
@@ -52,6 +75,9 @@ impl Guest {
         let mut qemu = self.board(kernel, accelerator)?;
         for (index, drive) in self.drives.iter().enumerate() {
             drive.attach(index + 1, &mut qemu)?;
+        }
+        for (number, drive) in (1..).zip(&self.assigned) {
+            drive.attach(number, &mut qemu);
         }
         let shares = self.add_folders(&mut qemu)?;
 

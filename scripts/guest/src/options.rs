@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Parser, ValueEnum, value_parser};
+use nvfio_driver::pci::PciAddress;
 use nvfio_driver::units::{parse_duration, parse_size};
 
 use crate::Drive;
@@ -30,6 +31,15 @@ pub enum IommuModel {
     Intel,
     /// AMD-Vi. It takes a newer QEMU, which is fetched once
     Amd,
+}
+
+/// A drive of this machine, for the guest to have. The nth is at 0000:0n:00.0 there.
+#[derive(Clone, Debug)]
+pub enum AssignedDrive {
+    /// Through QEMU's `vfio-pci`. The guest waits for this many namespaces.
+    Vfio { address: PciAddress, namespaces: usize },
+    /// From the `nvfio lend` at this socket.
+    Lent(PathBuf),
 }
 
 /// A guest to boot. Start from `Guest::default()`, which is that of a bare `nvfio vm`.
@@ -120,6 +130,10 @@ pub struct Guest {
     /// One more argument for QEMU. Repeatable
     #[arg(long = "qemu-arg", value_name = "ARG", allow_hyphen_values = true)]
     pub qemu_args: Vec<OsString>,
+
+    /// In place of emulated drives.
+    #[arg(skip)]
+    pub assigned: Vec<AssignedDrive>,
 
     /// Go on when nobody reads the command's output any more.
     #[arg(skip)]

@@ -12,6 +12,7 @@ use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use nvfio_host::process::{signal_when_orphaned, stop_signal};
+use nvfio_util::{attribute, names_in};
 
 use crate::lockstep;
 
@@ -35,6 +36,7 @@ impl Qemu {
     pub(crate) fn new(program: &Path) -> Self {
         let mut command = Command::new(program);
         command.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
+        command.args(["-name", "debug-threads=on"]);
         Self { command, scratch: Vec::new(), counts: false }
     }
 
@@ -48,6 +50,13 @@ impl Qemu {
 
     pub(crate) fn device(&mut self, description: impl AsRef<OsStr>) {
         self.option("-device", description);
+    }
+
+    /// Adds a port that gives its device bus `number` and an IOMMU group of its own, and names it.
+    pub(crate) fn root_port(&mut self, number: usize) -> String {
+        let (slot, id) = (number + 1, format!("port{number}"));
+        self.device(format!("pcie-root-port,id={id},chassis={number},addr={slot:#x},io-reserve=0"));
+        id
     }
 
     /// Makes a nanosecond of the guest one instruction, however busy the host is.
@@ -85,7 +94,8 @@ impl Qemu {
         })?;
         let mut running = Running { child, _scratch: self.scratch };
         if self.counts {
-            lockstep::engage(running.child.id(), || running.has_exited())?;
+            let id = running.id();
+            lockstep::engage(|| cpu_thread(id, 0), || running.has_exited())?;
         }
         Ok(running)
     }
@@ -97,7 +107,21 @@ pub(crate) struct Running {
     _scratch: Vec<File>,
 }
 
+/// The ID of the thread that runs one of the guest's CPUs, once QEMU has made it.
+pub fn cpu_thread(qemu: u32, cpu: usize) -> Option<i32> {
+    let threads = Path::new("/proc").join(qemu.to_string()).join("task");
+    let runs_it = |thread: &String| {
+        let name = attribute::<String>(threads.join(thread).join("comm")).unwrap_or_default();
+        name.starts_with(&format!("CPU {cpu}/")) || name.starts_with("ALL CPUs/")
+    };
+    names_in(&threads).into_iter().find(runs_it)?.parse().ok()
+}
+
 impl Running {
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub(crate) fn has_exited(&mut self) -> bool {
         !matches!(self.child.try_wait(), Ok(None))
     }

@@ -25,7 +25,9 @@ impl Guest {
         );
         let boots_under_kvm = || {
             let probe = Self::default().machine(&kernel, Accelerator::Kvm, &["true".into()]);
-            probe.and_then(|qemu| session::run(qemu, KVM_PROBE_LIMIT, false, || false)).is_ok()
+            probe
+                .and_then(|qemu| session::run(qemu, KVM_PROBE_LIMIT, false, drop, || false))
+                .is_ok()
         };
         let accelerator = if self.count {
             Accelerator::Counting
@@ -36,7 +38,7 @@ impl Guest {
         };
         let (qemu, interrupt) = (self.machine(&kernel, accelerator, command)?, Interrupt::catch()?);
         let status =
-            session::run(qemu, self.timeout, self.outlasts_readers, || interrupt.happened());
+            session::run(qemu, self.timeout, self.outlasts_readers, drop, || interrupt.happened());
         if interrupt.happened() { Ok(None) } else { status.map(Some) }
     }
 }

@@ -17,7 +17,8 @@ pub(crate) fn run(
     mut qemu: Qemu,
     time_limit: Duration,
     outlasts_readers: bool,
-    must_stop: impl Fn() -> bool,
+    started: impl FnOnce(u32),
+    mut must_stop: impl FnMut() -> bool,
 ) -> Result<u8> {
     let console = qemu.sink("console")?;
     qemu.option("-serial", "chardev:console");
@@ -32,6 +33,7 @@ pub(crate) fn run(
 
     let start = Instant::now();
     let mut machine = qemu.start(&log)?;
+    started(machine.id());
     let ended = AtomicBool::new(false);
     let mut report = String::new();
     let timed_out = thread::scope(|scope| {

@@ -4,6 +4,7 @@ mod bind;
 mod compare;
 mod doctor;
 mod iotlb;
+mod lend;
 mod list;
 mod manuals;
 mod output;
@@ -63,6 +64,11 @@ enum Command {
     Bind(bind::Bind),
     /// Give drives and hugepages back as they were, also after a kill
     Release(bind::Release),
+    /// Serve a drive to a virtual machine, and pin only the memory that its guest asks for
+    ///
+    /// QEMU connects to the socket as a vfio-user-pci device. In the guest only nvfio's engine can use
+    /// the drive, and the kernel's driver cannot. When the machine ends, the drive is put back.
+    Lend(lend::Lend),
     /// Run a command in a QEMU guest with an emulated IOMMU and NVMe drives
     ///
     /// The command runs as root, in this folder and environment, among this machine's files. What
@@ -82,6 +88,9 @@ enum Command {
     /// Write man pages and completions, for scripts/install and scripts/package
     #[command(hide = true)]
     WriteManuals { share: PathBuf },
+    /// Run cells for the sweep on this guest's host
+    #[command(hide = true)]
+    ServeCells { folder: PathBuf, devices: Vec<String> },
 }
 
 /// The status of every error, as of a usage error. 1 and 3 are kept for verdicts.
@@ -100,6 +109,8 @@ impl Command {
             Self::Doctor(doctor) => return doctor.run(),
             Self::Bind(bind) => bind.run()?,
             Self::Release(release) => release.run()?,
+            Self::Lend(lend) => return lend.run(),
+            Self::ServeCells { folder, devices } => nvfio_sweep::serve_cells(&folder, &devices)?,
             Self::Vm { guest, command } => {
                 return Ok(guest.run(&command)?.unwrap_or(INTERRUPTED).into());
             }

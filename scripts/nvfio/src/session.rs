@@ -101,8 +101,18 @@ impl Session {
             (true, None) => {
                 Box::new(GuestExecutor { options: self.guest.clone(), pin: pin.cloned() })
             }
-            (true, Some(_)) => Box::new(LocalExecutor::new(&self.guest.devices(), pin, true)?),
-            (false, _) => Box::new(LocalExecutor::new(self.devices(), pin, false)?),
+            (true, Some(_)) => Box::new(LocalExecutor::new(
+                &self.guest.devices(),
+                pin,
+                self.guest.for_assigning(),
+                true,
+            )?),
+            (false, _) => Box::new(LocalExecutor::new(
+                self.devices(),
+                pin,
+                self.guest.for_assigning(),
+                false,
+            )?),
         })
     }
 

@@ -15,6 +15,7 @@ mod text;
 pub use analysis::steady::{MOST_ROUNDS, is_steady};
 pub use analysis::study::{PageSizeAnswer, PageSizeStep};
 pub use analysis::verdict::Verdict;
+pub use format::assign::{Assign, HostView};
 pub use format::files::create_folder;
 pub use format::folder::{Folder, holds_run};
 pub use format::hosts::{HostsFolder, Mirror};

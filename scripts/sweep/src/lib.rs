@@ -21,7 +21,10 @@ mod trace;
 mod workload;
 
 pub use dry_run::dry_run;
-pub use executor::{Caller, Ending, Executor, GuestExecutor, GuestOptions, LocalExecutor, Request};
+pub use executor::{
+    AssignOptions, Caller, Ending, Executor, GuestExecutor, GuestOptions, LocalExecutor, Request,
+    serve_cells,
+};
 pub use experiment::Experiment;
 pub use fio::cpus::CpuList;
 pub use fio::invocation::Invocation;

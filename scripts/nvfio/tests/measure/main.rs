@@ -1,5 +1,6 @@
 //! `nvfio sweep`, `nvfio study` and `nvfio iotlb`, each driven as a user would.
 
+mod assign;
 mod count;
 mod differential;
 mod drives;

@@ -20,10 +20,13 @@ pub(crate) enum Baseline {
     Identity,
     /// One of the kernel's engines, in an identity domain where there is one.
     Kernel(Mode),
+    /// The same kind of engine without a guest, and with as little protection as ran.
+    BareMetal,
 }
 
 impl Baseline {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 8] = [
+        Self::BareMetal,
         Self::Phys,
         Self::HugePages,
         Self::Static,
@@ -39,6 +42,15 @@ impl Baseline {
         let mapped_up_front = Variant { policy: None, sidecore: false, ..own.clone() };
         let untranslated = Variant { domain: None, ..own.clone() };
         let suits = |base: &Variant| match self {
+            Self::BareMetal => {
+                let is_alike =
+                    base.mode == own.mode || !base.mode.is_kernel() && !own.mode.is_kernel();
+                own.assign.is_guest()
+                    && !base.assign.is_guest()
+                    && is_alike
+                    && base.policy.is_none()
+            }
+            _ if base.assign != own.assign => false,
             Self::Phys => base.mode == Mode::Phys && matches!(own.mode, Mode::Vfio | Mode::Iommufd),
             Self::HugePages => *base == on_huge_pages,
             Self::Static => *base == mapped_up_front,
@@ -56,7 +68,8 @@ impl Baseline {
         candidates.sort_by(|a, b| rate(b).total_cmp(&rate(a)));
         let base = candidates.into_iter().min_by_key(|base| {
             let Row { variant, condition, .. } = base;
-            (variant.page_size != own.page_size, variant, *condition != row.condition)
+            let is_protected = self == Self::BareMetal && variant.mode != Mode::Phys;
+            (is_protected, variant.page_size != own.page_size, variant, *condition != row.condition)
         })?;
         (base.variant != *own).then_some(base)
     }
@@ -85,6 +98,7 @@ impl fmt::Display for Baseline {
             Self::Static => f.write_str("static"),
             Self::Identity => f.write_str("identity"),
             Self::Kernel(mode) => mode.fmt(f),
+            Self::BareMetal => f.write_str("bare metal"),
         }
     }
 }
@@ -146,7 +160,7 @@ impl<'a> Comparison<'a> {
     /// The variants that the answer is about. The cost of a policy must not pass for the IOMMU's.
     pub(crate) fn subjects(&self) -> impl Iterator<Item = &VariantRatios<'a>> {
         self.variants.iter().filter(|ratios| {
-            matches!(self.baseline, Baseline::Static | Baseline::Identity)
+            matches!(self.baseline, Baseline::Static | Baseline::Identity | Baseline::BareMetal)
                 || !ratios.variant.mode.is_kernel() && ratios.variant.policy.is_none()
         })
     }
@@ -158,6 +172,7 @@ impl<'a> Comparison<'a> {
             Baseline::HugePages => "2 MiB pages in the same mode".into(),
             Baseline::Static => "static mapping".into(),
             Baseline::Identity => "the same kernel engine in an identity domain".into(),
+            Baseline::BareMetal => "bare metal".into(),
             Baseline::Kernel(Mode::IoUringPoll) => "polled io_uring".into(),
             Baseline::Kernel(mode) => mode.to_string(),
         };

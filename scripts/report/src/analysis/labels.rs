@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use crate::format::assign::Assign;
 use crate::format::fio::Direction;
 use crate::format::run::{Mode, Settings};
 use crate::text;
@@ -10,6 +11,7 @@ use crate::text;
 /// The way the work was done. Reports compare variants under one [`Condition`].
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(crate) struct Variant {
+    pub(crate) assign: Assign,
     pub(crate) mode: Mode,
     pub(crate) page_size: Option<u64>,
     /// `None` for `static`, and in the kernel.
@@ -22,6 +24,7 @@ pub(crate) struct Variant {
 impl Variant {
     pub(crate) fn of(settings: &Settings) -> Self {
         Self {
+            assign: settings.assign,
             mode: settings.mode,
             page_size: settings.page_size,
             policy: settings.policy.clone().filter(|policy| policy != "static"),
@@ -40,6 +43,7 @@ impl Variant {
 impl fmt::Display for Variant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let words = [
+            self.assign.is_guest().then(|| self.assign.to_string()),
             Some(self.mode.to_string()),
             self.page_size.map(text::size),
             (self.policy.is_some() || self.sidecore).then(|| self.protection()),

@@ -12,6 +12,8 @@ pub(crate) struct MappingFigures {
     /// That the buffers of all threads lie on.
     pub(crate) pages: u64,
     pub(crate) calls_per_io: f64,
+    /// In some repeat, the buffers in use did not all fit what the policy may keep.
+    pub(crate) has_evicted: bool,
     pub(crate) reuse_rate: Option<f64>,
     /// `None` where buffers stay open for the whole run.
     pub(crate) exposure_max_ns: Option<Sample>,
@@ -65,6 +67,10 @@ impl MappingFigures {
             span: first.span,
             pages: threads(typical).into_iter().map(pages).fold(0, u64::saturating_add),
             calls_per_io: over_repeats(&calls_per_io)?.mean(),
+            has_evicted: repeats
+                .iter()
+                .flat_map(|runs| threads(runs))
+                .any(|line| line.evictions > 0),
             reuse_rate: mean(|line| Some(line.reuse_rate?.0)).map(|rates| rates.mean()),
             exposure_max_ns: over_repeats(&longest_exposure),
             exposure_mean_ns: mean(|line| Some(line.exposure_mean_ns?.0)),

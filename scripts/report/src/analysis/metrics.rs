@@ -34,6 +34,8 @@ pub(crate) enum Metric {
     IotlbMisses,
     #[serde(rename = "peak_pinned_bytes")]
     PinnedMemory,
+    #[serde(rename = "host_pinned_bytes")]
+    HostPinnedMemory,
     #[serde(rename = "exposure_mean_ns")]
     MeanExposure,
     #[serde(rename = "exposure_max_ns")]
@@ -62,6 +64,7 @@ impl Metric {
             Self::Doorbells => ("doorbells per I/O", |count| format!("{count:.3}")),
             Self::IotlbMisses => ("IOTLB misses per I/O", |count| format!("{count:.3}")),
             Self::PinnedMemory => ("pinned memory", text::memory),
+            Self::HostPinnedMemory => ("memory pinned by the host", text::memory),
             Self::MeanExposure => ("mean exposure", exposure),
             Self::LongestExposure => ("longest exposure", exposure),
             Self::Errors => ("I/O errors a repeat", |count| text::trimmed(&text::count(count))),
@@ -94,7 +97,11 @@ impl Metric {
     fn is_of_whole_job(self) -> bool {
         matches!(
             self,
-            Self::PinnedMemory | Self::MeanExposure | Self::LongestExposure | Self::Errors
+            Self::PinnedMemory
+                | Self::HostPinnedMemory
+                | Self::MeanExposure
+                | Self::LongestExposure
+                | Self::Errors
         )
     }
 }
@@ -156,6 +163,7 @@ fn timed(row: &Row) -> BTreeMap<Metric, Reading> {
         (Metric::FlushLatency, row.flush_latency.mean.as_ref().map(sampled)),
         (Metric::FlushTailLatency, tail(&row.flush_latency).map(Reading::Sampled)),
         (Metric::PinnedMemory, mapping.map(|it| sampled(&it.peak_pinned_bytes))),
+        (Metric::HostPinnedMemory, row.host.as_ref().map(|it| sampled(&it.peak_pinned_bytes))),
         (Metric::MeanExposure, mean_exposure(row, sampled)),
         (Metric::LongestExposure, mapping.and_then(|it| it.exposure_max_ns.as_ref()).map(sampled)),
     ])

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::host::HostFigures;
 use super::labels::{BlockSize, Condition, Variant};
 use super::mapping::{MappingFigures, threads};
 use super::remarks::{Remarks, succession};
@@ -35,6 +36,7 @@ pub(crate) struct Row {
     pub(crate) link_load: Option<f64>,
     pub(crate) counts: Option<Counts>,
     pub(crate) mapping: Option<MappingFigures>,
+    pub(crate) host: Option<HostFigures>,
     /// Milliseconds and IOPS, of the repeat with the median IOPS.
     pub(crate) timeline: Vec<(u64, u64)>,
     pub(crate) remarks: Remarks,
@@ -193,6 +195,7 @@ impl<'a> CellJobs<'a> {
             link_load: self.link_load(typical, direction).filter(|_| has_rates),
             counts: self.counts(),
             mapping: MappingFigures::of(&self.repeats, typical),
+            host: HostFigures::of(&self.repeats, typical),
             timeline: if has_timeline { timeline_of(typical, direction) } else { Vec::new() },
             remarks,
         }

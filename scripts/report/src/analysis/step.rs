@@ -37,7 +37,14 @@ impl ProbePoint {
 impl Probe {
     pub(crate) fn variant(&self) -> Variant {
         let page_size = Some(self.page_size);
-        Variant { mode: self.mode, page_size, policy: None, sidecore: false, domain: None }
+        Variant {
+            assign: Default::default(),
+            mode: self.mode,
+            page_size,
+            policy: None,
+            sidecore: false,
+            domain: None,
+        }
     }
 
     /// Physical addresses use no IOTLB.

@@ -48,7 +48,7 @@ impl Folder {
         );
         create_inner_folder(&path.join(REPEATS_FOLDER))?;
         let results = Results { repeats: run.cells.iter().map(|_| Vec::new()).collect(), run };
-        let folder = Self { path: path.into(), results, _lock: lock(path)? };
+        let mut folder = Self { path: path.into(), results, _lock: lock(path)? };
         ensure!(
             !holds_run(path),
             "{} already holds results: choose another --out, or go on with --resume",
@@ -170,7 +170,8 @@ impl Folder {
         self.save()
     }
 
-    fn save(&self) -> Result<()> {
+    fn save(&mut self) -> Result<()> {
+        self.results.run.version = self.run().least_version();
         write_record(&self.path.join(RUN_FILE), &(serde_json::to_string_pretty(self.run())? + "\n"))
     }
 }

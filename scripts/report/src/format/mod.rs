@@ -1,5 +1,6 @@
 //! What a result folder holds, and reading and writing it.
 
+pub(crate) mod assign;
 pub(crate) mod files;
 pub(crate) mod fio;
 pub(crate) mod folder;

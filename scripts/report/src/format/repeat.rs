@@ -10,6 +10,7 @@ use nvfio_interface::EngineStatistics;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
+use super::assign::HostView;
 use super::files::read_text;
 use super::fio;
 use super::latency::PERCENTILES;
@@ -72,6 +73,9 @@ pub struct Repeat {
     /// Repeats of one round ran close together. Without it, a cell's first repeat is of round 0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub round: Option<usize>,
+    /// Of a run in a guest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<HostView>,
     pub(crate) timelines: Vec<Timeline>,
     #[serde(default)]
     pub(crate) stalls: Vec<Stall>,
@@ -116,6 +120,7 @@ impl Repeat {
             engine,
             counts: None,
             round: None,
+            host: None,
             timelines: Vec::new(),
             stalls: Vec::new(),
             elapsed_ns: elapsed.as_nanos().try_into().ok(),

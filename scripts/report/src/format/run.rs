@@ -10,10 +10,11 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::assign::Assign;
 use super::study::Study;
 
-/// The newest format that this release reads, and the one it writes.
-pub(crate) const VERSION: u32 = 1;
+/// The newest format that this release reads. It writes the oldest that can hold a run.
+pub(crate) const VERSION: u32 = 2;
 
 /// One sweep, study or IOTLB probe: what was asked for, where it ran, and how far it got.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -80,7 +81,7 @@ impl Run {
     /// A run that starts now, with nothing planned yet.
     pub fn new(command: Vec<String>, platform: Platform, repeats: usize) -> Self {
         Self {
-            version: VERSION,
+            version: 1,
             started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             command,
             suite: None,
@@ -96,6 +97,11 @@ impl Run {
             prepared: Vec::new(),
             study: None,
         }
+    }
+
+    /// Version 2 has cells that ran in a guest, which an older reader would take for bare metal.
+    pub(super) fn least_version(&self) -> u32 {
+        if self.cells.iter().any(|cell| cell.settings.assign.is_guest()) { 2 } else { 1 }
     }
 
     /// A cell with fewer repeats than this is unfinished.
@@ -224,6 +230,8 @@ impl Cell {
 pub struct Settings {
     /// The name of a [`Workload`].
     pub workload: String,
+    #[serde(default, skip_serializing_if = "Assign::is_none")]
+    pub assign: Assign,
     pub mode: Mode,
     pub page_size: Option<u64>,
     pub policy: Option<String>,

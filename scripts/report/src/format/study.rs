@@ -52,6 +52,8 @@ pub enum Question {
     Kernel,
     /// That engine in a translating domain against `identity`.
     Domain,
+    /// A guest that has the drive against bare metal.
+    Assign,
 }
 
 /// The search for the span at which one page size outgrows the IOTLB.

@@ -11,13 +11,14 @@ impl Summary<'_> {
     /// A paragraph for each question that the run can answer.
     pub(super) fn answer(&self) -> Vec<Paragraph> {
         if let Some(findings) = &self.findings {
-            return findings.answer();
+            return findings.answer().into_iter().chain(self.hosts_in_words()).collect();
         }
         let comparisons = self.comparisons.iter().filter_map(|comparison| self.against(comparison));
         let extremes =
             if self.run.counted { self.counts_in_words() } else { Vec::from_iter(self.fastest()) };
         let probes = self.probe_findings().map(|text| Paragraph { heading: "IOTLB", text });
-        let answer: Vec<_> = comparisons.chain(extremes).chain(probes).collect();
+        let answer: Vec<_> =
+            comparisons.chain(self.hosts_in_words()).chain(extremes).chain(probes).collect();
         let nothing =
             if self.rows.is_empty() { "Nothing was measured." } else { "No rate can be given." };
         let nothing = Paragraph { heading: "No answer", text: nothing.into() };
@@ -58,6 +59,7 @@ impl Summary<'_> {
             Baseline::HugePages => "Page size",
             Baseline::Static => "What tighter protection costs",
             Baseline::Identity => "What the IOMMU costs the kernel",
+            Baseline::BareMetal => "What a virtual machine costs",
             Baseline::Kernel(_) => "How far ahead of the kernel",
         };
         let text = format!("Against {}, {clauses}.{worst}", comparison.in_words());

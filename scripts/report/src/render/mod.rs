@@ -2,6 +2,7 @@
 
 mod answer;
 mod answer_file;
+mod assign;
 mod caveats;
 pub(crate) mod compare;
 mod counts;

@@ -30,6 +30,7 @@ pub(super) fn in_words(row: &Row, run: &Run) -> String {
         counted(remarks.errors, "I/O error"),
         counted(remarks.retries, "retried command"),
         when(!remarks.drive_warnings.is_empty(), "the drive warned"),
+        when(did_not_fit(row), "the buffers did not fit"),
         when(remarks.shares_cpu, "shared a CPU"),
         match remarks.final_depths[..] {
             [] => None,
@@ -50,6 +51,10 @@ pub(super) fn in_words(row: &Row, run: &Run) -> String {
         when(remarks.has_unsound_timeline, "timeline withheld"),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+fn did_not_fit(row: &Row) -> bool {
+    row.mapping.as_ref().is_some_and(|mapping| mapping.has_evicted)
 }
 
 fn reason(doubt: Doubt) -> &'static str {
@@ -91,6 +96,11 @@ pub(super) fn explanations(rows: &[Row], run: &Run) -> Vec<String> {
             |row| row.remarks.is_unverified,
             "the job ended before it had verified all its data, so the rest was not verified. \
              Give it a longer --runtime, or set verify_backlog.",
+        ),
+        explain(
+            did_not_fit,
+            "the buffers in use did not fit what the policy may keep mapped, so it reused only a \
+             part of them. Raise dma_quota or dma_policy_count to see it at its best.",
         ),
         explain(
             |row| row.remarks.is_idle,

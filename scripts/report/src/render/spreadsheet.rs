@@ -119,6 +119,13 @@ fn summary_columns() -> &'static [Column<Row>] {
         }),
         ("shared_cpu", |_, row| plain(row.remarks.shares_cpu)),
         ("remarks", |run, row| Some(remarks::in_words(row, run))),
+        ("assign", |_, row| plain(row.variant.assign)),
+        ("host_pinned_bytes", |_, row| rounded(row.host.as_ref()?.peak_pinned_bytes.mean(), 0)),
+        ("vm_start_ns", |_, row| rounded(row.host.as_ref()?.vm_start_ns, 0)),
+        ("exits_per_io", |_, row| rounded(row.host.as_ref()?.exits_per_io?, 4)),
+        ("traps_per_io", |_, row| rounded(row.host.as_ref()?.userspace_exits_per_io?, 4)),
+        ("host_pin_calls_per_io", |_, row| rounded(row.host.as_ref()?.pin_calls_per_io?, 4)),
+        ("host_cpu_ns_per_io", |_, row| rounded(row.host.as_ref()?.cpu_ns_per_io?, 0)),
     ]
 }
 

@@ -9,7 +9,7 @@ use crate::format::study::{Question, Reach};
 use crate::paired::{FIRST_LOOK, Outcome};
 use crate::text;
 
-const QUESTIONS: [Question; 7] = [
+const QUESTIONS: [Question; 8] = [
     Question::Iommu,
     Question::Api,
     Question::PageSize,
@@ -17,6 +17,7 @@ const QUESTIONS: [Question; 7] = [
     Question::Policy,
     Question::Kernel,
     Question::Domain,
+    Question::Assign,
 ];
 
 impl Question {
@@ -29,6 +30,7 @@ impl Question {
             Self::Policy => "What tighter protection costs",
             Self::Kernel => "How far ahead of the kernel",
             Self::Domain => "What the IOMMU costs the kernel",
+            Self::Assign => "What a virtual machine costs",
         }
     }
 
@@ -44,6 +46,7 @@ impl Question {
             Self::Api | Self::PageSize | Self::Reach | Self::Policy => translates,
             Self::Kernel => cell.mode.is_kernel(),
             Self::Domain => cell.mode.is_kernel() && cell.domain.as_deref() != Some("identity"),
+            Self::Assign => cell.assign.is_guest(),
         }
     }
 }
@@ -93,6 +96,7 @@ impl Findings<'_> {
                 Question::PageSize => self.page_size_in_words(),
                 Question::Reach => Some(self.reaches_in_words()?),
                 Question::Policy | Question::Domain => self.by_variant(question),
+                Question::Assign => Some(self.guests_in_words()?),
                 _ => self.by_depth(question),
             };
             let is_asked =
@@ -133,6 +137,18 @@ impl Findings<'_> {
             if question == Question::Policy { "static mapping" } else { "an identity domain" };
         let (variant, depth) = (Variant::of(first.base), first.depth());
         Some(format!("Against {base}, for {variant} at depth {depth}, {outcomes}."))
+    }
+
+    /// Nothing where KVM was not allowed.
+    fn guests_in_words(&self) -> Option<String> {
+        let Some(first) = self.on(Question::Assign).next() else {
+            let was_asked = self.study.contrasts.iter().any(|it| it.question == Question::Assign);
+            return was_asked.then(|| self.excuse(Question::Assign));
+        };
+        let findings = Vec::from_iter(self.on(Question::Assign));
+        let outcomes = outcomes(&findings, |it| format!("for {}", Variant::of(it.subject)));
+        let (base, depth) = (Variant::of(first.base), first.depth());
+        Some(format!("Against {base} on bare metal at depth {depth}, {outcomes}."))
     }
 
     fn page_size_in_words(&self) -> Option<String> {

@@ -44,7 +44,7 @@ impl<'a> Summary<'a> {
         }
     }
 
-    fn labelled<T>(&self, items: &'a [T], row: fn(&T) -> &Row) -> Builder<'a, T> {
+    pub(super) fn labelled<T>(&self, items: &'a [T], row: fn(&T) -> &Row) -> Builder<'a, T> {
         let mut table = Table::of(items);
         for (part, heading) in self.namer.headings().enumerate() {
             table = table.label(heading, |item| self.namer.value(part, &row(item).condition));
@@ -114,8 +114,9 @@ impl<'a> Summary<'a> {
     /// One of our own baselines, and one of the kernel's.
     fn main_comparisons(&self) -> impl Iterator<Item = &Comparison<'a>> {
         let against = |baseline| self.comparisons.iter().find(|c| c.baseline == baseline);
-        let own =
-            [Baseline::Static, Baseline::Phys, Baseline::HugePages].into_iter().find_map(against);
+        let own = [Baseline::BareMetal, Baseline::Static, Baseline::Phys, Baseline::HugePages]
+            .into_iter()
+            .find_map(against);
         let kernel = self.comparisons.iter().find(|c| matches!(c.baseline, Baseline::Kernel(_)));
         own.into_iter().chain(kernel)
     }
@@ -197,15 +198,20 @@ impl<'a> Summary<'a> {
     pub(super) fn mapping_table(&self) -> Table {
         let mapped = self.rows.iter().filter_map(|row| Some((row, row.mapping.as_ref()?)));
         let mapped: Vec<(&Row, &MappingFigures)> = mapped.filter(|_| self.has_policies()).collect();
-        let exposure = |ns: Option<f64>| Some(ns.map_or("whole run".into(), exposure_in_words));
+        // A policy has none where a lent drive's host decides when to unpin.
+        let exposure = |row: &Row, ns: Option<f64>| {
+            ns.map(exposure_in_words).or(row.variant.policy.is_none().then(|| "whole run".into()))
+        };
         self.labelled(&mapped, |(row, _)| row)
             .figure("IOPS", |(row, _)| row.mean_iops().map(text::count))
             .figure("calls per I/O", |(_, mapping)| Some(format!("{:.3}", mapping.calls_per_io)))
             .figure("reuse", |(row, mapping)| {
                 row.variant.policy.as_ref().and(mapping.reuse_rate).map(text::share)
             })
-            .figure("mean exposure", |(_, mapping)| exposure(mapping.mean_exposure_ns()))
-            .figure("longest exposure", |(_, mapping)| exposure(mapping.longest_exposure_ns()))
+            .figure("mean exposure", |(row, mapping)| exposure(row, mapping.mean_exposure_ns()))
+            .figure("longest exposure", |(row, mapping)| {
+                exposure(row, mapping.longest_exposure_ns())
+            })
             .figure("peak pinned", |(_, mapping)| {
                 Some(text::memory(mapping.peak_pinned_bytes.mean()))
             })

@@ -27,6 +27,10 @@ use crate::workload::Capacity;
 
 /// The size of the simulator's namespace.
 const SIMULATED_BYTES: u64 = 1 << 30;
+const FOR_A_GUEST: Setup = Setup::Engine(nvfio_driver::Mode::Vfio);
+
+/// How many there are, by NUMA node and page size.
+pub(super) type Pages = BTreeMap<(Option<u32>, AnyPageSize), u64>;
 
 /// With no controllers, it is the simulator.
 #[derive(Default)]
@@ -105,6 +109,15 @@ impl LocalDrives {
         &self.drives
     }
 
+    pub(super) fn controllers(&self) -> &[PciDevice] {
+        &self.controllers
+    }
+
+    /// For each target, an index into [`Self::controllers`] and the namespace there.
+    pub(super) fn namespaces(&self) -> &[(usize, Option<Nsid>)] {
+        &self.namespaces
+    }
+
     /// Refuses drives that are in use, and keeps other nvfio commands off the rest.
     pub(super) fn take(&mut self) -> Result<()> {
         self.leases =
@@ -155,6 +168,14 @@ impl LocalDrives {
                 let reason = format!("the simulator has no {mode} mode");
                 return Ok(Some(skipped(reason, "name a real drive, or pass --vm")));
             }
+            (Some(setup), false) if invocation.cell.assign.is_guest() => {
+                let obstacle = doctor::obstacle(controllers, FOR_A_GUEST)
+                    .or_else(|| {
+                        doctor::passthrough_obstacle(fio).filter(|_| mode == Mode::IoUringCmd)
+                    })
+                    .or_else(|| self.format_obstacle(setup, mode));
+                return Ok(obstacle.map(skip));
+            }
             (Some(setup), false) => doctor::obstacle(controllers, setup)
                 .or_else(|| match mode {
                     Mode::IoUringPoll => doctor::polling_obstacle(controllers),
@@ -177,10 +198,17 @@ impl LocalDrives {
         self.namespaces.iter().find_map(of)
     }
 
-    /// Sets the machine up for `invocation`, or says why it cannot be.
-    pub(super) fn set_up(&mut self, invocation: &Invocation) -> Result<Option<Problem>> {
-        let mode = invocation.cell.mode;
-        if let Some(setup) = setup(&invocation.cell)? {
+    /// Binds the drives for QEMU or `nvfio lend`, which may map this many `pages` one by one.
+    pub(super) fn set_up_for_guest(&mut self, pages: u64) -> Result<()> {
+        self.mapping_limit = None;
+        self.mapping_limit = Raised::to(MAPPING_LIMIT, pages)?;
+        self.leases.iter_mut().try_for_each(|lease| lease.switch(FOR_A_GUEST))
+    }
+
+    /// Sets the machine up for `cell`, or says why it cannot be.
+    pub(super) fn set_up(&mut self, cell: &Settings, pages: Pages) -> Result<Option<Problem>> {
+        let mode = cell.mode;
+        if let Some(setup) = setup(cell)? {
             let mut leases: Vec<_> = self.leases.iter_mut().collect();
             leases.sort_by_key(|lease| lease.order());
             leases.into_iter().try_for_each(|lease| match setup {
@@ -193,15 +221,18 @@ impl LocalDrives {
         // Only now does the drive show whether it granted the kernel its poll queues.
         let polling = (mode == Mode::IoUringPoll)
             .then(|| doctor::lasting_polling_obstacle(&self.controllers));
-        Ok(polling.flatten().map(skip).or(self.reserve(invocation)?))
+        Ok(polling.flatten().map(skip).or(self.reserve(mode, pages)?))
     }
 
     /// Raises legacy VFIO's limit to the most that one of `runs` needs.
-    pub(super) fn allow_mappings(&mut self, runs: &[&Invocation]) -> Result<()> {
+    pub(super) fn allow_mappings<'a>(
+        &mut self,
+        runs: impl IntoIterator<Item = (&'a Settings, Pages)>,
+    ) -> Result<()> {
         self.mapping_limit = None;
-        let legacy = runs.iter().filter(|run| run.cell.mode == Mode::Vfio);
+        let legacy = runs.into_iter().filter(|(cell, _)| cell.mode == Mode::Vfio);
         // Behind AMD's IOMMU each page is a mapping of its own. The rest is for the queues.
-        let most = legacy.map(|run| run.pages().values().sum::<u64>() + 4096).max();
+        let most = legacy.map(|(_, pages)| pages.values().sum::<u64>() + 4096).max();
         if let Some(mappings) = most.filter(|_| geteuid().is_root()) {
             self.mapping_limit = Raised::to(MAPPING_LIMIT, mappings)?;
         }
@@ -240,16 +271,10 @@ impl LocalDrives {
         self.namespaces.iter().map(node).collect()
     }
 
-    pub(super) fn reserve(&mut self, invocation: &Invocation) -> Result<Option<Problem>> {
-        let mut pages = invocation.pages();
+    pub(super) fn reserve(&mut self, mode: Mode, mut pages: Pages) -> Result<Option<Problem>> {
         let wants_memory =
             |device: &&PciDevice| Description::of(device).is_some_and(|it| it.wants_memory);
-        for device in self
-            .controllers
-            .iter()
-            .filter(|_| invocation.cell.mode == Mode::Phys)
-            .filter(wants_memory)
-        {
+        for device in self.controllers.iter().filter(|_| mode == Mode::Phys).filter(wants_memory) {
             let host_memory =
                 ControllerOptions::default().host_memory_limit / AnyPageSize::HUGE.bytes();
             // The engine sets as much aside for each of a run's drives.

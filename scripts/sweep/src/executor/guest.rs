@@ -11,12 +11,14 @@ use nvfio_driver::PageSize;
 use nvfio_guest::{Drive, Guest, Iommu};
 use nvfio_report::{create_folder, holds_run};
 
+use super::assigned::{AssignOptions, guest_memory};
 use super::request::{Ending, Executor, Request};
 use crate::fio::cpus::CpuList;
 use crate::fio::invocation::Invocation;
 use crate::fio::placement::{TargetDrive, TargetFormat};
 use crate::job::Section;
 use crate::plan::Plan;
+use crate::plan::axes::parse_positive_size;
 use crate::plan::preparation::Stage;
 use crate::trace;
 use crate::workload::Capacity;
@@ -30,20 +32,24 @@ const UNLIMITED_RUN: Duration = Duration::from_secs(3600);
 const MOST_ROUNDS: u32 = 1000;
 
 #[derive(Args, Clone)]
-#[command(next_help_heading = "The guest of --vm")]
-#[group(conflicts_with = "devices")]
+#[command(next_help_heading = "The guest of --vm, and those of --assign")]
 pub struct GuestOptions {
     /// An emulated drive, as for `nvfio vm`. Repeatable [default: one that fits the job]
-    #[arg(long = "drive", value_name = "SPEC")]
+    #[arg(long = "drive", value_name = "SPEC", conflicts_with = "devices")]
     pub drives: Vec<String>,
 
     /// How the guest's kernel uses the IOMMU [default: strict]
-    #[arg(long, value_name = "SETTING")]
+    #[arg(long, value_name = "SETTING", conflicts_with = "devices")]
     iommu: Option<Iommu>,
 
     /// Number of CPUs [default: 2]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=16))]
+    #[arg(conflicts_with = "devices")]
     cpus: Option<u8>,
+
+    /// The memory of a guest that is assigned the drives [default: what the cells need]
+    #[arg(long, value_name = "SIZE", value_parser = parse_positive_size)]
+    guest_memory: Option<u64>,
 
     /// Boot this kernel image, not the one that nvfio fetches and caches
     #[arg(long, value_name = "PATH")]
@@ -54,7 +60,7 @@ pub struct GuestOptions {
     kvm: bool,
 
     /// Emulate the CPU even where KVM works
-    #[arg(long)]
+    #[arg(long, conflicts_with = "devices")]
     no_kvm: bool,
 }
 
@@ -74,6 +80,10 @@ impl Executor for GuestExecutor {
         let cpus = self.options.cpus;
         ensure!(!plan.counted || cpus.is_none(), "--count runs on one CPU. Remove --cpus");
         ensure!(!plan.counted || !self.options.kvm, "--count needs an emulated CPU. Remove --kvm");
+        ensure!(
+            !plan.counted || plan.cells.iter().all(|cell| !cell.assign.is_guest()),
+            "--count cannot tell a guest's instructions from its host's. Remove --assign"
+        );
         let count = if plan.counted { 1 } else { cpus.unwrap_or(Guest::default().cpus).into() };
         let cpus = self.pin.clone().unwrap_or_else(|| CpuList((1..count).chain([0]).collect()));
         // Enough to size the guest's memory. Inside, the drives are asked.
@@ -125,6 +135,10 @@ impl Executor for GuestExecutor {
 }
 
 impl GuestOptions {
+    pub fn for_assigning(&self) -> AssignOptions {
+        AssignOptions { kvm: self.kvm, kernel: self.kernel.clone(), memory: self.guest_memory }
+    }
+
     /// The drives, as the guest names them.
     pub fn devices(&self) -> Vec<String> {
         (1..=self.drives.len().max(1)).map(|bus| format!("0000:{bus:02x}:00.0/1")).collect()
@@ -138,11 +152,14 @@ impl GuestOptions {
     fn fitted(&self, plan: &Plan, invocations: &[Invocation]) -> Result<Guest> {
         let default = Guest::default();
         let pages = |size: PageSize| {
-            let needs = invocations.iter().map(Invocation::pages);
+            let needs =
+                invocations.iter().filter(|it| !it.cell.assign.is_guest()).map(Invocation::pages);
             needs.filter_map(|pages| pages.get(&(None, size.into())).copied()).max().unwrap_or(0)
         };
         let bytes = PageSize::ALL.map(|size| pages(size).saturating_mul(size.bytes() as u64));
-        let needed = bytes.into_iter().fold(0, u64::saturating_add);
+        let inner = Some(guest_memory(invocations)).filter(|&least| least > 0);
+        let inner = inner.map_or(0, |least| self.guest_memory.unwrap_or(least));
+        let needed = bytes.into_iter().fold(inner, u64::saturating_add);
         let here = nix::sys::sysinfo::sysinfo()?.ram_total();
         ensure!(
             needed < here,
@@ -151,6 +168,10 @@ impl GuestOptions {
             needed >> 30,
             here >> 30
         );
+        if inner > 0 {
+            // The guest cannot add to the cache.
+            Guest::fetch_for_assignment(self.kernel.as_deref())?;
+        }
         let own = [fitting_drive(invocations)];
         let drives = if self.drives.is_empty() { &own[..] } else { &self.drives };
         let parse = |spec: &String| spec.parse().with_context(|| format!("--drive {spec}"));
@@ -174,7 +195,10 @@ impl GuestOptions {
             outlasts_readers: true,
             ..default
         };
-        Ok(Guest { memory: guest.least_memory() + bytes[0] + SPARE_MEMORY, ..guest })
+        Ok(Guest {
+            memory: guest.least_memory() + bytes[0] + inner / 2 * 3 + SPARE_MEMORY,
+            ..guest
+        })
     }
 }
 

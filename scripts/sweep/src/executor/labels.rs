@@ -1,7 +1,7 @@
 //! Holds a cell's labels against what the engine says that it did.
 
 use anyhow::{Result, ensure};
-use nvfio_report::{Drive, Origin, Repeat};
+use nvfio_report::{Assign, Drive, Origin, Repeat};
 
 use crate::fio::invocation::Invocation;
 
@@ -29,6 +29,9 @@ pub(super) fn check(invocation: &Invocation, drives: &[Drive], repeat: &Repeat) 
                 anyhow::bail!("the engine ran {name:?} on {device}, which is not its drive");
             };
             same("mode", &cell.mode.to_string(), &line.mode)?;
+            if cell.assign.is_guest() {
+                same("being lent", cell.assign == Assign::Lent, line.lent)?;
+            }
             same("page size", cell.page_size, Some(line.page_size))?;
             same("policy", cell.policy.as_ref(), Some(&line.policy))?;
             same("sidecore", cell.sidecore, line.sidecore.is_some())?;

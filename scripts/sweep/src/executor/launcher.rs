@@ -11,6 +11,7 @@ use nvfio_host::programs::Fio;
 use nvfio_report::{Problem, Repeat};
 use tempfile::TempDir;
 
+use super::assigned::{Guests, Machine};
 use super::drives::LocalDrives;
 use super::labels;
 use crate::fio::invocation::Invocation;
@@ -37,6 +38,8 @@ impl Outcome {
 }
 
 pub(super) struct Launcher {
+    /// Before the drives, so that a guest ends before they are put back.
+    pub(super) guests: Guests,
     pub(super) drives: LocalDrives,
     pub(super) fio: Fio,
     pub(super) engine: PathBuf,
@@ -70,8 +73,28 @@ impl Launcher {
     /// is least fragmented.
     pub(super) fn obstacle(&mut self, invocation: &Invocation) -> Result<Option<Problem>> {
         match obstacle(invocation, &self.drives, &self.fio)? {
-            None => self.drives.reserve(invocation),
+            None if invocation.cell.assign.is_guest() => self.guests.obstacle(invocation),
+            None => self.drives.reserve(invocation.cell.mode, invocation.pages()),
             problem => Ok(problem),
+        }
+    }
+
+    /// See [`LocalDrives::erase`].
+    pub(super) fn erase(&mut self) -> Result<bool> {
+        self.guests.end();
+        self.drives.erase()
+    }
+
+    /// Sets up the machine that `run` is for. Gives what fio is to call each target there.
+    fn set_up(&mut self, run: &Invocation) -> Result<Result<Vec<String>, Problem>> {
+        if run.cell.assign.is_guest() {
+            let machine = self.guests.machine_for(run, &mut self.drives, &self.interrupt)?;
+            return machine.set_up(run, &self.interrupt);
+        }
+        self.guests.end();
+        match self.drives.set_up(&run.cell, run.pages())? {
+            Some(problem) => Ok(Err(problem)),
+            None => self.drives.filenames(run.cell.mode).map(Ok),
         }
     }
 
@@ -82,14 +105,15 @@ impl Launcher {
             outcomes[index] = outcome;
             outcomes
         };
+        let mut filenames = Vec::new();
         for (index, run) in runs.iter().enumerate() {
-            match self.drives.set_up(run) {
-                Ok(None) => {}
-                Ok(Some(problem)) => return Ok(only(index, Outcome::GivenUp(problem))),
+            match self.set_up(run) {
+                Ok(Ok(names)) => filenames.push(names),
+                Ok(Err(problem)) => return Ok(only(index, Outcome::GivenUp(problem))),
                 Err(error) => return Ok(only(index, Outcome::of_error(error)?)),
             }
         }
-        match self.launch(runs) {
+        match self.launch(runs, &filenames) {
             Err(error) if runs.len() > 1 && !self.interrupt.happened() => {
                 self.warnings.insert(format!("{error:#}"));
                 Ok(only(0, Outcome::Undone))
@@ -100,24 +124,37 @@ impl Launcher {
     }
 
     /// The error is one that no run in particular is to blame for.
-    fn launch(&mut self, runs: &[&Invocation]) -> Result<Vec<Outcome>> {
-        self.drives.allow_mappings(runs)?;
-        let runs = batch::chain(runs);
-        let new_folder = || tempfile::tempdir().context("cannot make a scratch folder");
-        let folders = runs.iter().map(|_| new_folder()).collect::<Result<Vec<_>>>()?;
-        let mut text = String::new();
-        for (run, folder) in runs.iter().zip(&folders) {
-            text +=
-                &run.text(&self.drives.filenames(run.cell.mode)?, &self.engine, folder.path())?;
+    fn launch(&mut self, runs: &[&Invocation], filenames: &[Vec<String>]) -> Result<Vec<Outcome>> {
+        let (mut runs, mut machine) = (batch::chain(runs), self.guests.machine());
+        match &machine {
+            Some(machine) => runs.iter_mut().for_each(|run| *run = machine.as_in_guest(run)),
+            None => self.drives.allow_mappings(runs.iter().map(|run| (&run.cell, run.pages())))?,
         }
-        let (scratch, health) = (folders[0].path(), self.drives.health());
+        let new_folder =
+            |_| machine.as_deref().map_or_else(tempfile::tempdir, Machine::scratch_folder);
+        let folders: Result<Vec<_>, _> = runs.iter().map(new_folder).collect();
+        let folders = folders.context("cannot make a scratch folder")?;
+        let mut text = String::new();
+        for ((run, names), folder) in runs.iter().zip(filenames).zip(&folders) {
+            text += &run.text(names, &self.engine, folder.path())?;
+        }
+        let (fio, health) = (&self.fio.path, self.drives.health());
         let trace = self.trace.as_deref().map(Trace::from_now).transpose()?;
-        let ended = process::run(&self.fio.path, (&runs[0], &text), scratch, &self.interrupt)?;
+        let (mut host, mut warnings) = (None, BTreeSet::new());
+        let ended = process::run((&runs[0], &text), folders[0].path(), |arguments, log| {
+            let Some(machine) = &mut machine else {
+                return process::execute(fio, arguments, log, &self.interrupt);
+            };
+            let (ending, view, warned) =
+                machine.execute(&runs[0], (fio, arguments, log), &self.interrupt)?;
+            (host, warnings) = (Some(view), BTreeSet::from_iter(warned));
+            Ok(ending)
+        })?;
         let mut counts = trace.map(Trace::counts).transpose()?;
         let mut repeats = self.collect(&runs, &folders, &ended)?;
 
         // The engine reads a drive's health only as the last job leaves it.
-        let mut warnings = BTreeSet::from_iter(self.drives.warnings_since(&health));
+        warnings.extend(self.drives.warnings_since(&health));
         repeats.iter_mut().flatten().for_each(|repeat| warnings.append(&mut repeat.drive_warnings));
         if repeats.iter().all(Result::is_ok) {
             self.warnings.extend(ended.messages);
@@ -127,6 +164,7 @@ impl Launcher {
             |((repeat, run), folder): ((Result<Repeat>, &Invocation), TempDir)| match repeat {
                 Ok(mut repeat) => {
                     repeat.drive_warnings = warnings.clone();
+                    repeat.host = host.take();
                     repeat.logs = run.keeps_logs.then_some(folder);
                     Ok(Outcome::Done(Box::new(repeat), counts.take()))
                 }
@@ -138,7 +176,7 @@ impl Launcher {
     }
 
     fn collect(
-        &self,
+        &mut self,
         runs: &[Invocation],
         folders: &[TempDir],
         ended: &Ended,
@@ -154,12 +192,14 @@ impl Launcher {
                 .map_err(explain)?;
         }
         let planned: Duration = runs.iter().filter_map(Invocation::duration).sum();
+        let machine = self.guests.machine();
         let collect = |run: &Invocation, folder: &Path| {
             // The others may have ended early if fio failed.
             let others = planned - run.duration().unwrap_or_default();
             let others = if ended.failure.is_none() { others } else { Duration::ZERO };
             let repeat = Repeat::collect(folder, &run.jobs(), ended.elapsed.saturating_sub(others));
-            let repeat = repeat.map_err(explain)?;
+            let mut repeat = repeat.map_err(explain)?;
+            machine.iter().for_each(|machine| machine.rename_drives(&mut repeat));
             labels::check(run, self.drives.drives(), &repeat).map(|()| repeat)
         };
         let repeats: Vec<_> =

@@ -10,6 +10,7 @@ use nvfio_host::process::Interrupt;
 use nvfio_report::{Drive, Run};
 use nvfio_util::tell;
 
+use super::assigned::{AssignOptions, Guests};
 use super::drives::LocalDrives;
 use super::launcher::{self, Launcher};
 use super::platform;
@@ -27,16 +28,23 @@ pub struct LocalExecutor {
     is_delegate: bool,
     /// What is to be said of the nodes that led to another drive earlier.
     moved: Vec<String>,
+    assigning: AssignOptions,
     made: Instant,
 }
 
 impl LocalExecutor {
     /// Finds the drives of these `DEV` arguments.
-    pub fn new(devices: &[String], pin: Option<&CpuList>, is_delegate: bool) -> Result<Self> {
+    pub fn new(
+        devices: &[String],
+        pin: Option<&CpuList>,
+        assigning: AssignOptions,
+        is_delegate: bool,
+    ) -> Result<Self> {
         let moved = devices.iter().filter_map(|text| has_moved(text).transpose());
         Ok(Self {
             drives: LocalDrives::open(devices, pin)?,
             is_delegate,
+            assigning,
             made: Instant::now(),
             moved: moved.collect::<Result<_>>()?,
         })
@@ -84,6 +92,12 @@ impl Executor for LocalExecutor {
         self.drives.drives().iter().map(|drive| drive.block_size).collect()
     }
 
+    fn allows_guests(&self) -> bool {
+        !self.is_delegate
+            && !self.drives.controllers().is_empty()
+            && self.assigning.obstacle().is_none()
+    }
+
     fn targets(&self, _: &Plan) -> Result<Vec<TargetDrive>> {
         Ok(self.drives.targets().to_vec())
     }
@@ -113,7 +127,8 @@ impl Executor for LocalExecutor {
         let mut recorder = experiment.open(&caller.out, run, invocations, self.drives.targets())?;
         let trace = (experiment.is_traced() && self.is_delegate).then(|| caller.trace_file());
         let (drives, interrupt, warnings) = (self.drives, Interrupt::catch()?, BTreeSet::new());
-        let launcher = Launcher { drives, fio, engine, trace, interrupt, warnings };
+        let guests = Guests::new(self.assigning, invocations);
+        let launcher = Launcher { guests, drives, fio, engine, trace, interrupt, warnings };
         // The user's command began before this guest did.
         let spent = if self.is_delegate { sysinfo()?.uptime() } else { self.made.elapsed() };
         Ok(match Runner::new(launcher, plan, &mut *recorder, spent, caller.terminal).run() {

@@ -1,5 +1,6 @@
 //! The places where cells run. Each is an [`Executor`].
 
+mod assigned;
 mod drives;
 mod guest;
 mod labels;
@@ -11,6 +12,7 @@ mod progress;
 mod request;
 mod runner;
 
+pub use assigned::{AssignOptions, serve_cells};
 pub use guest::{GuestExecutor, GuestOptions};
 pub use local::LocalExecutor;
 pub(crate) use progress::rounded;

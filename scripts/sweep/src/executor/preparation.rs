@@ -46,7 +46,7 @@ impl Preparer<'_> {
         self.progress.show(&format!("Preparing the drives: {name}"));
         let mut run = || -> Result<(String, bool)> {
             Ok(match stage {
-                Stage::Purge if self.launcher.drives.erase()? => {
+                Stage::Purge if self.launcher.erase()? => {
                     ("Format NVM with a user data erase".into(), false)
                 }
                 Stage::Purge => {

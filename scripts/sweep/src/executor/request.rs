@@ -20,6 +20,10 @@ use crate::plan::Plan;
 pub trait Executor {
     /// One for each drive, where it is known already.
     fn block_sizes(&self) -> Vec<Option<u64>>;
+    /// Whether a study may run cells in a KVM guest, without having been asked to.
+    fn allows_guests(&self) -> bool {
+        false
+    }
     /// The drives as the jobs will find them.
     fn targets(&self, plan: &Plan) -> Result<Vec<TargetDrive>>;
     /// What `execute` would meet, as far as that shows without a change to the machine.

@@ -61,7 +61,8 @@ impl<'a> Runner<'a> {
     pub(super) fn run(mut self) -> Result<bool> {
         let ran = self.run_to_the_end();
         drop(self.progress);
-        let Launcher { drives, interrupt, warnings, .. } = self.launcher;
+        let Launcher { guests, drives, interrupt, warnings, .. } = self.launcher;
+        drop(guests);
         let ran = if interrupt.happened() { Ok(()) } else { ran };
         warnings.iter().for_each(|warning| tell(format_args!("fio said: {warning}")));
         let restored =
@@ -163,7 +164,9 @@ impl<'a> Runner<'a> {
             time = time.saturating_add(self.progress.foresee(&turn.invocation));
             time <= room && first.can_share_fio_with(&turn.invocation) && !self.plan.preconditions
         };
-        let has_time = !left.is_zero() && self.progress.foresee(first) <= left;
+        let has_time = !left.is_zero()
+            && self.progress.foresee(first).saturating_add(self.launcher.guests.delay_of(first))
+                <= left;
         turns.iter().take_while(fits).count().max(has_time.into())
     }
 

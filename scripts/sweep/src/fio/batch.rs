@@ -46,8 +46,9 @@ impl Invocation {
                 && !section.verifies()
                 && NEED_THEIR_OWN_FIO.iter().all(|name| section.get(name).is_none())
         };
-        // Exact counts are those of a whole process.
+        // Exact counts, and a guest's host's, are those of a whole process.
         self.detail == Detail::IopsOverTime
+            && !self.cell.assign.is_guest()
             && !self.keeps_logs
             && self.duration().is_some_and(|duration| duration <= LONGEST_RUN)
             && !self.any(|section| !is_plain(section))

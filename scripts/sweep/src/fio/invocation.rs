@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use nvfio_driver::AnyPageSize;
 use nvfio_interface::PageDemand;
-use nvfio_report::{Cell, Logging, Mode, Problem, Settings, reporting_options};
+use nvfio_report::{Assign, Cell, Logging, Mode, Problem, Settings, reporting_options};
 
 use super::cpus::Occupancy;
 use super::groups;
@@ -248,6 +248,9 @@ impl Invocation {
         let mut most = BTreeMap::new();
         let size = self.cell.page_size.filter(|_| self.cell.mode != Mode::Sim);
         let Some(size) = size.and_then(page_size) else { return most };
+        // Lent memory lies in hugepages, with one more for each mailbox and tracking table.
+        let is_lent = self.cell.assign == Assign::Lent;
+        let (size, pages_per_drive) = if is_lent { (AnyPageSize::HUGE, 3) } else { (size, 1) };
         for phase in self.phases() {
             let mut demand = PageDemand::default();
             for placed in phase.iter().filter(|placed| placed.section.uses_drive()) {
@@ -259,7 +262,7 @@ impl Invocation {
                     // A page for the job and, to be on the safe side, each of its drives.
                     demand.add_physical_queues(
                         placed.node,
-                        PAGE_2M * (1 + placed.targets.len() as u64) * threads,
+                        PAGE_2M * (1 + pages_per_drive * placed.targets.len() as u64) * threads,
                     );
                 }
             }

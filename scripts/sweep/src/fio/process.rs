@@ -26,6 +26,8 @@ const TIME_TO_DRAIN: Duration = Duration::from_secs(40);
 const MAX_MESSAGES: usize = 8;
 /// From the engine, for every job. The table and the report say it themselves.
 const EMULATION_NOTICE: &str = "pages (emulated";
+/// From fio, for each command that a job runs.
+const COMMAND_NOTICE: &str = " : Saving output of ";
 
 /// fio's own options that came after the oldest release that the engine is built for, each with its own.
 const LATER_OPTIONS: [(&str, [u32; 2]); 6] = [
@@ -104,30 +106,25 @@ pub(crate) struct Ended {
     pub(crate) failure: Option<String>,
 }
 
-/// Runs `text` to its end, with the arguments of `invocation`, which it starts with.
+/// Runs `text` to its end, with the arguments of `invocation`, which it starts with. `execute` is
+/// like [`execute`], and gets those and the log.
 pub(crate) fn run(
-    fio: &Path,
     (invocation, text): (&Invocation, &str),
     scratch: &Path,
-    interrupt: &Interrupt,
+    execute: impl FnOnce(&[OsString], &Path) -> Result<(ExitStatus, Duration)>,
 ) -> Result<Ended> {
     let (job, log) = (scratch.join("job.fio"), scratch.join("messages"));
     fs::write(&job, text).with_context(|| format!("cannot write {}", job.display()))?;
-    let messages = File::create(&log)?;
-    let mut command = Command::new(fio);
-    command.args(arguments(invocation, scratch)).arg(job);
-    command.stdin(Stdio::null()).stdout(messages.try_clone()?).stderr(messages);
-    let started = Instant::now();
-    let status = wait(&mut command, interrupt).with_context(|| format!("{}", fio.display()))?;
-    let elapsed = started.elapsed();
-    ensure!(!interrupt.happened(), "interrupted");
+    let (status, elapsed) =
+        execute(&[arguments(invocation, scratch), vec![job.into()]].concat(), &log)?;
 
     // fio puts some of its messages in front of the JSON.
     let output = fs::read(scratch.join(FIO_OUTPUT)).unwrap_or_default();
     let said = String::from_utf8_lossy(&[fs::read(log)?, output].concat()).into_owned();
     let mut messages = Vec::new();
     for line in said.lines().take_while(|&line| line != "{").map(str::trim) {
-        let is_news = !line.is_empty() && !line.contains(EMULATION_NOTICE);
+        let is_news = !line.is_empty()
+            && ![EMULATION_NOTICE, COMMAND_NOTICE].iter().any(|it| line.contains(it));
         if is_news && messages.len() < MAX_MESSAGES && !messages.contains(&line.into()) {
             messages.push(line.to_owned());
         }
@@ -138,6 +135,21 @@ pub(crate) fn run(
     let is_stopped = failure.is_none() && said.contains("fio: terminating on signal");
     ensure!(!is_stopped, "fio was stopped by a signal");
     Ok(Ended { messages, elapsed, failure })
+}
+
+/// Runs fio on this machine, with its messages going to `log`. Returns how it ended, and when.
+pub(crate) fn execute(
+    fio: &Path,
+    arguments: &[OsString],
+    log: &Path,
+    interrupt: &Interrupt,
+) -> Result<(ExitStatus, Duration)> {
+    let (messages, mut command) = (File::create(log)?, Command::new(fio));
+    command.args(arguments).stdin(Stdio::null()).stdout(messages.try_clone()?).stderr(messages);
+    let started = Instant::now();
+    let status = wait(&mut command, interrupt).with_context(|| format!("{}", fio.display()))?;
+    ensure!(!interrupt.happened(), "interrupted");
+    Ok((status, started.elapsed()))
 }
 
 fn wait(command: &mut Command, interrupt: &Interrupt) -> Result<ExitStatus> {

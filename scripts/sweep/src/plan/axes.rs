@@ -8,7 +8,7 @@ use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Parser, ValueEnum, value_parser};
 use nvfio_driver::units::{parse_duration, parse_size};
 use nvfio_driver::{AnyPageSize, Policy};
-use nvfio_report::Mode;
+use nvfio_report::{Assign, Mode};
 
 use crate::job::Setting;
 
@@ -24,6 +24,10 @@ pub struct Axes {
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pub modes: Vec<Mode>,
 
+    /// How a KVM guest gets the drives, for cells to run in it [default: none]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub assign: Vec<Assign>,
+
     /// Pages behind the engine's buffers [default: 4k,2m,1g]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_page_size)]
     pub page_sizes: Vec<u64>,
@@ -37,7 +41,7 @@ pub struct Axes {
     #[arg(value_parser = PossibleValuesParser::new(["off", "on"]).map(|word| word == "on"))]
     pub sidecore: Vec<bool>,
 
-    /// The IOMMU domain under the kernel's engines [default: identity]
+    /// The IOMMU domain under the kernel's engines [default: identity; under viommu, strict,lazy]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     #[arg(value_parser = ["identity", "strict", "lazy"])]
     pub domains: Vec<String>,
@@ -142,6 +146,7 @@ impl Axes {
         base.set.append(&mut self.set);
         Self {
             modes: list(self.modes, base.modes),
+            assign: list(self.assign, base.assign),
             page_sizes: list(self.page_sizes, base.page_sizes),
             policies: list(self.policies, base.policies),
             sidecore: list(self.sidecore, base.sidecore),

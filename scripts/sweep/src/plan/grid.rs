@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 use nvfio_driver::AnyPageSize;
 use nvfio_driver::units::Size;
-use nvfio_report::{Mode, Problem, Settings};
+use nvfio_report::{Assign, Mode, Problem, Settings};
 
 use super::axes::{Axes, STATIC, page_size};
 use crate::job::Scope;
@@ -18,6 +18,7 @@ const DEFAULT_MODES: [Mode; 5] =
 pub(crate) fn cells(workload: &str, axes: &Axes) -> Result<Vec<Settings>> {
     let mut grid = Grid(vec![Settings {
         workload: workload.to_owned(),
+        assign: Assign::None,
         mode: Mode::Sim,
         page_size: None,
         policy: None,
@@ -30,18 +31,22 @@ pub(crate) fn cells(workload: &str, axes: &Axes) -> Result<Vec<Settings>> {
         options: BTreeMap::new(),
     }]);
     let (every, engine, kernel) = (Scope::Every, Scope::Engine, Scope::IoUring);
+    grid.cross(every, &axes.assign, |cell, &assign| cell.assign = assign)?;
     grid.cross(every, or(&axes.modes, &DEFAULT_MODES), |cell, &mode| cell.mode = mode)?;
     let levels: Vec<_> = AnyPageSize::levels().iter().map(|size| size.bytes() as u64).collect();
     let page_sizes = or(&axes.page_sizes, &levels);
     grid.cross(engine, page_sizes, |cell, &size| cell.page_size = Some(size))?;
     grid.cross(engine, or(&axes.policies, &[STATIC.into()]), |cell, policy| {
         // Physical addresses are never mapped, and stay in the grid as the baseline.
-        cell.policy = Some(if cell.mode == Mode::Phys { STATIC } else { policy }.to_owned());
+        cell.policy = Some(if is_physical(cell) { STATIC } else { policy }.to_owned());
     })?;
     grid.cross(Scope::Policy, &axes.sidecore, |cell, &on| cell.sidecore = on)?;
-    grid.cross(kernel, or(&axes.domains, &["identity".into()]), |cell, domain| {
-        cell.domain = Some(domain.clone());
+    grid.cross(kernel, or(&axes.domains, &["strict".into(), "lazy".into()]), |cell, domain| {
+        let is_default = axes.domains.is_empty() && cell.assign != Assign::Viommu;
+        let has_no_iommu = cell.assign == Assign::Pinned;
+        cell.domain = Some(if is_default || has_no_iommu { "identity" } else { domain }.to_owned());
     })?;
+    grid.leave_out_the_meaningless(&axes.modes);
     grid.leave_out_the_impossible();
 
     grid.cross(every, &axes.loads, |cell, load| {
@@ -99,9 +104,21 @@ impl Grid {
         Ok(())
     }
 
+    /// A way of assigning that would vanish keeps its cells, and so does a mode that was `chosen`.
+    fn leave_out_the_meaningless(&mut self, chosen: &[Mode]) {
+        let meaningful = self.0.iter().filter(|cell| meaningless(cell).is_none());
+        let (assigns, modes): (BTreeSet<_>, BTreeSet<_>) =
+            meaningful.map(|cell| (cell.assign, cell.mode)).unzip();
+        self.0.retain(|cell| {
+            meaningless(cell).is_none()
+                || !assigns.contains(&cell.assign)
+                || chosen.contains(&cell.mode) && !modes.contains(&cell.mode)
+        });
+    }
+
     /// A mode or policy that would vanish keeps its cells, to be listed as skipped.
     fn leave_out_the_impossible(&mut self) {
-        let way = |cell: &Settings| (cell.mode, cell.policy.clone());
+        let way = |cell: &Settings| (cell.assign, cell.mode, cell.policy.clone());
         let possible = self.0.iter().filter(|cell| impossible(cell).is_none());
         let served: BTreeSet<_> = possible.map(way).collect();
         self.0.retain(|cell| impossible(cell).is_none() || !served.contains(&way(cell)));
@@ -121,10 +138,48 @@ pub(crate) fn applies(scope: Scope, cell: &Settings) -> bool {
     }
 }
 
+/// Whether nothing that the engine does maps memory.
+fn is_physical(cell: &Settings) -> bool {
+    cell.mode == Mode::Phys && cell.assign != Assign::Lent
+}
+
+/// Why the cell's mode makes no sense in its guest.
+fn meaningless(cell: &Settings) -> Option<Problem> {
+    let translates = matches!(cell.mode, Mode::Vfio | Mode::Iommufd)
+        || cell.domain.as_ref().is_some_and(|domain| domain != "identity");
+    let (reason, remedy) = match cell.assign {
+        Assign::None => return None,
+        _ if cell.mode == Mode::Sim => {
+            ("the simulator cannot be given to a guest", "name a real drive, or pass --vm")
+        }
+        Assign::Pinned if translates => {
+            ("a pinned guest has no IOMMU", "add phys or io_uring to --modes")
+        }
+        Assign::Viommu if !translates => (
+            "the cell would not use the guest's IOMMU",
+            "add vfio or iommufd to --modes, or strict or lazy to --domains",
+        ),
+        Assign::Lent if cell.mode != Mode::Phys => {
+            ("only phys can use a lent drive", "add phys to --modes")
+        }
+        _ => return None,
+    };
+    Some(skipped(reason, remedy))
+}
+
 /// Why no machine can run the cell.
 pub(crate) fn impossible(cell: &Settings) -> Option<Problem> {
+    meaningless(cell).or_else(|| impossible_pages(cell))
+}
+
+fn impossible_pages(cell: &Settings) -> Option<Problem> {
     let size = cell.page_size.and_then(page_size)?;
-    if cell.mode == Mode::Phys && !size.is_huge() {
+    if cell.assign.is_guest() && size.is_gigantic() {
+        Some(skipped(
+            "a guest's memory lies on smaller pages of its host",
+            "add 2m to --page-sizes",
+        ))
+    } else if is_physical(cell) && !size.is_huge() {
         let reason = format!("the kernel may move {} KiB pages under phys", size.bytes() >> 10);
         Some(skipped(reason, "add 2m to --page-sizes"))
     } else if applies(Scope::Policy, cell) && size.is_gigantic() {
@@ -145,6 +200,7 @@ pub(crate) fn skipped(reason: impl Into<String>, remedy: impl Into<String>) -> P
 /// Such as `vfio 4k strict iodepth=32`.
 pub(crate) fn label(cell: &Settings) -> String {
     let words = [
+        cell.assign.is_guest().then(|| cell.assign.to_string()),
         Some(cell.mode.to_string()),
         cell.page_size.map(|size| Size(size).to_string()),
         cell.policy.clone().filter(|policy| policy != STATIC),
@@ -197,6 +253,19 @@ mod tests {
     #[test]
     fn a_mode_with_no_possible_cell_does_not_vanish() {
         assert_eq!(labels("--modes phys,vfio --page-sizes 4k").unwrap(), ["phys 4k", "vfio 4k"]);
+    }
+
+    #[test]
+    fn each_guest_gets_only_the_cells_that_make_sense_in_it() {
+        let flags = "--assign pinned,viommu,lent --modes phys,vfio,io_uring --policies static,strict --page-sizes 4k,2m,1g";
+        let expected = "pinned phys 2m,pinned io_uring identity,\
+                        viommu vfio 4k,viommu vfio 4k strict,viommu vfio 2m,viommu vfio 2m strict,\
+                        viommu io_uring strict,viommu io_uring lazy,\
+                        lent phys 4k,lent phys 4k strict,lent phys 2m,lent phys 2m strict";
+        assert_eq!(labels(flags).unwrap().join(","), expected);
+        assert_eq!(labels("--assign lent").unwrap(), ["lent phys 4k", "lent phys 2m"]);
+        let kept_to_be_skipped = labels("--assign none,lent --modes io_uring").unwrap();
+        assert_eq!(kept_to_be_skipped, ["io_uring identity", "lent io_uring identity"]);
     }
 
     #[test]

@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use nvfio_report::{Mode, Settings};
+use nvfio_report::{Assign, Mode, Settings};
 
-/// Cells that agree in this run without a rebind between them.
-pub(crate) fn binding(cell: &Settings) -> (Option<&str>, bool) {
-    (cell.domain.as_deref(), cell.mode != Mode::Phys)
+/// Cells that agree in this run without a rebind or a boot between them.
+pub(crate) fn binding(cell: &Settings) -> (Assign, Option<&str>, bool) {
+    (cell.assign, cell.domain.as_deref(), cell.mode != Mode::Phys)
 }
 
 /// Each of `cells` once in each round, as its index and the round.
 ///
-/// A round takes each binding once, and starts with the one that the last round ended with. Cells
-/// that do the same work are neighbours there. All else is left to chance, so that neither drift
+/// A round takes each binding once, and starts with the one that the last round ended with. Those
+/// of one guest follow one another. Cells that do the same work are neighbours there. All else is left to chance, so that neither drift
 /// nor a slow spell can favour a cell.
 pub(crate) fn shuffled<'a>(
     cells: impl IntoIterator<Item = (usize, &'a Settings)>,
@@ -24,17 +24,19 @@ pub(crate) fn shuffled<'a>(
         let work = (cell.iodepth, cell.numjobs, cell.bs, cell.span, &cell.options);
         bindings.entry(binding(cell)).or_default().entry(work).or_default().push(index);
     }
-    let mut bindings: Vec<Vec<_>> =
-        bindings.into_values().map(|works| works.into_values().collect()).collect();
+    let mut bindings: Vec<(Assign, Vec<_>)> =
+        bindings.into_iter().map(|(key, works)| (key.0, works.into_values().collect())).collect();
     let mut runs = Vec::new();
     for round in rounds {
-        for works in &mut bindings {
+        for (_, works) in &mut bindings {
             fastrand::shuffle(works);
             works.iter_mut().for_each(|cells| fastrand::shuffle(cells));
             runs.extend(works.iter().flatten().map(|&cell| (cell, round)));
         }
         bindings.reverse();
         fastrand::shuffle(bindings.get_mut(1..).unwrap_or_default());
+        let guests: Vec<_> = bindings.iter().map(|(assign, _)| *assign).collect();
+        bindings.sort_by_key(|(assign, _)| guests.iter().position(|first| first == assign));
     }
     runs
 }

@@ -300,11 +300,20 @@ pub(super) mod tests {
         assert_eq!(cells.windows(2).filter(changes).count(), 2 * 200);
         for round in cells.chunks(8) {
             assert_eq!(round.iter().collect::<BTreeSet<_>>().len(), 8);
-            let apis: Vec<_> =
-                round.iter().filter(|it| order::binding(it) == (None, true)).collect();
+            let apis: Vec<_> = round
+                .iter()
+                .filter(|it| order::binding(it) == (Default::default(), None, true))
+                .collect();
             assert_eq!(apis[0].iodepth, apis[1].iodepth);
         }
         assert!(cells.chunks(8).collect::<BTreeSet<_>>().len() > 50);
+    }
+
+    #[test]
+    fn a_round_boots_each_guest_once() {
+        let plan = plan("[a]", "--assign none,pinned,viommu,lent --repeat 50").unwrap();
+        let guests: Vec<_> = plan.schedule().iter().map(|run| plan.cells[run.0].assign).collect();
+        assert_eq!(guests.chunk_by(PartialEq::eq).count(), 1 + 3 * 50);
     }
 
     #[test]

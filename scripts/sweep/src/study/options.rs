@@ -97,8 +97,13 @@ impl StudyOptions {
         let runs = self.time.div_duration_f64(first.duration().unwrap_or(runtime));
         let affords = |rounds: &usize| *rounds as f64 * RUNS_FOR_A_SEARCH_ROUND <= runs;
         let search_rounds = (1..=MOST_SEARCH_ROUNDS).rfind(affords).unwrap_or(1);
-        let planner =
-            Planner { trials: plan.cells.len(), search_rounds, precision: self.precision, limits };
+        let planner = Planner {
+            trials: plan.cells.len(),
+            search_rounds,
+            precision: self.precision,
+            limits,
+            asks_guests: executor.allows_guests(),
+        };
         Ok(Study { plan, planner, resumes: self.resume })
     }
 

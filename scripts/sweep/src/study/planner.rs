@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 use std::ops::ControlFlow::{Break, Continue};
 
+use nvfio_driver::AnyPageSize;
 use nvfio_report::{
-    Contrast, DEFAULT_PRECISION, Effect, FIRST_LOOK, Mode, Outcome, Question, Saturation, Settings,
-    Study, next_look,
+    Assign, Contrast, DEFAULT_PRECISION, Effect, FIRST_LOOK, Mode, Outcome, Question, Saturation,
+    Settings, Study, next_look,
 };
 
 use super::cells::{Cells, Choice, Limits, Rounds, power_above};
 use super::reach;
+use crate::plan::axes::STATIC;
 
 const DEPTHS: [u32; 5] = [1, 4, 16, 64, 256];
 /// A depth is full if it reaches this share of the highest rate.
@@ -17,6 +19,14 @@ const FULL: f64 = 0.9;
 /// Far beyond the IOTLBs that are known, even if a slow drive does not get through it in a run.
 const LEAST_SPAN: u64 = 32 << 20;
 const POLICIES: [&str; 4] = ["strict", "deferred", "optimistic", "tracked"];
+const GUESTS: [(Assign, Mode, &str); 4] = [
+    (Assign::Pinned, Mode::Phys, STATIC),
+    (Assign::Viommu, Mode::Vfio, "strict"),
+    (Assign::Viommu, Mode::Vfio, "optimistic"),
+    (Assign::Lent, Mode::Phys, "tracked"),
+];
+/// How much more attention a round counts for if it boots a guest.
+const BOOT_WEIGHT: usize = 10;
 const KERNEL_MODES: [Mode; 3] = [Mode::IoUring, Mode::IoUringPoll, Mode::IoUringCmd];
 /// The search for the IOTLB's size waits for contrasts that have had less attention than this.
 const ATTENTION_BEFORE_SEARCH: usize = 14;
@@ -28,6 +38,7 @@ pub(super) struct Planner {
     pub(super) search_rounds: usize,
     pub(super) precision: Option<f64>,
     pub(super) limits: Limits,
+    pub(super) asks_guests: bool,
 }
 
 /// The trials that ran.
@@ -163,6 +174,12 @@ impl Planner {
             let subject = Settings { domain: Some(domain.into()), ..kernel.clone() };
             add(Question::Domain, &subject, kernel, full, None);
         }
+        for (assign, mode, policy) in GUESTS.into_iter().filter(|_| self.asks_guests) {
+            let size = if policy == STATIC { AnyPageSize::HUGE } else { AnyPageSize::base() };
+            let (page_size, policy) = (Some(size.bytes() as u64), Some(policy.into()));
+            let subject = Settings { assign, mode, page_size, policy, ..usual.clone() };
+            add(Question::Assign, &subject, phys.unwrap_or(usual), full, None);
+        }
         contrasts
     }
 
@@ -178,7 +195,11 @@ impl Planner {
                 Some(effect) if rounds >= FIRST_LOOK => self.weight(contrast.question, &effect)?,
                 _ => 0,
             };
-            Some((rounds * weight, rounds, contrast.pair))
+            let attention = match contrast.question {
+                Question::Assign => ATTENTION_BEFORE_SEARCH + BOOT_WEIGHT * rounds * weight,
+                _ => rounds * weight,
+            };
+            Some((attention, rounds, contrast.pair))
         });
         let mut open: Vec<_> = open.filter(|(attention, ..)| *attention < enough).collect();
         let least = open.iter().map(|(attention, ..)| *attention).min().unwrap_or(0);

@@ -47,7 +47,8 @@ impl Machine {
         }
         let runtime = Duration::from_secs_f64(RUNTIME);
         let limits = Limits { runtime, stride: SMALL, largest_span: 1 << 30, threads: 1 };
-        let planner = Planner { trials: 7, search_rounds: 5, precision: None, limits };
+        let planner =
+            Planner { trials: 7, search_rounds: 5, precision: None, limits, asks_guests: false };
         let (mut random, mut round, mut seconds) = (fastrand::Rng::with_seed(seed), 0, 0.0);
         fastrand::seed(seed);
         while let Some(rounds) = planner.next(&mut study, &mut cells) {
@@ -93,6 +94,7 @@ fn trial(mode: Mode, page_size: u64) -> Settings {
         mode,
         page_size: Some(page_size),
         policy: Some("static".into()),
+        assign: Default::default(),
         sidecore: false,
         domain: None,
         iodepth: Some(1),

@@ -98,8 +98,12 @@ impl<'a> Charts<'a> {
         for (caption, rows) in groups {
             let variants: Vec<_> = rows.chunk_by(|a, b| a.variant == b.variant).collect();
             let split = variants.len() > MOST_SERIES;
-            let family =
-                |rows: &[&Row]| Some(rows[0].variant.mode).filter(|mode| !mode.is_kernel());
+            let family = |rows: &[&Row]| {
+                (
+                    rows[0].variant.assign,
+                    Some(rows[0].variant.mode).filter(|mode| !mode.is_kernel()),
+                )
+            };
             let modes = variants.chunk_by(|a, b| !split || family(a) == family(b));
             let parts = modes.flat_map(|mode| {
                 let fits = mode.len() <= MOST_SERIES;
@@ -251,7 +255,7 @@ impl<'a> Charts<'a> {
             rows.iter().any(|row| row.variant.policy.is_some() && row.iops.is_some())
         });
         // A chart for each mode and page size, so that the policy alone labels a point.
-        let memory = |row: &Row| (row.variant.mode, row.variant.page_size);
+        let memory = |row: &Row| (row.variant.assign, row.variant.mode, row.variant.page_size);
         let mut split = Vec::new();
         for (caption, rows) in groups {
             let parts = rows.chunk_by(|a, b| memory(a) == memory(b));
@@ -284,8 +288,13 @@ impl<'a> Charts<'a> {
     }
 
     pub(super) fn against_exposure(&self) -> Vec<Chart> {
-        let exposure =
-            |row: &Row| Some(row.mapping.as_ref()?.longest_exposure_ns().unwrap_or(f64::INFINITY));
+        let exposure = |row: &Row| {
+            row.mapping.as_ref()?.longest_exposure_ns().or(row
+                .variant
+                .policy
+                .is_none()
+                .then_some(f64::INFINITY))
+        };
         self.policy_scatter(exposure, |series| {
             let times: Vec<_> =
                 xs(series).into_iter().filter(|ns| ns.is_normal()).chain([1e6]).collect();
@@ -318,6 +327,17 @@ impl<'a> Charts<'a> {
                 series.points.push(exact(end, series.points[0].y.value));
             }
             let y = Axis::doubling("Pinned per job (log scale)", &ys(&series), text::memory);
+            Some(Plot { kind: Kind::Traces, x: time_axis(&series), y, series })
+        })
+    }
+
+    pub(super) fn pinned_by_host(&self) -> Vec<Chart> {
+        let points = |row: &Row| {
+            let timeline = row.host.iter().flat_map(|host| &host.pinned_timeline);
+            timeline.map(|&(ms, bytes)| exact(ms as f64 / 1e3, bytes as f64)).collect()
+        };
+        self.each(self.groups(|_| ()), points, |series| {
+            let y = Axis::doubling("Pinned by the host (log scale)", &ys(&series), text::memory);
             Some(Plot { kind: Kind::Traces, x: time_axis(&series), y, series })
         })
     }

@@ -141,6 +141,12 @@ fn sections(summary: &Summary) -> Result<Vec<Section>> {
 }
 
 fn add_timed(sections: &mut Sections, summary: &Summary, charts: &Charts) -> Result<()> {
+    sections.add(
+        "Inside a virtual machine",
+        super::assign::EXPLANATION,
+        charts.pinned_by_host(),
+        summary.assign_table(),
+    )?;
     let exposure = "Exposure is how long the drive could still reach a buffer after its I/O had \
         finished. Up is faster, and left is safer. Calls are the map and unmap system calls.";
     sections.add(
@@ -185,6 +191,7 @@ fn heading(comparison: &Comparison) -> String {
         Baseline::HugePages => "Page size".into(),
         Baseline::Static => "Cost of the mapping policies".into(),
         Baseline::Identity => "Cost of the IOMMU to the kernel's engines".into(),
+        Baseline::BareMetal => "Cost of a virtual machine".into(),
         Baseline::Kernel(_) => format!("Ratio to {}", comparison.in_words()),
     }
 }
@@ -199,6 +206,9 @@ fn explanation(comparison: &Comparison) -> &'static str {
         Baseline::Static => "The change in IOPS from mapping all buffers up front.",
         Baseline::Identity => {
             "The change in IOPS from an identity domain, which translates nothing."
+        }
+        Baseline::BareMetal => {
+            "The change in IOPS from the same kind of engine without a guest, mapped up front."
         }
         Baseline::Kernel(_) => "Where no domain is named, the kernel had its best case: identity.",
     }
@@ -286,10 +296,12 @@ pub(crate) fn html(summary: &Summary) -> Result<String> {
 }
 
 pub(crate) fn markdown(summary: &Summary) -> Result<String> {
-    let table = summary.short_table();
+    let (table, guests) = (summary.short_table(), summary.assign_table());
     let values = context! {
         table => (!table.is_empty()).then(|| Value::from_safe_string(table.markdown())),
         key => summary.key(),
+        guests => (!guests.is_empty()).then(|| Value::from_safe_string(guests.markdown())),
+        guests_key => super::assign::EXPLANATION,
         facts => summary.run.platform.facts(),
         ..opening(summary)
     };

@@ -1,0 +1,254 @@
+//! `sweep --assign`, with the guest as the host of a guest of its own. Each of those takes half a
+//! minute to boot, so most of this is for `scripts/test-assign`.
+
+use std::process::{Child, Stdio};
+use std::thread::sleep;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use nvfio_testkit::{eventually, guest_part, in_guest, on_host, shell};
+
+use crate::workspace::{Row, Workspace, number};
+
+const DRIVE: &str = "0000:01:00.0";
+/// Two, since a lent drive's sidecore takes one.
+const HOST: [&str; 5] = ["--cpus", "2", "--memory=2g", "--hugepages-1g=0", "--hugepages-2m=0"];
+const VERIFIED: &str = "rw=randwrite size=256k iodepth=4 verify=crc32c verify_state_save=0";
+
+fn in_host(drives: &[&str], body: impl FnOnce()) {
+    if on_host() {
+        // The guest cannot add to the cache.
+        guest_part("qemu-x86");
+    }
+    in_guest(&[&HOST, drives].concat(), body);
+}
+
+/// By the kernel's count, in all processes.
+fn pinned_pages() -> u64 {
+    let sum = "/nr_foll_pin_acquired/ {n += $2} /nr_foll_pin_released/ {n -= $2} END {print n}";
+    shell(&format!("awk '{sum}' /proc/vmstat")).parse().unwrap()
+}
+
+#[track_caller]
+fn assert_restored() {
+    let driver = shell(&format!("basename $(readlink /sys/bus/pci/devices/{DRIVE}/driver)"));
+    assert_eq!((&*driver, pinned_pages()), ("nvme", 0));
+}
+
+/// Verifies in a guest, and then reads what it wrote under this kernel's driver.
+fn verify(assign: &str, flags: &str) -> Vec<Row> {
+    let here = Workspace::with_job(&format!("[a'b$(x] {VERIFIED}"));
+    let read_back =
+        "fio --name=a --filename=/dev/nvme0n1 --direct=1 --size=256k --rw=read --verify=crc32c";
+    here.bash(&format!("blkdiscard /dev/nvme0n1; if {read_back}; then exit 1; fi"));
+    let sweep = format!("sweep job.fio --device {DRIVE} --assign {assign} {flags}");
+    here.nvfio(&format!("{sweep} --repeat 1 --destroy-data --require-all --out out")).succeeded();
+    assert_restored();
+    here.bash(read_back);
+    println!("{}", here.read("out/summary.md"));
+    assert_eq!(here.json("out/run.json")["version"], 2);
+    let mut rows = here.rows("out/summary.csv");
+    rows.retain(|row| row["direction"] == "write");
+    assert!(rows.iter().all(|row| row["assign"] == assign && number(row, "vm_start_ns") > 0.0));
+    rows
+}
+
+#[track_caller]
+fn cell<'a>(rows: &'a [Row], policy: &str, sidecore: bool) -> &'a Row {
+    rows.iter()
+        .find(|row| row["policy"] == policy && row["sidecore"] == sidecore.to_string())
+        .unwrap()
+}
+
+/// Per I/O.
+fn traps_and_pins(row: &Row) -> [f64; 2] {
+    ["traps_per_io", "host_pin_calls_per_io"].map(|column| number(row, column))
+}
+
+#[test]
+fn a_lent_drive_verifies_and_traps_only_without_the_sidecore() {
+    in_host(&["--drive=size=16m"], || {
+        let rows = verify("lent", "--page-sizes 4k --policies strict,tracked --sidecore off,on");
+        assert_eq!(traps_and_pins(cell(&rows, "strict", false)), [2.0, 1.0]);
+        assert_eq!(traps_and_pins(cell(&rows, "strict", true)), [0.0, 1.0]);
+        assert_eq!(traps_and_pins(cell(&rows, "tracked", true))[0], 0.0);
+        // Of a guest of 512 MiB.
+        assert!(rows.iter().all(|row| (2e6..5e6).contains(&number(row, "host_pinned_bytes"))));
+    });
+}
+
+#[test]
+fn a_pinned_guest_verifies_with_all_its_memory_pinned() {
+    in_host(&["--drive=size=16m"], || {
+        let rows = verify("pinned", "--modes phys");
+        assert!(number(&rows[0], "host_pinned_bytes") >= f64::from(510 << 20));
+        assert_eq!(traps_and_pins(&rows[0]), [0.0, 0.0]);
+    });
+}
+
+#[test]
+fn a_guest_behind_an_emulated_iommu_verifies_and_its_host_pins_for_each_io() {
+    in_host(&["--drive=size=16m"], || {
+        let rows = verify("viommu", "--modes iommufd --page-sizes 4k --policies strict");
+        let [traps, pins] = traps_and_pins(&rows[0]);
+        assert!(traps >= 2.0 && pins == 1.0 && number(&rows[0], "host_pinned_bytes") < 5e6);
+    });
+}
+
+#[test]
+fn where_no_guest_can_run_its_cells_are_skipped_with_the_remedy() {
+    let here = Workspace::with_job("[a] size=1m");
+    here.nvfio(
+        "sweep job.fio --device sim --page-sizes 2m --assign none,lent --repeat 1 --out out",
+    )
+    .succeeded()
+    .said(&["the simulator cannot be given to a guest"]);
+    assert_eq!(here.summary("out", "assign"), ["none"]);
+    // A release that knows no guests can still read a folder without any.
+    here.nvfio("sweep job.fio --device sim --page-sizes 2m --assign none --repeat 1 --out bare")
+        .succeeded();
+    assert_eq!(
+        ["bare", "out"].map(|name| here.json(&format!("{name}/run.json"))["version"].clone()),
+        [1, 2]
+    );
+    here.nvfio("sweep job.fio --vm --count --assign lent").failed_with(&["Remove --assign"]);
+    here.nvfio("serve-cells . 0000:01:00.0").failed_with(&["only a sweep starts this"]);
+
+    in_host(&["--drive=null"], || {
+        let sweep = format!("sweep job.fio --device {DRIVE} --assign lent --page-sizes 2m");
+        let mut forbidden = here.command(&format!("{sweep} --out a"));
+        nvfio_testkit::run(forbidden.env("NVFIO_NO_KVM", "1"))
+            .failed_with(&["NVFIO_NO_KVM forbids"]);
+        let too_small = here.nvfio(&format!("{sweep} --guest-memory 64m --out b"));
+        too_small.failed_with(&["raise --guest-memory"]);
+    });
+}
+
+#[test]
+#[ignore = "scripts/test-assign runs it"]
+fn every_policy_and_the_kernels_engines_verify_in_each_guest() {
+    in_host(&["--drive=size=16m"], || {
+        let policies = "--policies static,strict,shared,deferred,async,optimistic,tracked";
+        assert_eq!(verify("lent", &format!("{policies} --page-sizes 4k,2m")).len(), 14);
+        assert_eq!(
+            verify("viommu", &format!("{policies} --page-sizes 4k --modes vfio,io_uring")).len(),
+            9
+        );
+        assert_eq!(verify("pinned", "--modes io_uring,io_uring-poll,io_uring_cmd").len(), 3);
+    });
+}
+
+#[test]
+#[ignore = "scripts/test-assign runs it"]
+fn one_job_spans_two_lent_drives_with_large_ios() {
+    in_host(&["--drive=size=64m", "--drive=size=64m"], || {
+        let here = Workspace::with_job(
+            "[a] rw=randwrite size=24m bssplit=4k/50:3m/50 iodepth=2 dma_span=12m verify=crc32c",
+        );
+        here.nvfio(
+            "sweep job.fio --device 02:00.0,01:00.0 --layout stripe --assign lent --page-sizes 4k \
+             --policies static,deferred,tracked --repeat 1 --destroy-data --require-all --out out",
+        )
+        .succeeded();
+        assert_eq!(here.rows("out/summary.csv").len(), 6);
+        assert_restored();
+    });
+}
+
+#[test]
+#[ignore = "scripts/test-assign runs it"]
+fn once_warm_tracked_makes_no_traps_and_pins_a_twentieth_of_what_pinned_does() {
+    in_host(&["--drive=null"], || {
+        let here = Workspace::with_job(
+            "[a] rw=randread iodepth=8 number_ios=40000 dma_span=64m dma_span_order=hot:4m",
+        );
+        here.nvfio(&format!(
+            "sweep job.fio --device {DRIVE} --assign pinned,lent --modes phys --page-sizes 4k,2m \
+             --policies tracked --repeat 1 --require-all --out out"
+        ))
+        .succeeded();
+        println!("{}", here.read("out/summary.md"));
+        let rows = here.rows("out/summary.csv");
+        let all = number(cell(&rows, "static", false), "host_pinned_bytes");
+        for row in rows.iter().filter(|row| row["assign"] == "lent") {
+            assert!(
+                traps_and_pins(row).iter().all(|count| (1e-5..0.01).contains(count)),
+                "{row:?}"
+            );
+            assert!(number(row, "host_pinned_bytes") < all / 20.0, "{row:?}");
+        }
+    });
+}
+
+/// Returns once its guest's drive is running.
+fn start_endless_sweep(here: &Workspace, assign: &str) -> Child {
+    let flags = format!(
+        "sweep job.fio --device {DRIVE} --assign {assign} --modes phys --page-sizes 2m --repeat 1"
+    );
+    let sweep =
+        here.command(&format!("{flags} --out out --resume")).stdout(Stdio::null()).spawn().unwrap();
+    let has_begun = |_: &u32| {
+        sleep(Duration::from_secs(1));
+        !shell("find /tmp/.tmp*/.tmp* -name messages || true").is_empty() && pinned_pages() > 0
+    };
+    (0..600).find(has_begun).expect("a guest with a fio in it");
+    sleep(Duration::from_secs(15));
+    sweep
+}
+
+fn child_with(parent: &Child, word: &str) -> Pid {
+    let children = shell(&format!("cat /proc/{}/task/*/children", parent.id()));
+    let has_word =
+        |id: &&str| std::fs::read_to_string(format!("/proc/{id}/cmdline")).unwrap().contains(word);
+    Pid::from_raw(children.split_whitespace().find(has_word).unwrap().parse().unwrap())
+}
+
+#[test]
+#[ignore = "scripts/test-assign runs it"]
+fn a_kill_of_guest_server_or_sweep_leaves_nothing_pinned_and_the_drive_restored() {
+    in_host(&["--drive=null"], || {
+        for (assign, victim) in [
+            ("lent", "qemu"),
+            ("lent", "--for-sweep"),
+            ("lent", "sweep"),
+            ("pinned", "sweep"),
+            ("pinned", "Ctrl-C"),
+        ] {
+            let here = Workspace::with_job("[a] rw=randread iodepth=8 time_based runtime=1h");
+            let mut sweep = start_endless_sweep(&here, assign);
+            let (own, qemu) = (Pid::from_raw(sweep.id().cast_signed()), child_with(&sweep, "qemu"));
+            let (process, signal, status) = match victim {
+                "sweep" => (own, Signal::SIGKILL, None),
+                "Ctrl-C" => (own, Signal::SIGINT, Some(130)),
+                word => (child_with(&sweep, word), Signal::SIGKILL, Some(2)),
+            };
+            kill(process, signal).unwrap();
+            assert_eq!(sweep.wait().unwrap().code(), status, "{victim}");
+            if status.is_none() {
+                eventually(|| here.nvfio("release").status.success().then_some(()));
+                shell("rm -r $(dirname /tmp/.tmp*/marks)");
+            }
+            assert!(std::fs::read(format!("/proc/{qemu}/cmdline")).unwrap_or_default().is_empty());
+            assert_restored();
+        }
+    });
+}
+
+#[test]
+#[ignore = "scripts/test-assign runs it"]
+fn a_study_that_may_use_kvm_asks_what_a_guest_costs() {
+    in_host(&["--drive=null", "--timeout=40m"], || {
+        let here = Workspace::with_job("");
+        let study = format!(
+            "study --device {DRIVE} --kvm --max-span 4m --precision 40 --time 12m --out out"
+        );
+        let study = here.nvfio(&study);
+        println!("{}", study.stdout);
+        study.succeeded().said(&[
+            "What a virtual machine costs: Against phys 2m on bare metal",
+            "Under lent the host pinned",
+        ]);
+        assert_restored();
+    });
+}

@@ -1,0 +1,242 @@
+//! One running guest, with the servers of its lent drives.
+
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use nix::sched::{CpuSet, sched_setaffinity};
+use nix::unistd::Pid;
+use nvfio_driver::pci::{PciAddress, PciDevice};
+use nvfio_guest::{AssignedDrive, Guest, Iommu, cpu_thread};
+use nvfio_host::process::Interrupt;
+use nvfio_host::record::Description;
+use nvfio_report::{Assign, HostView, Repeat};
+use serde::de::DeserializeOwned;
+use tempfile::TempDir;
+
+use super::keeper::Keeper;
+use super::marks::Marks;
+use super::messages::{self, POLL_INTERVAL, Ran, Request, SetUp};
+use super::observer::{Observer, Processes};
+use super::shape::Shape;
+use crate::executor::drives::LocalDrives;
+use crate::fio::invocation::Invocation;
+
+/// For a boot, for setting up, and for each run beyond ten times what is expected.
+const PATIENCE: Duration = Duration::from_secs(10 * 60);
+
+/// Dropping it ends the guest and the servers, and waits until they have let go of the drives.
+pub(in crate::executor) struct Machine {
+    pub(super) assign: Assign,
+    pub(super) shape: Shape,
+    pub(super) start_time: Duration,
+    /// The guest's first CPU is for its kernel and the policies' threads, if the host can spare one.
+    first_job_cpu: usize,
+    /// The host's, in the guest's order.
+    controllers: Vec<PciAddress>,
+    processes: Processes,
+    requests: usize,
+    marks: Marks,
+    keeper: Keeper,
+    /// It has the same path in the guest.
+    folder: TempDir,
+}
+
+fn address_in_guest(index: usize) -> String {
+    format!("0000:{:02x}:00.0", index + 1)
+}
+
+impl Machine {
+    /// The drives must be bound to VFIO.
+    pub(super) fn boot(
+        (assign, shape): (Assign, Shape),
+        kernel: Option<PathBuf>,
+        drives: &LocalDrives,
+        interrupt: &Interrupt,
+    ) -> Result<Self> {
+        let folder = tempfile::tempdir().context("cannot make a scratch folder")?;
+        let (shared, controllers) = (folder.path().canonicalize()?, drives.controllers());
+        let first_job_cpu =
+            usize::from(thread::available_parallelism()?.get() > shape.cpus.len() + 1);
+        let socket = |index: usize| shared.join(format!("drive-{index}"));
+        let assigned = |(index, device): (_, &PciDevice)| match assign {
+            Assign::Lent => AssignedDrive::Lent(socket(index)),
+            _ => AssignedDrive::Vfio {
+                address: device.address(),
+                namespaces: Description::of(device).map_or(1, |known| known.namespaces.len()),
+            },
+        };
+        let guest = Guest {
+            drives: Vec::new(),
+            assigned: controllers.iter().enumerate().map(assigned).collect(),
+            shares: vec![shared.clone()],
+            cpus: (first_job_cpu + shape.cpus.len())
+                .try_into()
+                .context("too many CPUs for a guest")?,
+            memory: shape.memory,
+            iommu: if assign == Assign::Viommu { Iommu::Strict } else { Iommu::None },
+            hugepages_2m: 0,
+            hugepages_1g: 0,
+            kernel,
+            ..Guest::default()
+        };
+        let nvfio = std::env::current_exe()?;
+        let mut servers = Vec::new();
+        for (index, device) in controllers.iter().enumerate().filter(|_| assign == Assign::Lent) {
+            let mut server = Command::new(&nvfio);
+            server
+                .args(["lend", "--for-sweep", &device.address().to_string(), "--socket"])
+                .arg(socket(index));
+            let mut sidecores = shape.sidecores.iter();
+            let sidecore = sidecores.find(|(target, _)| drives.namespaces()[**target].0 == index);
+            server.args(sidecore.map(|(_, cpu)| format!("--sidecore={cpu}")));
+            servers.push((server, socket(index)));
+        }
+        let marks = Marks::in_folder(&shared)?;
+        let mut agent = marks.environment();
+        agent.extend([nvfio.into(), "serve-cells".into(), shared.clone().into()]);
+        agent.extend(drives.namespaces().iter().map(|&(index, nsid)| {
+            let nsid = nsid.map(|nsid| format!("/{}", nsid.get()));
+            (address_in_guest(index) + &nsid.unwrap_or_default()).into()
+        }));
+
+        let (keeper, processes) = Keeper::start(guest, agent, servers)?;
+        let began = Instant::now();
+        let controllers = controllers.iter().map(PciDevice::address).collect();
+        let start_time = Duration::ZERO;
+        let mut machine = Self {
+            assign,
+            shape,
+            start_time,
+            first_job_cpu,
+            controllers,
+            processes,
+            requests: 0,
+            marks,
+            keeper,
+            folder,
+        };
+        machine.wait::<()>(PATIENCE, interrupt, None)?;
+        machine.start_time = began.elapsed();
+        machine.pin_cpus().map(|()| machine)
+    }
+
+    fn pin_cpus(&self) -> Result<()> {
+        for (guests, &hosts) in (self.first_job_cpu..).zip(&self.shape.cpus) {
+            let thread = cpu_thread(self.processes.ids[0], guests);
+            let mut only = CpuSet::new();
+            only.set(hosts)?;
+            sched_setaffinity(
+                Pid::from_raw(thread.context("QEMU shows no thread for a CPU")?),
+                &only,
+            )?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.keeper.is_running()
+    }
+
+    pub(in crate::executor) fn scratch_folder(&self) -> std::io::Result<TempDir> {
+        tempfile::tempdir_in(self.folder.path().canonicalize()?)
+    }
+
+    /// `run` with the guest's numbers for its CPUs, and marks around its I/O.
+    pub(in crate::executor) fn as_in_guest(&self, run: &Invocation) -> Invocation {
+        let in_guest =
+            |cpu: &mut usize| *cpu = self.first_job_cpu + self.shape.cpus.range(..*cpu).count();
+        let mut run = run.clone();
+        Marks::ask_of(&mut run);
+        for placed in &mut run.sections {
+            placed.cpus.iter_mut().for_each(in_guest);
+            match &mut placed.sidecore {
+                // Any CPU turns the host's on.
+                Some(cpu) if self.assign == Assign::Lent => *cpu = 0,
+                cpu => cpu.iter_mut().for_each(in_guest),
+            }
+        }
+        run
+    }
+
+    /// Gives the drives in a guest's results the host's names.
+    pub(in crate::executor) fn rename_drives(&self, repeat: &mut Repeat) {
+        repeat.engine.iter_mut().for_each(|line| line.device = self.with_hosts_name(&line.device));
+        repeat.drive_warnings =
+            repeat.drive_warnings.iter().map(|it| self.with_hosts_name(it)).collect();
+    }
+
+    fn with_hosts_name(&self, text: &str) -> String {
+        let renamed = |(index, address)| {
+            Some(format!("{address}{}", text.strip_prefix(&address_in_guest(index))?))
+        };
+        self.controllers.iter().enumerate().find_map(renamed).unwrap_or_else(|| text.to_owned())
+    }
+
+    pub(in crate::executor) fn set_up(
+        &mut self,
+        run: &Invocation,
+        interrupt: &Interrupt,
+    ) -> Result<SetUp> {
+        let mut pages = std::collections::BTreeMap::<u64, u64>::new();
+        for ((_, size), count) in run.pages() {
+            *pages.entry(size.bytes() as u64).or_default() += count;
+        }
+        self.send(&Request::SetUp { cell: run.cell.clone(), pages: pages.into_iter().collect() })?;
+        self.wait(PATIENCE, interrupt, None)
+    }
+
+    /// Runs fio as `process::execute` does. Also gives what the host saw, and the drives' warnings.
+    pub(in crate::executor) fn execute(
+        &mut self,
+        run: &Invocation,
+        (program, arguments, log): (&Path, &[OsString], &Path),
+        interrupt: &Interrupt,
+    ) -> Result<((ExitStatus, Duration), HostView, Vec<String>)> {
+        let limit = run
+            .expected_time()
+            .map_or(Duration::MAX, |time| time.saturating_mul(10).saturating_add(PATIENCE));
+        let mut observer = Observer::start(&self.processes);
+        self.send(&Request::Fio {
+            program: program.into(),
+            arguments: arguments.into(),
+            log: log.into(),
+        })?;
+        let ran: Ran = self.wait(limit, interrupt, Some(&mut observer))?;
+        let view = observer.finish(self.start_time, self.shape.memory);
+        let warnings = ran.drive_warnings.iter().map(|it| self.with_hosts_name(it)).collect();
+        Ok(((ExitStatus::from_raw(ran.wait_status), ran.elapsed), view, warnings))
+    }
+
+    fn send(&mut self, request: &Request) -> Result<()> {
+        self.requests += 1;
+        messages::send(&messages::request(self.folder.path(), self.requests), request)
+    }
+
+    /// For the reply to the last request. Without one, the guest is ended.
+    fn wait<T: DeserializeOwned>(
+        &mut self,
+        limit: Duration,
+        interrupt: &Interrupt,
+        mut observer: Option<&mut Observer>,
+    ) -> Result<T> {
+        let (began, path) = (Instant::now(), messages::reply(self.folder.path(), self.requests));
+        while self.is_running() && !interrupt.happened() && began.elapsed() < limit {
+            if let Some(reply) = messages::receive::<Result<T, String>>(&path)? {
+                return reply.map_err(|error| anyhow!("in the guest: {error}"));
+            }
+            if let Some(observer) = &mut observer {
+                observer.sample(&self.processes);
+                self.marks.serve(|| observer.mark(&mut self.processes));
+            }
+            thread::sleep(POLL_INTERVAL);
+        }
+        let (had_ended, why) = (!self.is_running(), self.keeper.stop());
+        ensure!(!interrupt.happened(), "interrupted");
+        Err(if had_ended { why } else { why.context("the guest gave no answer, and was stopped") })
+    }
+}
