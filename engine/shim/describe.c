@@ -47,7 +47,7 @@ unsigned int trim_ranges(const struct thread_data *td)
 	return 1;
 }
 
-/* Names the options in use that reach past the ioengine's hooks, or that the engine must know of. */
+/* Names the options in use that reach past the ioengine's hooks, or that it must know of. */
 static void describe_special_options(NvfioRun *run, uint32_t job, struct thread_options *o)
 {
 	const struct {

@@ -46,6 +46,12 @@ impl State {
                 log[health::offset::THERMAL_COUNTERS[2]] = is_hot.into();
                 self.iommu.write(command.prp[0], &log).map(drop)
             }
+            admin::DIRECTIVE_RECEIVE if self.options.format.placement_ids != 0 => {
+                let mut page = [0; PAGE];
+                page[0] = 0b101;
+                page[32] = if self.options.format.ignores_placement { 0b001 } else { 0b101 };
+                self.iommu.write(command.prp[0], &page).map(drop)
+            }
             admin::CREATE_COMPLETION_QUEUE if is_io_queue && high < self.options.queue_entries => {
                 let mut queue = Queue::new(None, command.prp[0], u32::from(high) + 1);
                 queue.interrupt = self.vectors.get(&vector).filter(|_| flags & 0b10 != 0).cloned();

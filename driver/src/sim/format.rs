@@ -34,6 +34,8 @@ pub struct DriveFormat {
     pub most_active: u32,
     /// `fdp=N` placement identifiers; 0 is no flexible data placement.
     pub placement_ids: u8,
+    /// The directive that carries those was never enabled.
+    pub(crate) ignores_placement: bool,
 }
 
 impl DriveFormat {

@@ -17,6 +17,7 @@ pub(crate) mod admin {
     pub(crate) const ASYNCHRONOUS_EVENT_REQUEST: u8 = 0x0c;
     pub(crate) const NAMESPACE_MANAGEMENT: u8 = 0x0d;
     pub(crate) const NAMESPACE_ATTACHMENT: u8 = 0x15;
+    pub(crate) const DIRECTIVE_RECEIVE: u8 = 0x1a;
     pub(crate) const DOORBELL_BUFFER_CONFIG: u8 = 0x7c;
     pub(crate) const FORMAT_NVM: u8 = 0x80;
 }

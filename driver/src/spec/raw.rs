@@ -97,6 +97,7 @@ impl RawCommand {
         match self.opcode {
             admin::IDENTIFY => Some(PAGE as u64),
             admin::GET_LOG_PAGE => Some(4 * ((first >> 16 | (second & 0xffff) << 16) + 1)),
+            admin::DIRECTIVE_RECEIVE => Some(4 * (first + 1)),
             admin::GET_FEATURES | admin::SET_FEATURES if is_standard_feature => Some(0),
             opcode => (opcode & 0b11 == 0).then_some(0),
         }

@@ -6,13 +6,17 @@ use super::serial::SerialQueue;
 use super::{Controller, Namespace};
 use crate::dma::{AddressMap, AddressSpace, Mode, Region};
 use crate::nvme::Error;
-use crate::spec::command::io;
+use crate::spec::command::{admin, io};
 use crate::spec::{PAGE, RawCommand, Status};
 
 /// I/O Management Receive's operation for the status of a namespace's reclaim unit handles.
 const HANDLE_STATUS: u32 = 1;
 const HANDLE_HEADER: usize = 16;
 const HANDLE_DESCRIPTOR: usize = 32;
+/// Directive Receive's operation for a page that starts with two masks of 32 bytes: the directives
+/// that a namespace supports, and those that are enabled.
+const IDENTIFY_DIRECTIVES: [u32; 6] = [1023, 1, 0, 0, 0, 0];
+const PLACEMENT_DIRECTIVE: u8 = 1 << 2;
 
 /// A copy of a buffer that the drive can reach. It has at least a page.
 struct Bounce(Region);
@@ -169,7 +173,24 @@ impl Namespace {
         let status = read(number(&read(0)?[HANDLE_HEADER - 2..]).into())?;
         let ids: Vec<_> =
             status[HANDLE_HEADER..].chunks_exact(HANDLE_DESCRIPTOR).map(number).collect();
+        if self.ignores_placement()? {
+            return Err(self.unfit(
+                "its data placement directive is off, so it would ignore every identifier.\n\
+                 Turn that on with nvme-cli's `nvme dir-send`, or write without placement",
+            ));
+        }
         if ids.is_empty() { Err(unfit("it has no placement identifiers")) } else { Ok(ids) }
+    }
+
+    /// Whether the drive says that it has the directive which carries an identifier, and that it is off.
+    fn ignores_placement(&self) -> Result<bool, Error> {
+        let command =
+            RawCommand::new(admin::DIRECTIVE_RECEIVE, self.nsid().get(), IDENTIFY_DIRECTIVES);
+        let mut page = [0; PAGE];
+        match self.controller().admin_command(&command, &mut page) {
+            Err(Error::Refused { .. }) => Ok(false),
+            outcome => outcome.map(|_| page[0] & !page[32] & PLACEMENT_DIRECTIVE != 0),
+        }
     }
 
     pub(in crate::nvme) fn unfit(&self, reason: impl Into<String>) -> Error {

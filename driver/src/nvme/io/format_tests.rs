@@ -328,6 +328,9 @@ fn a_placement_goes_with_every_piece_of_a_write_and_with_no_read() {
     }
     let refusal = attach(&SimulatorOptions::default()).placement_ids().unwrap_err();
     assert!(refusal.to_string().contains("no flexible data placement"));
+    let mut deaf = drive("fdp=3", &SimulatorOptions::default());
+    deaf.format.ignores_placement = true;
+    assert!(attach(&deaf).placement_ids().unwrap_err().to_string().contains("directive is off"));
 }
 
 #[test]

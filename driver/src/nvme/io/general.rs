@@ -1,12 +1,13 @@
 //! The general path: I/O whose commands have more than blocks and PRPs, or no buffer at all.
 //!
 //! A queue sends all its I/O this way if it has metadata, zones, SGLs or placement, and any queue its
-//! flushes and trims. Most reads and writes still fit one command and need nothing else: those are
-//! `direct`, and end as plain ones do. The others become a `Request`, whose pieces take the tag's slots.
+//! flushes and trims. Most I/O still fits one command and needs nothing else, and ends as plain I/O
+//! does: see `direct` and `send_whole`. The rest becomes a `Request`, whose pieces take the tag's slots.
 
 use std::ops::Range;
 
 use super::buffers::BufferMemory;
+use super::elements::elements;
 use super::pieces::CommandError;
 use super::slots::SlotState;
 use super::{Completion, Io, IoQueue, Operation};
@@ -73,12 +74,38 @@ impl IoQueue {
             if self.submit_direct(tag, io) {
                 return Ok(());
             }
+        } else if self.send_whole(tag, &io, &blocks).is_some() {
+            return Ok(());
         }
         self.requests[tag].unsent.clear();
         self.requests[tag].unsent.push_back(blocks);
         self.begin(tag, io)
     }
 
+    /// Sends a flush, or a trim that the drive takes as one range. Either ends as a plain I/O does.
+    #[inline(always)]
+    fn send_whole(&mut self, tag: usize, io: &Io, blocks: &Range<u64>) -> Option<()> {
+        let namespace = &self.namespaces[io.namespace];
+        let command = match io.operation {
+            Operation::Flush => Command::flush(namespace.nsid()),
+            Operation::Trim => {
+                let limits = namespace.controller().info.limits.deallocate?;
+                let (first, most) = (blocks.start, limits.blocks.min(limits.range_blocks.into()));
+                let blocks = Some(blocks.end - first).filter(|&len| len <= most)?;
+                let range = BlockRange { attributes: 0, blocks: blocks.try_into().ok()?, first };
+                self.lists.store_descriptor(tag, 0, zerocopy::transmute!(range));
+                Command::deallocate(namespace.nsid(), self.lists.descriptor_pages(tag), 1)
+            }
+            _ => return None,
+        };
+        let route = &mut self.routes[io.namespace][io.operation as usize];
+        self.sent[tag] = self.slots.occupy(tag, route.occupancy, command);
+        route.ring.post_whole(self.sent[tag]);
+        route.ios += 1;
+        Some(())
+    }
+
+    #[inline(always)]
     fn check_tag(&self, tag: usize, io: &Io) -> Result<(), &'static str> {
         let state = self.slots.get(tag).map(|slot| slot.state());
         if !matches!(state, Some(SlotState::Ready | SlotState::Idle)) {
@@ -90,6 +117,7 @@ impl IoQueue {
         }
     }
 
+    #[inline(always)]
     fn blocks_of(&self, io: &Io) -> Result<Range<u64>, &'static str> {
         let route = &self.routes[io.namespace][io.operation as usize];
         if io.len.wrapping_sub(1) >= route.longest_io {
@@ -122,12 +150,14 @@ impl IoQueue {
     fn reach_buffers(&mut self, tag: usize, io: &Io, access: Access) -> Result<(), IoError> {
         let (request, prps) = (&mut self.requests[tag], &mut self.slots[tag].prps);
         let (offset, area) = (self.buffer_offsets[tag], self.buffers.metadata);
+        // An SGL needs the first address alone.
+        let listed = |len| if self.options.sgl.is_some() { 1 } else { len };
         request.offset = offset;
         match &mut self.buffers.memory {
             BufferMemory::Static(_) if request.described == offset => {}
             BufferMemory::Static(region) => {
                 let len = self.options.largest_io;
-                self.lists.describe((tag, prps), offset, len, |at| region.iova(at));
+                self.lists.describe((tag, prps), offset, listed(len), |at| region.iova(at));
                 let in_run = AddressMap::RUN - offset % AddressMap::RUN;
                 let goes_on =
                     in_run < len && region.iova(offset + in_run) == region.iova(offset) + in_run;
@@ -140,7 +170,8 @@ impl IoQueue {
             }
             BufferMemory::Streaming(buffers) => {
                 let start = buffers.acquire(tag, offset..offset + io.len, access)?;
-                self.lists.describe((tag, prps), offset, io.len, |at| start + (at - offset));
+                self.lists
+                    .describe((tag, prps), offset, listed(io.len), |at| start + (at - offset));
                 let shape = &self.routes[io.namespace][io.operation as usize].shape;
                 let len = shape.count(io.len) * shape.metadata_size;
                 if let Some(area) = area.filter(|_| len > 0) {
@@ -196,10 +227,6 @@ impl IoQueue {
     fn send_piece(&mut self, tag: usize, slot: usize) {
         let Io { operation, namespace, .. } = self.requests[tag].io;
         let command = match operation {
-            Operation::Flush => {
-                self.requests[tag].unsent.clear();
-                Command::flush(self.namespaces[namespace].nsid())
-            }
             Operation::Trim => self.next_deallocation(tag, slot),
             _ => self.next_blocks(tag, slot),
         };
@@ -266,24 +293,16 @@ impl IoQueue {
         };
         let (offset, mapped) = (self.requests[tag].offset, self.slots[tag].prps.address());
         let address = |at: usize| match &self.buffers.memory {
-            BufferMemory::Static(region) => region.iova(offset + at),
-            BufferMemory::Streaming(_) => Iova(mapped) + at,
+            BufferMemory::Static(region) => region.iova(at),
+            BufferMemory::Streaming(_) => Iova(mapped) + (at - offset),
         };
-        // A piece is no longer than a run of memory, so it has one seam at most.
-        let next_run = (offset + piece.start + 1).next_multiple_of(AddressMap::RUN) - offset;
-        let has_seam = next_run < piece.end
-            && address(next_run) != address(piece.start) + (next_run - piece.start);
-        let seam = if has_seam { next_run } else { piece.end };
         let (size, mut count) = (options.element_size.unwrap_or(usize::MAX), 0);
-        if !has_seam && piece.len() <= size {
-            return sgl::data_block(address(piece.start).0, piece.len());
-        }
-        for part in [piece.start..seam, seam..piece.end] {
-            for start in part.clone().step_by(size) {
-                let descriptor = sgl::data_block(address(start).0, size.min(part.end - start));
-                self.lists.store_descriptor(slot, count, descriptor);
-                count += 1;
+        for element in elements(offset + piece.start..offset + piece.end, size, address) {
+            if element[1] == piece.len() as u64 {
+                return element;
             }
+            self.lists.store_descriptor(slot, count, element);
+            count += 1;
         }
         sgl::last_segment(self.lists.descriptor_pages(slot)[0], count)
     }

@@ -11,6 +11,7 @@ mod direct;
 mod divisor;
 #[cfg(test)]
 mod drive_tests;
+mod elements;
 #[cfg(test)]
 mod format_tests;
 mod general;

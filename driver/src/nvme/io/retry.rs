@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::slots::SlotState;
 use super::{IoQueue, Operation};
 use crate::spec::Status;
-use crate::spec::command::{Command, StatusDword, TransferTemplate};
+use crate::spec::command::{Command, StatusDword, TransferTemplate, io};
 
 /// As in Linux.
 const MOST_RETRIES: u32 = 5;
@@ -43,7 +43,8 @@ impl IoQueue {
         let (mut command, tag) = (slot.command(), usize::from(slot.owner));
         let route = &mut self.routes[namespace][Operation::Read as usize];
         route.retries += 1;
-        if !self.is_plain || slot.state() == SlotState::General {
+        let has_no_blocks = matches!(command.opcode(), io::FLUSH | io::DATASET_MANAGEMENT);
+        if !self.is_plain || has_no_blocks || slot.state() == SlotState::General {
             return Command { header: command.header, ..self.sent[index] };
         }
         let (first, blocks) =
