@@ -79,6 +79,10 @@ impl Guest {
         for (number, drive) in (1..).zip(&self.assigned) {
             drive.attach(number, &mut qemu);
         }
+        if !self.assigned.is_empty() {
+            // Keeps the firmware off the drives. It would wait in vain for a lent one.
+            qemu.option("-boot", "strict=on");
+        }
         let shares = self.add_folders(&mut qemu)?;
 
         let (archive, archive_path) = qemu.scratch_file()?;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use nvfio_host::process::Interrupt;
+use nvfio_util::tell;
 
 use crate::kernel::Kernel;
 use crate::{Accelerator, Guest, kvm, session};
@@ -36,9 +37,19 @@ impl Guest {
         } else {
             Accelerator::Emulation
         };
-        let (qemu, interrupt) = (self.machine(&kernel, accelerator, command)?, Interrupt::catch()?);
-        let status =
-            session::run(qemu, self.timeout, self.outlasts_readers, drop, || interrupt.happened());
+        let interrupt = Interrupt::catch()?;
+        let boot = || {
+            let qemu = self.machine(&kernel, accelerator, command)?;
+            session::run(qemu, self.timeout, self.outlasts_readers, drop, || interrupt.happened())
+        };
+        // Under emulation on a busy host, the kernel now and then crashes as it patches its own code.
+        let status = boot().or_else(|error| {
+            if !error.is::<session::EarlyPanic>() {
+                return Err(error);
+            }
+            tell(format_args!("nvfio: {}, and is tried once more", session::EarlyPanic));
+            boot()
+        });
         if interrupt.happened() { Ok(None) } else { status.map(Some) }
     }
 }

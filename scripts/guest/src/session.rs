@@ -1,16 +1,27 @@
 //! One run of the guest: passes on its output, and waits for its status or the time limit.
 
+use std::fmt;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 
 use crate::qemu::{POLL_INTERVAL, Qemu};
 
 const CONSOLE_LINES: usize = 30;
+
+/// The guest's kernel panicked before it had started any program.
+#[derive(Debug)]
+pub(crate) struct EarlyPanic;
+
+impl fmt::Display for EarlyPanic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the guest's kernel did not boot")
+    }
+}
 
 /// Boots the machine and returns the exit status of the command in it.
 pub(crate) fn run(
@@ -65,12 +76,16 @@ pub(crate) fn run(
     if let Ok(status) = report.trim().parse() {
         return Ok(status);
     }
-    let console = last_lines("The guest's console", console)?;
+    let console = text_of(console)?;
+    let is_early = console.contains("Kernel panic") && !console.contains("init has begun");
+    let console = last_lines("The guest's console", &console);
     if timed_out {
         let limit = humantime::format_duration(time_limit);
         bail!("the guest was stopped at its time limit of {limit}. Raise --timeout{console}");
     }
-    bail!("the guest ended before its command did{}{console}", last_lines("QEMU", log)?)
+    let qemu = last_lines("QEMU", &text_of(log)?);
+    let error = anyhow!("the guest ended before its command did{qemu}{console}");
+    Err(if is_early { error.context(EarlyPanic) } else { error })
 }
 
 /// Copies a growing file until the guest has ended.
@@ -86,14 +101,17 @@ fn relay(mut from: File, mut to: impl Write, ended: &AtomicBool) -> io::Result<(
     }
 }
 
-fn last_lines(source: &str, mut file: File) -> Result<String> {
+fn text_of(mut file: File) -> Result<String> {
     let mut bytes = Vec::new();
     file.rewind()?;
     file.read_to_end(&mut bytes)?;
-    let text = String::from_utf8_lossy(&bytes);
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn last_lines(source: &str, text: &str) -> String {
     let lines: Vec<_> = text.lines().collect();
-    Ok(match &lines[lines.len().saturating_sub(CONSOLE_LINES)..] {
+    match &lines[lines.len().saturating_sub(CONSOLE_LINES)..] {
         [] => String::new(),
         last => format!("\n{source} said:\n  {}", last.join("\n  ")),
-    })
+    }
 }

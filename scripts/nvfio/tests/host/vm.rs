@@ -199,6 +199,15 @@ fn a_guest_that_does_not_finish_is_reported() {
 }
 
 #[test]
+fn only_a_kernel_that_panics_before_any_program_is_booted_again() {
+    let small = ["vm", "--cpus=1", "--memory=256m", "--hugepages-1g=0", "--hugepages-2m=0"];
+    run(nvfio().args(small).args(["--append=rdinit=/none", "--", "true"]))
+        .failed_with(&["is tried once more", "Kernel panic"]);
+    let late = run(nvfio().args(small).args(["--", "sh", "-c", "echo c >/proc/sysrq-trigger"]));
+    assert!(!late.failed_with(&["Kernel panic"]).stderr.contains("once more"));
+}
+
+#[test]
 fn sigkill_leaves_no_process_and_no_file() {
     let scratch = TempDir::new().unwrap();
     let mut command = nvfio();

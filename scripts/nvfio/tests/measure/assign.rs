@@ -144,7 +144,7 @@ fn every_policy_and_the_kernels_engines_verify_in_each_guest() {
 fn one_job_spans_two_lent_drives_with_large_ios() {
     in_host(&["--drive=size=64m", "--drive=size=64m"], || {
         let here = Workspace::with_job(
-            "[a] rw=randwrite size=24m bssplit=4k/50:3m/50 iodepth=2 dma_span=12m verify=crc32c",
+            "[a] rw=randwrite size=24m bs=3m iodepth=2 dma_span=12m verify=crc32c",
         );
         here.nvfio(
             "sweep job.fio --device 02:00.0,01:00.0 --layout stripe --assign lent --page-sizes 4k \

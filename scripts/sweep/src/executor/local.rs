@@ -17,6 +17,7 @@ use super::platform;
 use super::request::{AtStake, Ending, Executor, Inspection, Request};
 use super::runner::Runner;
 use crate::fio::cpus::CpuList;
+use crate::fio::invocation::Invocation;
 use crate::fio::placement::TargetDrive;
 use crate::plan::Plan;
 
@@ -104,7 +105,11 @@ impl Executor for LocalExecutor {
 
     fn inspect(mut self: Box<Self>, request: Request<'_>) -> Result<Inspection> {
         let at_stake = self.take_drives(request.experiment.plan())?;
-        let obstacle = |invocation| launcher::obstacle(invocation, &self.drives, &request.fio);
+        let obstacle = |run: &Invocation| {
+            let of_guest =
+                || run.cell.assign.is_guest().then(|| self.assigning.asked().obstacle())?;
+            Ok(launcher::obstacle(run, &self.drives, &request.fio)?.or_else(of_guest))
+        };
         let obstacles = request.invocations.iter().map(obstacle).collect::<Result<_>>()?;
         Ok(Inspection { obstacles, at_stake })
     }
@@ -127,7 +132,7 @@ impl Executor for LocalExecutor {
         let mut recorder = experiment.open(&caller.out, run, invocations, self.drives.targets())?;
         let trace = (experiment.is_traced() && self.is_delegate).then(|| caller.trace_file());
         let (drives, interrupt, warnings) = (self.drives, Interrupt::catch()?, BTreeSet::new());
-        let guests = Guests::new(self.assigning, invocations);
+        let guests = Guests::new(self.assigning.asked(), invocations);
         let launcher = Launcher { guests, drives, fio, engine, trace, interrupt, warnings };
         // The user's command began before this guest did.
         let spent = if self.is_delegate { sysinfo()?.uptime() } else { self.made.elapsed() };

@@ -40,6 +40,13 @@ pub(in crate::executor) struct Guests {
 }
 
 impl AssignOptions {
+    /// For cells that the user has asked for. In an emulated guest KVM is emulated too, and cannot
+    /// harm a real machine.
+    pub(in crate::executor) fn asked(&self) -> Self {
+        let is_emulated = nvfio_guest::inside() == Some(Accelerator::Emulation);
+        Self { kvm: self.kvm || is_emulated, ..self.clone() }
+    }
+
     /// Why this user can have no such guest here.
     pub(in crate::executor) fn obstacle(&self) -> Option<Problem> {
         if !geteuid().is_root() {
@@ -50,9 +57,7 @@ impl AssignOptions {
 }
 
 impl Guests {
-    pub(in crate::executor) fn new(mut options: AssignOptions, invocations: &[Invocation]) -> Self {
-        // There KVM is emulated with all else, and cannot harm a real machine.
-        options.kvm |= nvfio_guest::inside() == Some(Accelerator::Emulation);
+    pub(in crate::executor) fn new(options: AssignOptions, invocations: &[Invocation]) -> Self {
         let mut shape = Shape::of(invocations);
         shape.memory = options.memory.unwrap_or(shape.memory);
         Self { options, shape, obstacle: None, last_boot: USUAL_BOOT, running: None }
