@@ -202,9 +202,9 @@ fn a_guest_that_does_not_finish_is_reported() {
 fn only_a_kernel_that_panics_before_any_program_is_booted_again() {
     let small = ["vm", "--cpus=1", "--memory=256m", "--hugepages-1g=0", "--hugepages-2m=0"];
     run(nvfio().args(small).args(["--append=rdinit=/none", "--", "true"]))
-        .failed_with(&["is tried once more", "Kernel panic"]);
+        .failed_with(&["is tried once more", "did not boot"]);
     let late = run(nvfio().args(small).args(["--", "sh", "-c", "echo c >/proc/sysrq-trigger"]));
-    assert!(!late.failed_with(&["Kernel panic"]).stderr.contains("once more"));
+    assert!(!late.failed_with(&["ended before its command"]).stderr.contains("once more"));
 }
 
 #[test]
