@@ -18,6 +18,7 @@ pub(crate) struct Iotlb {
 
 impl Iotlb {
     pub(crate) fn run(self) -> Result<ExitCode> {
+        self.session.check_unassigned()?;
         let executor = self.session.executor()?;
         self.session.run(&self.options.probe(&*executor, self.session.origin())?, executor)
     }

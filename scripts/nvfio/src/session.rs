@@ -95,6 +95,11 @@ impl Session {
         self.devices.pop_if(|last| follows_one && Path::new(last).is_file()).map(PathBuf::from)
     }
 
+    /// See [`GuestOptions::check_unassigned`].
+    pub(crate) fn check_unassigned(&self) -> Result<()> {
+        self.guest.check_unassigned(self.vm)
+    }
+
     pub(crate) fn executor(&self) -> Result<Box<dyn Executor>> {
         let pin = self.pin.as_ref();
         Ok(match (self.vm, &self.in_guest) {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
+use nvfio_driver::units::parse_size;
 use nvfio_sweep::{Consent, HostOptions, Inputs, StudyOptions, Suite};
 
 use crate::session::Session;
@@ -25,6 +26,10 @@ pub(crate) struct Study {
     #[command(flatten)]
     options: StudyOptions,
 
+    /// The memory of a guest that is given the drives [default: what its cells need]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    guest_memory: Option<u64>,
+
     #[command(flatten)]
     session: Session,
 
@@ -34,6 +39,7 @@ pub(crate) struct Study {
 
 impl Study {
     pub(crate) fn run(mut self) -> Result<ExitCode> {
+        self.session.guest.guest_memory = self.guest_memory;
         let path = self.job.or_else(|| self.session.take_file_after_devices());
         ensure!(path.is_some() || self.sections.is_empty(), "--section needs a job file. Name one");
         let mut job = path.as_deref().map(Suite::of_job_file).transpose()?;

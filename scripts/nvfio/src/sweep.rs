@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
+use nvfio_driver::units::parse_size;
 use nvfio_report::{Mode, Origin};
 use nvfio_sweep::{Axes, Consent, HostOptions, Inputs, Length, Plan, Suite, suite_names};
 
@@ -44,6 +45,10 @@ pub(crate) struct Sweep {
     #[arg(long, value_name = "OPTIONS", value_delimiter = ',')]
     allow: Vec<String>,
 
+    /// The memory of a guest that is given the drives [default: what its cells need]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    guest_memory: Option<u64>,
+
     #[command(flatten)]
     session: Session,
 
@@ -56,6 +61,7 @@ pub(crate) struct Sweep {
 
 impl Sweep {
     pub(crate) fn run(mut self) -> Result<ExitCode> {
+        self.session.guest.guest_memory = self.guest_memory;
         let job = self.job.or_else(|| self.session.take_file_after_devices());
         let mut suite = match &self.suite {
             Some(name) if job.is_none() => Suite::find(name)?,
@@ -78,6 +84,9 @@ impl Sweep {
         let consent = Consent { allowed: self.allow, keeps_logs: self.keep_logs };
         let stages = [&*axes.prepare, &suite.axes.prepare, &suite.quick.prepare].concat();
         let plan = Plan::new(suite, axes, length, &consent)?;
+        if plan.cells.iter().all(|cell| !cell.assign.is_guest()) {
+            self.session.check_unassigned()?;
+        }
         if self.session.delegates_to(&self.hosts) {
             let mut inputs = Inputs::default();
             job.iter().try_for_each(|job| inputs.add_job_file(job))?;

@@ -113,6 +113,8 @@ fn where_no_guest_can_run_its_cells_are_skipped_with_the_remedy() {
         [1, 2]
     );
     here.nvfio("sweep job.fio --vm --count --assign lent").failed_with(&["Remove --assign"]);
+    here.nvfio("sweep job.fio --device sim --kvm").failed_with(&["this run has none"]);
+    here.nvfio("sweep job.fio --vm --guest-memory 1g").failed_with(&["guests of --assign"]);
     here.nvfio("serve-cells . 0000:01:00.0").failed_with(&["only a sweep starts this"]);
 
     in_host(&["--drive=null"], || {

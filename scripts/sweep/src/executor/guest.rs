@@ -18,7 +18,6 @@ use crate::fio::invocation::Invocation;
 use crate::fio::placement::{TargetDrive, TargetFormat};
 use crate::job::Section;
 use crate::plan::Plan;
-use crate::plan::axes::parse_positive_size;
 use crate::plan::preparation::Stage;
 use crate::trace;
 use crate::workload::Capacity;
@@ -47,9 +46,9 @@ pub struct GuestOptions {
     #[arg(conflicts_with = "devices")]
     cpus: Option<u8>,
 
-    /// The memory of a guest that is assigned the drives [default: what the cells need]
-    #[arg(long, value_name = "SIZE", value_parser = parse_positive_size)]
-    guest_memory: Option<u64>,
+    /// Of a guest that is assigned the drives. Only the commands that have such guests set it.
+    #[arg(skip)]
+    pub guest_memory: Option<u64>,
 
     /// Boot this kernel image, not the one that nvfio fetches and caches
     #[arg(long, value_name = "PATH")]
@@ -135,6 +134,19 @@ impl Executor for GuestExecutor {
 }
 
 impl GuestOptions {
+    /// Refuses flags that would do nothing in a run where no guest is assigned the drives.
+    pub fn check_unassigned(&self, has_vm: bool) -> Result<()> {
+        ensure!(
+            self.guest_memory.is_none(),
+            "--guest-memory is for the guests of --assign. Remove it"
+        );
+        ensure!(
+            has_vm || !self.kvm && self.kernel.is_none(),
+            "--kvm and --kernel are for a guest, and this run has none. Remove them, or pass --vm"
+        );
+        Ok(())
+    }
+
     pub fn for_assigning(&self) -> AssignOptions {
         AssignOptions { kvm: self.kvm, kernel: self.kernel.clone(), memory: self.guest_memory }
     }
