@@ -151,7 +151,7 @@ fn room_by_placement() -> Vec<u64> {
 fn a_newer_fio_places_writes_trims_several_ranges_and_finishes_zones() {
     let placing = "--drive=size=16m,block-size=4k,mdts=3,fdp=4";
     let zoned = "--drive=size=8m,zone-size=1m,zone-capacity=768k,max-open=1,max-active=1";
-    in_traced_guest("pci_nvme_dsm", &[placing, zoned, "--iommu-model=amd"], |trace| {
+    in_traced_guest("pci_nvme_dsm", &[placing, zoned], |trace| {
         let before = room_by_placement();
         (1..=2).for_each(|drive| bind(drive, "vfio"));
         let common = "verify=pattern verify_pattern=0x5a verify_state_save=0 size=1m";

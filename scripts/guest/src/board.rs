@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::kernel::Kernel;
 use crate::qemu::{self, Qemu};
-use crate::{Accelerator, Guest, Iommu, IommuModel, cache, clock};
+use crate::{Accelerator, Drive, Guest, Iommu, IommuModel, cache, clock};
 
 /// Leaves out what protects or tests a real machine, and only costs an emulated one time.
 const QUICK_BOOT: &str = "mitigations=off cryptomgr.notests nokaslr init_on_alloc=0 audit=0 \
@@ -19,9 +19,10 @@ impl Guest {
 
     /// QEMU with all but the drives, the files and the kernel.
     pub(crate) fn board(&self, kernel: &Kernel, accelerator: Accelerator) -> Result<Qemu> {
+        let needs_newer = !self.assigned.is_empty() || self.drives.iter().any(Drive::has_placement);
         let program: PathBuf = match self.iommu_model {
             _ if kernel.is_arm => cache::fetch("qemu-arm")?.join("qemu"),
-            IommuModel::Intel if self.assigned.is_empty() => qemu::PROGRAM.into(),
+            IommuModel::Intel if !needs_newer => qemu::PROGRAM.into(),
             _ => cache::fetch("qemu-x86")?.join("qemu"),
         };
         let mut qemu = Qemu::new(&program);

@@ -48,8 +48,9 @@ pub struct Guest {
     /// An NVMe drive; the nth is at 0000:0n:00.0. Repeatable
     ///
     /// SPEC is a comma-separated list of: size=SIZE, block-size=SIZE, null, file=PATH,
-    /// serial=TEXT, mdts=N, queue-pairs=N, namespaces=N, metadata=BYTES, zoned, multipath, iops=N,
-    /// fail-read=SECTOR, fail-write=SECTOR
+    /// serial=TEXT, mdts=N, queue-pairs=N, namespaces=N, metadata=BYTES, extended, pi=TYPE,
+    /// guard=BITS, pi-first, zoned, zone-size=SIZE, zone-capacity=SIZE, max-open=N, max-active=N,
+    /// fdp=N, multipath, iops=N, fail-read=SECTOR, fail-write=SECTOR
     #[arg(long = "drive", value_name = "SPEC")]
     #[arg(default_values = ["block-size=512", "block-size=4k"])]
     pub drives: Vec<Drive>,
