@@ -97,7 +97,7 @@ fn a_guest_behind_an_emulated_iommu_verifies_and_its_host_pins_for_each_io() {
 }
 
 #[test]
-fn where_no_guest_can_run_its_cells_are_skipped_with_the_remedy() {
+fn what_makes_no_sense_without_a_drive_or_a_guest_is_skipped_or_refused() {
     let here = Workspace::with_job("[a] size=1m");
     here.nvfio(
         "sweep job.fio --device sim --page-sizes 2m --assign none,lent --repeat 1 --out out",
@@ -116,8 +116,12 @@ fn where_no_guest_can_run_its_cells_are_skipped_with_the_remedy() {
     here.nvfio("sweep job.fio --device sim --kvm").failed_with(&["this run has none"]);
     here.nvfio("sweep job.fio --vm --guest-memory 1g").failed_with(&["guests of --assign"]);
     here.nvfio("serve-cells . 0000:01:00.0").failed_with(&["only a sweep starts this"]);
+}
 
+#[test]
+fn where_no_guest_can_run_its_cells_are_skipped_with_the_remedy() {
     in_host(&["--drive=null"], || {
+        let here = Workspace::with_job("[a] size=1m");
         let sweep = format!("sweep job.fio --device {DRIVE} --assign lent --page-sizes 2m");
         let mut forbidden = here.command(&format!("{sweep} --out a"));
         nvfio_testkit::run(forbidden.env("NVFIO_NO_KVM", "1"))
