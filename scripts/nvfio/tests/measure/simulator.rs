@@ -114,3 +114,17 @@ fn flags_that_contradict_each_other_are_refused() {
     }
     assert_eq!(here.bash("ls -A"), "job.fio");
 }
+
+#[test]
+fn a_set_of_buffers_that_a_policy_cannot_hold_is_said_not_to_fit() {
+    let here = Workspace::with_job("[a] size=16m");
+    here.nvfio(
+        "sweep job.fio --device sim --page-sizes 4k --policies optimistic,tracked --spans 256k,4m \
+         --set dma_quota=1m --set dma_policy_age=1h --repeat 1 --out out",
+    )
+    .succeeded()
+    .said(&["In 2 rows, the buffers in use did not fit"]);
+    for row in here.rows("out/summary.csv") {
+        assert_eq!(row["remarks"].contains("did not fit"), row["span"] == "4194304", "{row:?}");
+    }
+}

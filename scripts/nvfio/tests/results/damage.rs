@@ -55,8 +55,8 @@ fn a_newer_format_and_runs_beyond_the_limits_are_refused() {
     let with = |pointer: &str, value: Value| {
         sound().edited(|run| *run.pointer_mut(pointer).unwrap() = value)
     };
-    let newer = sound().edited(|run| *run = json!({"version": 2, "cells": "kept elsewhere"}));
-    assert_refused(&newer, &["format version 2", "use a newer nvfio"]);
+    let newer = sound().edited(|run| *run = json!({"version": 3, "cells": "kept elsewhere"}));
+    assert_refused(&newer, &["format version 3", "use a newer nvfio"]);
     assert_refused(&with("/repeats", json!(1001)), &["limit of 1000"]);
     assert_refused(&with("/cells/0/finished", json!(u64::MAX)), &["more repeats than the run"]);
     assert_refused(&with("/cells/0/jobs", json!([])), &["fio reported 1 jobs where 0 ran"]);

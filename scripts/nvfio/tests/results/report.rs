@@ -292,3 +292,27 @@ fn a_cell_that_was_given_up_keeps_its_finished_repeats() {
     let row = &folder.rows("summary.csv")[1];
     assert_eq!([&row["iops"], &row["repeats"], &row["repeats_planned"]], ["70000.0", "2", "3"]);
 }
+
+#[test]
+fn a_guest_stands_beside_bare_metal_and_the_papers_and_never_passes_for_the_iommu() {
+    let host = json!({
+        "vm_start_ns": 2_000_000_000, "guest_memory_bytes": 1 << 30, "cpu_ns": 150_000_000,
+        "pinned_timeline": [[0, 0], [100, 4 << 20], [200, 2 << 20]],
+        "exits": 90_000, "userspace_exits": 60_000, "pin_calls": 30_000,
+    });
+    let guest = Cell::steady("vfio", Some(HUGE), 1, 1e4)
+        .with_setting("assign", json!("viommu"))
+        .with_setting("policy", json!("strict"))
+        .with_own("host", &host);
+    let folder = Folder::new([Cell::steady("phys", Some(HUGE), 1, 8e4), guest]);
+    let report = folder.report();
+    report.succeeded().said(&["Against bare metal", "-87.5%", "pinned 4 MiB of the guest's 1 GiB"]);
+    assert!(!report.stdout.contains("What the IOMMU costs"), "{report}");
+    let summary = folder.read("summary.md").split_whitespace().collect::<Vec<_>>().join(" ");
+    assert_contains(&summary, &["% | 10% | 4 MiB | 3.000 | 2.000 | 1.000 | 5.00 µs | 2.00 s |"]);
+    assert_contains(&folder.read("report.html"), &["Pinned by the host"]);
+    let rows = folder.rows("summary.csv");
+    let columns = ["assign", "host_pinned_bytes", "vm_start_ns"];
+    let values = |row: usize| columns.map(|column| rows[row][column].clone()).join(" ");
+    assert_eq!([0, 1].map(values), ["none  ", "viommu 4194304 2000000000"]);
+}
