@@ -176,9 +176,14 @@ impl<'a> Comparison<'a> {
             Baseline::Kernel(Mode::IoUringPoll) => "polled io_uring".into(),
             Baseline::Kernel(mode) => mode.to_string(),
         };
-        let mut pairs = self.variants.iter().flat_map(|ratios| &ratios.pairs);
-        match pairs.find_map(|pair| pair.base.variant.domain.as_ref()) {
-            Some(domain) => format!("{name} in a {domain} domain"),
+        let pairs = || self.variants.iter().flat_map(|ratios| &ratios.pairs);
+        match pairs()
+            .find_map(|pair| Some((pair.base.variant.domain.as_ref()?, pair.base.variant.assign)))
+        {
+            Some((domain, assign)) if pairs().all(|pair| pair.base.variant.assign == assign) => {
+                format!("{name} in a {domain} domain")
+            }
+            Some((domain, assign)) => format!("{name} (under {assign}, in a {domain} domain)"),
             None => name,
         }
     }
