@@ -12,8 +12,8 @@ use nvfio_testkit::{eventually, guest_part, in_guest, on_host, shell};
 use crate::workspace::{Row, Workspace, number};
 
 const DRIVE: &str = "0000:01:00.0";
-/// Two, since a lent drive's sidecore takes one.
-const HOST: [&str; 5] = ["--cpus", "2", "--memory=2g", "--hugepages-1g=0", "--hugepages-2m=0"];
+/// With one CPU. With two, the emulated kernel now and then crashes as KVM patches its running code.
+const HOST: [&str; 3] = ["--memory=2g", "--hugepages-1g=0", "--hugepages-2m=0"];
 const VERIFIED: &str = "rw=randwrite size=256k iodepth=4 verify=crc32c verify_state_save=0";
 
 fn in_host(drives: &[&str], body: impl FnOnce()) {
@@ -67,14 +67,22 @@ fn traps_and_pins(row: &Row) -> [f64; 2] {
 }
 
 #[test]
-fn a_lent_drive_verifies_and_traps_only_without_the_sidecore() {
+fn a_lent_drive_verifies_and_traps_for_each_map_and_unmap() {
     in_host(&["--drive=size=16m"], || {
-        let rows = verify("lent", "--page-sizes 4k --policies strict,tracked --sidecore off,on");
+        let rows = verify("lent", "--page-sizes 4k --policies strict,tracked");
         assert_eq!(traps_and_pins(cell(&rows, "strict", false)), [2.0, 1.0]);
-        assert_eq!(traps_and_pins(cell(&rows, "strict", true)), [0.0, 1.0]);
-        assert_eq!(traps_and_pins(cell(&rows, "tracked", true))[0], 0.0);
         // Of a guest of 512 MiB.
         assert!(rows.iter().all(|row| (2e6..5e6).contains(&number(row, "host_pinned_bytes"))));
+    });
+}
+
+#[test]
+#[ignore = "scripts/test-assign runs it"]
+fn with_the_sidecore_a_lent_drive_makes_no_traps() {
+    in_host(&["--cpus", "2", "--drive=size=16m"], || {
+        let rows = verify("lent", "--page-sizes 4k --policies strict,tracked --sidecore on");
+        assert_eq!(traps_and_pins(cell(&rows, "strict", true)), [0.0, 1.0]);
+        assert_eq!(traps_and_pins(cell(&rows, "tracked", true))[0], 0.0);
     });
 }
 
@@ -246,7 +254,7 @@ fn a_kill_of_guest_server_or_sweep_leaves_nothing_pinned_and_the_drive_restored(
 #[test]
 #[ignore = "scripts/test-assign runs it"]
 fn a_study_that_may_use_kvm_asks_what_a_guest_costs() {
-    in_host(&["--drive=null", "--timeout=40m"], || {
+    in_host(&["--cpus", "2", "--drive=null", "--timeout=40m"], || {
         let here = Workspace::with_job("");
         let study = format!(
             "study --device {DRIVE} --kvm --max-span 4m --precision 40 --time 12m --out out"
