@@ -36,7 +36,7 @@ jobs:
         uses: actions/cache@v4
         with:
           path: ~/.cache/nvfio
-          key: nvfio-${{ hashFiles('new/scripts/guest/fetch', 'new/scripts/build-iommufd', 'new/scripts/lib/*') }}
+          key: nvfio-${{ hashFiles('new/scripts/build-iommufd', 'new/scripts/lib/*') }}
 
       - name: Lint and test
         run: new/.ci/run

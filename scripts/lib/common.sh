@@ -42,7 +42,7 @@ no_arguments() {
 
 # Prints the folder of one of the guest's parts, which is fetched on first use.
 guest_part() {
-    "$root/scripts/guest/fetch" "$cache" "$1"
+    "$root/scripts/lib/fetch-guest-part" "$cache" "$1"
 }
 
 guest_kernel() {

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use nvfio_driver::units::parse_size;
-use nvfio_sweep::{Consent, HostOptions, Inputs, StudyOptions, Suite};
+use nvfio_measure::{Consent, HostOptions, Inputs, StudyOptions, Suite};
 
 use crate::session::Session;
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 /// The top of the checkout.
 pub fn repository() -> &'static Path {
     let crate_folder = Path::new(env!("CARGO_MANIFEST_DIR"));
-    crate_folder.ancestors().nth(2).expect("the crate lies two folders down")
+    crate_folder.ancestors().nth(3).expect("the crate lies three folders down")
 }
 
 fn built(name: &str) -> PathBuf {
@@ -141,7 +141,7 @@ pub fn guest_kernel() -> PathBuf {
     guest_part("kernel")
 }
 
-/// The same for any part that `scripts/guest/fetch` knows.
+/// The same for any part that `scripts/lib/fetch-guest-part` knows.
 pub fn guest_part(part: &str) -> PathBuf {
     let script = "source scripts/lib/common.sh; guest_part $0";
     let folder = run(Command::new("bash").args(["-c", script, part]).current_dir(repository()));

@@ -110,12 +110,12 @@ impl Command {
             Self::Bind(bind) => bind.run()?,
             Self::Release(release) => release.run()?,
             Self::Lend(lend) => return lend.run(),
-            Self::ServeCells { folder, devices } => nvfio_sweep::serve_cells(&folder, &devices)?,
+            Self::ServeCells { folder, devices } => nvfio_measure::serve_cells(&folder, &devices)?,
             Self::Vm { guest, command } => {
                 return Ok(guest.run(&command)?.unwrap_or(INTERRUPTED).into());
             }
             Self::EnginePath => print(programs::engine(None)?.display())?,
-            Self::OnHost => nvfio_sweep::run_for_caller()?,
+            Self::OnHost => nvfio_measure::run_for_caller()?,
             Self::WriteManuals { share } => manuals::write(Self::command(), &share)?,
         }
         Ok(ExitCode::SUCCESS)

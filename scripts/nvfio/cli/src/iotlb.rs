@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use nvfio_sweep::IotlbOptions;
+use nvfio_measure::IotlbOptions;
 
 use crate::session::Session;
 

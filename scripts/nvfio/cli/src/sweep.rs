@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use nvfio_driver::units::parse_size;
+use nvfio_measure::{Axes, Consent, HostOptions, Inputs, Length, Plan, Suite, suite_names};
 use nvfio_report::{Mode, Origin};
-use nvfio_sweep::{Axes, Consent, HostOptions, Inputs, Length, Plan, Suite, suite_names};
 
 use crate::session::Session;
 
@@ -94,7 +94,7 @@ impl Sweep {
             inputs.add_stages(&stages)?;
             return self.session.run_on(&self.hosts, inputs, &plan.workload.name, self.resume);
         }
-        let sweep = nvfio_sweep::Sweep { plan, suite: suite_name, resumes: self.resume };
+        let sweep = nvfio_measure::Sweep { plan, suite: suite_name, resumes: self.resume };
         self.session.run(&sweep, self.session.executor()?)
     }
 }

@@ -344,7 +344,7 @@ mod tests {
     use super::*;
 
     fn fresh() -> Run {
-        let finished = include_str!("../../../nvfio/tests/results/version-1/sweep/run.json");
+        let finished = include_str!("../../../cli/tests/results/version-1/sweep/run.json");
         let mut run: Run = serde_json::from_str(finished).unwrap();
         run.cells = run.cells.into_iter().map(|cell| Cell::new(cell.settings, cell.jobs)).collect();
         run

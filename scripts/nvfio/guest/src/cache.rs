@@ -11,9 +11,9 @@ use nvfio_host::process::{signal_when_orphaned, stop_signal};
 
 /// An installed command has no checkout, so it carries the scripts.
 const SCRIPTS: [(&str, &str); 3] = [
-    ("guest/fetch", include_str!("../fetch")),
-    ("guest/apt.sh", include_str!("../apt.sh")),
-    ("build-iommufd", include_str!("../../build-iommufd")),
+    ("lib/fetch-guest-part", include_str!("../../../lib/fetch-guest-part")),
+    ("lib/apt.sh", include_str!("../../../lib/apt.sh")),
+    ("build-iommufd", include_str!("../../../build-iommufd")),
 ];
 
 pub(crate) fn folder() -> Result<PathBuf> {
@@ -22,10 +22,10 @@ pub(crate) fn folder() -> Result<PathBuf> {
     Ok(base.context("there is no folder for the cache. Set HOME or XDG_CACHE_HOME")?.join("nvfio"))
 }
 
-/// The folder of a part that the script `fetch` knows, and makes on first use.
+/// The folder of a part that `fetch-guest-part` knows, and makes on first use.
 pub(crate) fn fetch(part: &str) -> Result<PathBuf> {
     let scripts = tempfile::tempdir().context("cannot make a temporary folder. Check TMPDIR")?;
-    fs::create_dir(scripts.path().join("guest"))?;
+    fs::create_dir(scripts.path().join("lib"))?;
     SCRIPTS.iter().try_for_each(|(name, text)| fs::write(scripts.path().join(name), text))?;
     let mut fetch = Command::new("bash");
     fetch.arg(scripts.path().join(SCRIPTS[0].0)).arg(folder()?).arg(part);

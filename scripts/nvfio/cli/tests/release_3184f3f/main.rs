@@ -17,7 +17,7 @@ fn workspace() -> TempDir {
                  guest-drives = ['null']";
     fs::write(here.path().join("suite.toml"), suite).unwrap();
     fs::write(here.path().join("job.fio"), "[a]\nrw=randwrite\nsize=1m\n").unwrap();
-    let kept = repository().join("scripts/nvfio/tests/release_3184f3f/folder");
+    let kept = repository().join("scripts/nvfio/cli/tests/release_3184f3f/folder");
     run(Command::new("cp").arg("-R").arg(kept).arg(here.path())).succeeded();
     here
 }

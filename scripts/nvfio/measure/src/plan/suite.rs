@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::axes::Axes;
 use crate::job::{JobFile, read_limited};
 
-static BUILT_IN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../../fio-jobs");
+static BUILT_IN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../../../fio-jobs");
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]

@@ -12,7 +12,7 @@ use crate::synthetic::{Folder, assert_contains};
 /// made again: every later release must read from them what that one did.
 #[test]
 fn folders_of_format_version_1_open_whole() {
-    let kept = repository().join("scripts/nvfio/tests/results/version-1");
+    let kept = repository().join("scripts/nvfio/cli/tests/results/version-1");
     for (name, csv) in
         [("sweep", "summary.csv"), ("counted", "summary.csv"), ("probe", "iotlb.csv")]
     {

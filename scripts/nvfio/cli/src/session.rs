@@ -10,11 +10,11 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgGroup, Args};
 use nvfio_host::process::INTERRUPTED;
 use nvfio_host::programs::{self, Fio};
-use nvfio_report::{Origin, Problem, holds_run, publish, report};
-use nvfio_sweep::{
+use nvfio_measure::{
     Caller, CpuList, Ending, Executor, Experiment, GuestExecutor, GuestOptions, HostOptions,
     Inputs, Invocation, LocalExecutor, OnHost, Order, Outcome, Plan, Readiness, Request, dry_run,
 };
+use nvfio_report::{Origin, Problem, holds_run, publish, report};
 use nvfio_util::tell;
 
 use crate::output::print;
