@@ -11,7 +11,7 @@ use std::sync::Arc;
 use nvfio_driver::pci::{Claim, PciDevice};
 use nvfio_driver::sim::{Simulator, SimulatorOptions};
 use nvfio_driver::{
-    AnyPageSize, Controller, ControllerOptions, DeviceName, Drive, Io, IoQueue, Mode, Operation,
+    Controller, ControllerOptions, DeviceName, Drive, Io, IoQueue, Mode, Operation, PageSize,
     QueueOptions,
 };
 
@@ -32,8 +32,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let len = usize::try_from(namespace.block_size())?;
     let mut options = QueueOptions::new(1, len);
-    options.any_page_size =
-        Some(if mode == Mode::Phys { AnyPageSize::HUGE } else { AnyPageSize::base() });
+    options.page_size = Some(if mode == Mode::Phys { PageSize::HUGE } else { PageSize::base() });
     let mut queue = IoQueue::open(&[namespace], &options)?;
 
     queue.submit(0, Io { operation: Operation::Read, namespace: 0, offset: 0, len })?;

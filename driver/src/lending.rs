@@ -17,7 +17,7 @@ pub use crate::sys::clock::Moment;
 pub use crate::sys::memory::Mmap;
 use crate::sys::vfio;
 use crate::transport::Transport;
-use crate::{AnyPageSize, Mode};
+use crate::{Mode, PageSize};
 
 /// The pin channel's protocol.
 pub mod channel {
@@ -68,7 +68,7 @@ impl BareDevice {
     ) -> io::Result<()> {
         let mapping = access.mapping(start.as_ptr().expose_provenance() as u64, iova, len);
         // SAFETY: the caller's promise is the one that is needed.
-        unsafe { self.domain.ops().map(mapping, AnyPageSize::base()) }
+        unsafe { self.domain.ops().map(mapping, PageSize::base()) }
     }
 
     /// Unmaps the whole mappings in a range, and returns how many bytes they held.

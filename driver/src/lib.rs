@@ -35,7 +35,7 @@ mod sys;
 mod transport;
 pub mod units;
 
-pub use dma::{AnyPageSize, Mode, PageSize, Policy};
+pub use dma::{Mode, PageSize, Policy};
 pub use name::{DeviceName, Drive};
 pub use nvme::{
     Completion, Condition, Controller, ControllerOptions, Error, Failure, Io, IoError, IoQueue,

@@ -26,7 +26,7 @@ fn open(controllers: &[Controller], options: &QueueOptions) -> IoQueue {
 
 fn on_huge_pages(depth: usize) -> QueueOptions {
     let mut options = QueueOptions::new(depth, READ.len);
-    options.page_size = PageSize::Huge;
+    options.page_size = Some(PageSize::HUGE);
     options
 }
 
@@ -85,7 +85,7 @@ fn a_tag_whose_first_piece_has_ended_is_not_taken() {
 #[test]
 fn a_1_gib_page_is_shared_within_an_address_space_only() {
     let mut options = QueueOptions::new(1, READ.len);
-    options.page_size = PageSize::Gigantic;
+    options.page_size = Some(PageSize::GIGANTIC);
     let [one, other] = [(); 2].map(|()| Simulator::default().attach(&Default::default()).unwrap());
     let queues = [&one, &one, &other].map(|drive| open(slice::from_ref(drive), &options));
     let from_first =

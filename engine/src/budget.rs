@@ -1,7 +1,7 @@
 //! Whether the memory is there for jobs that run together, and on which pages.
 
 use nvfio_driver::dma::{check_hugepages, check_memlock};
-use nvfio_driver::{AnyPageSize, ControllerOptions, Mode, Policy};
+use nvfio_driver::{ControllerOptions, Mode, PageSize, Policy};
 use nvfio_interface::PageDemand;
 
 use crate::job::Job;
@@ -23,35 +23,35 @@ pub(crate) struct Demand<'a> {
 }
 
 impl Demand<'_> {
-    fn page_size(&self, preferred: AnyPageSize) -> AnyPageSize {
+    fn page_size(&self, preferred: PageSize) -> PageSize {
         let is_static = self.job.options.protection.policy == Policy::Static;
         self.job.options.page_size.unwrap_or(match self.mode {
-            Some(Mode::Phys) if is_static || !self.is_lent => AnyPageSize::HUGE,
+            Some(Mode::Phys) if is_static || !self.is_lent => PageSize::HUGE,
             Some(_) if is_static => preferred,
-            _ => AnyPageSize::base(),
+            _ => PageSize::base(),
         })
     }
 }
 
 /// Each job's page size. `auto` is hugepages if there are enough for all the jobs, or else ordinary
 /// ones for all, so that equal jobs never differ.
-pub(crate) fn page_sizes(demands: &[Demand<'_>]) -> Result<Vec<AnyPageSize>, Refusal> {
+pub(crate) fn page_sizes(demands: &[Demand<'_>]) -> Result<Vec<PageSize>, Refusal> {
     let attempt = |preferred| {
         let sizes: Vec<_> = demands.iter().map(|demand| demand.page_size(preferred)).collect();
         check(demands, &sizes, 0).map(|()| sizes)
     };
-    attempt(AnyPageSize::levels()[1]).or_else(|_| attempt(AnyPageSize::base()))
+    attempt(PageSize::levels()[1]).or_else(|_| attempt(PageSize::base()))
 }
 
 /// The most that each of `drives` can have as its host memory buffer, beside the jobs' own memory.
-pub(crate) fn spare_memory(demands: &[Demand<'_>], sizes: &[AnyPageSize], drives: usize) -> usize {
+pub(crate) fn spare_memory(demands: &[Demand<'_>], sizes: &[PageSize], drives: usize) -> usize {
     let most = ControllerOptions::default().host_memory_limit;
     let mut limits =
         std::iter::successors(Some(most), |&limit| (limit > 2 << 20).then_some(limit / 2));
     limits.find(|limit| check(demands, sizes, (limit * drives) as u64).is_ok()).unwrap_or(0)
 }
 
-fn check(demands: &[Demand<'_>], sizes: &[AnyPageSize], host_memory: u64) -> Result<(), Refusal> {
+fn check(demands: &[Demand<'_>], sizes: &[PageSize], host_memory: u64) -> Result<(), Refusal> {
     let (mut hugepages, mut shared_pages) = (PageDemand::default(), PageDemand::default());
     let mut pinned = host_memory;
     if let Some(demand) = demands.iter().find(|demand| demand.mode == Some(Mode::Phys)) {
@@ -66,7 +66,7 @@ fn check(demands: &[Demand<'_>], sizes: &[AnyPageSize], host_memory: u64) -> Res
         let space = if mode == Mode::Phys { 0 } else { space + 1 };
         if is_lent {
             // All of it lies in hugepages, with one more for each mailbox and tracking table.
-            let huge = AnyPageSize::HUGE;
+            let huge = PageSize::HUGE;
             hugepages.add_buffers(node, huge, space, bytes + (2 * files * huge.bytes()) as u64, 1);
         } else if size.is_huge() {
             hugepages.add_buffers(node, size, space, bytes, 1);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use nvfio_driver::dma::Access;
 use nvfio_driver::pci::PciAddress;
-use nvfio_driver::{AnyPageSize, DeviceName, Drive, Namespace, QueueOptions};
+use nvfio_driver::{DeviceName, Drive, Namespace, PageSize, QueueOptions};
 use nvfio_interface::{BufferLayout, EngineOptions, Start, Succession};
 use nvfio_util::{attribute, names_in};
 
@@ -140,12 +140,12 @@ impl Job {
         Ok(BufferLayout::new(&self.options, depth as usize, largest_io, buffer_shift)?)
     }
 
-    pub(crate) fn queue_options(&self, page_size: AnyPageSize) -> Result<QueueOptions, Refusal> {
+    pub(crate) fn queue_options(&self, page_size: PageSize) -> Result<QueueOptions, Refusal> {
         let (layout, workload) = (self.layout()?, &self.workload);
         let mut options = QueueOptions::new(workload.depth as usize, workload.largest_io);
         options.buffer_size = layout.memory();
         options.buffer_alignment = layout.alignment();
-        options.any_page_size = Some(page_size);
+        options.page_size = Some(page_size);
         options.access = match (workload.reads, workload.writes) {
             (true, false) => Access::DeviceWrites,
             (false, true) => Access::DeviceReads,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use nvfio_driver::pci::PciDevice;
-use nvfio_driver::{AnyPageSize, DeviceName, Drive};
+use nvfio_driver::{DeviceName, Drive, PageSize};
 
 use crate::attach::AttachOptions;
 use crate::budget::{self, Demand};
@@ -19,7 +19,7 @@ pub(crate) struct Assignment {
     pub(crate) files: Vec<DeviceName>,
     /// Which of the plan's address spaces.
     pub(crate) space: usize,
-    pub(crate) page_size: AnyPageSize,
+    pub(crate) page_size: PageSize,
 }
 
 #[derive(Default)]
@@ -48,7 +48,7 @@ impl Plan {
                     devices.insert(file.drive, PciDevice::find(address)?);
                 }
             }
-            plan.assignments.push(Assignment { files, space: 0, page_size: AnyPageSize::base() });
+            plan.assignments.push(Assignment { files, space: 0, page_size: PageSize::base() });
         }
         let simulated =
             jobs.iter().zip(&plan.assignments).filter(|(_, it)| it.files[0].drive == Drive::Sim);

@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use nvfio_driver::{
-    AnyPageSize, Completion, Drive, Failure, Io, IoError, IoQueue, Namespace, Operation, Policy,
+    Completion, Drive, Failure, Io, IoError, IoQueue, Namespace, Operation, PageSize, Policy,
 };
 use nvfio_interface::BufferLayout;
 
@@ -94,7 +94,7 @@ impl Queue {
 
     /// The simulator pins nothing, so page faults would otherwise count as time in its reads.
     fn fault_in(&self) {
-        let (len, page) = (self.started.job.workload.largest_io, AnyPageSize::base().bytes());
+        let (len, page) = (self.started.job.workload.largest_io, PageSize::base().bytes());
         let pages = |buffer| (0..len).step_by(page).map(move |at| self.layout.offset(buffer) + at);
         for offset in (0..self.layout.buffers).flat_map(pages).take(MOST_FAULTED_IN / page) {
             let byte = self.memory.wrapping_add(offset);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use nvfio_driver::pci::{IommuGroup, PciDevice};
 use nvfio_driver::sim::SimulatorOptions;
-use nvfio_driver::{AnyPageSize, ControllerOptions, DeviceName, Drive, Mode};
+use nvfio_driver::{ControllerOptions, DeviceName, Drive, Mode, PageSize};
 use nvfio_interface::Succession;
 
 use crate::attach::AttachOptions;
@@ -65,7 +65,7 @@ impl Space {
     ) -> Vec<Self> {
         let key = |space: &Self| {
             let is_gigantic =
-                |&job: &usize| jobs[job].options.page_size.is_some_and(AnyPageSize::is_gigantic);
+                |&job: &usize| jobs[job].options.page_size.is_some_and(PageSize::is_gigantic);
             let mode = space.options.mode.filter(|&mode| mode != Mode::Phys)?;
             space
                 .jobs

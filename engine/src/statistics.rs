@@ -9,7 +9,7 @@ use std::time::Duration;
 use nvfio_driver::pci::PciDevice;
 use nvfio_driver::units::Size;
 use nvfio_driver::{
-    AnyPageSize, Condition, ControllerOptions, Drive, Namespace, NamespaceStatistics, Statistics,
+    Condition, ControllerOptions, Drive, Namespace, NamespaceStatistics, PageSize, Statistics,
 };
 use nvfio_interface::{BufferLayout, EngineStatistics, Real, Traffic};
 
@@ -23,7 +23,7 @@ use crate::tally::nanoseconds;
 pub(crate) struct StartedJob {
     pub(crate) job: Job,
     pub(crate) namespaces: Vec<Namespace>,
-    pub(crate) page_size: AnyPageSize,
+    pub(crate) page_size: PageSize,
     pub(crate) startup_time: Duration,
     /// Of the drives that it was the last to leave.
     pub(crate) conditions: BTreeMap<Drive, Condition>,

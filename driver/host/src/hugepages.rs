@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use nvfio_driver::AnyPageSize;
+use nvfio_driver::PageSize;
 use nvfio_driver::dma::free_hugepages;
 use nvfio_util::{attribute, names_in, tell};
 use serde::{Deserialize, Serialize};
@@ -41,7 +41,7 @@ pub(crate) fn nodes() -> Vec<u32> {
 
 impl Pool {
     /// The pool that serves a drive on `node`. For a drive on no node, any will do.
-    pub(crate) fn new(size: AnyPageSize, node: Option<u32>) -> Self {
+    pub(crate) fn new(size: PageSize, node: Option<u32>) -> Self {
         let name = format!("hugepages/hugepages-{}kB", size.bytes() >> 10);
         match node.or(nodes().first().copied()) {
             Some(node) => Self {
@@ -68,7 +68,7 @@ impl Pool {
         format!("echo {pages} | sudo tee {}", self.control().display())
     }
 
-    pub(crate) fn unsupported(size: AnyPageSize) -> Obstacle {
+    pub(crate) fn unsupported(size: PageSize) -> Obstacle {
         Obstacle::new(
             format!("this kernel or CPU has no {size} pages"),
             "Use another page size, or a kernel with CONFIG_HUGETLBFS on a CPU that has them",
@@ -86,7 +86,7 @@ pub struct Reservation {
 impl Reservation {
     /// Makes sure that `count` pages are free on `node`. The inner error says why they cannot be.
     pub fn ensure_free(
-        size: AnyPageSize,
+        size: PageSize,
         node: Option<u32>,
         count: u64,
     ) -> Result<Result<Self, Obstacle>> {

@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::time::Duration;
 
-use nvfio_driver::AnyPageSize;
+use nvfio_driver::PageSize;
 use nvfio_driver::dma::Access;
 use nvfio_driver::lending::MapFailure;
 use nvfio_driver::lending::channel::{
@@ -226,15 +226,15 @@ impl Host {
     }
 
     /// Whole pages of at most `most` bytes in all.
-    fn pages(&self, request: &Request, most: u64) -> io::Result<(Range<u64>, AnyPageSize, Access)> {
+    fn pages(&self, request: &Request, most: u64) -> io::Result<(Range<u64>, PageSize, Access)> {
         let access = match request.access {
             access::READ => Access::DeviceReads,
             access::WRITE => Access::DeviceWrites,
             access::BOTH => Access::Both,
             _ => return Err(invalid("its access is unknown")),
         };
-        let sizes = AnyPageSize::base()..=AnyPageSize::HUGE;
-        let size = AnyPageSize::from_bytes(request.page_size).filter(|size| sizes.contains(size));
+        let sizes = PageSize::base()..=PageSize::HUGE;
+        let size = PageSize::from_bytes(request.page_size).filter(|size| sizes.contains(size));
         let are_whole = (request.iova | request.len).is_multiple_of(request.page_size);
         let size = size.filter(|_| are_whole && request.len <= most);
         let size = size.ok_or_else(|| invalid("it names no whole pages, or too many"))?;

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use nix::errno::Errno;
-use nvfio_driver::AnyPageSize;
+use nvfio_driver::PageSize;
 use nvfio_driver::dma::{Access, Protection};
 use nvfio_driver::lending::channel::{PAGES_PER_LEAF, RUN_BYTES, Reply, Request};
 use nvfio_driver::lending::{
@@ -50,7 +50,7 @@ impl Window {
     /// Copies and checks the table's directory, which is never read again. `iovas` are whole pages,
     /// and no more than the guest has.
     pub(crate) fn new(
-        (iovas, page_size, access): (Range<u64>, AnyPageSize, Access),
+        (iovas, page_size, access): (Range<u64>, PageSize, Access),
         request: &Request,
         memory: &GuestMemory,
         pins: &Pins,

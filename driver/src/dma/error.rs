@@ -1,7 +1,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{AnyPageSize, Mode, PageSize, Policy};
+use super::{Mode, PageSize, Policy};
 use crate::pci::PciAddress;
 use crate::units::Size;
 
@@ -55,11 +55,9 @@ pub enum Error {
     #[error(
         "`mode`=phys cannot use `page_size`={}: the kernel may move such pages under the \
          drive.\nUse 2m or 1g",
-        AnyPageSize::base()
+        PageSize::base()
     )]
     SmallPhysicalPages,
-    #[error("this kernel's pages are {0} bytes.\nBoot a kernel with 4 KiB pages")]
-    BasePageSize(i64),
     #[error(
         "needs {needed} free {page_size} pages, and {place} has {free}.\n\
          Reserve them: echo {total} | sudo tee {}",
@@ -135,13 +133,7 @@ pub enum Error {
         "{address}: this machine has no {page_size} pages for `mode`={mode}.\n\
          Use `page_size`={offered}"
     )]
-    PageSizeNotOffered { address: PciAddress, mode: Mode, page_size: AnyPageSize, offered: String },
-    #[error(
-        "needs {needed} free {page_size} pages, and there are {free}.\n\
-         Reserve them: echo {total} | sudo tee {}",
-        control.display()
-    )]
-    OtherHugepages { page_size: AnyPageSize, needed: u64, free: u64, total: u64, control: PathBuf },
+    PageSizeNotOffered { address: PciAddress, mode: Mode, page_size: PageSize, offered: String },
     #[error(
         "the drive's host pins no more memory for this guest.\n\
          Raise the --quota or the memlock limit of nvfio lend there, or use less memory"

@@ -13,9 +13,9 @@ pub(crate) mod views;
 
 pub use error::Error;
 pub use memory::limits::{check_hugepages, check_memlock, free_hugepages};
-pub use page_size::AnyPageSize;
+pub use page_size::PageSize;
 pub use policy::{MappingStatistics, Protection};
 pub(crate) use region::Region;
 pub(crate) use space::AddressSpace;
-pub use types::{Access, Mode, PageSize, Policy};
+pub use types::{Access, Mode, Policy};
 pub(crate) use types::{AddressMap, Iova};

@@ -3,19 +3,22 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::PageSize;
 use crate::sys::process::base_page_size;
 use crate::units::{ParseError, Size, parse_size};
 
-/// A page size of any machine. [`PageSize`] names the three of those with 4 KiB pages.
+/// The size of the pages behind a buffer, and of their IOMMU mappings.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct AnyPageSize {
+pub struct PageSize {
     shift: u32,
 }
 
-impl AnyPageSize {
+impl PageSize {
+    /// 4 KiB, the ordinary page of most machines.
+    pub const SMALL: Self = Self { shift: 12 };
     /// 2 MiB, which every machine has.
-    pub const HUGE: Self = Self { shift: PageSize::Huge.shift() };
+    pub const HUGE: Self = Self { shift: 21 };
+    /// 1 GiB.
+    pub const GIGANTIC: Self = Self { shift: 30 };
 
     /// This machine's ordinary pages.
     pub fn base() -> Self {
@@ -53,9 +56,9 @@ impl AnyPageSize {
         self.bytes() / size_of::<u64>()
     }
 
-    /// One of this machine's, or of [`PageSize`]'s.
+    /// One of this machine's, or of a machine with 4 KiB pages.
     pub fn from_bytes(bytes: u64) -> Option<Self> {
-        let mut known = Self::all().into_iter().chain(PageSize::ALL.map(Self::from));
+        let mut known = Self::all().into_iter().chain(Self::SMALL.family());
         known.find(|size| size.bytes() as u64 == bytes)
     }
 
@@ -77,25 +80,15 @@ impl AnyPageSize {
     pub const fn is_gigantic(self) -> bool {
         self.bytes() >= 512 << 20
     }
-
-    pub(crate) fn named(self) -> Option<PageSize> {
-        PageSize::ALL.into_iter().find(|&size| self == size.into())
-    }
 }
 
-impl From<PageSize> for AnyPageSize {
-    fn from(size: PageSize) -> Self {
-        Self { shift: size.shift() }
-    }
-}
-
-impl fmt::Display for AnyPageSize {
+impl fmt::Display for PageSize {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         Size(self.bytes() as u64).fmt(f)
     }
 }
 
-impl FromStr for AnyPageSize {
+impl FromStr for PageSize {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
@@ -118,7 +111,7 @@ mod tests {
     #[test]
     fn only_a_level_of_the_page_table_is_one_mapping() {
         let levels = |shift| {
-            let base = AnyPageSize { shift };
+            let base = PageSize { shift };
             let levels = base.family().into_iter().filter(|size| size.is_level_above(base));
             levels.map(|size| size.to_string()).collect::<Vec<_>>().join(" ")
         };

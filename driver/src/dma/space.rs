@@ -9,7 +9,7 @@ use super::backend::lent::{self, Hosts};
 use super::backend::{Backend, Merging, iommufd, physical, platform, vfio};
 use super::memory::pages::{Memory, PageKind};
 use super::region::{MappedMemory, Region};
-use super::{AnyPageSize, Error, Mode};
+use super::{Error, Mode, PageSize};
 use crate::Drive;
 use crate::pci::{Function, Owner, PciDevice};
 use crate::spec::PAGE;
@@ -46,16 +46,16 @@ impl Mode {
     }
 
     /// The sizes of page that buffers for `device` can have in this mode, smallest first.
-    pub fn page_sizes(self, device: &PciDevice) -> Vec<AnyPageSize> {
+    pub fn page_sizes(self, device: &PciDevice) -> Vec<PageSize> {
         match self {
-            Self::Phys if device.is_lent() => vec![AnyPageSize::base(), AnyPageSize::HUGE],
-            Self::Phys => AnyPageSize::all().into_iter().filter(|size| size.is_huge()).collect(),
+            Self::Phys if device.is_lent() => vec![PageSize::base(), PageSize::HUGE],
+            Self::Phys => PageSize::all().into_iter().filter(|size| size.is_huge()).collect(),
             Self::Vfio | Self::Iommufd => platform::page_sizes(device),
         }
     }
 
     /// Fails unless `page_size` is among them.
-    pub fn check_page_size(self, device: &PciDevice, page_size: AnyPageSize) -> Result<(), Error> {
+    pub fn check_page_size(self, device: &PciDevice, page_size: PageSize) -> Result<(), Error> {
         let offered = self.page_sizes(device);
         if offered.contains(&page_size) {
             return Ok(());
@@ -138,7 +138,7 @@ impl AddressSpace {
     }
 
     /// Fails unless buffers on such pages would be mapped as such for every drive.
-    pub(crate) fn check_page_size(&self, size: AnyPageSize) -> Result<(), Error> {
+    pub(crate) fn check_page_size(&self, size: PageSize) -> Result<(), Error> {
         let check = |drive| self.mode.map_or(Ok(()), |mode| mode.check_page_size(drive, size));
         self.drives.iter().try_for_each(check)
     }
@@ -153,7 +153,7 @@ impl AddressSpace {
     }
 
     /// Memory for I/O buffers. A gigantic page is too much for one user, so the users of one space share it.
-    pub(crate) fn buffers(&self, len: usize, page_size: AnyPageSize) -> Result<Region, Error> {
+    pub(crate) fn buffers(&self, len: usize, page_size: PageSize) -> Result<Region, Error> {
         if page_size.is_gigantic() && len < page_size.bytes() {
             self.part_of_page(len, page_size)
         } else {
@@ -164,11 +164,11 @@ impl AddressSpace {
     /// Zeroed memory for rings and lists. Up to 2 MiB of it are contiguous to the device.
     pub(crate) fn queue_memory(&self, len: usize) -> Result<Region, Error> {
         let region = match self.mode {
-            Some(Mode::Phys) if len <= AnyPageSize::HUGE.bytes() => {
-                self.part_of_page(len, AnyPageSize::HUGE)
+            Some(Mode::Phys) if len <= PageSize::HUGE.bytes() => {
+                self.part_of_page(len, PageSize::HUGE)
             }
-            Some(Mode::Phys) => self.own_pages(len, AnyPageSize::HUGE, Merging::Allowed),
-            _ => self.own_pages(len, AnyPageSize::base(), Merging::Allowed),
+            Some(Mode::Phys) => self.own_pages(len, PageSize::HUGE, Merging::Allowed),
+            _ => self.own_pages(len, PageSize::base(), Merging::Allowed),
         }?;
         // SAFETY: the bytes are the new region's, and nobody else knows of them yet.
         unsafe { region.start().write_bytes(0, region.len()) };
@@ -176,7 +176,7 @@ impl AddressSpace {
     }
 
     /// Memory that is neither faulted in nor mapped.
-    pub(super) fn allocate(&self, len: usize, page_size: AnyPageSize) -> Result<Memory, Error> {
+    pub(super) fn allocate(&self, len: usize, page_size: PageSize) -> Result<Memory, Error> {
         let mut drives = self.drives.iter().map(PciDevice::address);
         let memory = Memory::new(self.kind(page_size), len, drives.next())?;
         if let Some(pages) = memory.retained().filter(|_| self.hosts.is_some()) {
@@ -187,13 +187,13 @@ impl AddressSpace {
     }
 
     /// Memory that is faulted in, and not mapped.
-    pub(super) fn populated(&self, len: usize, page_size: AnyPageSize) -> Result<Memory, Error> {
+    pub(super) fn populated(&self, len: usize, page_size: PageSize) -> Result<Memory, Error> {
         let memory = self.allocate(len, page_size)?;
         memory.populate()?;
         Ok(memory)
     }
 
-    fn kind(&self, size: AnyPageSize) -> PageKind {
+    fn kind(&self, size: PageSize) -> PageKind {
         let node = self.drives.first().and_then(PciDevice::memory_node);
         PageKind { source: self.backend.page_source(), size, node }
     }
@@ -201,13 +201,13 @@ impl AddressSpace {
     fn own_pages(
         &self,
         len: usize,
-        page_size: AnyPageSize,
+        page_size: PageSize,
         merging: Merging,
     ) -> Result<Region, Error> {
         Ok(Region::whole(self.map(Arc::new(self.populated(len, page_size)?), merging)?))
     }
 
-    fn part_of_page(&self, len: usize, page_size: AnyPageSize) -> Result<Region, Error> {
+    fn part_of_page(&self, len: usize, page_size: PageSize) -> Result<Region, Error> {
         let slice = self
             .backend
             .page_pool()

@@ -4,8 +4,9 @@ use std::fmt;
 use std::ops::Add;
 use std::str::FromStr;
 
+use super::PageSize;
 use crate::sys::DmaMapping;
-use crate::units::{ParseError, Size, parse_size};
+use crate::units::ParseError;
 
 /// How a device addresses memory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -39,50 +40,6 @@ impl FromStr for Mode {
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let mode = Self::ALL.into_iter().find(|mode| text.eq_ignore_ascii_case(&mode.to_string()));
         mode.ok_or_else(|| ParseError::new(text, "a mode: phys, vfio or iommufd"))
-    }
-}
-
-/// The size of the pages behind a buffer, and of their IOMMU mappings.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum PageSize {
-    /// 4 KiB.
-    Small,
-    /// 2 MiB.
-    Huge,
-    /// 1 GiB.
-    Gigantic,
-}
-
-impl PageSize {
-    /// Every size, smallest first.
-    pub const ALL: [Self; 3] = [Self::Small, Self::Huge, Self::Gigantic];
-
-    /// The size in bytes.
-    pub const fn bytes(self) -> usize {
-        1 << self.shift()
-    }
-
-    pub(crate) const fn shift(self) -> u32 {
-        match self {
-            Self::Small => 12,
-            Self::Huge => 21,
-            Self::Gigantic => 30,
-        }
-    }
-}
-
-impl fmt::Display for PageSize {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Size(self.bytes() as u64).fmt(f)
-    }
-}
-
-impl FromStr for PageSize {
-    type Err = ParseError;
-
-    fn from_str(text: &str) -> Result<Self, ParseError> {
-        let size = Self::ALL.into_iter().find(|size| parse_size(text) == Ok(size.bytes() as u64));
-        size.ok_or_else(|| ParseError::new(text, "a page size: 4k, 2m or 1g"))
     }
 }
 
@@ -180,7 +137,7 @@ impl Add<usize> for Iova {
 pub(crate) struct AddressMap(Box<[Iova]>);
 
 impl AddressMap {
-    pub(crate) const RUN: usize = PageSize::Huge.bytes();
+    pub(crate) const RUN: usize = PageSize::HUGE.bytes();
 
     pub(super) fn contiguous(start: Iova, len: usize) -> Self {
         Self((0..len).step_by(Self::RUN).map(|offset| start + offset).collect())

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use nvfio_util::lock;
 
-use crate::dma::AnyPageSize;
+use crate::dma::PageSize;
 use crate::dma::backend::iommu::{IommuDomain, IommuOps};
 use crate::dma::memory::pages::PageSource;
 use crate::dma::views::Dwords;
@@ -22,7 +22,7 @@ pub(crate) struct SimulatedIommu {
 }
 
 struct Paging {
-    page_size: AnyPageSize,
+    page_size: PageSize,
     serial: u64,
 }
 
@@ -103,7 +103,7 @@ impl SimulatedIommu {
 }
 
 impl IommuOps for SimulatedIommu {
-    unsafe fn map(&self, new: DmaMapping, page_size: AnyPageSize) -> io::Result<()> {
+    unsafe fn map(&self, new: DmaMapping, page_size: PageSize) -> io::Result<()> {
         let mut mappings = lock(&self.mappings);
         let before_end = mappings.range(..new.iova + new.len).next_back();
         if before_end.is_some_and(|(_, (old, _))| old.iova + old.len > new.iova) {

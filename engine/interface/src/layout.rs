@@ -1,7 +1,7 @@
 //! Where a job's buffers lie in its memory.
 
 use nvfio_driver::units::Size;
-use nvfio_driver::{AnyPageSize, Policy};
+use nvfio_driver::{PageSize, Policy};
 
 use crate::options::{EngineOptions, Order};
 
@@ -80,7 +80,7 @@ fn stride(options: &EngineOptions, largest_io: usize, shift: usize) -> Result<us
     // Protection is by page, so under a policy no two buffers share one.
     let (unit, overhang) = match options.protection.policy {
         Policy::Static => (4, 0),
-        _ => (AnyPageSize::base().bytes(), shift % AnyPageSize::base().bytes()),
+        _ => (PageSize::base().bytes(), shift % PageSize::base().bytes()),
     };
     let least = (largest_io.max(1) + overhang).next_multiple_of(unit);
     match options.stride {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use nvfio_driver::dma::Protection;
 use nvfio_driver::sim::SimulatorOptions;
 use nvfio_driver::units::{parse_duration, parse_size};
-use nvfio_driver::{AnyPageSize, ControllerOptions, Mode, QueueSize};
+use nvfio_driver::{ControllerOptions, Mode, PageSize, QueueSize};
 
 use crate::commands::{self, CommandOptions};
 
@@ -20,7 +20,7 @@ type BadValue = Box<dyn std::error::Error>;
 #[allow(missing_docs, reason = "`OPTIONS` has the help for each")]
 pub struct EngineOptions {
     pub mode: Option<Mode>,
-    pub page_size: Option<AnyPageSize>,
+    pub page_size: Option<PageSize>,
     pub span: Option<usize>,
     pub order: Order,
     pub stride: Option<usize>,
@@ -263,7 +263,7 @@ mod tests {
     #[test]
     fn values_mean_what_people_mean() {
         for text in ["2m", "2M", "2MiB", "2048k"] {
-            assert_eq!(with("dma_page_size", text).unwrap().page_size, Some(AnyPageSize::HUGE));
+            assert_eq!(with("dma_page_size", text).unwrap().page_size, Some(PageSize::HUGE));
         }
         assert_eq!(with("dma_mode", "auto").unwrap().mode, None);
         assert_eq!(with("nvme_timeout", "7sec").unwrap().timeout(), Duration::from_secs(7));

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use nvfio_driver::AnyPageSize;
+use nvfio_driver::PageSize;
 
 /// Bytes, by NUMA node, page size, and the address space within which pages are shared.
 #[derive(Debug, Default)]
-pub struct PageDemand(BTreeMap<(Option<u32>, AnyPageSize, usize), u64>);
+pub struct PageDemand(BTreeMap<(Option<u32>, PageSize, usize), u64>);
 
 impl PageDemand {
     /// Whether a job's buffers get a part of a page, and not pages of their own.
-    pub fn is_shared(size: AnyPageSize, bytes: u64) -> bool {
+    pub fn is_shared(size: PageSize, bytes: u64) -> bool {
         size.is_gigantic() && bytes < size.bytes() as u64
     }
 
@@ -18,7 +18,7 @@ impl PageDemand {
     pub fn add_buffers(
         &mut self,
         node: Option<u32>,
-        size: AnyPageSize,
+        size: PageSize,
         space: usize,
         bytes: u64,
         jobs: u64,
@@ -32,16 +32,16 @@ impl PageDemand {
 
     /// Adds the queues of `phys`, which all share 2 MiB pages.
     pub fn add_physical_queues(&mut self, node: Option<u32>, bytes: u64) {
-        self.add((node, AnyPageSize::HUGE, 0), bytes);
+        self.add((node, PageSize::HUGE, 0), bytes);
     }
 
-    fn add(&mut self, key: (Option<u32>, AnyPageSize, usize), bytes: u64) {
+    fn add(&mut self, key: (Option<u32>, PageSize, usize), bytes: u64) {
         let total = self.0.entry(key).or_default();
         *total = total.saturating_add(bytes);
     }
 
     /// How many pages that is, by node and size.
-    pub fn pages(&self) -> BTreeMap<(Option<u32>, AnyPageSize), u64> {
+    pub fn pages(&self) -> BTreeMap<(Option<u32>, PageSize), u64> {
         let mut pages = BTreeMap::<_, u64>::new();
         for (&(node, size, _), bytes) in &self.0 {
             *pages.entry((node, size)).or_default() += bytes.div_ceil(size.bytes() as u64);
@@ -52,20 +52,17 @@ impl PageDemand {
 
 #[cfg(test)]
 mod tests {
-    use nvfio_driver::PageSize;
-
     use super::*;
 
     #[test]
     fn only_a_1_gib_page_is_shared_and_only_within_an_address_space() {
         let pages = |size: PageSize, spaces: [usize; 2]| {
-            let size = size.into();
             let mut demand = PageDemand::default();
             spaces.into_iter().for_each(|space| demand.add_buffers(None, size, space, 4096, 3));
             demand.pages()[&(None, size)]
         };
-        assert_eq!(pages(PageSize::Huge, [0, 0]), 6);
-        assert_eq!(pages(PageSize::Gigantic, [0, 0]), 1);
-        assert_eq!(pages(PageSize::Gigantic, [0, 1]), 2);
+        assert_eq!(pages(PageSize::HUGE, [0, 0]), 6);
+        assert_eq!(pages(PageSize::GIGANTIC, [0, 0]), 1);
+        assert_eq!(pages(PageSize::GIGANTIC, [0, 1]), 2);
     }
 }

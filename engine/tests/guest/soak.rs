@@ -72,7 +72,7 @@ fn two_hundred_attachments_in_each_mode_leak_nothing() {
                 let controllers =
                     Controller::attach(&[Arc::new(claim)], mode, &ControllerOptions::default());
                 let mut options = QueueOptions::new(32, 4096);
-                options.page_size = PageSize::Huge;
+                options.page_size = Some(PageSize::HUGE);
                 let namespace = controllers.unwrap()[0].namespace(None).unwrap();
                 IoQueue::open(&[namespace], &options).unwrap().close().unwrap();
             };

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, eaccess};
 use nvfio_driver::pci::{Owner, PciDevice};
-use nvfio_driver::{AnyPageSize, Mode, Nsid};
+use nvfio_driver::{Mode, Nsid, PageSize};
 use nvfio_util::{attribute, names_in};
 
 use super::check::{Check, Named};
@@ -128,7 +128,7 @@ pub(super) fn platform(device: &PciDevice, mode: Mode) -> Check {
     }
 }
 
-pub(super) fn page_size(device: &PciDevice, mode: Mode, size: AnyPageSize) -> Check {
+pub(super) fn page_size(device: &PciDevice, mode: Mode, size: PageSize) -> Check {
     let check = Named("page_size");
     match mode.check_page_size(device, size) {
         Ok(()) => check.ready(format!("{mode} can have {size} pages")),

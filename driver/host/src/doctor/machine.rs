@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
-use nvfio_driver::AnyPageSize;
+use nvfio_driver::PageSize;
 use nvfio_driver::dma::free_hugepages;
 use nvfio_driver::units::Size;
 use nvfio_util::{attribute, names_in};
@@ -117,7 +117,7 @@ pub(super) fn physical() -> Check {
 }
 
 /// Whether a job may pin one page of this size, and its queues.
-pub(super) fn memlock(size: AnyPageSize) -> Check {
+pub(super) fn memlock(size: PageSize) -> Check {
     let check = Named("memlock");
     let needed = size.bytes() as u64 + QUEUE_MEMORY;
     match getrlimit(Resource::RLIMIT_MEMLOCK) {
@@ -136,7 +136,7 @@ pub(super) fn memlock(size: AnyPageSize) -> Check {
 }
 
 /// Whether a small job finds its pages on `node`, or on any node.
-pub(super) fn hugepages(size: AnyPageSize, node: Option<u32>, needed: u64) -> Check {
+pub(super) fn hugepages(size: PageSize, node: Option<u32>, needed: u64) -> Check {
     let check = Named(match size.bytes() >> 20 {
         2 => "hugepages_2m",
         1024 => "hugepages_1g",

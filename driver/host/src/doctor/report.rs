@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use nvfio_driver::pci::PciDevice;
-use nvfio_driver::{AnyPageSize, Mode, Nsid};
+use nvfio_driver::{Mode, Nsid, PageSize};
 use serde::Serialize;
 
 use super::check::{Check, Named, Status};
@@ -43,7 +43,7 @@ pub struct Cell {
 }
 
 impl Cell {
-    fn new(mode: impl Display, page_size: Option<AnyPageSize>, mut checks: Vec<Check>) -> Self {
+    fn new(mode: impl Display, page_size: Option<PageSize>, mut checks: Vec<Check>) -> Self {
         let status = checks.iter().map(|check| check.status).max().unwrap_or(Status::Ready);
         // Set-up is beside the point while something blocks.
         checks.retain(|check| check.status == status && status != Status::Ready);
@@ -76,9 +76,9 @@ impl Report {
                 machine::vfio(),
                 machine::iommufd(),
                 machine::physical(),
-                machine::memlock(AnyPageSize::HUGE),
+                machine::memlock(PageSize::HUGE),
             ]);
-            let huge = AnyPageSize::all().into_iter().filter(|size| size.is_huge());
+            let huge = PageSize::all().into_iter().filter(|size| size.is_huge());
             machine.extend(huge.map(|size| machine::hugepages(size, None, 1)));
             machine.extend([machine::io_uring(), tools.io_uring_cmd.clone()]);
         }
@@ -119,12 +119,12 @@ impl Tools {
         for mode in Mode::ALL {
             let common = checks_for(&self.plugin, Setup::Engine(mode), false);
             let sizes =
-                if mode == Mode::Phys { mode.page_sizes(device) } else { AnyPageSize::levels() };
+                if mode == Mode::Phys { mode.page_sizes(device) } else { PageSize::levels() };
             for size in sizes {
                 // In `phys`, the drive's and the job's queues take a 2 MiB page each.
                 let mut memory = match mode {
-                    Mode::Phys if size == AnyPageSize::HUGE => vec![pages(size, 3)],
-                    Mode::Phys => vec![pages(size, 1), pages(AnyPageSize::HUGE, 2)],
+                    Mode::Phys if size == PageSize::HUGE => vec![pages(size, 3)],
+                    Mode::Phys => vec![pages(size, 1), pages(PageSize::HUGE, 2)],
                     _ if size.is_huge() => vec![machine::memlock(size), pages(size, 1)],
                     _ => vec![machine::memlock(size)],
                 };

@@ -1,7 +1,7 @@
 //! The checks that each way to a drive must pass.
 
 use nvfio_driver::pci::PciDevice;
-use nvfio_driver::{AnyPageSize, Mode, Nsid};
+use nvfio_driver::{Mode, Nsid, PageSize};
 
 use super::check::{Check, Status};
 use super::{drive, machine};
@@ -28,11 +28,7 @@ pub fn format_obstacle(
 }
 
 /// What keeps a mode from pages of this size.
-pub fn page_size_obstacle(
-    devices: &[PciDevice],
-    mode: Mode,
-    size: AnyPageSize,
-) -> Option<Obstacle> {
+pub fn page_size_obstacle(devices: &[PciDevice], mode: Mode, size: PageSize) -> Option<Obstacle> {
     devices.iter().find_map(|device| drive::page_size(device, mode, size).obstacle())
 }
 

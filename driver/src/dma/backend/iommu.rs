@@ -13,7 +13,7 @@ use crate::dma::memory::limits::memlock_error;
 use crate::dma::memory::pages::{Memory, PageSource};
 use crate::dma::memory::ranges::FreeRanges;
 use crate::dma::memory::shared_page::PagePool;
-use crate::dma::{Access, AddressMap, AnyPageSize, Error, Iova};
+use crate::dma::{Access, AddressMap, Error, Iova, PageSize};
 use crate::sys::DmaMapping;
 use crate::sys::process::raise_memlock_limit;
 
@@ -25,7 +25,7 @@ pub(crate) trait IommuOps: Send + Sync {
     /// # Safety
     /// The devices may change the memory until it is unmapped, so it must hold no Rust value, and
     /// it must stay allocated until then.
-    unsafe fn map(&self, mapping: DmaMapping, page_size: AnyPageSize) -> io::Result<()>;
+    unsafe fn map(&self, mapping: DmaMapping, page_size: PageSize) -> io::Result<()>;
 
     /// Unmaps the whole mappings in a range, and returns how many bytes they held.
     fn unmap(&self, iova: u64, len: u64) -> io::Result<u64>;
@@ -87,7 +87,7 @@ pub(in crate::dma) struct Window {
     iommu: Arc<IommuDomain>,
     ops: Arc<dyn IommuOps>,
     range: Range<u64>,
-    page_size: AnyPageSize,
+    page_size: PageSize,
     pages_per_call: usize,
     mapped_bytes: AtomicU64,
 }
@@ -98,7 +98,7 @@ impl Window {
         iommu: Arc<IommuDomain>,
         ops: Arc<dyn IommuOps>,
         pages: usize,
-        page_size: AnyPageSize,
+        page_size: PageSize,
     ) -> Result<Self, Error> {
         let len = (pages as u64).saturating_mul(page_size.bytes() as u64);
         // A large page needs an IOVA aligned to its size.

@@ -11,7 +11,7 @@ use super::iommu::{IommuDomain, IommuOps};
 use super::platform::{explain_refusal, pages_per_call};
 use super::vfio::viable_group;
 use crate::dma::memory::pages::PageSource;
-use crate::dma::{AnyPageSize, Error, Mode};
+use crate::dma::{Error, Mode, PageSize};
 use crate::pci::{Function, PciDevice};
 use crate::sys::{DmaMapping, check_access, iommufd, open_node, vfio};
 
@@ -60,7 +60,7 @@ pub(in crate::dma) fn open(devices: &[&PciDevice]) -> Result<(IommuDomain, Vec<F
 }
 
 impl IommuOps for Ioas {
-    unsafe fn map(&self, mapping: DmaMapping, _: AnyPageSize) -> io::Result<()> {
+    unsafe fn map(&self, mapping: DmaMapping, _: PageSize) -> io::Result<()> {
         // SAFETY: the caller's promise is the one that is needed.
         unsafe { iommufd::map(&self.file, self.id, mapping) }
     }

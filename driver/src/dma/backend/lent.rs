@@ -11,7 +11,7 @@ use nvfio_util::{lock, spin_for};
 
 use super::iommu::{IommuDomain, IommuOps};
 use crate::dma::memory::pages::{Memory, PageKind, PageSource};
-use crate::dma::{AnyPageSize, Error};
+use crate::dma::{Error, PageSize};
 use crate::pci::{ChannelRegisters, PciAddress, PciDevice, no_answer};
 use crate::pin_channel::{Mailbox, Reply, Request, access, operation, status};
 use crate::sys::{DmaMapping, barrier};
@@ -68,11 +68,8 @@ impl Channel {
         let registers = ChannelRegisters::open(device)
             .map_err(Error::doing(format_args!("open the pin channel of {drive}")))?;
         let Some(registers) = registers else { return Ok(None) };
-        let kind = PageKind {
-            source: PageSource::Lent,
-            size: AnyPageSize::HUGE,
-            node: device.memory_node(),
-        };
+        let kind =
+            PageKind { source: PageSource::Lent, size: PageSize::HUGE, node: device.memory_node() };
         let mailbox = Memory::new(kind, size_of::<Mailbox>(), Some(drive))?;
         registers.set_mailbox(mailbox.address_for_iommu(0));
         Ok(Some(Self { drive, registers, mailbox: Mutex::new(mailbox), is_broken: false.into() }))
@@ -156,7 +153,7 @@ impl Drop for Hosts {
 }
 
 impl IommuOps for Hosts {
-    unsafe fn map(&self, mapping: DmaMapping, page_size: AnyPageSize) -> io::Result<()> {
+    unsafe fn map(&self, mapping: DmaMapping, page_size: PageSize) -> io::Result<()> {
         let DmaMapping { host: address, iova, len, .. } = mapping;
         let request = Request {
             operation: operation::MAP,

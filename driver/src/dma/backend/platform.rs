@@ -4,18 +4,18 @@ use std::path::Path;
 
 use nvfio_util::{attribute, names_in};
 
-use crate::dma::{AnyPageSize, Error, Mode};
+use crate::dma::{Error, Mode, PageSize};
 use crate::pci::PciDevice;
 
 /// In the capability register of Intel's IOMMU: its bits for 2 MiB and 1 GiB pages (SLLPS).
 const INTEL_LARGE_PAGES: u32 = 34;
 
 /// The sizes of page that the drive's IOMMU maps as one.
-pub(in crate::dma) fn page_sizes(device: &PciDevice) -> Vec<AnyPageSize> {
+pub(in crate::dma) fn page_sizes(device: &PciDevice) -> Vec<PageSize> {
     let capabilities = device.attribute("iommu/intel-iommu/cap");
     let capabilities = capabilities.and_then(|hex| u64::from_str_radix(&hex, 16).ok());
     let large = capabilities.map_or(u32::MAX, |bits| (bits >> INTEL_LARGE_PAGES).trailing_ones());
-    AnyPageSize::levels().into_iter().take((large as usize).saturating_add(1)).collect()
+    PageSize::levels().into_iter().take((large as usize).saturating_add(1)).collect()
 }
 
 /// How many pages one call may map. The kernel merges contiguous memory within a call into any
@@ -26,11 +26,7 @@ pub(super) fn pages_per_call(devices: &[&PciDevice]) -> usize {
         let unit = nvfio_util::link_name(device.path().join("iommu")).unwrap_or_default();
         unit.starts_with("dmar") || unit.starts_with("smmu")
     };
-    if devices.iter().all(has_only_levels) {
-        AnyPageSize::base().entries_per_table() - 1
-    } else {
-        1
-    }
+    if devices.iter().all(has_only_levels) { PageSize::base().entries_per_table() - 1 } else { 1 }
 }
 
 /// Both kernel APIs refuse a device that could raise any interrupt it likes.

@@ -12,7 +12,7 @@ use nvfio_util::in_parallel;
 use super::iommu::{IommuDomain, IommuOps};
 use super::platform::{explain_refusal, pages_per_call};
 use crate::dma::memory::pages::PageSource;
-use crate::dma::{AnyPageSize, Error, Mode};
+use crate::dma::{Error, Mode, PageSize};
 use crate::pci::{Function, IommuGroup, PciDevice};
 use crate::sys::{DmaMapping, check_access, open_node, vfio};
 
@@ -94,7 +94,7 @@ impl Container {
 }
 
 impl IommuOps for Container {
-    unsafe fn map(&self, mapping: DmaMapping, _: AnyPageSize) -> io::Result<()> {
+    unsafe fn map(&self, mapping: DmaMapping, _: PageSize) -> io::Result<()> {
         // SAFETY: the caller's promise is the one that is needed.
         unsafe { vfio::map(&self.file, mapping) }
     }

@@ -4,48 +4,38 @@ use std::path::PathBuf;
 
 use nvfio_util::attribute;
 
-use crate::dma::{AnyPageSize, Error};
+use crate::dma::{Error, PageSize};
 use crate::sys::process::raise_memlock_limit;
 
 /// The kernel's pool of hugepages, on one node or on all.
-fn pool(page_size: AnyPageSize, node: Option<u32>) -> PathBuf {
+fn pool(page_size: PageSize, node: Option<u32>) -> PathBuf {
     let name = format!("hugepages/hugepages-{}kB", page_size.bytes() / 1024);
     let on_node = node.map(|node| PathBuf::from(format!("/sys/devices/system/node/node{node}")));
     on_node.filter(|path| path.exists()).unwrap_or_else(|| "/sys/kernel/mm".into()).join(name)
 }
 
-fn count(page_size: AnyPageSize, node: Option<u32>, name: &str) -> Option<u64> {
+fn count(page_size: PageSize, node: Option<u32>, name: &str) -> Option<u64> {
     attribute(pool(page_size, node).join(name))
 }
 
 /// How many hugepages are neither used nor promised, on `node` or anywhere.
-pub fn free_hugepages(page_size: impl Into<AnyPageSize>, node: Option<u32>) -> u64 {
-    let page_size = page_size.into();
+pub fn free_hugepages(page_size: PageSize, node: Option<u32>) -> u64 {
     let count = |node, name| count(page_size, node, name).unwrap_or(0);
     let unpromised = count(None, "free_hugepages").saturating_sub(count(None, "resv_hugepages"));
     unpromised.min(count(node, "free_hugepages"))
 }
 
 /// Fails, with the command that reserves more, unless `needed` hugepages are free.
-pub fn check_hugepages(
-    page_size: impl Into<AnyPageSize>,
-    node: Option<u32>,
-    needed: u64,
-) -> Result<(), Error> {
-    let page_size = page_size.into();
+pub fn check_hugepages(page_size: PageSize, node: Option<u32>, needed: u64) -> Result<(), Error> {
     let free = free_hugepages(page_size, node);
     if needed <= free {
         return Ok(());
     }
-    let reserved = count(page_size, node, "nr_hugepages");
+    let reserved = count(page_size, node, "nr_hugepages").ok_or(Error::NoSuchPages(page_size))?;
     let place = node.map_or("this machine".to_owned(), |node| format!("node {node}"));
-    let (total, control) =
-        (reserved.unwrap_or(0) + needed - free, pool(page_size, node).join("nr_hugepages"));
-    Err(match page_size.named() {
-        Some(page_size) if reserved.is_none() => Error::NoSuchPages(page_size),
-        Some(page_size) => Error::Hugepages { page_size, needed, free, place, total, control },
-        None => Error::OtherHugepages { page_size, needed, free, total, control },
-    })
+    let total = reserved.saturating_add(needed - free);
+    let control = pool(page_size, node).join("nr_hugepages");
+    Err(Error::Hugepages { page_size, needed, free, place, total, control })
 }
 
 /// Fails, with the number to set, unless this process may pin `needed` bytes. It first raises its

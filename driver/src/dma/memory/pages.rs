@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use super::limits::check_hugepages;
 use super::physical_pages::PhysicalPages;
 use super::retained::RetainedPages;
-use crate::dma::{AddressMap, AnyPageSize, Error};
+use crate::dma::{AddressMap, Error, PageSize};
 use crate::pci::PciAddress;
 use crate::sys::memory::Mmap;
 
@@ -26,7 +26,7 @@ pub(crate) enum PageSource {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::dma) struct PageKind {
     pub(in crate::dma) source: PageSource,
-    pub(in crate::dma) size: AnyPageSize,
+    pub(in crate::dma) size: PageSize,
     pub(in crate::dma) node: Option<u32>,
 }
 
@@ -47,7 +47,7 @@ impl Memory {
         drive: Option<PciAddress>,
     ) -> Result<Self, Error> {
         let is_lent = kind.source == PageSource::Lent;
-        let size = if is_lent { AnyPageSize::HUGE } else { kind.size };
+        let size = if is_lent { PageSize::HUGE } else { kind.size };
         let len = len.checked_next_multiple_of(size.bytes());
         let len = len.ok_or(Error::NoAddresses(u64::MAX))?;
         let is_huge = size.is_huge() && kind.source != PageSource::Simulated;
@@ -110,7 +110,7 @@ impl Memory {
         self.mapping.len()
     }
 
-    pub(in crate::dma) fn page_size(&self) -> AnyPageSize {
+    pub(in crate::dma) fn page_size(&self) -> PageSize {
         self.kind.size
     }
 

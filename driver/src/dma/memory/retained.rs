@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use nvfio_util::{attribute, lock};
 
-use crate::dma::{AnyPageSize, Error};
+use crate::dma::{Error, PageSize};
 use crate::pci::PciAddress;
 use crate::sys::memory::Mmap;
 use crate::sys::shm::{Listing, Segment, is_in_host_namespace, segments_of_root};
@@ -115,7 +115,7 @@ impl RetainedPages {
     /// The caller has claimed `drive`, which keeps others from taking the new pages for abandoned.
     pub(in crate::dma) fn create(
         drive: PciAddress,
-        page_size: AnyPageSize,
+        page_size: PageSize,
         len: usize,
     ) -> io::Result<(Self, Mmap)> {
         let attempt = |_| {

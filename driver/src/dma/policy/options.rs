@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::sidecore;
-use crate::dma::{Access, AnyPageSize, Error, Mode, Policy};
+use crate::dma::{Access, Error, Mode, PageSize, Policy};
 
 /// A policy with its limits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,7 +50,7 @@ impl Protection {
                 "without an IOMMU there is nothing to map.\nUse vfio or iommufd",
             ),
             _ if usage.page_size.is_gigantic() => senseless(
-                if usage.page_size.named().is_some() {
+                if usage.page_size == PageSize::GIGANTIC {
                     "`page_size`=1g"
                 } else {
                     "this `page_size`"
@@ -70,7 +70,7 @@ impl Protection {
 #[derive(Debug, Clone, Copy)]
 pub struct BufferUsage {
     /// The unit of protection.
-    pub page_size: AnyPageSize,
+    pub page_size: PageSize,
     /// The pages of buffer memory.
     pub pages: usize,
     /// The most I/Os in flight.

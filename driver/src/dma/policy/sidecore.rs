@@ -10,7 +10,7 @@ use nvfio_util::{attribute, lock, relax};
 
 use super::worker::Worker;
 use crate::dma::backend::iommu::IommuOps;
-use crate::dma::{AnyPageSize, Error};
+use crate::dma::{Error, PageSize};
 use crate::sys::DmaMapping;
 use crate::sys::process::{pin_thread, thread_cpus};
 
@@ -30,7 +30,7 @@ struct Post {
 }
 
 enum Call {
-    Map(DmaMapping, AnyPageSize),
+    Map(DmaMapping, PageSize),
     Unmap { iova: u64, len: u64 },
 }
 
@@ -116,7 +116,7 @@ impl Proxy {
 }
 
 impl IommuOps for Proxy {
-    unsafe fn map(&self, mapping: DmaMapping, page_size: AnyPageSize) -> io::Result<()> {
+    unsafe fn map(&self, mapping: DmaMapping, page_size: PageSize) -> io::Result<()> {
         self.post(Call::Map(mapping, page_size)).map(drop)
     }
 

@@ -49,19 +49,13 @@ impl RecordedSpace {
 
 /// Buffers of up to three 4 KiB pages, or of three quarters of a 2 MiB page.
 fn stride(page_size: PageSize) -> usize {
-    if page_size == PageSize::Small { 3 * PAGE } else { page_size.bytes() / 4 * 3 }
+    if page_size == PageSize::SMALL { 3 * PAGE } else { page_size.bytes() / 4 * 3 }
 }
 
 fn usage(page_size: PageSize) -> BufferUsage {
     let pages = (BUFFERS * stride(page_size)).div_ceil(page_size.bytes());
-    let pages_per_io = if page_size == PageSize::Small { 3 } else { 2 };
-    BufferUsage {
-        page_size: page_size.into(),
-        pages,
-        depth: DEPTH,
-        pages_per_io,
-        access: Access::Both,
-    }
+    let pages_per_io = if page_size == PageSize::SMALL { 3 } else { 2 };
+    BufferUsage { page_size, pages, depth: DEPTH, pages_per_io, access: Access::Both }
 }
 
 fn with(policy: Policy, age: Duration) -> Protection {
@@ -73,7 +67,7 @@ proptest! {
 
     #[test]
     fn no_page_in_use_is_unmapped_and_nothing_leaks(
-        page_size in prop_oneof![Just(PageSize::Small), Just(PageSize::Huge)],
+        page_size in prop_oneof![Just(PageSize::SMALL), Just(PageSize::HUGE)],
         count in 1..12usize,
         age in prop_oneof![Just(Duration::ZERO), Just(Duration::from_micros(300)), Just(FOREVER)],
         has_quota: bool,
@@ -114,7 +108,7 @@ fn only_the_policies_that_say_so_leave_a_finished_buffer_open() {
         [(Strict, false), (Shared, false), (Deferred, true), (Optimistic, true), (Tracked, true)]
     {
         let recorded = RecordedSpace::new(100);
-        let mut buffers = recorded.buffers(PageSize::Small, with(policy, FOREVER));
+        let mut buffers = recorded.buffers(PageSize::SMALL, with(policy, FOREVER));
         let iova = buffers.acquire(0, 0..PAGE, Access::DeviceWrites).unwrap();
         buffers.release(0).unwrap();
         assert_eq!(recorded.reaches(&buffers, iova, &(0..PAGE), true), stays_open, "{policy}");
@@ -125,7 +119,7 @@ fn only_the_policies_that_say_so_leave_a_finished_buffer_open() {
 fn an_idle_job_loses_its_mappings_to_the_age_limit() {
     for policy in [Policy::Deferred, Policy::Async, Policy::Optimistic, Policy::Tracked] {
         let recorded = RecordedSpace::new(100);
-        let mut buffers = recorded.buffers(PageSize::Small, with(policy, Duration::from_millis(5)));
+        let mut buffers = recorded.buffers(PageSize::SMALL, with(policy, Duration::from_millis(5)));
         buffers.acquire(0, 0..PAGE, Access::DeviceWrites).unwrap();
         buffers.release(0).unwrap();
         let is_closed = || (recorded.recorder.mapped_bytes() == 0).then_some(());
@@ -139,7 +133,7 @@ fn the_wait_for_a_buffers_next_io_counts_as_exposure() {
     const WAIT: Duration = Duration::from_millis(30);
     for policy in [Policy::Optimistic, Policy::Tracked] {
         let recorded = RecordedSpace::new(100);
-        let mut buffers = recorded.buffers(PageSize::Small, with(policy, FOREVER));
+        let mut buffers = recorded.buffers(PageSize::SMALL, with(policy, FOREVER));
         for wait in [Duration::ZERO, WAIT] {
             std::thread::sleep(wait);
             buffers.acquire(0, 0..2 * PAGE, Access::Both).unwrap();
@@ -156,7 +150,7 @@ fn the_wait_for_a_buffers_next_io_counts_as_exposure() {
 fn a_mapping_of_its_own_opens_one_direction_only() {
     for policy in [Policy::Strict, Policy::Deferred, Policy::Async] {
         let recorded = RecordedSpace::new(100);
-        let mut buffers = recorded.buffers(PageSize::Small, with(policy, FOREVER));
+        let mut buffers = recorded.buffers(PageSize::SMALL, with(policy, FOREVER));
         let iova = buffers.acquire(0, 0..PAGE, Access::DeviceReads).unwrap();
         assert!(recorded.reaches(&buffers, iova, &(0..PAGE), false));
         assert!(!recorded.reaches(&buffers, iova, &(0..PAGE), true), "{policy}");
@@ -166,12 +160,12 @@ fn a_mapping_of_its_own_opens_one_direction_only() {
 #[test]
 fn at_the_kernels_limit_a_neighbours_idle_mapping_is_evicted() {
     let recorded = RecordedSpace::new(2);
-    let mut hoarder = recorded.buffers(PageSize::Small, with(Policy::Optimistic, FOREVER));
+    let mut hoarder = recorded.buffers(PageSize::SMALL, with(Policy::Optimistic, FOREVER));
     for page in 0..2 {
         hoarder.acquire(0, page * PAGE..(page + 1) * PAGE, Access::Both).unwrap();
         hoarder.release(0).unwrap();
     }
-    let mut newcomer = recorded.buffers(PageSize::Small, with(Policy::Strict, FOREVER));
+    let mut newcomer = recorded.buffers(PageSize::SMALL, with(Policy::Strict, FOREVER));
     let iova = newcomer.acquire(0, 0..PAGE, Access::Both).unwrap();
     assert!(recorded.reaches(&newcomer, iova, &(0..PAGE), true));
 }
@@ -181,7 +175,7 @@ fn optimistic_keeps_what_fits_of_a_cyclic_walk_and_follows_a_set_that_moves() {
     let recorded = RecordedSpace::new(100);
     let protection = Protection { count: 8, ..with(Policy::Optimistic, FOREVER) };
     let outcome = |pages: &[usize]| {
-        let mut buffers = recorded.buffers(PageSize::Small, protection);
+        let mut buffers = recorded.buffers(PageSize::SMALL, protection);
         for page in pages {
             buffers.acquire(0, page * PAGE..(page + 1) * PAGE, Access::Both).unwrap();
             buffers.release(0).unwrap();

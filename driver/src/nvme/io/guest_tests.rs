@@ -23,7 +23,7 @@ fn open(mode: Mode, policy: Policy, age: Duration) -> IoQueue {
     let controllers =
         Controller::attach(&[Arc::new(claim)], mode, &ControllerOptions::default()).unwrap();
     let mut options = QueueOptions::new(DEPTH, PAGE);
-    options.page_size = if mode == Mode::Phys { PageSize::Huge } else { PageSize::Small };
+    options.page_size = (mode == Mode::Phys).then_some(PageSize::HUGE);
     (options.buffer_alignment, options.protection.policy, options.protection.age) =
         (PAGE, policy, age);
     let mut queue = IoQueue::open(&[controllers[0].namespace(None).unwrap()], &options).unwrap();

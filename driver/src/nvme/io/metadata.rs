@@ -2,7 +2,7 @@
 
 use super::QueueOptions;
 use crate::dma::policy::BufferUsage;
-use crate::dma::{Access, AddressMap, AnyPageSize, Policy};
+use crate::dma::{Access, AddressMap, PageSize, Policy};
 use crate::nvme::{Error, Namespace};
 
 /// Each tag has one buffer for each direction, so that a write never sends what a read has brought.
@@ -65,7 +65,7 @@ impl MetadataArea {
     fn for_size(size: usize, options: &QueueOptions) -> Self {
         // Protection is by page, so under a policy no two buffers share one.
         let is_static = options.protection.policy == Policy::Static;
-        let least = if is_static { 4 } else { AnyPageSize::base().bytes() };
+        let least = if is_static { 4 } else { PageSize::base().bytes() };
         let (stride, depth) = (size.max(least).next_power_of_two(), options.depth);
         let lane = if options.access == Access::Both { depth * stride } else { 0 };
         let start = options.buffer_size.next_multiple_of(stride);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::prp::MOST_DESCRIPTORS;
 use crate::dma::policy::BufferUsage;
-use crate::dma::{self, Access, AnyPageSize, Mode, PageSize, Policy, Protection};
+use crate::dma::{self, Access, Mode, PageSize, Policy, Protection};
 use crate::nvme::{Controller, Error, Namespace};
 use crate::spec::PiOptions;
 use crate::spec::identify::MOST_RANGES;
@@ -48,10 +48,8 @@ pub struct QueueOptions {
     /// Every buffer's offset is a multiple of this power of two, which is at least 4. A policy needs
     /// less room if it is larger.
     pub buffer_alignment: usize,
-    /// The pages behind the buffer.
-    pub page_size: PageSize,
-    /// Takes the place of `page_size`, for a size that [`PageSize`] cannot name.
-    pub any_page_size: Option<AnyPageSize>,
+    /// The pages behind the buffer. `None` is this machine's ordinary pages.
+    pub page_size: Option<PageSize>,
     /// The directions in which data will move. Policies that keep mappings open no other.
     pub access: Access,
     /// When the buffer is mapped.
@@ -92,15 +90,14 @@ pub(super) struct PairSize {
 
 impl QueueOptions {
     /// For `depth` I/Os of up to `largest_io` bytes, each with its own part of the buffer, which is
-    /// on 4 KiB pages and mapped once.
+    /// on ordinary pages and mapped once.
     pub fn new(depth: usize, largest_io: usize) -> Self {
         Self {
             depth,
             largest_io,
             buffer_size: depth.saturating_mul(largest_io),
             buffer_alignment: 4,
-            page_size: PageSize::Small,
-            any_page_size: None,
+            page_size: None,
             access: Access::Both,
             protection: Protection::default(),
             queue_size: QueueSize::Automatic,
@@ -196,8 +193,8 @@ impl QueueOptions {
         }
     }
 
-    pub(super) fn pages(&self) -> AnyPageSize {
-        self.any_page_size.unwrap_or(self.page_size.into())
+    pub(super) fn pages(&self) -> PageSize {
+        self.page_size.unwrap_or_else(PageSize::base)
     }
 
     /// The distance between the tags' buffers until they are moved.

@@ -87,7 +87,8 @@ fn no_memory_is_handed_out_again_beside_a_drive_that_could_not_be_stopped() {
     for (fault, is_reused) in [(Fault::Fatal(1), true), (Fault::Removal(1), false)] {
         let faulty = SimulatorOptions { fault: Some(fault), ..Default::default() };
         let controllers = Simulator::default().attach_together(&[late(), faulty]).unwrap();
-        let options = QueueOptions { page_size: PageSize::Gigantic, ..QueueOptions::new(1, PAGE) };
+        let options =
+            QueueOptions { page_size: Some(PageSize::GIGANTIC), ..QueueOptions::new(1, PAGE) };
         let open = |drive: usize| {
             IoQueue::open(&[controllers[drive].namespace(None).unwrap()], &options).unwrap()
         };

@@ -17,7 +17,7 @@ use crate::dma::memory::pages::Memory;
 use crate::dma::policy::mapper::{MapFailure, Mapper, Outcome};
 use crate::dma::policy::strategy::{Placement, Request, Strategy};
 use crate::dma::policy::{BufferUsage, MappingStatistics, Protection};
-use crate::dma::{Access, AddressMap, AddressSpace, AnyPageSize, Error};
+use crate::dma::{Access, AddressMap, AddressSpace, Error, PageSize};
 use crate::pin_channel::{self, PAGES_PER_LEAF, Reply, access, operation};
 use crate::sys::clock::Moment;
 
@@ -121,7 +121,7 @@ impl SharedTable {
             return Err(Error::NoAddresses(buffers.len() as u64));
         }
         let offset = |leaf| (directory_len.div_ceil(size_of::<Leaf>()) + leaf) * size_of::<Leaf>();
-        let memory = Arc::new(space.allocate(offset(leaves), AnyPageSize::HUGE)?);
+        let memory = Arc::new(space.allocate(offset(leaves), PageSize::HUGE)?);
         let directory: Vec<u64> = ((0..leaves).map(|leaf| memory.address_for_iommu(offset(leaf))))
             .chain(runs.map(|start| buffers.address_for_iommu(start)))
             .collect();

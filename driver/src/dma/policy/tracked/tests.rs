@@ -49,7 +49,7 @@ struct Job {
 
 impl Job {
     fn new(pages: usize, quota: usize) -> Self {
-        let (page_size, access) = (PageSize::Small.into(), Access::Both);
+        let (page_size, access) = (PageSize::SMALL, Access::Both);
         let usage = BufferUsage { page_size, pages, depth: 4, pages_per_io: 1, access };
         let limits = Protection { quota: Some(4096 * quota as u64), ..Protection::default() };
         let table = Arc::new(PageTable::new(pages));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::unistd::geteuid;
 use nvfio_driver::pci::{PciAddress, PciDevice};
-use nvfio_driver::{AnyPageSize, ControllerOptions, DeviceName, Drive, Health, Nsid};
+use nvfio_driver::{ControllerOptions, DeviceName, Drive, Health, Nsid, PageSize};
 use nvfio_host::drive::resolve;
 use nvfio_host::hugepages::Reservation;
 use nvfio_host::lease::DriveLease;
@@ -30,7 +30,7 @@ const SIMULATED_BYTES: u64 = 1 << 30;
 const FOR_A_GUEST: Setup = Setup::Engine(nvfio_driver::Mode::Vfio);
 
 /// How many there are, by NUMA node and page size.
-pub(super) type Pages = BTreeMap<(Option<u32>, AnyPageSize), u64>;
+pub(super) type Pages = BTreeMap<(Option<u32>, PageSize), u64>;
 
 /// With no controllers, it is the simulator.
 #[derive(Default)]
@@ -44,7 +44,7 @@ pub(super) struct LocalDrives {
     /// One for each controller, once taken. They end first: a drive stops before its pages go.
     leases: Vec<DriveLease>,
     /// By NUMA node and page size.
-    reservations: BTreeMap<(Option<u32>, AnyPageSize), Reservation>,
+    reservations: BTreeMap<(Option<u32>, PageSize), Reservation>,
     mapping_limit: Option<Raised>,
 }
 
@@ -276,9 +276,9 @@ impl LocalDrives {
             |device: &&PciDevice| Description::of(device).is_some_and(|it| it.wants_memory);
         for device in self.controllers.iter().filter(|_| mode == Mode::Phys).filter(wants_memory) {
             let host_memory =
-                ControllerOptions::default().host_memory_limit / AnyPageSize::HUGE.bytes();
+                ControllerOptions::default().host_memory_limit / PageSize::HUGE.bytes();
             // The engine sets as much aside for each of a run's drives.
-            *pages.entry((device.memory_node(), AnyPageSize::HUGE)).or_default() +=
+            *pages.entry((device.memory_node(), PageSize::HUGE)).or_default() +=
                 (host_memory * self.controllers.len()) as u64;
         }
         for (key @ (node, size), count) in pages {

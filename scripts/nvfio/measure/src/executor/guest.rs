@@ -166,9 +166,10 @@ impl GuestOptions {
         let pages = |size: PageSize| {
             let needs =
                 invocations.iter().filter(|it| !it.cell.assign.is_guest()).map(Invocation::pages);
-            needs.filter_map(|pages| pages.get(&(None, size.into())).copied()).max().unwrap_or(0)
+            needs.filter_map(|pages| pages.get(&(None, size)).copied()).max().unwrap_or(0)
         };
-        let bytes = PageSize::ALL.map(|size| pages(size).saturating_mul(size.bytes() as u64));
+        let bytes = [PageSize::SMALL, PageSize::HUGE, PageSize::GIGANTIC]
+            .map(|size| pages(size).saturating_mul(size.bytes() as u64));
         let inner = Some(guest_memory(invocations)).filter(|&least| least > 0);
         let inner = inner.map_or(0, |least| self.guest_memory.unwrap_or(least));
         let needed = bytes.into_iter().fold(inner, u64::saturating_add);
@@ -193,8 +194,8 @@ impl GuestOptions {
             drives: drives.iter().map(parse).collect::<Result<_>>()?,
             cpus: self.cpus.unwrap_or(default.cpus),
             iommu: self.iommu.unwrap_or(default.iommu),
-            hugepages_2m: pages(PageSize::Huge).try_into()?,
-            hugepages_1g: pages(PageSize::Gigantic).try_into()?,
+            hugepages_2m: pages(PageSize::HUGE).try_into()?,
+            hugepages_1g: pages(PageSize::GIGANTIC).try_into()?,
             kernel: self.kernel.clone(),
             timeout: measuring + UNLIMITED_RUN * plan.preparation.len().try_into()?,
             nested: inner > 0,

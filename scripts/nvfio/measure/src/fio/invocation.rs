@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use nvfio_driver::AnyPageSize;
+use nvfio_driver::PageSize;
 use nvfio_interface::PageDemand;
 use nvfio_report::{Assign, Cell, Logging, Mode, Problem, Settings, reporting_options};
 
@@ -244,13 +244,13 @@ impl Invocation {
     }
 
     /// The most pages that the engine holds at once, by NUMA node and page size.
-    pub fn pages(&self) -> BTreeMap<(Option<u32>, AnyPageSize), u64> {
+    pub fn pages(&self) -> BTreeMap<(Option<u32>, PageSize), u64> {
         let mut most = BTreeMap::new();
         let size = self.cell.page_size.filter(|_| self.cell.mode != Mode::Sim);
         let Some(size) = size.and_then(page_size) else { return most };
         // Lent memory lies in hugepages, with one more for each mailbox and tracking table.
         let is_lent = self.cell.assign == Assign::Lent;
-        let (size, pages_per_drive) = if is_lent { (AnyPageSize::HUGE, 3) } else { (size, 1) };
+        let (size, pages_per_drive) = if is_lent { (PageSize::HUGE, 3) } else { (size, 1) };
         for phase in self.phases() {
             let mut demand = PageDemand::default();
             for placed in phase.iter().filter(|placed| placed.section.uses_drive()) {

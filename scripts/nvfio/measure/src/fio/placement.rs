@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use nvfio_driver::{AnyPageSize, Format, QueueOptions};
+use nvfio_driver::{Format, PageSize, QueueOptions};
 use nvfio_host::drive::Namespace;
 use nvfio_interface::{BufferLayout, EngineOptions, PageDemand};
 use nvfio_report::{ENGINE_OUTPUT, Mode, Settings};
@@ -243,7 +243,7 @@ impl PlacedSection {
     }
 
     /// What to reserve for one thread's buffers: the engine's need, and a margin.
-    pub fn buffer_bytes(&self, cell: &Settings, size: AnyPageSize) -> u64 {
+    pub fn buffer_bytes(&self, cell: &Settings, size: PageSize) -> u64 {
         let mut options = EngineOptions::default();
         let given = ["dma_span", "dma_stride"].map(|name| (name, self.section.get(name)));
         for (name, value) in given.into_iter().chain([("dma_policy", cell.policy.as_deref())]) {

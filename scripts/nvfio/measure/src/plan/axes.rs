@@ -7,14 +7,14 @@ use anyhow::{Context, Error, Result, ensure};
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Parser, ValueEnum, value_parser};
 use nvfio_driver::units::{parse_duration, parse_size};
-use nvfio_driver::{AnyPageSize, Policy};
+use nvfio_driver::{PageSize, Policy};
 use nvfio_report::{Assign, Mode};
 
 use crate::job::Setting;
 
 pub(crate) const STATIC: &str = "static";
 
-pub(crate) const PAGE_2M: u64 = AnyPageSize::HUGE.bytes() as u64;
+pub(crate) const PAGE_2M: u64 = PageSize::HUGE.bytes() as u64;
 
 /// An empty list or a `None` leaves the choice to the suite, the job file or the default.
 #[derive(Clone, Debug, Default, Parser)]
@@ -211,11 +211,11 @@ fn policies() -> PossibleValuesParser {
 }
 
 pub(crate) fn parse_page_size(text: &str) -> Result<u64> {
-    Ok(text.parse::<AnyPageSize>()?.bytes() as u64)
+    Ok(text.parse::<PageSize>()?.bytes() as u64)
 }
 
-pub(crate) fn page_size(bytes: u64) -> Option<AnyPageSize> {
-    AnyPageSize::from_bytes(bytes)
+pub(crate) fn page_size(bytes: u64) -> Option<PageSize> {
+    PageSize::from_bytes(bytes)
 }
 
 pub(crate) fn parse_positive_size(text: &str) -> Result<u64> {

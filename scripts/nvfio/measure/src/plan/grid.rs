@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
-use nvfio_driver::AnyPageSize;
+use nvfio_driver::PageSize;
 use nvfio_driver::units::Size;
 use nvfio_report::{Assign, Mode, Problem, Settings};
 
@@ -33,7 +33,7 @@ pub(crate) fn cells(workload: &str, axes: &Axes) -> Result<Vec<Settings>> {
     let (every, engine, kernel) = (Scope::Every, Scope::Engine, Scope::IoUring);
     grid.cross(every, &axes.assign, |cell, &assign| cell.assign = assign)?;
     grid.cross(every, or(&axes.modes, &DEFAULT_MODES), |cell, &mode| cell.mode = mode)?;
-    let levels: Vec<_> = AnyPageSize::levels().iter().map(|size| size.bytes() as u64).collect();
+    let levels: Vec<_> = PageSize::levels().iter().map(|size| size.bytes() as u64).collect();
     let page_sizes = or(&axes.page_sizes, &levels);
     grid.cross(engine, page_sizes, |cell, &size| cell.page_size = Some(size))?;
     grid.cross(engine, or(&axes.policies, &[STATIC.into()]), |cell, policy| {
@@ -187,7 +187,7 @@ fn impossible_pages(cell: &Settings) -> Option<Problem> {
             "a policy cannot protect {} GiB pages",
             size.bytes() as f64 / f64::from(1 << 30)
         );
-        Some(skipped(reason, format!("add {} or 2m to --page-sizes", AnyPageSize::base())))
+        Some(skipped(reason, format!("add {} or 2m to --page-sizes", PageSize::base())))
     } else {
         None
     }

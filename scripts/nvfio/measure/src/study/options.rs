@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Args;
 use nix::sys::resource::{Resource, getrlimit};
-use nvfio_driver::AnyPageSize;
+use nvfio_driver::PageSize;
 use nvfio_driver::dma::free_hugepages;
 use nvfio_driver::units::{Size, parse_size};
 use nvfio_report::{Mode, Origin, Settings};
@@ -135,7 +135,7 @@ impl StudyOptions {
         );
         let mut plan = Plan::new(job, axes, length, consent)?;
         // Without an IOMMU the page size makes no difference to the drive.
-        let smallest_huge = AnyPageSize::levels()[1].bytes() as u64;
+        let smallest_huge = PageSize::levels()[1].bytes() as u64;
         plan.cells.retain(|cell| cell.mode != Mode::Phys || cell.page_size == Some(smallest_huge));
         Ok(plan)
     }
@@ -179,7 +179,7 @@ fn default_memory(origin: Origin) -> Result<u64> {
     if origin == Origin::Simulated || nix::unistd::geteuid().is_root() {
         return Ok(memory);
     }
-    let huge = AnyPageSize::levels()[1];
+    let huge = PageSize::levels()[1];
     // Each limit is halved, to leave room for queues and for rounding up to pages.
     let reserved = Some(free_hugepages(huge, None) * huge.bytes() as u64 / 2).filter(|&it| it > 0);
     Ok(memory.min(getrlimit(Resource::RLIMIT_MEMLOCK)?.1 / 2).min(reserved.unwrap_or(memory)))

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::ControlFlow::{Break, Continue};
 
-use nvfio_driver::AnyPageSize;
+use nvfio_driver::PageSize;
 use nvfio_report::{
     Assign, Contrast, DEFAULT_PRECISION, Effect, FIRST_LOOK, Mode, Outcome, Question, Saturation,
     Settings, Study, next_look,
@@ -175,7 +175,7 @@ impl Planner {
             add(Question::Domain, &subject, kernel, full, None);
         }
         for (assign, mode, policy) in GUESTS.into_iter().filter(|_| self.asks_guests) {
-            let size = if policy == STATIC { AnyPageSize::HUGE } else { AnyPageSize::base() };
+            let size = if policy == STATIC { PageSize::HUGE } else { PageSize::base() };
             let (page_size, policy) = (Some(size.bytes() as u64), Some(policy.into()));
             let subject = Settings { assign, mode, page_size, policy, ..usual.clone() };
             add(Question::Assign, &subject, phys.unwrap_or(usual), full, None);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use nix::sys::sysinfo::sysinfo;
 use nix::unistd::geteuid;
-use nvfio_driver::AnyPageSize;
+use nvfio_driver::PageSize;
 use nvfio_driver::units::Size;
 use nvfio_guest::{Accelerator, Guest, assignment_obstacle};
 use nvfio_host::process::Interrupt;
@@ -115,7 +115,7 @@ impl Guests {
         if !self.has_guest_for(run) {
             self.end();
             self.resources = self.resources.clone().with(run);
-            drives.set_up_for_guest(self.resources.memory / AnyPageSize::base().bytes() as u64)?;
+            drives.set_up_for_guest(self.resources.memory / PageSize::base().bytes() as u64)?;
             let (kind, kernel) =
                 ((run.cell.assign, self.resources.clone()), self.options.kernel.clone());
             self.last_boot =
