@@ -12,17 +12,18 @@ mod render;
 mod statistics;
 mod text;
 
+pub use analysis::remarks::unverified_cells;
 pub use analysis::steady::{MOST_ROUNDS, is_steady};
 pub use analysis::study::{PageSizeAnswer, PageSizeStep};
 pub use analysis::verdict::Verdict;
 pub use format::assign::{Assign, HostView};
 pub use format::files::create_folder;
-pub use format::folder::{Folder, holds_run};
+pub use format::folder::{Folder, check_out, holds_run};
 pub use format::hosts::{HostsFolder, Mirror};
 pub use format::repeat::{Counts, ENGINE_OUTPUT, FIO_OUTPUT, Logging, Repeat, reporting_options};
 pub use format::run::{
-    Cell, Drive, Job, Link, Mode, Origin, PRECONDITIONED, Platform, Prepared, Probe, ProbePoint,
-    Problem, Run, Settings, Stopping, Workload,
+    Cell, Drive, Job, Link, Mode, Origin, Platform, Prepared, Probe, ProbePoint, Problem, Run,
+    Settings, Stopping, Workload,
 };
 pub use format::study::{CellPair, Contrast, Question, Reach, Saturation, Study};
 pub use paired::{Criteria, DEFAULT_PRECISION, Effect, FIRST_LOOK, Outcome, Rates, next_look};

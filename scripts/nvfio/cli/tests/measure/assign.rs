@@ -43,7 +43,7 @@ fn verify(assign: &str, flags: &str) -> Vec<Row> {
     assert_restored();
     here.bash(read_back);
     println!("{}", here.read("out/summary.md"));
-    assert_eq!(here.json("out/run.json")["version"], 2);
+    assert_eq!(here.json("out/run.json")["version"], 3);
     let mut rows = here.rows("out/summary.csv");
     rows.retain(|row| row["direction"] == "write");
     assert!(rows.iter().all(|row| row["assign"] == assign && number(row, "vm_start_ns") > 0.0));
@@ -111,13 +111,6 @@ fn what_makes_no_sense_without_a_drive_or_a_guest_is_skipped_or_refused() {
     .succeeded()
     .said(&["the simulator cannot be given to a guest"]);
     assert_eq!(here.summary("out", "assign"), ["none"]);
-    // A release that knows no guests can still read a folder without any.
-    here.nvfio("sweep job.fio --device sim --page-sizes 2m --assign none --repeat 1 --out bare")
-        .succeeded();
-    assert_eq!(
-        ["bare", "out"].map(|name| here.json(&format!("{name}/run.json"))["version"].clone()),
-        [1, 2]
-    );
     here.nvfio("sweep job.fio --vm --count --assign lent").failed_with(&["Remove --assign"]);
     here.nvfio("sweep job.fio --device sim --kvm").failed_with(&["this run has none"]);
     here.nvfio("sweep job.fio --vm --guest-memory 1g").failed_with(&["guests of --assign"]);

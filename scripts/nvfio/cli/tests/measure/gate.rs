@@ -82,8 +82,8 @@ fn a_tail_that_is_several_times_the_bases_is_worse_although_it_varies() {
     here.write("job.fio", &job.replace(' ', "\n"));
     for (out, costs) in [("base", "100ms 100ms 100ms"), ("new", "330ms 900ms 400ms")] {
         here.write("costs", &costs.replace(' ', "\n"));
-        let mut sweep =
-            here.command(&format!("sweep job.fio --device sim --page-sizes 4k --out {out}"));
+        let mut sweep = here
+            .command(&format!("sweep job.fio --device sim --page-sizes 4k --repeat 3 --out {out}"));
         run(sweep.env("FIO", &fio)).succeeded();
     }
     let comparison = regression(&here, "base", "new");

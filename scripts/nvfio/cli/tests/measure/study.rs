@@ -122,6 +122,34 @@ fn in_the_guest_it_answers_for_root_and_for_a_user_and_writes_nothing() {
 }
 
 #[test]
+fn a_study_of_writes_ends_at_its_limit_and_goes_on_under_a_higher_one() {
+    let here = Workspace::with_job("[a] rw=randwrite bs=16k size=16m");
+    let study = "study job.fio --device sim --destroy-data --max-span 4m";
+    let planned = here.nvfio(&format!("{study} --dry-run"));
+    planned.succeeded().said(&[&format!("io_size={}", 1 << 30)]);
+
+    let written = || -> u64 {
+        let files = fs::read_dir(here.path("out/runs")).unwrap().map(|file| file.unwrap().path());
+        let fios = files.filter(|path| path.to_str().unwrap().ends_with(".fio.json"));
+        let bytes = |path| {
+            let fio: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+            fio["jobs"][0]["write"]["io_bytes"].as_u64().unwrap()
+        };
+        fios.map(bytes).sum()
+    };
+    let study = format!("{study} --out out --set rate_iops=4000");
+    here.nvfio(&format!("{study} --write-limit 8g --time 4s")).succeeded();
+    let first = written();
+    let ended = here.nvfio(&format!("{study} --resume --write-limit {first}"));
+    ended.succeeded().said(&["stopped at its limit of", "a higher --write-limit"]);
+    assert_eq!(written(), first);
+
+    let limit = first + first / 8;
+    here.nvfio(&format!("{study} --resume --write-limit {limit}")).succeeded();
+    assert!((first + 1..=limit).contains(&written()), "{first} and then {}", written());
+}
+
+#[test]
 fn what_a_study_cannot_do_is_refused_before_it_starts() {
     let here = Workspace::with_job("[a] rw=randwrite [b] rw=trim");
     here.write("disk", "precious");

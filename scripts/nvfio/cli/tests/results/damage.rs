@@ -55,8 +55,8 @@ fn a_newer_format_and_runs_beyond_the_limits_are_refused() {
     let with = |pointer: &str, value: Value| {
         sound().edited(|run| *run.pointer_mut(pointer).unwrap() = value)
     };
-    let newer = sound().edited(|run| *run = json!({"version": 3, "cells": "kept elsewhere"}));
-    assert_refused(&newer, &["format version 3", "use a newer nvfio"]);
+    let newer = sound().edited(|run| *run = json!({"version": 4, "cells": "kept elsewhere"}));
+    assert_refused(&newer, &["format version 4", "use a newer nvfio"]);
     assert_refused(&with("/repeats", json!(1001)), &["limit of 1000"]);
     assert_refused(&with("/cells/0/finished", json!(u64::MAX)), &["more repeats than the run"]);
     assert_refused(&with("/cells/0/jobs", json!([])), &["fio reported 1 jobs where 0 ran"]);
@@ -64,10 +64,18 @@ fn a_newer_format_and_runs_beyond_the_limits_are_refused() {
     let cell = Cell::new("vfio", Some(HUGE), 1, &[]).record;
     assert_refused(&with("/cells", json!(vec![&cell; 5001])), &["limit of 5000"]);
     assert_refused(&with("/cells", json!([cell, cell])), &["settings of an earlier cell"]);
+}
 
-    let heavy = sound();
-    File::create(heavy.file(FILES[2])).unwrap().set_len(1 << 30).unwrap();
-    assert_refused(&heavy, &["limit of 1024 MiB"]);
+#[test]
+fn a_folder_of_more_than_a_gibibyte_opens() {
+    let folder = Folder::new([Cell::new("vfio", Some(HUGE), 1, &[1e5; 36])]);
+    // What follows fio's JSON is not read, so a hole stands in for it.
+    for repeat in 1..=36 {
+        let file =
+            File::options().write(true).open(folder.file(&format!("runs/001-{repeat}.fio.json")));
+        file.unwrap().set_len(30 << 20).unwrap();
+    }
+    folder.report().succeeded().said(&["Means of 36 repeats"]);
 }
 
 /// The JSON pointer of every number in `value`.

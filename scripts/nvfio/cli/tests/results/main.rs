@@ -4,6 +4,7 @@ mod browser;
 mod compare;
 mod damage;
 mod many;
+mod overwriting;
 mod real;
 mod report;
 mod study;

@@ -13,9 +13,12 @@ use crate::synthetic::{Folder, assert_contains};
 #[test]
 fn folders_of_format_version_1_open_whole() {
     let kept = repository().join("scripts/nvfio/cli/tests/results/version-1");
-    for (name, csv) in
-        [("sweep", "summary.csv"), ("counted", "summary.csv"), ("probe", "iotlb.csv")]
-    {
+    for (name, csv) in [
+        ("sweep", "summary.csv"),
+        ("skipped", "summary.csv"),
+        ("counted", "summary.csv"),
+        ("probe", "iotlb.csv"),
+    ] {
         let folder = Folder::empty();
         run(Command::new("cp").arg("-RT").arg(kept.join(name)).arg(folder.path())).succeeded();
         let then = folder.rows(csv);

@@ -125,7 +125,7 @@ impl Executor for LocalExecutor {
         (run.counted, run.stopping) = (plan.counted, plan.stopping);
         run.label = caller.label.clone();
         run.workloads = vec![plan.workload.clone()];
-        run.notes = plan.notes();
+        (run.preconditioned, run.notes) = (plan.preconditions, plan.notes());
         if invocations.iter().any(|invocation| invocation.crowded && !invocation.cell.sidecore) {
             run.notes.push("Some cells have more threads than CPUs, which slows polling.".into());
         }

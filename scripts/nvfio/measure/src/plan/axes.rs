@@ -77,7 +77,7 @@ pub struct Axes {
     #[arg(long, value_name = "NAME=LIST")]
     pub set: Vec<Override>,
 
-    /// How often each cell runs [default: 3]
+    /// How often each cell runs [default: 5]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1000))]
     pub repeat: Option<u16>,
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use nvfio_driver::units::Size;
-use nvfio_report::{PRECONDITIONED, Problem, Settings, Stopping};
+use nvfio_report::{Problem, Settings, Stopping};
 
 use super::adjust::{
     at_place_of, count, keep_options_of, reliances, replace, set_everywhere, shorten, study,
@@ -18,7 +18,7 @@ use super::{fitness, grid, order};
 use crate::job::{Consent, Job, Section, check_override, retarget};
 use crate::workload::Reliance;
 
-const DEFAULT_REPEATS: u16 = 3;
+const DEFAULT_REPEATS: u16 = 5;
 const QUICK_REPEATS: u16 = 2;
 const QUICK_RUNTIME: Duration = Duration::from_millis(500);
 /// 200 million instructions. fio reports whole milliseconds, and must start and stop.
@@ -219,7 +219,7 @@ impl Plan {
     pub fn notes(&self) -> Vec<String> {
         let stages: Vec<_> = self.preparation.iter().map(Stage::name).collect();
         let notes = [
-            self.preconditions.then(|| PRECONDITIONED.to_owned()),
+            self.preconditions.then(|| "The drives were filled before reads, and deallocated before each run of writes.".to_owned()),
             (!stages.is_empty()).then(|| format!("The preparation was: {}.", stages.join(", "))),
             self.write_limit.map(|bytes| format!("A run wrote at most {} a drive.", Size(bytes))),
             self.one_buffer_a_page.then(|| "Each page of a span held one buffer.".to_owned()),

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::Result;
-use nvfio_report::{Cell, Folder, Problem, Repeat, Run};
+use nvfio_report::{Cell, Folder, Problem, Repeat, Run, Settings};
 
-use super::cells::{Cells, Observed};
+use super::cells::{Cells, Observed, Rounds};
 use super::planner::Planner;
 use crate::experiment::{Experiment, Recorder, Turn, turns};
 use crate::fio::invocation::Invocation;
@@ -20,6 +20,8 @@ pub struct Study {
     /// Its cells are the planner's trials.
     pub(super) plan: Plan,
     pub(super) planner: Planner,
+    /// Of all runs together. The plan has that of one run, if the job writes.
+    pub(super) write_limit: u64,
     pub(super) resumes: bool,
 }
 
@@ -58,6 +60,26 @@ struct StudyRecorder<'a> {
     folder: Folder,
 }
 
+impl StudyRecorder<'_> {
+    /// How many of `rounds` stay within the limit, even if each run writes all that it may.
+    fn rounds_within_write_limit(&self, rounds: &Rounds, cells: &Cells) -> usize {
+        let Some(of_run) = self.study.plan.write_limit else { return rounds.count };
+        // fio counts a run's bytes anew after a ramp.
+        let most = |cell: &Settings| {
+            of_run as f64 * if cell.options.contains_key("ramp_time") { 2.0 } else { 1.0 }
+        };
+        let of_round: f64 = rounds.cells.iter().map(|&cell| most(cells.settings(cell))).sum();
+        // A run that failed has left no record.
+        let has_failed = |cell: &&Cell| matches!(cell.problem(), Some(Problem::Failed { .. }));
+        let failed = self.folder.run().cells.iter().filter(has_failed);
+        let written =
+            self.folder.written_bytes() + failed.map(|it| most(&it.settings)).sum::<f64>();
+        let fits =
+            |count: &usize| written + *count as f64 * of_round <= self.study.write_limit as f64;
+        (1..=rounds.count).take_while(fits).count()
+    }
+}
+
 impl Recorder for StudyRecorder<'_> {
     fn next_turns(&mut self) -> Result<Vec<Turn>> {
         let (Study { plan, planner, .. }, run) = (self.study, self.folder.run());
@@ -75,11 +97,13 @@ impl Recorder for StudyRecorder<'_> {
             self.invocations.push(Rc::new(Invocation::new(plan, &cell.settings, &self.targets)?));
         }
         let added = self.invocations[run.cells.len()..].iter().map(|it| it.record()).collect();
+        let allowed = rounds.as_ref().map(|it| self.rounds_within_write_limit(it, &cells));
+        choices.reached_write_limit = (allowed == Some(0)).then_some(self.study.write_limit);
         self.folder.set_study(choices, added)?;
 
-        let Some(rounds) = rounds else { return Ok(Vec::new()) };
+        let Some((rounds, allowed)) = rounds.zip(allowed) else { return Ok(Vec::new()) };
         let (first, count) =
-            (self.folder.next_round(), self.folder.room_for(&rounds.cells).min(rounds.count));
+            (self.folder.next_round(), self.folder.room_for(&rounds.cells).min(allowed));
         let due = rounds.cells.iter().map(|&cell| (cell, cells.settings(cell)));
         Ok(turns(plan.rounds(due, first..first.saturating_add(count)), &self.invocations))
     }

@@ -17,7 +17,7 @@ use super::planner::Planner;
 use crate::executor::Executor;
 use crate::fio::invocation::Invocation;
 use crate::fio::placement::PlacedSection;
-use crate::job::{Consent, JobFile};
+use crate::job::{Consent, JobFile, Section};
 use crate::plan::axes::{Axes, Override, parse_positive_size, parse_precision, parse_time};
 use crate::plan::suite::Suite;
 use crate::plan::{Length, Plan};
@@ -31,27 +31,37 @@ const GUEST_MEMORY: u64 = 256 << 20;
 /// The search for the best depth and kernel engine gets a round for each this many runs' time.
 const RUNS_FOR_A_SEARCH_ROUND: f64 = 240.0;
 const MOST_SEARCH_ROUNDS: usize = 5;
+/// A study takes some hundred runs, so one run may write only this part of the limit.
+const RUNS_IN_WRITE_LIMIT: u64 = 256;
 const CHOSEN_BY_THE_STUDY: [&str; 4] = ["iodepth", "dma_span", "runtime", "ramp_time"];
 
 #[derive(Args)]
 pub struct StudyOptions {
-    /// The most time to take. It ends sooner once nothing is left open
+    /// The most time to take, not counting --prepare. The study ends sooner once every question is
+    /// answered. With --resume, the time already spent counts
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = parse_time)]
     time: Duration,
 
-    /// Measure each difference to within this, and call alike only what is within twice that [default: 2.5, and less for large differences]
+    /// Measure each difference to within this. Below 2.5, two set-ups count as the same only
+    /// within twice this, and not within 5% [default: as closely as each answer needs]
     #[arg(long, value_name = "PERCENT", value_parser = parse_precision)]
     precision: Option<f64>,
 
-    /// The most memory that all buffers may take [default: 1g; with --vm, 256m]
+    /// The most memory that all buffers may take [default: 1g, or less if the machine or the user
+    /// has less; with --vm, 256m]
     #[arg(long, value_name = "SIZE", value_parser = parse_positive_size)]
     max_span: Option<u64>,
+
+    /// The most that a job which writes may write to each drive, in all runs together. The study
+    /// ends there, and one run gets at most a 256th of it. --prepare does not count
+    #[arg(long, value_name = "SIZE", default_value = "256g", value_parser = parse_positive_size)]
+    write_limit: u64,
 
     /// An option of fio or the engine, such as sim_iotlb_entries=64. Repeatable
     #[arg(long, value_name = "NAME=VALUE")]
     set: Vec<Override>,
 
-    /// Run once before all else: purge, fill, steady, or a job file
+    /// Bring the drives into a known state first: purge, fill, steady, or a job file
     #[arg(long, value_name = "STAGES", value_delimiter = ',')]
     pub prepare: Vec<String>,
 
@@ -104,7 +114,7 @@ impl StudyOptions {
             limits,
             asks_guests: executor.allows_guests(),
         };
-        Ok(Study { plan, planner, resumes: self.resume })
+        Ok(Study { plan, planner, write_limit: self.write_limit, resumes: self.resume })
     }
 
     fn plan(
@@ -134,6 +144,8 @@ impl StudyOptions {
             Length { studied: true, ..Length::default() },
         );
         let mut plan = Plan::new(job, axes, length, consent)?;
+        let writes = plan.any_section(Section::may_write);
+        plan.write_limit = writes.then_some(self.write_limit / RUNS_IN_WRITE_LIMIT);
         // Without an IOMMU the page size makes no difference to the drive.
         let smallest_huge = PageSize::levels()[1].bytes() as u64;
         plan.cells.retain(|cell| cell.mode != Mode::Phys || cell.page_size == Some(smallest_huge));

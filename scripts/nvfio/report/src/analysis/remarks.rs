@@ -1,12 +1,15 @@
 //! What sets a row apart from a plain one, and would mislead if it were not said beside it.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
+use anyhow::Result;
 use nvfio_driver::units::parse_duration;
 use nvfio_interface::{Start, Succession};
 
 use super::witness::{Doubt, JobRun};
 use crate::format::fio::{Direction, JobFigures};
+use crate::format::folder::Results;
 use crate::format::repeat::Repeat;
 use crate::format::run::Cell;
 use crate::format::timeline::Stall;
@@ -80,6 +83,13 @@ impl Remarks {
                 .filter(|_| !has_unsound_timeline),
         }
     }
+}
+
+/// How many cells of a result folder have a job that ended before it had verified all its data.
+pub fn unverified_cells(folder: &Path) -> Result<usize> {
+    let rows = Results::open(folder)?.totals();
+    let unverified = rows.iter().filter(|row| row.remarks.is_unverified);
+    Ok(unverified.map(|row| &row.settings).collect::<BTreeSet<_>>().len())
 }
 
 fn retries(run: JobRun) -> u64 {

@@ -1,5 +1,7 @@
 //! What a study's runs show.
 
+use std::collections::BTreeMap;
+
 use super::witness::JobRun;
 use crate::format::fio::Direction;
 use crate::format::folder::{Folder, Results};
@@ -11,6 +13,19 @@ impl Folder {
     /// By cell, the IOPS of all its jobs together.
     pub fn rates(&self) -> Vec<Rates> {
         self.results.rates()
+    }
+
+    /// The most bytes that the runs so far have written to one drive.
+    pub fn written_bytes(&self) -> f64 {
+        let mut by_drive = BTreeMap::<_, f64>::new();
+        for (cell, repeats) in self.run().cells.iter().zip(&self.results.repeats) {
+            for (index, job) in cell.jobs.iter().enumerate() {
+                let runs = repeats.iter().map(|repeat| JobRun { job, index, repeat });
+                let share = runs.map(JobRun::written_bytes).sum::<f64>() / job.devices.len() as f64;
+                job.devices.iter().for_each(|drive| *by_drive.entry(drive).or_default() += share);
+            }
+        }
+        by_drive.into_values().fold(0.0, f64::max)
     }
 }
 

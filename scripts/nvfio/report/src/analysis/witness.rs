@@ -103,6 +103,12 @@ impl<'a> JobRun<'a> {
         (done * covered.min(1.0) / 2.0..=done * 1.25 + 1.0).contains(&logged)
     }
 
+    /// With those of a ramp, which only the engine counts.
+    pub(crate) fn written_bytes(self) -> f64 {
+        let engines = self.transfers(Direction::Write).into_iter().map(|it| it.bytes as f64);
+        self.figures().of(Direction::Write).bytes().max(engines.sum())
+    }
+
     /// fio starts its counts anew after a ramp, and once it has found a depth. The engine does not.
     pub(super) fn was_reset(self) -> bool {
         self.figures().is_on("ramp_time") || self.figures().is_on("latency_target")

@@ -11,8 +11,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
-use super::files::{create_inner_folder, read_text, write_record, write_whole};
+use super::files::{create_folder, create_inner_folder, read_text, write_record, write_whole};
 use super::fio;
+use super::outputs::{OutputFile, check_absent};
 use super::repeat::Repeat;
 use super::run::{Cell, Job, Prepared, Probe, Problem, Run, Stopping, VERSION};
 use super::study::Study;
@@ -20,14 +21,12 @@ use super::study::Study;
 pub(super) const RUN_FILE: &str = "run.json";
 pub(super) const REPEATS_FOLDER: &str = "runs";
 pub(super) const HOSTS_FILE: &str = "hosts.json";
+pub(super) const HOSTS_FOLDER: &str = "hosts";
 
 const MAX_CELLS: usize = 5000;
 const MAX_REPEATS: usize = 1000;
-/// With the usual sizes of their files, this many runs stay within the folder's limit.
-const MAX_RUNS: usize = 50_000;
 const MAX_PROBES: usize = 64;
 const MAX_PROBE_POINTS: usize = 64;
-const MAX_FOLDER_MIB: u64 = 1024;
 
 /// A result folder that is being written.
 pub struct Folder {
@@ -41,19 +40,11 @@ impl Folder {
     /// Starts a folder. One that already holds a run is left alone.
     pub fn create(path: &Path, run: Run) -> Result<Self> {
         check(&run)?;
-        ensure!(
-            !holds_hosts(path),
-            "{} already holds results of --host: choose another --out",
-            path.display()
-        );
-        create_inner_folder(&path.join(REPEATS_FOLDER))?;
+        create_folder(path)?;
         let results = Results { repeats: run.cells.iter().map(|_| Vec::new()).collect(), run };
         let mut folder = Self { path: path.into(), results, _lock: lock(path)? };
-        ensure!(
-            !holds_run(path),
-            "{} already holds results: choose another --out, or go on with --resume",
-            path.display()
-        );
+        check_out(path, false)?;
+        create_inner_folder(&path.join(REPEATS_FOLDER))?;
         folder.save()?;
         Ok(folder)
     }
@@ -65,6 +56,7 @@ impl Folder {
             return Self::create(path, planned);
         }
         check(&planned)?;
+        check_out(path, true)?;
         let lock = lock(path)?;
         let mut results = Results::open(path)?;
         let run = &mut results.run;
@@ -111,10 +103,8 @@ impl Folder {
 
     /// How many more rounds of `cells` the folder has room for.
     pub fn room_for(&self, cells: &[usize]) -> usize {
-        let all = &self.run().cells;
-        let runs_left = MAX_RUNS.saturating_sub(all.iter().map(Cell::finished).sum());
-        let most = cells.iter().map(|&cell| all[cell].finished).max().unwrap_or(MAX_REPEATS);
-        (MAX_REPEATS - most).min(runs_left / cells.len().max(1))
+        let most = cells.iter().map(|&cell| self.run().cells[cell].finished).max();
+        MAX_REPEATS - most.unwrap_or(MAX_REPEATS)
     }
 
     /// The first round that no repeat is of.
@@ -171,9 +161,31 @@ impl Folder {
     }
 
     fn save(&mut self) -> Result<()> {
-        self.results.run.version = self.run().least_version();
         write_record(&self.path.join(RUN_FILE), &(serde_json::to_string_pretty(self.run())? + "\n"))
     }
+}
+
+/// Fails unless a run can start in `out`, or go on there if it `resumes`, with nothing replaced
+/// that is not its own. It changes nothing.
+pub fn check_out(out: &Path, resumes: bool) -> Result<()> {
+    let shown = out.display();
+    ensure!(!holds_hosts(out), "{shown} already holds results of --host: choose another --out");
+    if !holds_run(out) {
+        return check_unused(out, REPEATS_FOLDER, RUN_FILE);
+    }
+    ensure!(resumes, "{shown} already holds results: choose another --out, or go on with --resume");
+    OutputFile::OF_ONE_RUN.iter().try_for_each(|file| file.check_replaceable(out))
+}
+
+/// Fails if `out`, which lacks its `index` file, has anything in `records` or under an output's name.
+pub(super) fn check_unused(out: &Path, records: &str, index: &str) -> Result<()> {
+    ensure!(
+        out.join(records).read_dir().into_iter().flatten().next().is_none(),
+        "{} has files in {records}/ but no {index}, and nvfio will not replace them. Put {index} \
+         back, or choose another --out",
+        out.display()
+    );
+    OutputFile::OF_ONE_RUN.iter().try_for_each(|file| check_absent(out, file.name))
 }
 
 /// Whether `path` is a result folder.
@@ -282,21 +294,10 @@ impl Results {
         );
         let file = path.join(RUN_FILE);
         let run = parse_run(&file, &read_text(&file)?)?;
-        let files = |(index, cell): (usize, &Cell)| {
-            (0..cell.finished).map(move |repeat| repeat_files(path, index, repeat))
+        let read_cell = |(index, cell): (usize, &Cell)| {
+            let files = (0..cell.finished).map(|repeat| repeat_files(path, index, repeat));
+            files.map(|files| read_repeat(&files, cell, &run)).collect()
         };
-
-        let mut bytes = 0u64;
-        for file in run.cells.iter().enumerate().flat_map(files).flatten() {
-            bytes = bytes.saturating_add(file.metadata().with_context(|| damaged(&file))?.len());
-            ensure!(
-                bytes <= MAX_FOLDER_MIB << 20,
-                "{} is larger than a result folder's limit of {MAX_FOLDER_MIB} MiB",
-                path.display()
-            );
-        }
-        let read_cell =
-            |(index, cell)| files((index, cell)).map(|f| read_repeat(&f, cell, &run)).collect();
         let repeats = run.cells.iter().enumerate().map(read_cell).collect::<Result<_>>()?;
         Ok(Self { run, repeats })
     }
@@ -320,7 +321,7 @@ pub(super) fn parse_run(file: &Path, text: &str) -> Result<Run> {
     );
     let run = serde_json::from_str(text).with_context(|| damaged(file))?;
     check(&run).with_context(|| damaged(file))?;
-    Ok(run)
+    Ok(run.upgraded())
 }
 
 fn read_repeat([own, fio]: &[PathBuf; 2], cell: &Cell, run: &Run) -> Result<Repeat> {

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::files::{create_folder, create_inner_folder, read_text, write_record, write_whole};
 use super::folder::{
-    HOSTS_FILE, REPEATS_FOLDER, RUN_FILE, holds_hosts, holds_run, lock, parse_run, repeat_files,
+    HOSTS_FILE, HOSTS_FOLDER, REPEATS_FOLDER, RUN_FILE, check_out, check_unused, holds_hosts,
+    holds_run, lock, parse_run, repeat_files,
 };
-
-const HOSTS_FOLDER: &str = "hosts";
+use super::outputs::OutputFile;
 
 /// What `hosts.json` holds.
 #[derive(Default, Deserialize, Serialize)]
@@ -64,11 +64,16 @@ impl HostsFolder {
             !holds_run(path),
             "{path_shown} already holds results of one machine: choose another --out"
         );
+        if !holds_hosts(path) {
+            return check_unused(path, HOSTS_FOLDER, HOSTS_FILE);
+        }
         ensure!(
-            resumes || !holds_hosts(path),
+            resumes,
             "{path_shown} already holds results: choose another --out, or go on with --resume"
         );
-        Ok(())
+        let hosts = Hosts::read(path)?.hosts;
+        hosts.iter().try_for_each(|host| check_out(&folder_of_host(path, &host.name), true))?;
+        OutputFile::SIDE_BY_SIDE.iter().try_for_each(|file| file.check_replaceable(path))
     }
 
     /// Hosts that the folder has from an earlier start stay in it.

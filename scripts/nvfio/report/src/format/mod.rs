@@ -6,6 +6,7 @@ pub(crate) mod fio;
 pub(crate) mod folder;
 pub(crate) mod hosts;
 pub(crate) mod latency;
+pub(crate) mod outputs;
 mod platform;
 pub(crate) mod repeat;
 pub(crate) mod run;

@@ -13,8 +13,10 @@ use serde::{Deserialize, Serialize};
 use super::assign::Assign;
 use super::study::Study;
 
-/// The newest format that this release reads. It writes the oldest that can hold a run.
-pub(crate) const VERSION: u32 = 2;
+/// The format that this release writes. It reads all earlier ones too.
+///
+/// Version 2 added cells that ran in a guest. Version 3 keeps in fields what only `notes` had said.
+pub(crate) const VERSION: u32 = 3;
 
 /// One sweep, study or IOTLB probe: what was asked for, where it ran, and how far it got.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -33,7 +35,10 @@ pub struct Run {
     pub repeats: usize,
     /// The guest's clock counted instructions, so no rate or time is a wall-clock figure.
     pub counted: bool,
-    /// What else a reader should know, such as how the drives were preconditioned.
+    /// The drives were filled before reads, and deallocated before each run of writes.
+    #[serde(default)]
+    pub preconditioned: bool,
+    /// What else a reader should know. These are only ever shown.
     pub notes: Vec<String>,
     pub workloads: Vec<Workload>,
     pub cells: Vec<Cell>,
@@ -73,15 +78,11 @@ pub struct Prepared {
     pub rounds: Vec<Vec<f64>>,
 }
 
-/// The note of a run with `--precondition`, by which those of older releases are known too.
-pub const PRECONDITIONED: &str =
-    "The drives were filled before reads, and deallocated before each run of writes.";
-
 impl Run {
     /// A run that starts now, with nothing planned yet.
     pub fn new(command: Vec<String>, platform: Platform, repeats: usize) -> Self {
         Self {
-            version: 1,
+            version: VERSION,
             started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             command,
             suite: None,
@@ -89,6 +90,7 @@ impl Run {
             platform,
             repeats,
             counted: false,
+            preconditioned: false,
             notes: Vec::new(),
             workloads: Vec::new(),
             cells: Vec::new(),
@@ -99,9 +101,12 @@ impl Run {
         }
     }
 
-    /// Version 2 has cells that ran in a guest, which an older reader would take for bare metal.
-    pub(super) fn least_version(&self) -> u32 {
-        if self.cells.iter().any(|cell| cell.settings.assign.is_guest()) { 2 } else { 1 }
+    /// As this release would have written it. Nothing else knows of earlier versions.
+    pub(super) fn upgraded(mut self) -> Self {
+        const PRECONDITIONED: &str =
+            "The drives were filled before reads, and deallocated before each run of writes.";
+        self.preconditioned |= self.version < 3 && self.notes.iter().any(|it| it == PRECONDITIONED);
+        Self { version: VERSION, ..self }
     }
 
     /// A cell with fewer repeats than this is unfinished.
@@ -111,8 +116,7 @@ impl Run {
 
     /// Whether nvfio wrote every block before the jobs read any.
     pub(crate) fn is_filled(&self) -> bool {
-        self.notes.iter().any(|note| note == PRECONDITIONED)
-            || self.prepared.last().is_some_and(|stage| stage.is_filled)
+        self.preconditioned || self.prepared.last().is_some_and(|stage| stage.is_filled)
     }
 }
 

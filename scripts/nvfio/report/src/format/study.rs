@@ -8,6 +8,9 @@ pub struct Study {
     pub saturation: Option<Saturation>,
     pub contrasts: Vec<Contrast>,
     pub reaches: Vec<Reach>,
+    /// The `--write-limit` that ended it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reached_write_limit: Option<u64>,
 }
 
 /// Where more depth stopped paying.

@@ -70,6 +70,13 @@ impl Summary<'_> {
         let run = self.run;
         let is_interrupted = run.stopping.is_some_and(|stopping| !stopping.has_ended);
         if let Some(findings) = &self.findings {
+            if let Some(limit) = findings.study.reached_write_limit {
+                return Some(format!(
+                    "The study stopped at its limit of {} written to a drive. To go on, run it \
+                     again with --resume and a higher --write-limit.",
+                    text::memory(limit as f64)
+                ));
+            }
             let minutes = (findings.time_needed()? / 60.0).ceil();
             return Some(match is_interrupted {
                 true => "The study is unfinished: run it again with --resume.".into(),

@@ -7,8 +7,8 @@ use anyhow::Result;
 use super::printout::Printout;
 use super::summary::Summary;
 use super::{answer_file, page, preparation, spreadsheet};
-use crate::format::files::write_whole;
 use crate::format::folder::Results;
+use crate::format::outputs::{OutputFile, write_outputs};
 
 /// Writes the folder's summaries and its report, and returns its table and the report's path.
 pub fn publish(path: &Path) -> Result<Printout> {
@@ -18,20 +18,20 @@ pub fn publish(path: &Path) -> Result<Printout> {
     let summary = Summary::new(&results, &rows);
 
     let report = path.join("report.html");
-    write_whole(&report, page::html(&summary)?.as_bytes())?;
-    write_whole(&path.join("summary.md"), page::markdown(&summary)?.as_bytes())?;
+    let mut files = vec![
+        (OutputFile::REPORT, page::html(&summary)?),
+        (OutputFile::SUMMARY, page::markdown(&summary)?),
+    ];
     if !run.cells.is_empty() {
-        write_whole(
-            &path.join("summary.csv"),
-            &spreadsheet::summary(run, &results.rows_by_drive())?,
-        )?;
+        files.push((OutputFile::ROWS, spreadsheet::summary(run, &results.rows_by_drive())?));
     }
     if let Some(findings) = &summary.findings {
-        write_whole(&path.join("answer.json"), answer_file::json(findings)?.as_bytes())?;
+        files.push((OutputFile::ANSWER, answer_file::json(findings)?));
     }
     if !run.probes.is_empty() {
-        write_whole(&path.join("iotlb.csv"), &spreadsheet::probes(run)?)?;
+        files.push((OutputFile::PROBES, spreadsheet::probes(run)?));
     }
+    write_outputs(path, &files)?;
 
     let title = [&run.platform.drives_in_words(), &summary.namer.common];
     let title = title.map(String::as_str).join(": ").trim_end_matches(": ").to_owned();

@@ -12,13 +12,13 @@ use crate::text::spreadsheet;
 /// A heading, and its value where there is one.
 type Column<T> = (&'static str, fn(&Run, &T) -> Option<String>);
 
-fn write<T>(run: &Run, columns: &[Column<T>], items: &[T]) -> Result<Vec<u8>> {
+fn write<T>(run: &Run, columns: &[Column<T>], items: &[T]) -> Result<String> {
     let mut csv = csv::Writer::from_writer(Vec::new());
     csv.write_record(columns.iter().map(|(heading, _)| heading))?;
     for item in items {
         csv.write_record(columns.iter().map(|(_, value)| value(run, item).unwrap_or_default()))?;
     }
-    Ok(csv.into_inner()?)
+    Ok(String::from_utf8(csv.into_inner()?)?)
 }
 
 fn plain(value: impl ToString) -> Option<String> {
@@ -41,7 +41,7 @@ fn mapping(row: &Row) -> Option<&MappingFigures> {
     row.mapping.as_ref()
 }
 
-pub(super) fn summary(run: &Run, rows: &[Row]) -> Result<Vec<u8>> {
+pub(super) fn summary(run: &Run, rows: &[Row]) -> Result<String> {
     write(run, summary_columns(), rows)
 }
 
@@ -129,7 +129,7 @@ fn summary_columns() -> &'static [Column<Row>] {
     ]
 }
 
-pub(super) fn probes(run: &Run) -> Result<Vec<u8>> {
+pub(super) fn probes(run: &Run) -> Result<String> {
     let columns: &[Column<(&Probe, &ProbePoint)>] = &[
         ("emulated", |run, _| emulated(run)),
         ("mode", |_, (probe, _)| plain(probe.mode)),

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::folders::{self, first_few};
-use super::side_by_side::{SPREADSHEET, SideBySide};
+use super::side_by_side::SideBySide;
 use crate::analysis::collection::Collection;
 use crate::analysis::study::{Findings, PageSizeAnswer};
-use crate::format::files::write_whole;
 use crate::format::folder::{Results, holds_hosts, holds_run};
 use crate::format::hosts::{Hosts, folder_of_host};
+use crate::format::outputs::{OutputFile, write_outputs};
 use crate::render::effect::Paragraph;
 use crate::render::page::Section;
 use crate::render::printout::Printout;
@@ -121,12 +121,19 @@ impl Report {
             .label("question", |(_, paragraph)| paragraph.heading.into())
             .label("answer", |(_, paragraph)| paragraph.text.clone());
         page.sections.insert(0, Section::table("What each study found", "", answers.build()));
-        write_whole(&out.join(PAGE), page.html()?.as_bytes())?;
-        write_whole(&out.join(SPREADSHEET), &csv.into_inner()?)?;
+        let html = page.html()?;
         let key = Vec::from_iter(view.key());
         let below = vec![key, page.answer, page.caveats];
         let mut printout = Printout { above: page.warnings, table: view.table(), below };
-        write_whole(&out.join("summary.md"), (printout.markdown() + "\n").as_bytes())?;
+        let files = [
+            (OutputFile::JOINT_REPORT, html),
+            (OutputFile::JOINT_ROWS, String::from_utf8(csv.into_inner()?)?),
+            (
+                OutputFile::JOINT_SUMMARY,
+                format!("## nvfio: {}\n\n{}\n", page.title, printout.markdown()),
+            ),
+        ];
+        write_outputs(out, &files)?;
         printout.below.push(vec![format!("Report: {}", out.join(PAGE).display())]);
         Ok(printout)
     }

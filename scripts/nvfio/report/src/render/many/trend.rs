@@ -11,8 +11,8 @@ use crate::analysis::changes::{Course, Finding, Kind, LEAST_RUNS, Place};
 use crate::analysis::collection::{Collection, Key, Series};
 use crate::analysis::labels::{BlockSize, Namer, describe_cell};
 use crate::analysis::verdict::Rules;
-use crate::format::files::write_whole;
 use crate::format::folder::Results;
+use crate::format::outputs::{OutputFile, write_outputs};
 use crate::format::run::Origin;
 use crate::render::page::Section;
 use crate::render::page::many::{Drawing, Page};
@@ -36,8 +36,11 @@ pub fn trend(paths: &[PathBuf], out: &Path, threshold: Option<f64>) -> Result<Pr
     let trend = Trend::new(&collection, threshold.unwrap_or(DEFAULT_THRESHOLD));
 
     folders::create_output(out)?;
-    write_whole(&out.join(PAGE), trend.page()?.html()?.as_bytes())?;
-    write_whole(&out.join(SPREADSHEET), &trend.spreadsheet()?)?;
+    let files = [
+        (OutputFile::TREND_REPORT, trend.page()?.html()?),
+        (OutputFile::TREND_ROWS, trend.spreadsheet()?),
+    ];
+    write_outputs(out, &files)?;
     let mut below = vec![trend.answer(), trend.caveats()];
     below.push(vec![format!("Report: {}", out.join(PAGE).display())]);
     Ok(Printout { above: folders::warnings(&collection), table: trend.table(), below })
@@ -248,7 +251,7 @@ impl<'a> Trend<'a> {
     }
 
     /// A row for each figure and run. Columns are only ever added, at the end.
-    fn spreadsheet(&self) -> Result<Vec<u8>> {
+    fn spreadsheet(&self) -> Result<String> {
         let mut csv = csv::Writer::from_writer(Vec::new());
         let headings = "run folder started label emulated cell job direction iodepth numjobs bs \
             figure value repeats change change_ratio what_else_changed";
@@ -286,7 +289,7 @@ impl<'a> Trend<'a> {
                 ))?;
             }
         }
-        Ok(csv.into_inner()?)
+        Ok(String::from_utf8(csv.into_inner()?)?)
     }
 }
 

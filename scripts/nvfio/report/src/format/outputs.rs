@@ -1,0 +1,90 @@
+//! The files that are made from results, and the rule that none replaces a file of the user's.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use super::files::write_whole;
+
+/// How much of a file is searched for its signature. A page's title follows its style sheet.
+const HEAD_BYTES: u64 = 16 << 10;
+const HTML: &str = "<!DOCTYPE html>";
+
+/// A file that nvfio makes, and may make again.
+#[derive(Clone, Copy)]
+pub(crate) struct OutputFile {
+    pub(crate) name: &'static str,
+    /// What such a file starts with, and what else its head has, whichever release wrote it.
+    signature: &'static [&'static str],
+}
+
+impl OutputFile {
+    pub(crate) const REPORT: Self =
+        Self::new("report.html", &[HTML, "<title>nvfio: ", "nvfio report · "]);
+    pub(crate) const SUMMARY: Self = Self::new("summary.md", &["## nvfio: "]);
+    pub(crate) const ROWS: Self =
+        Self::new("summary.csv", &["job,device,emulated,direction,mode,"]);
+    pub(crate) const PROBES: Self = Self::new("iotlb.csv", &["emulated,mode,page_size,pages,"]);
+    pub(crate) const ANSWER: Self = Self::new("answer.json", &["{\n  \"comparisons\": ["]);
+    pub(super) const OF_ONE_RUN: [Self; 5] =
+        [Self::REPORT, Self::SUMMARY, Self::ROWS, Self::PROBES, Self::ANSWER];
+
+    pub(crate) const JOINT_REPORT: Self =
+        Self::new("report.html", &[HTML, " side by side</title>"]);
+    pub(crate) const JOINT_SUMMARY: Self =
+        Self::new("summary.md", &["## nvfio: ", " side by side\n"]);
+    pub(crate) const JOINT_ROWS: Self =
+        Self::new("summary.csv", &["", ",label,job,device,emulated,"]);
+    pub(crate) const SIDE_BY_SIDE: [Self; 3] =
+        [Self::JOINT_REPORT, Self::JOINT_SUMMARY, Self::JOINT_ROWS];
+
+    pub(crate) const TREND_REPORT: Self =
+        Self::new("trend.html", &[HTML, "<title>nvfio: History of "]);
+    pub(crate) const TREND_ROWS: Self =
+        Self::new("trend.csv", &["run,folder,started,label,emulated,"]);
+
+    /// The pages of format versions 1 and 2 lack this, and their joint summary has no signature.
+    const RECENT_PAGE: Self = Self::new("report.html", &[HTML, "<meta name=\"generator\""]);
+
+    const fn new(name: &'static str, signature: &'static [&'static str]) -> Self {
+        Self { name, signature }
+    }
+
+    /// Whether `folder` has this file, as nvfio wrote it.
+    fn is_in(self, folder: &Path) -> bool {
+        let (path, mut head) = (folder.join(self.name), Vec::new());
+        let is_read = path.symlink_metadata().is_ok_and(|file| file.is_file())
+            && File::open(path).and_then(|it| it.take(HEAD_BYTES).read_to_end(&mut head)).is_ok();
+        let head = String::from_utf8_lossy(&head);
+        is_read
+            && head.starts_with(self.signature[0])
+            && self.signature.iter().all(|part| head.contains(part))
+    }
+
+    /// Fails if `folder` has a file of this name that is not nvfio's own.
+    pub(crate) fn check_replaceable(self, folder: &Path) -> Result<()> {
+        let is_unsigned = self.signature == Self::JOINT_SUMMARY.signature
+            && Self::JOINT_REPORT.is_in(folder)
+            && !Self::RECENT_PAGE.is_in(folder);
+        if is_unsigned || self.is_in(folder) { Ok(()) } else { check_absent(folder, self.name) }
+    }
+}
+
+pub(super) fn check_absent(folder: &Path, name: &str) -> Result<()> {
+    let path = folder.join(name);
+    ensure!(
+        path.symlink_metadata().is_err(),
+        "{} is not of these results, and nvfio will not replace it. Move it away, or choose \
+         another --out",
+        path.display()
+    );
+    Ok(())
+}
+
+/// Writes all of `files` into `folder`, or none if one would replace a file of the user's.
+pub(crate) fn write_outputs(folder: &Path, files: &[(OutputFile, String)]) -> Result<()> {
+    files.iter().try_for_each(|(file, _)| file.check_replaceable(folder))?;
+    files.iter().try_for_each(|(file, text)| write_whole(&folder.join(file.name), text.as_bytes()))
+}
