@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use nvfio_driver::units::parse_size;
-use nvfio_measure::{Axes, Consent, HostOptions, Inputs, Length, Plan, Suite, suite_names};
+use nvfio_measure::{Axes, Consent, HostOptions, Inputs, Plan, RunLength, Suite, suite_names};
 use nvfio_report::{Mode, Origin};
 
 use crate::session::Session;
@@ -80,7 +80,7 @@ impl Sweep {
             let precondition = Some(false);
             axes = axes.over(Axes { modes: vec![Mode::Sim], precondition, ..Axes::default() });
         }
-        let length = Length { quick: self.quick, counted: self.count, studied: false };
+        let length = RunLength { quick: self.quick, counted: self.count, studied: false };
         let consent = Consent { allowed: self.allow, keeps_logs: self.keep_logs };
         let stages = [&*axes.prepare, &suite.axes.prepare, &suite.quick.prepare].concat();
         let plan = Plan::new(suite, axes, length, &consent)?;

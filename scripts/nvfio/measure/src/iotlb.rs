@@ -16,7 +16,7 @@ use crate::job::{Consent, JobFile};
 use crate::plan::axes::{Axes, Override, parse_page_size};
 use crate::plan::grid::skipped;
 use crate::plan::suite::Suite;
-use crate::plan::{Detail, Length, Plan};
+use crate::plan::{Detail, Plan, RunLength};
 use crate::trace::TraceCounts;
 
 const IOS_ON_HARDWARE: u64 = 65536;
@@ -125,7 +125,7 @@ impl IotlbOptions {
         let mut plan = Plan::new(
             Suite::of("iotlb".into(), source),
             axes,
-            Length::default(),
+            RunLength::default(),
             &Consent::default(),
         )?;
         // A miss costs less than the width of one of fio's percentile buckets.

@@ -32,7 +32,7 @@ pub use iotlb::{IotlbOptions, IotlbProbe};
 pub use job::Consent;
 pub use plan::axes::Axes;
 pub use plan::suite::{Suite, suite_names};
-pub use plan::{Length, Plan};
+pub use plan::{Plan, RunLength};
 pub use remote::{HostOptions, Inputs, OnHost, Order, Outcome, Readiness, run_for_caller};
 pub use study::{Study, StudyOptions};
 pub use sweep::Sweep;

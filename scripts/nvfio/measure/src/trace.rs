@@ -21,9 +21,9 @@ pub struct TraceCounts {
 }
 
 /// The trace from a moment on.
-pub(crate) struct Trace(File);
+pub(crate) struct QemuTrace(File);
 
-impl Trace {
+impl QemuTrace {
     pub(crate) fn from_now(path: &Path) -> Result<Self> {
         let mut file = File::open(path).context("cannot open QEMU's trace")?;
         file.seek(SeekFrom::End(0))?;

@@ -81,7 +81,7 @@ fn a_dry_run_gives_the_grid_and_its_time() {
     let dry_run = here.nvfio("sweep job.fio --vm --iodepths 1,4,32 --dry-run");
     dry_run.succeeded().said(&[
         "#   30  io_uring-poll identity iodepth=32",
-        "Cells: 30. Repeats: 3. Time: about 1h 45m.",
+        "Cells: 30. Repeats: 5. Time: about 2h 55m.",
         "--readonly",
     ]);
 }

@@ -51,7 +51,7 @@ fn a_run_that_fails_takes_no_other_in_its_fio_with_it() {
     let here = Workspace::with_job(JOB);
     let (ending, _) = sweep(&here, "--page-sizes 4k --bs 4k,8k,16k,32k,64k,1000 --out out");
     ending.failed_with(&["Failed sim 4k, bs 1000", "1 of 6 cells failed"]);
-    assert_eq!(here.summary("out", "repeats"), ["3"; 5]);
+    assert_eq!(here.summary("out", "repeats"), ["5"; 5]);
 }
 
 #[test]

@@ -18,7 +18,7 @@ use crate::fio::invocation::Invocation;
 use crate::fio::placement::{TargetDrive, TargetFormat};
 use crate::job::Section;
 use crate::plan::Plan;
-use crate::plan::preparation::Stage;
+use crate::plan::preparation::PrepareStage;
 use crate::trace;
 use crate::workload::Capacity;
 
@@ -110,7 +110,7 @@ impl Executor for GuestExecutor {
         for cell in &plan.largest_cells {
             all.push(Invocation::new(plan, cell, &targets)?);
         }
-        for job in plan.preparation.iter().filter_map(Stage::job) {
+        for job in plan.preparation.iter().filter_map(PrepareStage::job) {
             all.push(Invocation::preparing(job, &plan.cells[0], &targets)?);
         }
         let mut guest = self.options.fitted(plan, &all)?;

@@ -18,7 +18,7 @@ use crate::fio::invocation::Invocation;
 use crate::fio::process::Ended;
 use crate::fio::{batch, process};
 use crate::plan::grid::{impossible, skipped};
-use crate::trace::{Trace, TraceCounts};
+use crate::trace::{QemuTrace, TraceCounts};
 
 pub(super) enum Outcome {
     Done(Box<Repeat>, Option<TraceCounts>),
@@ -139,7 +139,7 @@ impl Launcher {
             text += &run.text(names, &self.engine, folder.path())?;
         }
         let (fio, health) = (&self.fio.path, self.drives.health());
-        let trace = self.trace.as_deref().map(Trace::from_now).transpose()?;
+        let trace = self.trace.as_deref().map(QemuTrace::from_now).transpose()?;
         let (mut host, mut warnings) = (None, BTreeSet::new());
         let ended = process::run((&runs[0], &text), folders[0].path(), |arguments, log| {
             let Some(machine) = &mut machine else {
@@ -150,7 +150,7 @@ impl Launcher {
             (host, warnings) = (Some(view), BTreeSet::from_iter(warned));
             Ok(ending)
         })?;
-        let mut counts = trace.map(Trace::counts).transpose()?;
+        let mut counts = trace.map(QemuTrace::counts).transpose()?;
         let mut repeats = self.collect(&runs, &folders, &ended)?;
 
         // The engine reads a drive's health only as the last job leaves it.

@@ -8,7 +8,7 @@ use super::progress::Progress;
 use crate::fio::invocation::Invocation;
 use crate::job::Job;
 use crate::plan::Contents;
-use crate::plan::preparation::Stage;
+use crate::plan::preparation::PrepareStage;
 use crate::workload::Capacity;
 
 const FILL: &str = "rw=write bs=128k iodepth=16";
@@ -41,27 +41,27 @@ impl Preparer<'_> {
     }
 
     /// `was_filled` is what the stage before it left.
-    pub(super) fn stage(&mut self, stage: &Stage, was_filled: bool) -> Result<Prepared> {
+    pub(super) fn stage(&mut self, stage: &PrepareStage, was_filled: bool) -> Result<Prepared> {
         let (name, mut rounds) = (stage.name(), Vec::new());
         self.progress.show(&format!("Preparing the drives: {name}"));
         let mut run = || -> Result<(String, bool)> {
             Ok(match stage {
-                Stage::Purge if self.launcher.erase()? => {
+                PrepareStage::Purge if self.launcher.erase()? => {
                     ("Format NVM with a user data erase".into(), false)
                 }
-                Stage::Purge => {
+                PrepareStage::Purge => {
                     self.run_own(name, PURGE)?;
                     (
                         "deallocation, as Format NVM was not to be had for one namespace".into(),
                         false,
                     )
                 }
-                Stage::Fill => {
+                PrepareStage::Fill => {
                     self.run_own(name, FILL)?;
                     ("one pass of sequential 128 KiB writes".into(), true)
                 }
-                Stage::Steady => (self.find_steady_state(&mut rounds)?, true),
-                Stage::JobFile { job, .. } => {
+                PrepareStage::Steady => (self.find_steady_state(&mut rounds)?, true),
+                PrepareStage::JobFile { job, .. } => {
                     let [written, trimmed] =
                         done(self.attempt(self.lay_out(job)?)?)?.fio.written_and_trimmed();
                     let is_filled = trimmed == 0.0 && (was_filled || written >= self.capacity());

@@ -13,12 +13,12 @@ use super::cpus::Occupancy;
 use super::groups;
 use super::limit::limit_writes;
 use super::placement::{PlacedSection, TargetDrive};
-use crate::job::{Job, Scope, Section, Setting, succession};
+use crate::job::{CellScope, Job, Section, Setting, succession};
 use crate::plan::adjust::keep_options_of;
 use crate::plan::axes::{DriveLayout, PAGE_2M, STATIC, page_size};
 use crate::plan::fitness::{self, demands};
 use crate::plan::{Detail, Plan};
-use crate::workload::{MAX_THREADS, Reliance, Workload, arrange};
+use crate::workload::{MAX_THREADS, Reliance, SectionIo, arrange};
 
 #[derive(Clone)]
 pub struct Invocation {
@@ -46,7 +46,7 @@ impl Invocation {
         let notes: BTreeSet<_> = all.iter().flat_map(|invocation| &invocation.notes).collect();
         // An option that the grid varies is on each cell's label.
         let commands = all.iter().flat_map(|invocation| {
-            let scopes = [Scope::Passthrough, Scope::OwnCommand, Scope::Interrupts];
+            let scopes = [CellScope::Passthrough, CellScope::OwnCommand, CellScope::Interrupts];
             let sections = invocation.sections.iter().map(|placed| &placed.section);
             let asked = sections
                 .flat_map(move |section| scopes.map(|scope| demands(section, scope)))
@@ -82,7 +82,7 @@ impl Invocation {
     /// A job that prepares each drive, without another binding than `cell` needs.
     pub(crate) fn preparing(job: &Job, cell: &Settings, targets: &[TargetDrive]) -> Result<Self> {
         let needs_passthrough = targets.iter().any(|target| target.format.has_no_block_io)
-            || job.any(|section| !demands(section, Scope::Passthrough).is_empty());
+            || job.any(|section| !demands(section, CellScope::Passthrough).is_empty());
         let kernel = if needs_passthrough { Mode::IoUringCmd } else { Mode::IoUring };
         let cell = Settings {
             mode: if cell.mode.is_kernel() { kernel } else { cell.mode },
@@ -103,7 +103,7 @@ impl Invocation {
     pub(crate) fn fit_to_formats(mut self) -> Result<Self> {
         for placed in &mut self.sections {
             placed.format.fit(&mut placed.section)?;
-            placed.workload = Workload::of(&placed.section)?;
+            placed.workload = SectionIo::of(&placed.section)?;
             (placed.job.iodepth, placed.job.bs) =
                 (placed.workload.iodepth, placed.workload.all_sizes().label);
         }
@@ -325,7 +325,7 @@ fn distribute(
             DriveLayout::PerSection => vec![vec![count % drives]],
         };
         count += usize::from(section.uses_drive());
-        let workload = Workload::of(section)?;
+        let workload = SectionIo::of(section)?;
         for chosen in copies {
             sections.push(PlacedSection::new(section, &workload, chosen, targets)?);
         }

@@ -12,7 +12,7 @@ use nvfio_report::{ENGINE_OUTPUT, Mode, Settings};
 use super::cpus::{self, CpuList};
 use crate::job::{FIXED, Section};
 use crate::plan::axes::PAGE_2M;
-use crate::workload::{Capacity, Workload};
+use crate::workload::{Capacity, SectionIo};
 
 /// A namespace that jobs are aimed at, as far as their placement depends on it.
 #[derive(Clone)]
@@ -109,7 +109,7 @@ impl TargetDrive {
 #[derive(Clone)]
 pub struct PlacedSection {
     pub section: Section,
-    pub workload: Workload,
+    pub workload: SectionIo,
     pub job: nvfio_report::Job,
     /// Indices into the targets. A load has none.
     pub targets: Vec<usize>,
@@ -130,7 +130,7 @@ type Options = Vec<(&'static str, String)>;
 impl PlacedSection {
     pub fn new(
         section: &Section,
-        workload: &Workload,
+        workload: &SectionIo,
         chosen: Vec<usize>,
         targets: &[TargetDrive],
     ) -> Result<Self> {

@@ -15,7 +15,7 @@ use nvfio_host::programs::Fio;
 use nvfio_report::{FIO_OUTPUT, Mode, Problem};
 
 use super::invocation::Invocation;
-use crate::job::{Scope, Section};
+use crate::job::{CellScope, Section};
 use crate::plan::Detail;
 use crate::plan::fitness::demands;
 use crate::plan::grid::skipped;
@@ -68,7 +68,7 @@ pub(crate) fn obstacle(fio: &Fio, invocation: &Invocation) -> Option<Problem> {
             too_old("may drop flushes and trims under io_uring_cmd")
         }
         Mode::IoUringCmd
-            if is_old && invocation.any(|s| !demands(s, Scope::Passthrough).is_empty()) =>
+            if is_old && invocation.any(|s| !demands(s, CellScope::Passthrough).is_empty()) =>
         {
             too_old("lacks options that the job has for io_uring_cmd")
         }

@@ -17,8 +17,12 @@ pub(super) enum Purpose {
 const SYNCHRONOUS: &str = "sync psync pvsync pvsync2 mmap splice libpmem pmemblk dev-dax mtd \
     libzbc libhdfs libcufile gfapi http ime_psync";
 
-const QUEUED: &str = "vsync libaio posixaio solarisaio windowsaio io_uring io_uring_cmd sg xnvme \
-    libblkio libiscsi nbd nfs rbd rados dfs gfapi_async ime_psyncv ime_aio guasi";
+const QUEUED: &str = "vsync libaio aio linuxaio posixaio solarisaio windowsaio io_uring \
+    io_uring_cmd sg xnvme libblkio libiscsi nbd nfs rbd rados dfs gfapi_async ime_psyncv ime_aio \
+    guasi";
+
+/// Whatever these are given as a file's name is that of a whole device.
+const FOR_DEVICES: &str = "io_uring_cmd sg libblkio libiscsi nbd rbd libzbc mtd dev-dax";
 
 const OTHERS: [(&str, &str); 3] = [
     (
@@ -58,6 +62,11 @@ pub(super) fn lists(words: &str, name: &str) -> bool {
     words.split(' ').any(|word| word == name)
 }
 
+/// Whether the engine has no files that grow with what is written to them.
+pub(crate) fn takes_only_devices(engine: &str) -> bool {
+    lists(FOR_DEVICES, engine) || ["spdk", "nvfio"].iter().any(|name| engine.contains(name))
+}
+
 pub(super) fn purpose(engine: &str) -> Purpose {
     let is_plugin = engine.contains(['/', ':', '.']);
     match engine {
@@ -65,8 +74,7 @@ pub(super) fn purpose(engine: &str) -> Purpose {
         "exec" => Purpose::Load("exec", "program arguments grace_time std_redirect"),
         "null" | "cpp_null" => Purpose::Load("null", ""),
         _ if lists(SYNCHRONOUS, engine) => Purpose::SynchronousStorage,
-        _ if lists(QUEUED, engine) || is_plugin => Purpose::Storage,
-        _ if engine.starts_with("spdk") || engine.contains("nvfio") => Purpose::Storage,
+        _ if lists(QUEUED, engine) || is_plugin || takes_only_devices(engine) => Purpose::Storage,
         _ => {
             let other = OTHERS.iter().find(|(_, engines)| lists(engines, engine));
             other.map_or(Purpose::Unknown, |(subject, _)| Purpose::Other(subject))

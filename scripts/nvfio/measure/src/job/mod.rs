@@ -17,7 +17,7 @@ use anyhow::{Context, Result, ensure};
 use nvfio_interface::{Start, Succession};
 
 pub(crate) use engines::IMAGE_OPTIONS;
-pub(crate) use options::{FIXED, Scope};
+pub(crate) use options::{CellScope, FIXED};
 use options::{canonical, is_neutral};
 pub(crate) use read::{JobFile, read_limited};
 pub use retarget::Consent;
@@ -197,6 +197,18 @@ impl Section {
         let by_option =
             self.is_on("initial_zone_reset") || self.is_on("write_mode") || self.has_zones();
         self.may_trim() || self.may_write() && by_option
+    }
+
+    /// The files that fio reads for it while it runs: logs, a placement scheme and patterns.
+    pub fn files_read(&self) -> Vec<String> {
+        let mut files = split_names(self.get("read_iolog").unwrap_or_default());
+        files.extend(self.get("dp_scheme").map(String::from));
+        for pattern in ["buffer_pattern", "verify_pattern"].map(|name| self.get(name)) {
+            // Double quotes hold text, and single ones a file's name.
+            let unquoted: String = pattern.unwrap_or_default().split('"').step_by(2).collect();
+            files.extend(unquoted.split('\'').skip(1).step_by(2).map(String::from));
+        }
+        files
     }
 
     pub fn has_zones(&self) -> bool {

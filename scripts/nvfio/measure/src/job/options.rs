@@ -4,15 +4,15 @@ use nvfio_interface::{EngineOption, Scope as EngineScope};
 
 use super::engines::{INCIDENTAL_OPTIONS, lists};
 
-/// `alias=name`. In a job file fio takes these and no abbreviations. The names for placement are the
-/// first that it had, which later releases know too.
+/// `alias=name`. In a job file fio takes these and no abbreviations. The name is the one that fio is
+/// given, so it is the first that the option had, which later releases know too.
 const ALIASES: &str = "readwrite=rw iodepth_batch_submit=iodepth_batch \
     iodepth_batch_complete=iodepth_batch_complete_min io_limit=io_size fill_fs=fill_device \
     fileoffset=offset blocksize=bs blockalign=ba blocksize_range=bsrange \
     blocksize_unaligned=bs_unaligned nr_files=nrfiles timeout=runtime iomem=mem \
     mem_align=iomem_align data_placement=dataplacement plid_select=fdp_pli_select plids=fdp_pli \
     ratemin=rate_min ratecycle=rate_cycle wait_for_previous=stonewall \
-    log_max_value=log_window_value log_unix_epoch=log_alternate_epoch \
+    log_window_value=log_max_value log_unix_epoch=log_alternate_epoch \
     disable_bw=disable_bw_measurement ss=steadystate ss_dur=steadystate_duration \
     ss_ramp=steadystate_ramp_time ss_interval=steadystate_check_interval";
 
@@ -52,7 +52,7 @@ const PASSTHROUGH: &str = "fdp dataplacement fdp_pli_select fdp_pli dp_scheme nu
 
 /// They shape the logs of `--keep-logs`.
 const LOG_FORMAT: &str = "log_entries log_avg_msec log_hist_msec log_hist_coarseness \
-    log_window_value log_offset log_prio log_issue_time";
+    log_max_value log_offset log_prio log_issue_time";
 
 /// Values that ask for nothing, beside `0` and `none`.
 const NEUTRAL: &str = "num_range=1 write_mode=write verify_mode=read sg_write_mode=write pi_act=1 \
@@ -141,7 +141,7 @@ const GUARDED: &str = "read_iolog merge_blktrace_file exec_prerun exec_postrun";
 
 /// The cells in which an option has a meaning.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Scope {
+pub(crate) enum CellScope {
     Every,
     Engine,
     /// The engine, under a policy that maps at run time.
@@ -158,7 +158,7 @@ pub(crate) enum Scope {
     Interrupts,
 }
 
-impl Scope {
+impl CellScope {
     pub(crate) fn of(name: &str) -> Self {
         match classify(name) {
             Class::Kept(scope) => scope,
@@ -173,7 +173,7 @@ impl Scope {
 }
 
 pub(super) enum Class {
-    Kept(Scope),
+    Kept(CellScope),
     Replaced(&'static str),
     LogFormat,
     Refused(&'static str),
@@ -194,21 +194,21 @@ pub(super) fn is_neutral(name: &str, value: &str) -> bool {
 
 pub(super) fn classify(name: &str) -> Class {
     let kept = [
-        (Scope::Every, WORKLOAD),
-        (Scope::IoUring, IO_URING),
-        (Scope::BlockLayer, BLOCK_LAYER),
-        (Scope::Passthrough, PASSTHROUGH),
+        (CellScope::Every, WORKLOAD),
+        (CellScope::IoUring, IO_URING),
+        (CellScope::BlockLayer, BLOCK_LAYER),
+        (CellScope::Passthrough, PASSTHROUGH),
     ];
     if let Some(option) = EngineOption::find(name) {
         match option.scope {
             EngineScope::Mode => Class::Replaced(OF_THE_MODE),
             EngineScope::Output => Class::Replaced(OF_THE_REPORT),
-            EngineScope::Job => Class::Kept(Scope::Engine),
-            EngineScope::Command => Class::Kept(Scope::Passthrough),
-            EngineScope::OwnCommand => Class::Kept(Scope::OwnCommand),
-            EngineScope::Interrupts => Class::Kept(Scope::Interrupts),
-            EngineScope::Policy => Class::Kept(Scope::Policy),
-            EngineScope::Simulator => Class::Kept(Scope::Simulator),
+            EngineScope::Job => Class::Kept(CellScope::Engine),
+            EngineScope::Command => Class::Kept(CellScope::Passthrough),
+            EngineScope::OwnCommand => Class::Kept(CellScope::OwnCommand),
+            EngineScope::Interrupts => Class::Kept(CellScope::Interrupts),
+            EngineScope::Policy => Class::Kept(CellScope::Policy),
+            EngineScope::Simulator => Class::Kept(CellScope::Simulator),
         }
     } else if let Some(scope) = look_up(&kept, name) {
         Class::Kept(scope)

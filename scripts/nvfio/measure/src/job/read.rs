@@ -95,6 +95,11 @@ pub(crate) fn read_limited(path: &Path) -> Result<String> {
         .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
         .with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(bytes.len() <= MAX_BYTES, "{} is larger than the limit of 1 MiB", path.display());
+    ensure!(
+        !bytes.contains(&0),
+        "{} is not plain text, and may be UTF-16. Save it as UTF-8",
+        path.display()
+    );
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
 }
 
@@ -148,6 +153,12 @@ impl Reader<'_> {
         ensure!(self.open.len() == 1, "fio allows no [section] in an included file");
         let name = header.strip_suffix(']').context("the section's header does not end in ']'")?;
         check_name(name)?;
+        let word = name.trim().split(|letter: char| !letter.is_alphabetic()).next();
+        ensure!(
+            is_global(name) || !word.is_some_and(|word| word.eq_ignore_ascii_case("global")),
+            "fio would run [{name}] as a job, and give its options to no other section. Write \
+             [global], in small letters and without spaces, or give the job another name"
+        );
         let sections = &mut self.source.sections;
         ensure!(sections.len() < MAX_SECTIONS, "more than the limit of {MAX_SECTIONS} sections");
         sections.push((name.to_owned(), Vec::new()));

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::engines::{Purpose, lists, purpose};
 use super::options::{
-    Class, FIXED, OF_ANOTHER_ENGINE, OF_THE_REPORT, Scope, canonical, classify, is_neutral,
+    CellScope, Class, FIXED, OF_ANOTHER_ENGINE, OF_THE_REPORT, canonical, classify, is_neutral,
 };
 use super::read::{JobFile, Line, check_name, is_global, require_set};
 use super::{Job, Section, Setting};
@@ -132,7 +132,7 @@ impl Filter<'_> {
             _ if is_loads_own => None,
             _ if name == "ioengine" && !section.uses_drive() => return Ok(()),
             Class::Replaced(reason) => Some(reason),
-            Class::Kept(Scope::IoUring) => Some(OF_ANOTHER_ENGINE),
+            Class::Kept(CellScope::IoUring) => Some(OF_ANOTHER_ENGINE),
             Class::LogFormat if !self.consent.keeps_logs => Some(OF_THE_REPORT),
             Class::Refused(_) if is_neutral(name, value) => return Ok(()),
             _ => None,

@@ -8,8 +8,8 @@ use nvfio_report::Settings;
 
 use super::axes::Axes;
 use super::grid::applies;
-use crate::job::{BLOCK_SIZE_OPTIONS, Job, Scope, Section, Setting};
-use crate::workload::{Reliance, Workload};
+use crate::job::{BLOCK_SIZE_OPTIONS, CellScope, Job, Section, Setting};
+use crate::workload::{Reliance, SectionIo};
 
 /// Writes in each `--set` that has one value.
 pub(super) fn set_everywhere(job: &mut Job, axes: &Axes) {
@@ -41,7 +41,7 @@ pub(super) fn reliances(job: &Job, cells: &[Settings]) -> Result<Vec<Reliance>> 
         cells.iter().map(|cell| ((cell.numjobs, &cell.options), cell)).collect();
     let mut most = vec![Reliance::None; job.sections.len()];
     for job in distinct.into_values().map(|cell| at_place_of(cell, job)) {
-        let workloads = job.sections.iter().map(Workload::of).collect::<Result<Vec<_>>>()?;
+        let workloads = job.sections.iter().map(SectionIo::of).collect::<Result<Vec<_>>>()?;
         let here = Reliance::within(&job, &workloads)?;
         most.iter_mut().zip(here).for_each(|(most, here)| *most = here.max(*most));
     }
@@ -95,12 +95,12 @@ fn run_for_a_time(section: &mut Section) {
 pub(crate) fn keep_options_of(cell: &Settings, job: &mut Job) {
     for section in &mut job.sections {
         let asked = section.clone();
-        section.retain(|name| match Scope::of(name) {
-            Scope::Every => true,
+        section.retain(|name| match CellScope::of(name) {
+            CellScope::Every => true,
             scope if scope.changes_io() && !asked.is_on(name) => false,
             scope => asked.uses_drive() && applies(scope, cell),
         });
-        if asked.uses_drive() && asked.is_on("writefua") && applies(Scope::BlockLayer, cell) {
+        if asked.uses_drive() && asked.is_on("writefua") && applies(CellScope::BlockLayer, cell) {
             section.set("sync", 1);
         }
     }

@@ -20,23 +20,26 @@ pub(crate) const PAGE_2M: u64 = PageSize::HUGE.bytes() as u64;
 #[derive(Clone, Debug, Default, Parser)]
 #[command(no_binary_name = true, next_help_heading = "Grid (lists take commas)")]
 pub struct Axes {
-    /// Ways to the drive [default: phys,vfio,iommufd,io_uring,io_uring-poll]
+    /// Ways to the drive. The simulator has only sim [default: phys,vfio,iommufd,io_uring,io_uring-poll]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pub modes: Vec<Mode>,
 
-    /// How a KVM guest gets the drives, for cells to run in it [default: none]
+    /// Run the cells in a KVM guest that gets the drives in these ways. With none they run on the
+    /// machine itself [default: none]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pub assign: Vec<Assign>,
 
-    /// Pages behind the engine's buffers [default: 4k,2m,1g]
+    /// Sizes of the pages behind the engine's buffers, such as 4k, 2m and 1g. phys has no 4k cells
+    /// unless its drive is lent, and only the policy static has 1g cells [default: all that the
+    /// machine has]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_page_size)]
     pub page_sizes: Vec<u64>,
 
-    /// When vfio and iommufd map a buffer [default: static]
+    /// When vfio and iommufd map a buffer. phys stays static unless its drive is lent [default: static]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = policies())]
     pub policies: Vec<String>,
 
-    /// Whether a thread on another CPU makes a policy's calls [default: off]
+    /// Whether a thread on a spare CPU makes the map calls of each policy but static [default: off]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     #[arg(value_parser = PossibleValuesParser::new(["off", "on"]).map(|word| word == "on"))]
     pub sidecore: Vec<bool>,
@@ -46,11 +49,11 @@ pub struct Axes {
     #[arg(value_parser = ["identity", "strict", "lazy"])]
     pub domains: Vec<String>,
 
-    /// Queue depths
+    /// Queue depths [default: the job file's]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = value_parser!(u32).range(1..))]
     pub iodepths: Vec<u32>,
 
-    /// Threads for each job and drive
+    /// Threads for each section and drive [default: the job file's]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = value_parser!(u32).range(1..))]
     pub numjobs: Vec<u32>,
 
@@ -59,29 +62,30 @@ pub struct Axes {
     #[arg(conflicts_with_all = ["iodepths", "numjobs"])]
     pub loads: Vec<DepthAndJobs>,
 
-    /// Block sizes
+    /// Block sizes, in place of the job file's bs, bsrange and bssplit
     #[arg(long, visible_alias = "bs", value_name = "LIST", value_delimiter = ',')]
     #[arg(value_parser = parse_positive_size)]
     pub block_sizes: Vec<u64>,
 
-    /// How much buffer each thread of the engine walks over
+    /// How much buffer each thread of the engine walks over (dma_span). The kernel's engines have none
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_positive_size)]
     pub spans: Vec<u64>,
 
-    /// Spans counted in pages, with one buffer on each page
+    /// The engine's spans counted in pages, with one buffer on each page
     #[arg(long, value_name = "LIST", value_delimiter = ',', conflicts_with = "spans")]
     #[arg(value_parser = value_parser!(u32).range(1..))]
     pub pages: Vec<u32>,
 
-    /// Any other option of fio, the engine or io_uring. Repeatable
+    /// Any other option of fio, the engine or io_uring, for every section in the modes that have
+    /// it. Repeatable
     #[arg(long, value_name = "NAME=LIST")]
     pub set: Vec<Override>,
 
-    /// How often each cell runs [default: 5]
+    /// How often each cell runs, or with --precision or --time, the least number of runs [default: 5]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1000))]
     pub repeat: Option<u16>,
 
-    /// Go on repeating until each comparison is known to within this
+    /// Go on repeating until each comparison is known to within this percentage
     #[arg(long, value_name = "PERCENT", value_parser = parse_precision)]
     pub precision: Option<f64>,
 
@@ -89,21 +93,24 @@ pub struct Axes {
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub time: Option<Duration>,
 
-    /// In place of each job's runtime
+    /// In place of each section's runtime, except where a later section relies on it. Delays
+    /// change in proportion, and a section that is not time_based may end sooner
     #[arg(long, value_name = "TIME", value_parser = parse_runtime)]
     pub runtime: Option<Duration>,
 
-    /// End a run's writing jobs after this many bytes on each drive
+    /// Write at most this much to each drive in a run, to stay within its write cache
     #[arg(long, value_name = "SIZE", value_parser = parse_positive_size)]
     pub write_limit: Option<u64>,
 
-    /// Fill the drives before reads, and deallocate them before each run of writes
+    /// Fill each whole namespace once before cells that read, and deallocate it before each run
+    /// that only writes. --precondition=no overrides a suite
     #[arg(long, value_name = "yes|no", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "yes", value_parser = BoolishValueParser::new())]
     #[arg(hide_possible_values = true)]
     pub precondition: Option<bool>,
 
-    /// Run once before the grid: purge, fill, steady, or a job file
+    /// Run these stages once before the grid, in order: purge (erase the namespace), fill (write it
+    /// once), steady (write at random until the rate is steady), or a job file
     #[arg(long, value_name = "STAGES", value_delimiter = ',')]
     pub prepare: Vec<String>,
 

@@ -3,12 +3,12 @@
 use nvfio_report::{Mode, Problem, Settings};
 
 use super::grid::{applies, skipped};
-use crate::job::{Job, Scope, Section};
+use crate::job::{CellScope, Job, Section};
 
 /// The section's options that change its I/O, and that only the modes of `scope` obey.
-pub(crate) fn demands(section: &Section, scope: Scope) -> Vec<String> {
+pub(crate) fn demands(section: &Section, scope: CellScope) -> Vec<String> {
     let asked =
-        section.options().filter(|(name, _)| Scope::of(name) == scope && section.is_on(name));
+        section.options().filter(|(name, _)| CellScope::of(name) == scope && section.is_on(name));
     asked.map(|(name, value)| format!("{name}={value}")).collect()
 }
 
@@ -27,10 +27,10 @@ pub(crate) fn problem(job: &Job, cell: &Settings) -> Option<Problem> {
     let mut reasons = Vec::new();
     for section in job.sections.iter().filter(|section| section.uses_drive()) {
         for (scope, modes) in [
-            (Scope::BlockLayer, "io_uring and io_uring-poll"),
-            (Scope::Passthrough, "the engine's modes and io_uring_cmd"),
-            (Scope::OwnCommand, "the engine's modes"),
-            (Scope::Interrupts, "vfio, iommufd, io_uring and io_uring_cmd"),
+            (CellScope::BlockLayer, "io_uring and io_uring-poll"),
+            (CellScope::Passthrough, "the engine's modes and io_uring_cmd"),
+            (CellScope::OwnCommand, "the engine's modes"),
+            (CellScope::Interrupts, "vfio, iommufd, io_uring and io_uring_cmd"),
         ] {
             let mut options = demands(section, scope);
             options.retain(|option| !has_another_way(option, cell));

@@ -8,7 +8,7 @@ use nvfio_driver::units::Size;
 use nvfio_report::{Assign, Mode, Problem, Settings};
 
 use super::axes::{Axes, STATIC, page_size};
-use crate::job::Scope;
+use crate::job::CellScope;
 
 const MAX_CELLS: usize = 5000;
 const DEFAULT_MODES: [Mode; 5] =
@@ -30,7 +30,7 @@ pub(crate) fn cells(workload: &str, axes: &Axes) -> Result<Vec<Settings>> {
         span: None,
         options: BTreeMap::new(),
     }]);
-    let (every, engine, kernel) = (Scope::Every, Scope::Engine, Scope::IoUring);
+    let (every, engine, kernel) = (CellScope::Every, CellScope::Engine, CellScope::IoUring);
     grid.cross(every, &axes.assign, |cell, &assign| cell.assign = assign)?;
     grid.cross(every, or(&axes.modes, &DEFAULT_MODES), |cell, &mode| cell.mode = mode)?;
     let levels: Vec<_> = PageSize::levels().iter().map(|size| size.bytes() as u64).collect();
@@ -40,7 +40,7 @@ pub(crate) fn cells(workload: &str, axes: &Axes) -> Result<Vec<Settings>> {
         // Physical addresses are never mapped, and stay in the grid as the baseline.
         cell.policy = Some(if is_physical(cell) { STATIC } else { policy }.to_owned());
     })?;
-    grid.cross(Scope::Policy, &axes.sidecore, |cell, &on| cell.sidecore = on)?;
+    grid.cross(CellScope::Policy, &axes.sidecore, |cell, &on| cell.sidecore = on)?;
     grid.cross(kernel, or(&axes.domains, &["strict".into(), "lazy".into()]), |cell, domain| {
         let is_default = axes.domains.is_empty() && cell.assign != Assign::Viommu;
         let has_no_iommu = cell.assign == Assign::Pinned;
@@ -61,7 +61,7 @@ pub(crate) fn cells(workload: &str, axes: &Axes) -> Result<Vec<Settings>> {
     })?;
     for option in axes.set.iter().filter(|option| option.0.len() > 1) {
         // A mode that lacks such an option must not stand beside the others as if it had obeyed.
-        let scope = Some(Scope::of(option.name())).filter(|scope| !scope.changes_io());
+        let scope = Some(CellScope::of(option.name())).filter(|scope| !scope.changes_io());
         grid.cross(scope.unwrap_or(every), &option.0, |cell, setting| {
             cell.options.insert(setting.name.clone(), setting.value.clone().unwrap_or_default());
         })?;
@@ -79,7 +79,7 @@ impl Grid {
     /// Replaces each cell in `scope` with one for each of `values`, if there are any.
     fn cross<T>(
         &mut self,
-        scope: Scope,
+        scope: CellScope,
         values: &[T],
         set: impl Fn(&mut Settings, &T),
     ) -> Result<()> {
@@ -125,16 +125,16 @@ impl Grid {
     }
 }
 
-pub(crate) fn applies(scope: Scope, cell: &Settings) -> bool {
+pub(crate) fn applies(scope: CellScope, cell: &Settings) -> bool {
     match scope {
-        Scope::Every => true,
-        Scope::Engine | Scope::OwnCommand => !cell.mode.is_kernel(),
-        Scope::Policy => cell.policy.as_ref().is_some_and(|policy| policy != STATIC),
-        Scope::Simulator => cell.mode == Mode::Sim,
-        Scope::IoUring => cell.mode.is_kernel(),
-        Scope::BlockLayer => matches!(cell.mode, Mode::IoUring | Mode::IoUringPoll),
-        Scope::Passthrough => !applies(Scope::BlockLayer, cell),
-        Scope::Interrupts => !cell.mode.is_kernel() && cell.mode != Mode::Phys,
+        CellScope::Every => true,
+        CellScope::Engine | CellScope::OwnCommand => !cell.mode.is_kernel(),
+        CellScope::Policy => cell.policy.as_ref().is_some_and(|policy| policy != STATIC),
+        CellScope::Simulator => cell.mode == Mode::Sim,
+        CellScope::IoUring => cell.mode.is_kernel(),
+        CellScope::BlockLayer => matches!(cell.mode, Mode::IoUring | Mode::IoUringPoll),
+        CellScope::Passthrough => !applies(CellScope::BlockLayer, cell),
+        CellScope::Interrupts => !cell.mode.is_kernel() && cell.mode != Mode::Phys,
     }
 }
 
@@ -182,7 +182,7 @@ fn impossible_pages(cell: &Settings) -> Option<Problem> {
     } else if is_physical(cell) && !size.is_huge() {
         let reason = format!("the kernel may move {} KiB pages under phys", size.bytes() >> 10);
         Some(skipped(reason, "add 2m to --page-sizes"))
-    } else if applies(Scope::Policy, cell) && size.is_gigantic() {
+    } else if applies(CellScope::Policy, cell) && size.is_gigantic() {
         let reason = format!(
             "a policy cannot protect {} GiB pages",
             size.bytes() as f64 / f64::from(1 << 30)

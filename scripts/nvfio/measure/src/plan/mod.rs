@@ -10,4 +10,4 @@ mod schedule;
 pub(crate) mod suite;
 
 pub(crate) use schedule::{Contents, Detail};
-pub use schedule::{Length, Plan};
+pub use schedule::{Plan, RunLength};

@@ -6,15 +6,17 @@ use anyhow::{Context, Result};
 
 use crate::job::{Consent, Job, JobFile, retarget};
 
+pub(super) const OWN_STAGES: [&str; 3] = ["purge", "fill", "steady"];
+
 /// What brings the drives into a known state, once, before the grid.
-pub enum Stage {
+pub enum PrepareStage {
     Purge,
     Fill,
     Steady,
     JobFile { name: String, job: Job },
 }
 
-impl Stage {
+impl PrepareStage {
     /// Any other name than those of the stages is a job file's.
     pub(super) fn named(name: &str, consent: &Consent) -> Result<Self> {
         Ok(match name {

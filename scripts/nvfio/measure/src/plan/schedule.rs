@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -12,7 +13,7 @@ use super::adjust::{
     at_place_of, count, keep_options_of, reliances, replace, set_everywhere, shorten, study,
 };
 use super::axes::{Axes, DriveLayout};
-use super::preparation::Stage;
+use super::preparation::PrepareStage;
 use super::suite::Suite;
 use super::{fitness, grid, order};
 use crate::job::{Consent, Job, Section, check_override, retarget};
@@ -26,7 +27,7 @@ const COUNTED_RUNTIME: Duration = Duration::from_millis(200);
 
 /// How long the jobs run.
 #[derive(Clone, Copy, Default)]
-pub struct Length {
+pub struct RunLength {
     pub quick: bool,
     /// Every job runs for the same number of instructions.
     pub counted: bool,
@@ -57,7 +58,7 @@ pub struct Plan {
     pub stopping: Option<Stopping>,
     /// The cells that take most memory, of those that may be added as the run goes.
     pub largest_cells: Vec<Settings>,
-    pub preparation: Vec<Stage>,
+    pub preparation: Vec<PrepareStage>,
     pub layout: DriveLayout,
     pub write_limit: Option<u64>,
     pub preconditions: bool,
@@ -74,7 +75,7 @@ pub struct Plan {
 
 impl Plan {
     /// `axes` are the command line's.
-    pub fn new(suite: Suite, axes: Axes, length: Length, consent: &Consent) -> Result<Self> {
+    pub fn new(suite: Suite, axes: Axes, length: RunLength, consent: &Consent) -> Result<Self> {
         let brief = |runtime, repeat| Axes {
             runtime: Some(runtime),
             repeat,
@@ -109,7 +110,7 @@ impl Plan {
             axes.prepare.is_empty() || axes.precondition != Some(true),
             "--precondition would undo what --prepare does. Choose one of them"
         );
-        let preparation = axes.prepare.iter().map(|name| Stage::named(name, consent));
+        let preparation = axes.prepare.iter().map(|name| PrepareStage::named(name, consent));
         let (mut job, changes) = retarget(&suite.source, consent)?;
         set_everywhere(&mut job, &axes);
         let mut cells = grid::cells(&suite.name, &axes)?;
@@ -181,9 +182,18 @@ impl Plan {
         self.cells.iter().any(|cell| self.job_in(cell).any(&test))
     }
 
+    /// The files that fio reads in any cell or stage, beside the job that it is given.
+    pub fn files_read(&self) -> BTreeSet<PathBuf> {
+        let stages = self.preparation.iter().filter_map(PrepareStage::job).cloned();
+        let jobs = self.cells.iter().map(|cell| self.job_in(cell)).chain(stages);
+        let sections = jobs.flat_map(|job| job.sections);
+        sections.flat_map(|section| section.files_read()).map(PathBuf::from).collect()
+    }
+
     /// Whether it changes what is on the drives.
     pub fn writes(&self) -> bool {
-        let writes = |stage: &Stage| stage.job().is_none_or(|job| job.any(Section::may_write));
+        let writes =
+            |stage: &PrepareStage| stage.job().is_none_or(|job| job.any(Section::may_write));
         self.preconditions
             || self.preparation.iter().any(writes)
             || self.any_section(Section::may_write)
@@ -217,7 +227,7 @@ impl Plan {
 
     /// What a reader of the results should know, beyond the cells and the job file.
     pub fn notes(&self) -> Vec<String> {
-        let stages: Vec<_> = self.preparation.iter().map(Stage::name).collect();
+        let stages: Vec<_> = self.preparation.iter().map(PrepareStage::name).collect();
         let notes = [
             self.preconditions.then(|| "The drives were filled before reads, and deallocated before each run of writes.".to_owned()),
             (!stages.is_empty()).then(|| format!("The preparation was: {}.", stages.join(", "))),
@@ -268,7 +278,7 @@ pub(super) mod tests {
     pub(crate) fn plan(job: &str, flags: &str) -> Result<Plan> {
         let source = JobFile::parse(Path::new("a.fio"), &job.replace(' ', "\n"), &|_| None)?;
         let axes = Axes::try_parse_from(flags.split_whitespace())?;
-        Plan::new(Suite::of("a".into(), source), axes, Length::default(), &Consent::default())
+        Plan::new(Suite::of("a".into(), source), axes, RunLength::default(), &Consent::default())
     }
 
     #[test]

@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Parser;
 use include_dir::{Dir, include_dir};
 use serde::Deserialize;
 
 use super::axes::Axes;
+use super::preparation::OWN_STAGES;
 use crate::job::{JobFile, read_limited};
 
 static BUILT_IN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../../../fio-jobs");
@@ -46,6 +47,7 @@ impl Suite {
     }
 
     pub fn of_job_file(path: &Path) -> Result<Self> {
+        ensure!(!is_suite_file(path), "{} is a suite. Pass it with --suite", path.display());
         Ok(Self::of(stem(path), JobFile::read(path)?))
     }
 
@@ -54,10 +56,19 @@ impl Suite {
         let path = Path::new(name);
         if is_suite_file(path) {
             let folder = path.parent().unwrap_or(path);
-            return Self::parse(path, &read_limited(path)?, |job| JobFile::read(&folder.join(job)));
+            let read_job = |job: &Path| JobFile::read(&folder.join(job));
+            let mut suite = Self::parse(path, &read_limited(path)?, read_job)?;
+            for stage in suite.axes.prepare.iter_mut().chain(&mut suite.quick.prepare) {
+                // One that is not beside the suite is looked for in the current folder.
+                if !OWN_STAGES.contains(&stage.as_str()) && folder.join(&stage).exists() {
+                    *stage = folder.join(&stage).display().to_string();
+                }
+            }
+            return Ok(suite);
         }
         let text = built_in(&format!("{name}.toml")).with_context(|| {
-            format!("there is no suite {name:?}. Choose from {}", suite_names())
+            let names = suite_names();
+            format!("there is no suite {name:?}. Name a file that ends in .toml, or one of {names}")
         })?;
         Self::parse(path, text, |job| {
             let text = built_in(&job.to_string_lossy()).context("its job file is not built in")?;
@@ -95,7 +106,7 @@ impl Suite {
 }
 
 fn is_suite_file(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == "toml")
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
 }
 
 fn built_in(file: &str) -> Option<&'static str> {

@@ -20,7 +20,7 @@ use crate::fio::placement::PlacedSection;
 use crate::job::{Consent, JobFile, Section};
 use crate::plan::axes::{Axes, Override, parse_positive_size, parse_precision, parse_time};
 use crate::plan::suite::Suite;
-use crate::plan::{Length, Plan};
+use crate::plan::{Plan, RunLength};
 
 const BLOCK_SIZE: u64 = 4096;
 /// Low enough for any CPU to keep up, so that the simulator's rates are its IOTLB's doing alone.
@@ -141,7 +141,7 @@ impl StudyOptions {
         };
         let (axes, length) = (
             axes.over(Axes { set, ..Axes::default() }),
-            Length { studied: true, ..Length::default() },
+            RunLength { studied: true, ..RunLength::default() },
         );
         let mut plan = Plan::new(job, axes, length, consent)?;
         let writes = plan.any_section(Section::may_write);

@@ -2,12 +2,12 @@
 
 use anyhow::{Result, ensure};
 
-use super::io::{Length, Workload};
-use super::sizes::{BlockSize, READ, WRITE};
+use super::io::{Quantity, SectionIo};
+use super::sizes::{IoSize, READ, WRITE};
 use crate::job::Section;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Extent {
+pub(super) struct FileExtent {
     pub(super) offset: u64,
     /// `None` reaches to the end of a file that has no size.
     pub(super) len: Option<u64>,
@@ -17,10 +17,10 @@ pub(super) struct Extent {
     pub(super) starts_over: bool,
 }
 
-impl Extent {
+impl FileExtent {
     /// On each of `parts` devices that have this `capacity`.
     pub(super) fn on_device(
-        (section, workload): (&Section, &Workload),
+        (section, workload): (&Section, &SectionIo),
         thread: u64,
         parts: u64,
         capacity: u64,
@@ -34,18 +34,18 @@ impl Extent {
         let mut offset = workload.offset.of(whole).saturating_add(step.saturating_mul(thread));
         if [workload.offset, workload.offset_increment]
             .iter()
-            .any(|l| matches!(l, Length::Percent(_)))
+            .any(|l| matches!(l, Quantity::Percent(_)))
         {
             let alignment = workload.offset_align.unwrap_or(least);
             offset = offset.checked_next_multiple_of(alignment).unwrap_or(u64::MAX);
         }
         let rest = whole.saturating_sub(offset);
         let len = match (workload.size, workload.file_size) {
-            (Some(share @ Length::Percent(_)), _) => {
+            (Some(share @ Quantity::Percent(_)), _) => {
                 Some(share.of(whole).min(rest) / least * least)
             }
             (_, Some(_)) => Some(rest),
-            (Some(Length::Bytes(size)), None) if section.is_on("fill_device") => {
+            (Some(Quantity::Bytes(size)), None) if section.is_on("fill_device") => {
                 Some(size / parts).filter(|&len| len < rest)
             }
             (size, None) => size.map(|size| size.of(whole) / parts),
@@ -53,7 +53,7 @@ impl Extent {
         ensure!(len != Some(0), "its offset, size and filesize leave no room for I/O");
         // fio fits a size that it draws into the range, and one that is fixed only into the device.
         let all = workload.all_sizes();
-        let overhangs = |size: &&BlockSize| {
+        let overhangs = |size: &&IoSize| {
             size.least == size.most && (size.most > all.least || len.unwrap_or(0) % size.most != 0)
         };
         let overhang =
@@ -64,7 +64,7 @@ impl Extent {
     /// In each of `parts` plain files. `laid_out` is their size so far, and grows as fio would
     /// extend them.
     pub(super) fn in_file(
-        (section, workload): (&Section, &Workload),
+        (section, workload): (&Section, &SectionIo),
         thread: u64,
         parts: u64,
         laid_out: &mut Option<u64>,
@@ -101,7 +101,7 @@ impl Extent {
 
 /// Whether the job ends with the last whole block of each file, where within a larger range it
 /// would go on to do all of its size.
-fn ends_with_last_block(section: &Section, workload: &Workload, parts: u64) -> bool {
+fn ends_with_last_block(section: &Section, workload: &SectionIo, parts: u64) -> bool {
     let sizes = workload.all_sizes();
     let is_drawn = workload.file_size.is_some_and(|(least, most)| least != most);
     let visits_each_once = if section.pattern().starts_with("rand") {

@@ -6,7 +6,7 @@ use std::fs;
 use anyhow::{Result, ensure};
 use nvfio_driver::DeviceName;
 
-use super::io::{Length, Workload};
+use super::io::{Quantity, SectionIo};
 use crate::job::{IMAGE_OPTIONS, Section, succession};
 
 /// No file can have these names.
@@ -16,7 +16,7 @@ const REPLAYED: &str = "\0replayed";
 /// Files that some thread uses together, and that therefore lie side by side.
 #[derive(Debug)]
 pub(super) struct FileSet {
-    pub(super) kind: Kind,
+    pub(super) kind: FileKind,
     /// How many files it has.
     pub(super) count: u64,
     /// The size of its first file, if that is a plain one that exists.
@@ -24,7 +24,7 @@ pub(super) struct FileSet {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum FileKind {
     /// It is as large as the jobs make it.
     Regular,
     /// It has a size of its own.
@@ -56,11 +56,11 @@ pub(super) struct Files {
 }
 
 impl Files {
-    pub(super) fn of(jobs: &[(&Section, &Workload)]) -> Result<Self> {
+    pub(super) fn of(jobs: &[(&Section, &SectionIo)]) -> Result<Self> {
         let mut files = Self::default();
         for (section, replay) in jobs.iter().filter_map(|job| Some((job.0, job.1.replay.as_ref()?)))
         {
-            let set = files.add(&[REPLAYED.into()], 1, Kind::Replayed).set;
+            let set = files.add(&[REPLAYED.into()], 1, FileKind::Replayed).set;
             let redirected = section.original.get("replay_redirect").map(String::from);
             let names = redirected.into_iter().chain(replay.files.iter().cloned());
             files.places.extend(names.map(|name| (name, (set, 0))));
@@ -95,7 +95,7 @@ impl Files {
         &self,
         reader: usize,
         earlier: impl Iterator<Item = usize>,
-        jobs: &[(&Section, &Workload)],
+        jobs: &[(&Section, &SectionIo)],
     ) -> Option<usize> {
         let (section, workload) = jobs[reader];
         if names_files(section) || !(section.verifies_others() || section.is_read_only()) {
@@ -122,32 +122,32 @@ impl Files {
         })
     }
 
-    fn of_threads(&mut self, section: &Section, workload: &Workload) -> Result<Vec<FileRun>> {
+    fn of_threads(&mut self, section: &Section, workload: &SectionIo) -> Result<Vec<FileRun>> {
         let (original, threads) = (&section.original, workload.numjobs as usize);
         let image: Vec<_> = IMAGE_OPTIONS.iter().filter_map(|name| original.get(name)).collect();
         let has_size =
-            matches!(workload.size, Some(Length::Bytes(_))) || workload.file_size.is_some();
-        let is_placed = [workload.offset, workload.offset_increment] != [Length::Bytes(0); 2];
+            matches!(workload.size, Some(Quantity::Bytes(_))) || workload.file_size.is_some();
+        let is_placed = [workload.offset, workload.offset_increment] != [Quantity::Bytes(0); 2];
         let needs_own_data = section.verifies() && section.may_write() && !is_placed;
         let shared = if workload.replay.is_some() {
-            self.add(&[REPLAYED.into()], 1, Kind::Replayed)
+            self.add(&[REPLAYED.into()], 1, FileKind::Replayed)
         } else if !image.is_empty() {
-            self.add(&[image.join("\0")], 1, Kind::Device)
+            self.add(&[image.join("\0")], 1, FileKind::Device)
         } else if let Some(first) = original.files.first() {
             let mut names = original.files.clone();
             names.dedup();
             self.add(&names, names.len() as u64, kind_of(first))
         } else if let Some(folder) = original.get("opendir") {
             ensure!(
-                matches!(workload.size, Some(Length::Bytes(_))),
+                matches!(workload.size, Some(Quantity::Bytes(_))),
                 "[{}] opendir: a sweep does not look at those files. Give their size with size=",
                 section.name
             );
-            self.add(&[folder.into()], 1, Kind::Regular)
-        } else if kind_of(&original.header) == Kind::Device {
-            self.add(std::slice::from_ref(&original.header), 1, Kind::Device)
+            self.add(&[folder.into()], 1, FileKind::Regular)
+        } else if kind_of(&original.header) == FileKind::Device {
+            self.add(std::slice::from_ref(&original.header), 1, FileKind::Device)
         } else if !has_size && !names_files(section) && !needs_own_data {
-            self.add(&[THE_DRIVE.into()], 1, Kind::WholeDrive)
+            self.add(&[THE_DRIVE.into()], 1, FileKind::WholeDrive)
         } else {
             return (0..threads).map(|thread| self.generated(section, workload, thread)).collect();
         };
@@ -158,15 +158,15 @@ impl Files {
     fn generated(
         &mut self,
         section: &Section,
-        workload: &Workload,
+        workload: &SectionIo,
         thread: usize,
     ) -> Result<FileRun> {
         let original = &section.original;
         let count = section.integer_in("nrfiles", original.get("nrfiles").unwrap_or("1"))?.max(1);
         // Threads whose ranges lie apart already need no files of their own.
         let are_apart = match (workload.offset_increment, workload.size) {
-            (Length::Bytes(step), Some(Length::Bytes(size)))
-            | (Length::Percent(step), Some(Length::Percent(size))) => step >= size,
+            (Quantity::Bytes(step), Some(Quantity::Bytes(size)))
+            | (Quantity::Percent(step), Some(Quantity::Percent(size))) => step >= size,
             _ => false,
         };
         let format = original.get("filename_format");
@@ -175,12 +175,12 @@ impl Files {
         let name = name.replace("$jobnum", &thread.to_string()).replace("$filenum", "0");
         let path = section.path_of(&name.replace("$jobname", &original.header), thread);
         // A name such as a.0.0 only looks like a PCI address.
-        let kind = if is_node(&path) { Kind::Device } else { Kind::Regular };
+        let kind = if is_node(&path) { FileKind::Device } else { FileKind::Regular };
         Ok(self.add(std::slice::from_ref(&path), count, kind))
     }
 
     /// `count` files, the first of which have these names.
-    fn add(&mut self, names: &[String], count: u64, kind: Kind) -> FileRun {
+    fn add(&mut self, names: &[String], count: u64, kind: FileKind) -> FileRun {
         let known = names.iter().find_map(|name| self.places.get(name));
         let set = known.map_or(self.sets.len(), |(set, _)| *set);
         if set == self.sets.len() {
@@ -201,12 +201,12 @@ impl Files {
 }
 
 /// Whether the `reader` has a size, and stays within the range that is `written`.
-fn covers(written: &Workload, reader: &Workload) -> bool {
+fn covers(written: &SectionIo, reader: &SectionIo) -> bool {
     let start =
-        |workload: &Workload| (workload.offset, workload.offset_increment, workload.file_size);
+        |workload: &SectionIo| (workload.offset, workload.offset_increment, workload.file_size);
     start(written) == start(reader)
         && match (written.size, reader.size) {
-            (Some(Length::Bytes(theirs)), Some(Length::Bytes(ours))) => ours <= theirs,
+            (Some(Quantity::Bytes(theirs)), Some(Quantity::Bytes(ours))) => ours <= theirs,
             (theirs, ours) => theirs == ours && (ours.is_some() || reader.file_size.is_some()),
         }
 }
@@ -215,17 +215,17 @@ fn names_files(section: &Section) -> bool {
     let mut options = IMAGE_OPTIONS.into_iter().chain(["filename", "filename_format", "opendir"]);
     options.any(|name| section.original.get(name).is_some())
         || section.get("read_iolog").is_some()
-        || kind_of(&section.original.header) == Kind::Device
+        || kind_of(&section.original.header) == FileKind::Device
 }
 
 fn is_node(name: &str) -> bool {
     name.starts_with("/dev/") && !name.starts_with("/dev/shm/")
 }
 
-fn kind_of(name: &str) -> Kind {
+fn kind_of(name: &str) -> FileKind {
     if is_node(name) || name.contains("trtype=") || name.parse::<DeviceName>().is_ok() {
-        Kind::Device
+        FileKind::Device
     } else {
-        Kind::Regular
+        FileKind::Regular
     }
 }

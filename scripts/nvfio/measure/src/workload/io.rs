@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nvfio_driver::units::Size;
 
 use super::replay::Replay;
-use super::sizes::{BlockSize, READ, TRIM, WRITE};
+use super::sizes::{IoSize, READ, TRIM, WRITE};
 use crate::job::Section;
 
 /// fio's own limit.
@@ -14,13 +14,13 @@ pub(crate) const MAX_THREADS: u32 = 4096;
 
 /// An offset or a size.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Length {
+pub(super) enum Quantity {
     Bytes(u64),
     /// Of the file.
     Percent(u64),
 }
 
-impl Length {
+impl Quantity {
     pub(super) fn of(self, whole: u64) -> u64 {
         match self {
             Self::Bytes(bytes) => bytes,
@@ -46,23 +46,23 @@ impl Length {
 
 /// One section, read by fio's rules. Amounts are those of one thread.
 #[derive(Clone, Debug)]
-pub struct Workload {
+pub struct SectionIo {
     /// Which of reads, writes and trims its pattern has.
     pub(super) directions: [bool; 3],
     /// By direction, those of its verification too.
-    pub sizes: [BlockSize; 3],
+    pub sizes: [IoSize; 3],
     /// The bytes that a sequential pattern leaves out after each I/O.
     pub(super) skip: u64,
     pub iodepth: u32,
     pub numjobs: u32,
-    pub(super) offset: Length,
-    pub(super) offset_increment: Length,
+    pub(super) offset: Quantity,
+    pub(super) offset_increment: Quantity,
     pub(super) offset_align: Option<u64>,
     /// Of all its files together. `None` reaches to their ends.
-    pub(super) size: Option<Length>,
+    pub(super) size: Option<Quantity>,
     /// The least and the most for each file.
     pub(super) file_size: Option<(u64, u64)>,
-    pub(super) io_size: Option<Length>,
+    pub(super) io_size: Option<Quantity>,
     pub number_ios: Option<u64>,
     pub loops: u64,
     /// The share of its I/Os that are writes.
@@ -78,7 +78,7 @@ pub struct Workload {
     pub flushes: bool,
 }
 
-impl Workload {
+impl SectionIo {
     pub fn of(section: &Section) -> Result<Self> {
         Self::parse(section).with_context(|| format!("[{}]", section.name))
     }
@@ -91,9 +91,9 @@ impl Workload {
         };
         let numjobs = count("numjobs")?;
         ensure!(numjobs <= MAX_THREADS, "{numjobs} threads are over fio's limit of {MAX_THREADS}");
-        let length = |name| Length::parse(section, name);
+        let length = |name| Quantity::parse(section, name);
         let (directions, replay) = (directions(section)?, Replay::of(section)?);
-        let asked = BlockSize::of(section)?;
+        let asked = IoSize::of(section)?;
         let sizes = sizes_as_run(section, directions, &asked, replay.as_ref());
         let has_buffers = !section.only_trims() || section.verifies() || replay.is_some();
         let largest = asked.iter().chain(&sizes[..TRIM]).map(|size| size.most).max();
@@ -104,10 +104,10 @@ impl Workload {
             skip: skip(section)?,
             iodepth: count("iodepth")?,
             numjobs,
-            offset: length("offset")?.unwrap_or(Length::Bytes(0)),
-            offset_increment: length("offset_increment")?.unwrap_or(Length::Bytes(0)),
+            offset: length("offset")?.unwrap_or(Quantity::Bytes(0)),
+            offset_increment: length("offset_increment")?.unwrap_or(Quantity::Bytes(0)),
             offset_align: section.integer("offset_align")?,
-            size: length("size")?.filter(|size| *size != Length::Percent(100)),
+            size: length("size")?.filter(|size| *size != Quantity::Percent(100)),
             file_size: file_size(section)?,
             io_size: length("io_size")?,
             number_ios: section.integer("number_ios")?,
@@ -126,7 +126,7 @@ impl Workload {
     }
 
     /// The sizes in each direction that its pattern or its log has.
-    pub(super) fn sizes_in_use(&self) -> impl Iterator<Item = &BlockSize> {
+    pub(super) fn sizes_in_use(&self) -> impl Iterator<Item = &IoSize> {
         let is_used = |direction: &usize| match &self.replay {
             Some(replay) => replay.sizes[*direction].is_some(),
             None => self.directions[*direction],
@@ -135,7 +135,7 @@ impl Workload {
     }
 
     /// All of those together.
-    pub fn all_sizes(&self) -> BlockSize {
+    pub fn all_sizes(&self) -> IoSize {
         let mut sizes: Vec<_> = self.sizes_in_use().cloned().collect();
         sizes.dedup();
         sizes.into_iter().reduce(|all, size| all.and(&size)).unwrap_or(self.sizes[READ].clone())
@@ -186,14 +186,14 @@ fn write_share(section: &Section, [reads, writes, _]: [bool; 3]) -> Result<f64> 
 fn sizes_as_run(
     section: &Section,
     [reads, writes, trims]: [bool; 3],
-    asked: &[BlockSize; 3],
+    asked: &[IoSize; 3],
     replay: Option<&Replay>,
-) -> [BlockSize; 3] {
+) -> [IoSize; 3] {
     let mut sizes = asked.clone();
     if let Some(replay) = replay {
         for (size, logged) in sizes.iter_mut().zip(replay.sizes) {
             if let Some((least, most)) = logged {
-                *size = BlockSize::between(least, most, &format!("{}-{}", Size(least), Size(most)));
+                *size = IoSize::between(least, most, &format!("{}-{}", Size(least), Size(most)));
             }
         }
         return sizes;

@@ -10,7 +10,7 @@ mod replay;
 mod sizes;
 
 pub(crate) use io::MAX_THREADS;
-pub(crate) use io::Workload;
+pub(crate) use io::SectionIo;
 pub(crate) use ranges::Capacity;
 pub(crate) use ranges::arrange;
 pub(crate) use reliance::Reliance;

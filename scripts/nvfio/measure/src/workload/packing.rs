@@ -1,7 +1,7 @@
 //! Lays sets of files side by side on a drive.
 
-use super::extent::Extent;
-use super::files::{FileRun, FileSet, Kind};
+use super::extent::FileExtent;
+use super::files::{FileKind, FileRun, FileSet};
 
 /// Ranges start on a MiB, as partitions do, or failing that on the largest common block.
 const ALIGNMENTS: [u64; 2] = [1 << 20, 4096];
@@ -9,7 +9,7 @@ const ALIGNMENTS: [u64; 2] = [1 << 20, 4096];
 /// The room that a set of files takes.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Need {
-    kind: Kind,
+    kind: FileKind,
     files: u64,
     /// The part of each file that is used.
     from: u64,
@@ -25,7 +25,7 @@ pub(super) struct Need {
 
 /// Where a set of files lies.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Place {
+pub(super) struct SetPosition {
     /// From an offset in its first file to that on the drive.
     pub(super) shift: i128,
     /// The size of each file.
@@ -42,12 +42,12 @@ impl Need {
             overhang: 0,
             is_open: false,
             is_written: false,
-            may_overlap: set.kind == Kind::WholeDrive,
+            may_overlap: set.kind == FileKind::WholeDrive,
             threads: 0,
         }
     }
 
-    pub(super) fn take_in(&mut self, extent: Extent, writes: bool, threads: u32) {
+    pub(super) fn take_in(&mut self, extent: FileExtent, writes: bool, threads: u32) {
         *self = self.widened(Self {
             from: extent.offset,
             to: extent.offset.saturating_add(extent.len.unwrap_or(0)),
@@ -94,17 +94,18 @@ impl Need {
     }
 
     /// Its place if nothing is in its way.
-    fn unmoved(&self, capacity: u64) -> Option<Place> {
+    fn unmoved(&self, capacity: u64) -> Option<SetPosition> {
         let share = capacity / self.files;
         let share = if self.files == 1 { share } else { share / ALIGNMENTS[1] * ALIGNMENTS[1] };
         let slot = if self.is_open { share } else { self.to };
-        (self.end() <= capacity && self.from < slot.max(1)).then_some(Place { shift: 0, slot })
+        (self.end() <= capacity && self.from < slot.max(1))
+            .then_some(SetPosition { shift: 0, slot })
     }
 }
 
-impl Place {
+impl SetPosition {
     /// Where a thread's range starts on the drive, and its length.
-    pub(super) fn range(&self, run: FileRun, extent: Extent) -> (u64, u64) {
+    pub(super) fn range(&self, run: FileRun, extent: FileExtent) -> (u64, u64) {
         let start = self.shift + i128::from(run.first * self.slot + extent.offset);
         let len = extent.len.unwrap_or(self.slot.saturating_sub(extent.offset));
         (start.try_into().unwrap_or(0), len * run.count)
@@ -112,7 +113,7 @@ impl Place {
 }
 
 /// A place for each of `needs`, if they fit. Nothing moves unless something must.
-pub(super) fn pack(needs: &[Need], capacity: u64) -> Option<Vec<Place>> {
+pub(super) fn pack(needs: &[Need], capacity: u64) -> Option<Vec<SetPosition>> {
     let unmoved = needs.iter().map(|need| need.unmoved(capacity)).collect::<Option<Vec<_>>>()?;
     let mut apart: Vec<_> = (0..needs.len()).filter(|&set| !needs[set].may_overlap).collect();
     apart.sort_by_key(|&set| needs[set].start(1));
@@ -124,7 +125,7 @@ pub(super) fn pack(needs: &[Need], capacity: u64) -> Option<Vec<Place>> {
         return Some(unmoved);
     }
     // A log's offsets stay, and the files of a section's threads follow each other.
-    let rank = |need: &Need| (need.kind != Kind::Replayed, std::cmp::Reverse(need.threads));
+    let rank = |need: &Need| (need.kind != FileKind::Replayed, std::cmp::Reverse(need.threads));
     apart.sort_by_key(|&set| (rank(&needs[set]), set));
     let in_turn = |alignment| in_turn(needs, &apart, unmoved.clone(), capacity, alignment);
     ALIGNMENTS.into_iter().find_map(in_turn)
@@ -135,10 +136,10 @@ pub(super) fn pack(needs: &[Need], capacity: u64) -> Option<Vec<Place>> {
 fn in_turn(
     needs: &[Need],
     order: &[usize],
-    mut places: Vec<Place>,
+    mut places: Vec<SetPosition>,
     capacity: u64,
     alignment: u64,
-) -> Option<Vec<Place>> {
+) -> Option<Vec<SetPosition>> {
     let sets = || order.iter().map(|&set| &needs[set]);
     let mut next = sets().map(|need| need.from).min()? / alignment * alignment;
     let length = |need: &Need| Some(need.padded_end(alignment)? - need.start(alignment));
@@ -149,7 +150,7 @@ fn in_turn(
     for (&set, need) in order.iter().zip(sets()) {
         let extra = if need.is_open { share.filter(|&share| share > 0)? } else { 0 };
         let shift = i128::from(next) - i128::from(need.start(alignment));
-        places[set] = Place { shift, slot: need.to + extra };
+        places[set] = SetPosition { shift, slot: need.to + extra };
         next += length(need)? + extra * need.files;
     }
     Some(places)

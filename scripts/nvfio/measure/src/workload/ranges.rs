@@ -2,10 +2,10 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::extent::Extent;
-use super::files::{FileRun, Files, Kind};
-use super::io::{Length, Workload};
-use super::packing::{Need, Place, pack};
+use super::extent::FileExtent;
+use super::files::{FileKind, FileRun, Files};
+use super::io::{Quantity, SectionIo};
+use super::packing::{Need, SetPosition, pack};
 use crate::job::Section;
 
 const GIB: u64 = 1 << 30;
@@ -34,12 +34,12 @@ pub(crate) struct Arrangement {
 
 /// `width` is the number of drives, all of this `capacity`, that each section spans.
 pub(crate) fn arrange(
-    jobs: &[(&Section, &Workload)],
+    jobs: &[(&Section, &SectionIo)],
     capacity: Capacity,
     width: u64,
 ) -> Result<Arrangement> {
     let files = Files::of(jobs)?;
-    let on = |capacity| Drive::new(jobs, &files, capacity, width);
+    let on = |capacity| JobsOnDrive::new(jobs, &files, capacity, width);
     let drive = match capacity {
         Capacity::Unknown => on(BOUNDLESS)?,
         Capacity::Known(bytes) => on(bytes)?,
@@ -55,21 +55,21 @@ pub(crate) fn arrange(
 }
 
 /// The jobs on a drive of some capacity.
-struct Drive<'a> {
-    jobs: &'a [(&'a Section, &'a Workload)],
+struct JobsOnDrive<'a> {
+    jobs: &'a [(&'a Section, &'a SectionIo)],
     files: &'a Files,
     capacity: u64,
     width: u64,
     /// By section and thread.
-    extents: Vec<Vec<Extent>>,
+    extents: Vec<Vec<FileExtent>>,
     /// By set of files.
     needs: Vec<Need>,
 }
 
-impl<'a> Drive<'a> {
+impl<'a> JobsOnDrive<'a> {
     /// Goes through the sections as fio does when it lays out their files.
     fn new(
-        jobs: &'a [(&'a Section, &'a Workload)],
+        jobs: &'a [(&'a Section, &'a SectionIo)],
         files: &'a Files,
         capacity: u64,
         width: u64,
@@ -82,10 +82,10 @@ impl<'a> Drive<'a> {
             for (thread, run) in (0..).zip(runs) {
                 let (size, parts) = (&mut laid_out[run.set], run.count.saturating_mul(width));
                 let extent = match files.sets[run.set].kind {
-                    Kind::Regular => {
-                        Extent::in_file((section, workload), thread, parts, size, capacity)
+                    FileKind::Regular => {
+                        FileExtent::in_file((section, workload), thread, parts, size, capacity)
                     }
-                    _ => Extent::on_device((section, workload), thread, parts, capacity),
+                    _ => FileExtent::on_device((section, workload), thread, parts, capacity),
                 };
                 let extent = extent.with_context(|| format!("[{}]", section.name))?;
                 needs[run.set].take_in(extent, section.may_write(), workload.numjobs);
@@ -136,23 +136,24 @@ impl<'a> Drive<'a> {
     }
 
     /// The section with its ranges written in, and its amount. It stays as it is where that will do.
-    fn place(&self, index: usize, places: &[Place]) -> Result<(Section, u64)> {
+    fn place(&self, index: usize, places: &[SetPosition]) -> Result<(Section, u64)> {
         let ((section, workload), runs) = (self.jobs[index], &self.files.threads[index]);
         let mut placed = section.clone();
         if runs.is_empty() || workload.replay.is_some() {
             return Ok((placed, 0));
         }
         self.check_sharing(index, places)?;
-        let range = |(run, extent): (&FileRun, &Extent)| places[run.set].range(*run, *extent);
+        let range = |(run, extent): (&FileRun, &FileExtent)| places[run.set].range(*run, *extent);
         let ranges: Vec<(u64, u64)> = runs.iter().zip(&self.extents[index]).map(range).collect();
         let as_it_is = |thread| {
-            let extent = Extent::on_device((section, workload), thread, self.width, self.capacity);
+            let extent =
+                FileExtent::on_device((section, workload), thread, self.width, self.capacity);
             let extent = extent.ok()?;
             Some((extent.offset, extent.len.or(self.capacity.checked_sub(extent.offset))?))
         };
         let whole = ranges[0].1.saturating_mul(self.width);
         let size = match (workload.file_size, workload.size) {
-            (Some(_), Some(Length::Bytes(size))) => size.min(whole),
+            (Some(_), Some(Quantity::Bytes(size))) => size.min(whole),
             _ => whole,
         };
         if !(0..).zip(&ranges).all(|(thread, range)| as_it_is(thread) == Some(*range)) {
@@ -198,7 +199,7 @@ impl<'a> Drive<'a> {
         }
         // Within a larger file, a size is the amount of each pass and no range.
         let keeps_size = workload.file_size.is_some()
-            && matches!(workload.size, Some(Length::Bytes(_)))
+            && matches!(workload.size, Some(Quantity::Bytes(_)))
             && (step, run.count, self.width) == (0, 1, 1);
         match workload.file_size.filter(|(least, most)| least != most) {
             Some((least, most)) if end_together && run.count == 1 => {
@@ -208,7 +209,7 @@ impl<'a> Drive<'a> {
             Some((least, _))
                 if !workload.time_based
                     && !matches!(workload.io_size.or(workload.size),
-                        Some(Length::Bytes(bytes)) if bytes <= least * run.count) =>
+                        Some(Quantity::Bytes(bytes)) if bytes <= least * run.count) =>
             {
                 bail!("fio would draw each file's size by chance. Give filesize one value")
             }
@@ -219,7 +220,7 @@ impl<'a> Drive<'a> {
     }
 
     /// Refuses what would let one section spoil the data that another is to verify.
-    fn check_sharing(&self, index: usize, places: &[Place]) -> Result<()> {
+    fn check_sharing(&self, index: usize, places: &[SetPosition]) -> Result<()> {
         let (section, run) = (self.jobs[index].0, self.files.threads[index][0]);
         let is_verified = self.jobs.iter().any(|job| job.0.verifies());
         // Under zonemode=zbd, fio keeps to the whole zones within a range.

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::files::Files;
-use super::io::Workload;
+use super::io::SectionIo;
 use crate::job::{Job, succession};
 
 /// What later sections need of one.
@@ -18,10 +18,10 @@ pub(crate) enum Reliance {
 
 impl Reliance {
     /// For each of the job's sections.
-    pub(crate) fn within(job: &Job, workloads: &[Workload]) -> Result<Vec<Self>> {
+    pub(crate) fn within(job: &Job, workloads: &[SectionIo]) -> Result<Vec<Self>> {
         let jobs: Vec<_> = job.sections.iter().zip(workloads).collect();
         let (files, order) = (Files::of(&jobs)?, succession(&job.sections));
-        let on = |(index, workload): (usize, &Workload)| {
+        let on = |(index, workload): (usize, &SectionIo)| {
             let follows = |&later: &usize| {
                 workload.write_share > 0.0
                     && order.precedes(index, later)

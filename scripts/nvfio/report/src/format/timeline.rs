@@ -46,8 +46,9 @@ pub(super) fn read(
     longest_gap_ns: Option<u64>,
 ) -> Result<(Vec<Timeline>, Option<Stall>)> {
     let interval = figures.option("log_avg_msec").and_then(|time| time.parse().ok());
-    let Some(interval) = interval.filter(|&time| time > 0 && !figures.is_on("log_window_value"))
-    else {
+    let Some(interval) = interval.filter(|&time| {
+        time > 0 && !["log_window_value", "log_max_value"].iter().any(|name| figures.is_on(name))
+    }) else {
         return Ok((Vec::new(), None));
     };
     let prefix = format!("{}_iops.", log_stem(job));
