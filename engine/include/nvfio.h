@@ -41,8 +41,6 @@ typedef struct NvfioRun NvfioRun;
 
 // How a file is divided into zones.
 typedef struct NvfioZoning {
-  // Of this structure. The caller sets it.
-  size_t size;
   // The bytes from one zone's start to the next one's; 0 if the file has no zones.
   uint64_t zone_size;
   // The most zones that can be open; 0 is no limit.
@@ -53,8 +51,6 @@ typedef struct NvfioZoning {
 
 // One zone, in bytes.
 typedef struct NvfioZone {
-  // Of this structure.
-  size_t size;
   // Its offset.
   uint64_t start;
   // How much of it can be written.
@@ -122,14 +118,31 @@ typedef struct NvfioWorkload {
   uint64_t seed;
   // The most I/Os in flight. Tags run from 0 to below this.
   uint32_t depth;
-  // It reads.
+  // The I/Os that go with each commit once the job is under way; 0 is 1. It decides the default
+  // of `nvme_shadow_doorbells`.
+  uint32_t batch;
+  // The most ranges in one trim, up to 256; 0 is 1.
+  uint32_t trim_ranges;
+  // It may read.
   bool reads;
-  // It writes.
+  // It may write.
   bool writes;
-  // It trims.
+  // It may trim.
   bool trims;
+  // No write is certain to come, whatever `writes` says, so nothing is erased on its behalf.
+  bool keeps_data;
+  // The host must not change any drive.
+  bool is_read_only;
   // Each write is to be durable once it completes.
   bool durable_writes;
+  // It checks the data that it reads.
+  bool verifies;
+  // It can make the data that it has written again, byte for byte.
+  bool verifies_a_pattern;
+  // It reports and resets zones, for which a queue pair is kept.
+  bool uses_zones;
+  // Its writes may have a placement identifier.
+  bool uses_placement;
 } NvfioWorkload;
 
 #ifdef __cplusplus
@@ -145,7 +158,8 @@ int nvfio_job_zoning(const struct NvfioRun *run,
                      uint32_t file,
                      struct NvfioZoning *zoning);
 
-// Calls `take` for up to `most` zones, from the one that holds `offset` on.
+// Calls `take` for up to `most` zones, from the one that holds `offset` on. They are shown as the
+// job will find them, so those that `initial_zone_reset` is going to erase are empty.
 int nvfio_job_report_zones(const struct NvfioRun *run,
                            uint32_t job,
                            uint32_t file,
@@ -169,7 +183,7 @@ int nvfio_job_finish_zones(const struct NvfioRun *run,
                            uint64_t len);
 
 // Stores up to `most` of a file's placement identifiers, and returns how many it has; 0 on error.
-// The job must have named fio's option "fdp". `ids` may be NULL if `most` is 0.
+// The job must have `uses_placement`. `ids` may be NULL if `most` is 0.
 size_t nvfio_job_placement_ids(const struct NvfioRun *run,
                                uint32_t job,
                                uint32_t file,
@@ -284,22 +298,17 @@ void nvfio_job_set_workload(const struct NvfioRun *run,
                             uint32_t job,
                             const struct NvfioWorkload *workload);
 
-// Says how many I/Os the job hands over with each commit, once it is under way. It is 1 unless this
-// says otherwise, and decides the default of `nvme_shadow_doorbells`.
-void nvfio_job_set_batch(const struct NvfioRun *run, uint32_t job, uint32_t ios);
-
-// Says how many ranges the job's trims have at most, from 1 to 256.
-void nvfio_job_set_trim_ranges(const struct NvfioRun *run, uint32_t job, uint32_t ranges);
-
 // Names a size or distance that must be whole blocks on each of the job's files.
 void nvfio_job_add_length(const struct NvfioRun *run,
                           uint32_t job,
                           const char *option,
                           uint64_t bytes);
 
-// Names an option of fio's own that the job uses, so that it is refused if it cannot work.
-// "fdp" lets its writes have a placement, and "zonemode=zbd" keeps a queue pair for its zones.
-void nvfio_job_uses_fio_option(const struct NvfioRun *run, uint32_t job, const char *option);
+// Has the job refused, because one of the host's options cannot work for this `reason`.
+void nvfio_job_refuse_option(const struct NvfioRun *run,
+                             uint32_t job,
+                             const char *option,
+                             const char *reason);
 
 // Claims and resets the drives, and checks every job against them. Call it once, after the last
 // job is described.

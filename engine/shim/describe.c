@@ -47,58 +47,38 @@ unsigned int trim_ranges(const struct thread_data *td)
 	return 1;
 }
 
-/* Names the options in use that reach past the ioengine's hooks, or that it must know of. */
-static void describe_special_options(NvfioRun *run, uint32_t job, struct thread_options *o)
+/* Refuses the options that reach past the ioengine's hooks. */
+static void refuse_options(NvfioRun *run, uint32_t job, struct thread_options *o)
 {
 	const struct {
-		const char *name;
 		bool is_used;
+		const char *name, *reason;
 	} options[] = {
-		{ "bs_unaligned", o->bs_unaligned },
-		{ "create_serialize=0", !o->create_serialize },
+		{ o->bs_unaligned, "bs_unaligned", "a drive moves whole blocks only" },
+		{ !o->create_serialize, "create_serialize=0",
+		  "the drives must be attached before the jobs start" },
 #ifdef STREAMS_DIR_DTYPE
-		{ "dataplacement=streams", o->dp_type == FIO_DP_STREAMS },
+		{ o->dp_type == FIO_DP_STREAMS, "dataplacement=streams",
+		  "the controller's reset switches streams off" },
 #endif
-		{ "fdp", uses_placement(o) },
-		{ "gid", o->gid != -1U },
-		{ "io_submit_mode=offload", o->io_submit_mode == IO_MODE_OFFLOAD },
-		{ "iomem", fio_option_is_set(o, mem_type) },
-		{ "read_iolog_chunked", o->read_iolog_chunked },
-		{ "readonly", read_only },
+		{ o->gid != -1U, "gid", "the jobs share one process" },
+		{ o->io_submit_mode == IO_MODE_OFFLOAD, "io_submit_mode=offload",
+		  "a polled queue belongs to one thread" },
+		{ fio_option_is_set(o, mem_type), "iomem",
+		  "the engine allocates the buffers (see dma_page_size)" },
+		{ o->read_iolog_chunked, "read_iolog_chunked",
+		  "the buffers cannot grow while the job runs" },
 #ifdef HAVE_MOVE_ZONE_WP
-		{ "recover_zbd_write_error", o->recover_zbd_write_error },
+		{ o->recover_zbd_write_error, "recover_zbd_write_error",
+		  "the engine does not move a write pointer after an error" },
 #endif
-		{ "sync_file_range", o->sync_file_range },
-		{ "uid", o->uid != -1U },
-		{ "verify", o->verify != VERIFY_NONE },
-		{ "verify=pattern", o->verify == VERIFY_PATTERN_NO_HDR && !o->experimental_verify },
-		{ "zonemode=zbd", o->zone_mode == ZONE_MODE_ZBD },
+		{ o->sync_file_range, "sync_file_range", "there is no page cache" },
+		{ o->uid != -1U, "uid", "the jobs share one process" },
 	};
 
-	for (size_t i = 0; i < sizeof(options) / sizeof(options[0]); i++)
+	for (size_t i = 0; i < FIO_ARRAY_SIZE(options); i++)
 		if (options[i].is_used)
-			nvfio_job_uses_fio_option(run, job, options[i].name);
-}
-
-void describe_workload(NvfioRun *run, uint32_t job, struct thread_data *td)
-{
-	/* A job that only trims needs buffers if it reads back what it has trimmed. */
-	const bool moves_data = td_read(td) || td_write(td) || td->o.verify != VERIFY_NONE;
-	const size_t largest_io = moves_data ? td_max_bs(td) : 0;
-	/* fio lists the ranges of a trim in its buffer. */
-	const size_t range_list = trim_ranges(td) > 1 ? trim_ranges(td) * sizeof(uint64_t[2]) : 0;
-	const NvfioWorkload workload = {
-		.largest_io = max(largest_io, range_list),
-		.buffer_shift = td->o.mem_align,
-		.seed = td->o.rand_seed + td->thread_number,
-		.depth = td->o.iodepth,
-		.reads = td_read(td) || td->o.verify != VERIFY_NONE || td->o.read_iolog_file,
-		.writes = td_write(td) || td->o.read_iolog_file,
-		.trims = td_trim(td) || td->o.trim_percentage,
-		.durable_writes = td->o.sync_io,
-	};
-
-	nvfio_job_set_workload(run, job, &workload);
+			nvfio_job_refuse_option(run, job, options[i].name, options[i].reason);
 }
 
 /* Once its queue is full, a job submits no more at a time than it has reaped. */
@@ -107,6 +87,52 @@ static uint32_t batch_size(const struct thread_options *o)
 	const unsigned int down_to_low = o->iodepth - min(o->iodepth, o->iodepth_low);
 
 	return min(o->iodepth_batch, max(o->iodepth_batch_complete_max, down_to_low));
+}
+
+/* Whether fio only pretends to do the job's writes. */
+bool is_dry_run(const struct thread_data *td)
+{
+	return td->o.create_only || (td->o.verify_only && td_write(td));
+}
+
+/* A replayed log has a direction only once fio has read it, which is just before the job starts. */
+static bool keeps_data(const struct thread_data *td)
+{
+	const bool is_starting = td->runstate == TD_RUNNING || td->runstate == TD_RAMP;
+
+	if (td->o.read_iolog_file)
+		return is_dry_run(td) || !is_starting || !td_write(td);
+	return is_dry_run(td) || (td_rw(td) && !td->o.rwmix[DDIR_WRITE]);
+}
+
+void describe_workload(NvfioRun *run, uint32_t job, struct thread_data *td)
+{
+	const struct thread_options *o = &td->o;
+	const bool verifies = o->verify != VERIFY_NONE;
+	/* A job that only trims needs buffers if it reads back what it has trimmed. */
+	const size_t largest_io = td_read(td) || td_write(td) || verifies ? td_max_bs(td) : 0;
+	/* fio lists the ranges of a trim in its buffer. */
+	const size_t range_list = trim_ranges(td) > 1 ? trim_ranges(td) * sizeof(uint64_t[2]) : 0;
+	const NvfioWorkload workload = {
+		.largest_io = max(largest_io, range_list),
+		.buffer_shift = o->mem_align,
+		.seed = o->rand_seed + td->thread_number,
+		.depth = o->iodepth,
+		.batch = batch_size(o),
+		.trim_ranges = trim_ranges(td),
+		.reads = td_read(td) || verifies || o->read_iolog_file,
+		.writes = td_write(td) || o->read_iolog_file,
+		.trims = td_trim(td) || o->trim_percentage,
+		.keeps_data = keeps_data(td),
+		.is_read_only = read_only,
+		.durable_writes = o->sync_io,
+		.verifies = verifies,
+		.verifies_a_pattern = o->verify == VERIFY_PATTERN_NO_HDR && !o->experimental_verify,
+		.uses_zones = o->zone_mode == ZONE_MODE_ZBD,
+		.uses_placement = uses_placement(o),
+	};
+
+	nvfio_job_set_workload(run, job, &workload);
 }
 
 /* The file to which a replayed log's I/O goes, unless the job has it already. */
@@ -135,10 +161,8 @@ uint32_t describe_job(NvfioRun *run, struct thread_data *td, uint32_t phase)
 	if (td->o.wait_for)
 		nvfio_job_wait_for(run, job, td->o.wait_for);
 	describe_workload(run, job, td);
-	nvfio_job_set_batch(run, job, batch_size(&td->o));
-	nvfio_job_set_trim_ranges(run, job, trim_ranges(td));
 	describe_lengths(run, job, td);
-	describe_special_options(run, job, &td->o);
+	refuse_options(run, job, &td->o);
 	return job;
 }
 

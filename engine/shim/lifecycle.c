@@ -140,6 +140,7 @@ int job_init(struct thread_data *td)
 	/* Reading an I/O log has changed these. */
 	describe_files(run, job->number, td);
 	describe_workload(run, job->number, td);
+	zones_resume(td);
 	if (job->events && job->uncommitted)
 		job->queue = nvfio_job_start(run, job->number);
 	if (!job->queue)

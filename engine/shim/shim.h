@@ -63,6 +63,7 @@ uint32_t describe_job(NvfioRun *run, struct thread_data *td, uint32_t phase);
 void describe_workload(NvfioRun *run, uint32_t job, struct thread_data *td);
 void describe_files(NvfioRun *run, uint32_t job, struct thread_data *td);
 int describe_ranges(NvfioRun *run, uint32_t job, struct thread_data *td);
+bool is_dry_run(const struct thread_data *td);
 bool uses_placement(const struct thread_options *o);
 unsigned int trim_ranges(const struct thread_data *td);
 
@@ -93,6 +94,7 @@ int zones_report(struct thread_data *td, struct fio_file *file, uint64_t offset,
 		 struct zbd_zone *zones, unsigned int most);
 int zones_reset(struct thread_data *td, struct fio_file *file, uint64_t offset, uint64_t len);
 int zones_finish(struct thread_data *td, struct fio_file *file, uint64_t offset, uint64_t len);
+void zones_resume(struct thread_data *td);
 #ifdef HAVE_FDP_FETCH_RUHS
 int placement_ids(struct thread_data *td, struct fio_file *file, struct fio_ruhs_info *info);
 #endif

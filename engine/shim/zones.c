@@ -14,7 +14,7 @@ static int get_zoning(struct thread_data *td, struct fio_file *file, NvfioZoning
 {
 	struct job *job = td->io_ops_data;
 
-	*zoning = (NvfioZoning){ .size = sizeof(*zoning) };
+	*zoning = (NvfioZoning){ 0 };
 	return outcome(nvfio_job_zoning(job->run, job->number, file->engine_pos, zoning));
 }
 
@@ -52,6 +52,20 @@ struct report {
 	uint64_t zone_size;
 };
 
+/* fio has NVMe's codes for a zone's state. */
+static enum zbd_zone_cond condition(uint32_t state)
+{
+	/* It keeps its writes off a zone only if that is offline. */
+	if (state == ZBD_ZONE_COND_READONLY)
+		return ZBD_ZONE_COND_OFFLINE;
+#ifndef HAVE_GET_MAX_ACTIVE_ZONES
+	/* It would erase the open zones beyond its limits, even to read them: see zones_resume(). */
+	if (state == ZBD_ZONE_COND_IMP_OPEN || state == ZBD_ZONE_COND_EXP_OPEN)
+		return ZBD_ZONE_COND_CLOSED;
+#endif
+	return state;
+}
+
 static void take_zone(void *context, const NvfioZone *zone)
 {
 	struct report *report = context;
@@ -62,8 +76,7 @@ static void take_zone(void *context, const NvfioZone *zone)
 		.len = report->zone_size,
 		.capacity = zone->capacity,
 		.type = ZBD_ZONE_TYPE_SWR,
-		/* fio has NVMe's codes, but keeps its writes off a zone only if that is offline. */
-		.cond = zone->state == ZBD_ZONE_COND_READONLY ? ZBD_ZONE_COND_OFFLINE : zone->state,
+		.cond = condition(zone->state),
 	};
 }
 
@@ -85,6 +98,9 @@ int zones_reset(struct thread_data *td, struct fio_file *file, uint64_t offset, 
 {
 	struct job *job = td->io_ops_data;
 
+	/* fio empties the zones of a job that writes and verifies, even under verify_only. */
+	if (is_dry_run(td))
+		return 0;
 	return outcome(nvfio_job_reset_zones(job->run, job->number, file->engine_pos, offset, len));
 }
 
@@ -93,6 +109,38 @@ int zones_finish(struct thread_data *td, struct fio_file *file, uint64_t offset,
 	struct job *job = td->io_ops_data;
 
 	return outcome(nvfio_job_finish_zones(job->run, job->number, file->engine_pos, offset, len));
+}
+
+/*
+ * Has a job fill its partly written zones before it opens others. The controller's reset has closed
+ * them, but they still count against the drive's limit on active zones, which fio knows from 3.36 on.
+ */
+void zones_resume(struct thread_data *td)
+{
+#ifndef HAVE_GET_MAX_ACTIVE_ZONES
+	for (unsigned int i = 0; i < td->files_index && td_write(td); i++) {
+		const struct fio_file *file = td->files[i];
+		struct zoned_block_device_info *zbd = file->zbd_info;
+
+		for (uint32_t n = file->min_zone; zbd && n < file->max_zone; n++) {
+			struct fio_zone_info *zone = &zbd->zone_info[n];
+
+			pthread_mutex_lock(&zone->mutex);
+			pthread_mutex_lock(&zbd->mutex);
+			if (!zone->open && zone->cond == ZBD_ZONE_COND_CLOSED && zone->wp > zone->start &&
+			    zone->wp < zone->start + zone->capacity &&
+			    zbd->num_open_zones < zbd->max_open_zones &&
+			    td->num_open_zones < (td->o.job_max_open_zones ?: UINT_MAX)) {
+				zbd->open_zones[zbd->num_open_zones++] = n;
+				td->num_open_zones++;
+				zone->open = 1;
+			}
+			pthread_mutex_unlock(&zbd->mutex);
+			pthread_mutex_unlock(&zone->mutex);
+		}
+	}
+#endif
+	(void)td;
 }
 
 #ifdef HAVE_FDP_FETCH_RUHS

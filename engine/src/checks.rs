@@ -1,4 +1,4 @@
-//! Holds the jobs against what their drives turn out to be. Nothing is rounded or lowered.
+//! Compares the jobs with what their drives turn out to be. Nothing is rounded or lowered.
 
 use nvfio_driver::{Controller, DeviceName, Error, Namespace, Zoning};
 
@@ -10,7 +10,7 @@ use crate::refusal::Refusal;
 /// What is kept of a namespace while its drive is detached.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Geometry {
-    name: String,
+    pub(crate) name: String,
     /// It also goes by its drive's name alone.
     is_first: bool,
     /// These two are as in the job's offsets, in which extended blocks count with their metadata.
@@ -44,7 +44,7 @@ impl Geometry {
             size: namespace.blocks() * block_size,
             block_size,
             data_size: namespace.block_size(),
-            rounds_offsets: job.host_options.uses_zones || block_size != namespace.block_size(),
+            rounds_offsets: job.workload.uses_zones || block_size != namespace.block_size(),
             zoning: namespace.zoning(),
             placement_ids: Vec::new(),
         };
@@ -52,7 +52,7 @@ impl Geometry {
             .map_err(|fault| format!("{}: {fault}", geometry.name))?;
         job.lengths.iter().try_for_each(|(option, bytes)| geometry.check_length(option, *bytes))?;
         job.queue_options(assignment.page_size)?.check_on(namespace)?;
-        if job.host_options.uses_placement {
+        if job.workload.uses_placement {
             geometry.placement_ids = namespace.placement_ids()?;
         }
         Ok(geometry)
@@ -118,7 +118,9 @@ pub(crate) fn check_queue_pairs(
     for stage in &plan.stages {
         let users = stage.iter().copied().filter(|&job| files_of(job).next().is_some());
         let has_zones = |job: usize| {
-            jobs[job].host_options.uses_zones && files_of(job).any(|file| file.zoning.is_some())
+            let Job { workload, options, .. } = &jobs[job];
+            (workload.uses_zones || options.commands.initial_zone_reset)
+                && files_of(job).any(|file| file.zoning.is_some())
         };
         let (needed, for_zones) = (users.clone().count(), users.clone().any(has_zones));
         let available = pairs.saturating_sub(for_zones.into());

@@ -6,12 +6,12 @@ use crate::job::Job;
 
 /// Refuses options that contradict one another, before any drive is touched.
 pub(crate) fn check_agreement(job: &Job) -> Result<(), &'static str> {
-    let (commands, host) = (&job.options.commands, &job.host_options);
+    let (commands, workload) = (&job.options.commands, &job.workload);
     if commands.zone_append && commands.write_mode.is_some() {
         Err("zone_append and write_mode each choose the command for writes.\nRemove one")
-    } else if commands.initial_zone_reset && host.is_read_only {
+    } else if commands.initial_zone_reset && workload.is_read_only {
         Err("initial_zone_reset erases the namespace, and fio has --readonly.\nRemove one")
-    } else if commands.compares && host.verifies && !host.verifies_a_pattern {
+    } else if commands.compares && workload.verifies && !workload.verifies_a_pattern {
         Err("verify_mode=compare needs data that fio can make again.\n\
              Use verify=pattern and verify_pattern, without experimental_verify")
     } else {
@@ -62,7 +62,7 @@ pub(crate) fn check_on(job: &Job, namespace: &Namespace) -> Result<(), String> {
         "pi_act=0 needs metadata, and it has none.\n\
          Remove it, or use a namespace that is formatted with some"
             .into()
-    } else if job.host_options.verifies && has_tuples_in_buffer {
+    } else if workload.verifies && has_tuples_in_buffer {
         format!(
             "its format is {format}, so protection information overwrites what verify would check.\n\
              Check the data with pi_chk=GUARD instead"
@@ -75,15 +75,15 @@ pub(crate) fn check_on(job: &Job, namespace: &Namespace) -> Result<(), String> {
 
 /// The options that have shaped the job's commands on `namespace`, as a job file has them.
 pub(crate) fn in_use(job: &Job, namespace: &Namespace) -> Vec<String> {
-    let (commands, workload, host) = (&job.options.commands, &job.workload, &job.host_options);
+    let (commands, workload) = (&job.options.commands, &job.workload);
     let (pi, sgl) = (namespace.format().pi.map(|_| commands.pi), commands.sgl());
     let flag = |is_on: bool, text: &str| is_on.then(|| text.to_owned());
     let features = [
         pi.map(|pi| format!("pi_act={}", u8::from(pi.by_drive))),
         pi.filter(|pi| pi.checks_any()).map(|_| format!("pi_chk={}", commands.checks())),
-        flag(host.uses_zones, "zonemode=zbd"),
+        flag(workload.uses_zones, "zonemode=zbd"),
         flag(commands.initial_zone_reset, "initial_zone_reset=1"),
-        flag(host.uses_placement, "fdp=1"),
+        flag(workload.uses_placement, "fdp=1"),
         commands.write_option().filter(|_| workload.writes),
         flag(
             workload.writes
@@ -94,7 +94,7 @@ pub(crate) fn in_use(job: &Job, namespace: &Namespace) -> Vec<String> {
         flag(job.compares(), "verify_mode=compare"),
         flag(workload.reads && commands.read_fua, "readfua=1"),
         flag(workload.writes && job.has_durable_writes(), "writefua=1"),
-        (job.trim_ranges > 1).then(|| format!("num_range={}", job.trim_ranges)),
+        (workload.trim_ranges > 1).then(|| format!("num_range={}", workload.trim_ranges)),
         flag(sgl.is_some(), "enable_sgl=1"),
         sgl.and_then(|sgl| sgl.element_size).map(|size| format!("sge_size={size}")),
         flag(job.options.interrupts, "enable_interrupts=1"),

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use nvfio_driver::dma::Access;
 use nvfio_driver::pci::PciAddress;
-use nvfio_driver::{DeviceName, Drive, Namespace, PageSize, QueueOptions};
+use nvfio_driver::{DeviceName, Drive, Namespace, Operation, PageSize, QueueOptions};
 use nvfio_interface::{BufferLayout, EngineOptions, Start, Succession};
 use nvfio_util::{attribute, names_in};
 
@@ -23,27 +23,11 @@ pub(crate) struct Job {
     pub(crate) context: Context,
     pub(crate) options: EngineOptions,
     pub(crate) workload: Workload,
-    pub(crate) host_options: HostOptions,
-    /// The most ranges in one trim.
-    pub(crate) trim_ranges: u32,
-    /// The I/Os that go with one commit.
-    pub(crate) batch: u32,
     pub(crate) file_names: Vec<String>,
     /// What must be whole blocks, each with the option that it comes from.
     pub(crate) lengths: Vec<(String, u64)>,
     /// The first thing that was wrong with the description.
     pub(crate) fault: Option<String>,
-}
-
-/// The options of fio's own that the engine must know of.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct HostOptions {
-    pub(crate) uses_zones: bool,
-    pub(crate) uses_placement: bool,
-    pub(crate) is_read_only: bool,
-    pub(crate) verifies: bool,
-    /// What it has written can be made again, byte for byte.
-    pub(crate) verifies_a_pattern: bool,
 }
 
 /// The order in which these jobs run.
@@ -65,31 +49,15 @@ impl Job {
         self.fault.get_or_insert_with(|| fault.to_string());
     }
 
-    pub(crate) fn uses_fio_option(&mut self, option: &str) {
-        let host = &mut self.host_options;
-        let reason = match option {
-            "fdp" => return host.uses_placement = true,
-            "readonly" => return host.is_read_only = true,
-            "verify" => return host.verifies = true,
-            "verify=pattern" => return host.verifies_a_pattern = true,
-            "zonemode=zbd" => return host.uses_zones = true,
-            "bs_unaligned" => "a drive moves whole blocks only",
-            "create_serialize=0" => "the drives must be attached before the jobs start",
-            "dataplacement=streams" => "the controller's reset switches streams off",
-            "io_submit_mode=offload" => "a polled queue belongs to one thread",
-            "iomem" => "the engine allocates the buffers (see dma_page_size)",
-            "read_iolog_chunked" => "the buffers cannot grow while the job runs",
-            "recover_zbd_write_error" => "the engine does not move a write pointer after an error",
-            "sync_file_range" => "there is no page cache",
-            "uid" | "gid" => "the jobs share one process",
-            _ => return,
-        };
-        self.note_fault(format!("{option} cannot work with this engine: {reason}.\nRemove it"));
+    /// Whether it is sure to put data on its drives.
+    pub(crate) fn stores_data(&self) -> bool {
+        let Workload { writes, keeps_data, .. } = self.workload;
+        writes && !keeps_data && self.options.commands.write() != Operation::Verify
     }
 
     /// Whether it verifies its own writes with Compare.
     pub(crate) fn compares(&self) -> bool {
-        self.options.commands.compares && self.host_options.verifies && self.workload.writes
+        self.options.commands.compares && self.workload.verifies && self.workload.writes
     }
 
     pub(crate) fn has_durable_writes(&self) -> bool {
@@ -98,7 +66,7 @@ impl Job {
 
     /// Whether its trims on `namespace` are resets of zones.
     pub(crate) fn resets_to_trim(&self, namespace: &Namespace) -> bool {
-        self.host_options.uses_zones && namespace.zoning().is_some()
+        self.workload.uses_zones && namespace.zoning().is_some()
     }
 
     pub(crate) fn files(&self) -> Result<Vec<DeviceName>, Refusal> {
@@ -161,8 +129,8 @@ impl Job {
             (commands.read_fua, self.has_durable_writes());
         options.deallocates_zeroes = commands.deallocates_zeroes;
         options.sgl = commands.sgl();
-        options.trim_ranges = self.trim_ranges as usize;
-        options.uses_placement = self.host_options.uses_placement;
+        options.trim_ranges = workload.trim_ranges.max(1) as usize;
+        options.uses_placement = workload.uses_placement;
         Ok(options)
     }
 }

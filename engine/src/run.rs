@@ -49,7 +49,8 @@ struct Prepared {
     geometries: Vec<Vec<Geometry>>,
     /// By address space. Lock one of these before `jobs`, and never two at once.
     attached: Vec<Mutex<Option<AttachedDrives>>>,
-    zones_are_reset: OnceLock<Result<(), Refusal>>,
+    /// The namespaces that `initial_zone_reset` has erased. Lock it before the others.
+    erased: Mutex<BTreeSet<String>>,
 }
 
 impl Run {
@@ -103,7 +104,7 @@ impl Run {
                 .map(|a| vec![Geometry::default(); a.files.len()])
                 .collect(),
             attached: plan.spaces.iter().map(|_| Mutex::default()).collect(),
-            zones_are_reset: OnceLock::new(),
+            erased: Mutex::default(),
             plan,
         };
         for (space, mut drives) in self.attach_every_drive(&prepared.plan)? {
@@ -157,7 +158,14 @@ impl Run {
         self.set_stage(index, Stage::Starting);
         let queue = self.open_queue(index, &job).map_err(job.blame());
         self.set_stage(index, if queue.is_ok() { Stage::Started } else { Stage::Failed });
-        let queue = queue?;
+        let mut queue = queue?;
+        self.wait_for_peers(&job)?;
+        let is_erased = self.reset_initial_zones(index, &queue.started).map_err(job.blame())?;
+        queue.started.job.options.commands.initial_zone_reset &= is_erased;
+        Ok(queue)
+    }
+
+    fn wait_for_peers(&self, job: &Job) -> Result<(), Refusal> {
         // Every job's start has deadlines of its own, so this wait needs none.
         loop {
             let jobs = lock(&self.jobs);
@@ -170,7 +178,7 @@ impl Run {
                     && self.host.is(peer.context, JobState::Launched)
             };
             if !peers.any(is_awaited) {
-                return Ok(queue);
+                return Ok(());
             }
             drop(jobs);
             thread::sleep(START_POLL);
@@ -181,7 +189,6 @@ impl Run {
         job.fault.as_deref().map_or(Ok(()), Err)?;
         let prepared = self.prepared()?;
         let assignment = prepared.plan.assignments.get(index).ok_or("it was added too late")?;
-        self.reset_initial_zones()?;
         let space = prepared.plan.space_of(index);
         let (namespaces, before, began) = self.with_drives_of(index, |drives| {
             let began = Instant::now();
@@ -248,21 +255,41 @@ impl Run {
         })
     }
 
-    /// Does what `initial_zone_reset` asks, once: when all checks are past, and before any job has
-    /// seen a zone.
-    pub(crate) fn reset_initial_zones(&self) -> Result<(), Refusal> {
+    /// Whether a job on this file asks for `initial_zone_reset`, and a job is going to write there.
+    fn wants_zone_reset(&self, file: &Geometry) -> Result<bool, Refusal> {
+        let jobs = lock(&self.jobs);
+        let users = jobs.iter().zip(&self.prepared()?.geometries);
+        let mut users = users.filter_map(|((job, _), files)| {
+            files.iter().any(|other| other.name == file.name).then_some(job)
+        });
+        Ok(users.clone().any(|job| job.options.commands.initial_zone_reset)
+            && users.any(|job| job.stores_data() && !self.host.is(job.context, JobState::Ending)))
+    }
+
+    /// Whether the file's zones will be erased before the job starts.
+    pub(crate) fn awaits_zone_reset(&self, job: usize, file: usize) -> Result<bool, Refusal> {
+        let file = self.geometry(job, file)?;
+        Ok(!lock(&self.prepared()?.erased).contains(&file.name) && self.wants_zone_reset(file)?)
+    }
+
+    /// Does what `initial_zone_reset` asks of the job's namespaces, once for each. This is the last
+    /// step before I/O, so that a run which is refused erases nothing. True if any has been erased.
+    fn reset_initial_zones(&self, index: usize, started: &StartedJob) -> Result<bool, Refusal> {
         let prepared = self.prepared()?;
-        let reset = || {
-            for (job, files) in prepared.geometries.iter().enumerate() {
-                if self.with_job(job, |job| job.options.commands.initial_zone_reset)? {
-                    for file in 0..files.len() {
-                        self.namespace(job, file)?.reset_all_zones()?;
-                    }
-                }
+        let (files, mut erased) = (&prepared.geometries[index], lock(&prepared.erased));
+        for (file, namespace) in files.iter().zip(&started.namespaces) {
+            if erased.contains(&file.name) {
+                continue;
             }
-            Ok(())
-        };
-        prepared.zones_are_reset.get_or_init(reset).clone()
+            if self.wants_zone_reset(file)? {
+                namespace.reset_all_zones()?;
+                erased.insert(file.name.clone());
+            } else if started.job.options.commands.initial_zone_reset {
+                let notice = "no job writes to it, so initial_zone_reset erases nothing";
+                self.host.notice(&format!("{}: {notice}", file.name));
+            }
+        }
+        Ok(files.iter().any(|file| erased.contains(&file.name)))
     }
 
     /// Detaches the drives of a space that no job is using, if one has failed or `is_unwanted`. False if in use.

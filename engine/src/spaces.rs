@@ -136,8 +136,9 @@ impl TiedJobs {
         for (device, mode) in devices.iter().filter_map(|device| Some(device).zip(mode)) {
             needs_rebind(device, mode, may_rebind)?;
         }
-        let wants_shadow =
-            |job: &&Job| job.options.shadow_doorbells.unwrap_or(job.batch < BATCH_WITHOUT_SHADOW);
+        let wants_shadow = |job: &&Job| {
+            job.options.shadow_doorbells.unwrap_or(job.workload.batch < BATCH_WITHOUT_SHADOW)
+        };
         let mut controller = ControllerOptions::default();
         (controller.shadow_doorbells, controller.timeout) =
             (jobs.iter().any(wants_shadow), options.timeout());

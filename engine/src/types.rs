@@ -51,14 +51,31 @@ pub struct Workload {
     pub seed: u64,
     /// The most I/Os in flight. Tags run from 0 to below this.
     pub depth: u32,
-    /// It reads.
+    /// The I/Os that go with each commit once the job is under way; 0 is 1. It decides the default
+    /// of `nvme_shadow_doorbells`.
+    pub batch: u32,
+    /// The most ranges in one trim, up to 256; 0 is 1.
+    pub trim_ranges: u32,
+    /// It may read.
     pub reads: bool,
-    /// It writes.
+    /// It may write.
     pub writes: bool,
-    /// It trims.
+    /// It may trim.
     pub trims: bool,
+    /// No write is certain to come, whatever `writes` says, so nothing is erased on its behalf.
+    pub keeps_data: bool,
+    /// The host must not change any drive.
+    pub is_read_only: bool,
     /// Each write is to be durable once it completes.
     pub durable_writes: bool,
+    /// It checks the data that it reads.
+    pub verifies: bool,
+    /// It can make the data that it has written again, byte for byte.
+    pub verifies_a_pattern: bool,
+    /// It reports and resets zones, for which a queue pair is kept.
+    pub uses_zones: bool,
+    /// Its writes may have a placement identifier.
+    pub uses_placement: bool,
 }
 
 /// An I/O that has ended.
@@ -83,8 +100,6 @@ impl Event {
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
 pub struct Zoning {
-    /// Of this structure. The caller sets it.
-    pub size: usize,
     /// The bytes from one zone's start to the next one's; 0 if the file has no zones.
     pub zone_size: u64,
     /// The most zones that can be open; 0 is no limit.
@@ -97,8 +112,6 @@ pub struct Zoning {
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
 pub struct Zone {
-    /// Of this structure.
-    pub size: usize,
     /// Its offset.
     pub start: u64,
     /// How much of it can be written.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use zerocopy::FromBytes;
 
+use super::retry::RetryDelays;
 use super::{Nsid, PAGE};
 
 pub(crate) type Page = [u8; PAGE];
@@ -72,7 +73,6 @@ pub(crate) mod optional {
     pub(crate) const VERIFY: u16 = 1 << 7;
 }
 
-const RETRY_DELAY_UNIT: Duration = Duration::from_millis(100);
 const OACS_DOORBELL_BUFFER_CONFIG: u16 = 1 << 8;
 pub(crate) const CTRATT_EXTENDED_FORMATS: u32 = 1 << 15;
 pub(crate) const CTRATT_PLACEMENT: u32 = 1 << 19;
@@ -114,8 +114,7 @@ pub(crate) struct ControllerData {
     /// It has formats with larger guards, for a host that says that it knows them.
     pub(crate) has_extended_formats: bool,
     pub(crate) has_placement: bool,
-    /// By a completion's retry delay, of which 0 is none.
-    pub(crate) retry_delays: [Duration; 4],
+    pub(crate) retry_delays: RetryDelays,
     pub(crate) host_memory: HostMemoryWish,
 }
 
@@ -136,7 +135,6 @@ impl ControllerData {
             return Err("the queue entry sizes");
         }
         let attributes: u32 = field(page, offset::CTRATT);
-        let [first, second, third]: [u16; 3] = field(page, offset::CRDT);
         Ok(Self {
             serial: text(&page[offset::SN..offset::MN]),
             model: text(&page[offset::MN..offset::FR]),
@@ -150,8 +148,7 @@ impl ControllerData {
             has_sgls: page[offset::SGLS] & 0b11 != 0,
             has_extended_formats: attributes & CTRATT_EXTENDED_FORMATS != 0,
             has_placement: attributes & CTRATT_PLACEMENT != 0,
-            retry_delays: [0, first, second, third]
-                .map(|units| RETRY_DELAY_UNIT * u32::from(units)),
+            retry_delays: RetryDelays(field(page, offset::CRDT)),
             host_memory: HostMemoryWish {
                 preferred: field(page, offset::HMPRE),
                 least: field(page, offset::HMMIN),

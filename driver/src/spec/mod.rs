@@ -12,6 +12,7 @@ pub(crate) mod identify;
 pub(crate) mod pi;
 mod raw;
 pub(crate) mod registers;
+pub(crate) mod retry;
 pub(crate) mod sgl;
 mod status;
 pub(crate) mod zones;

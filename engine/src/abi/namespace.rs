@@ -7,7 +7,7 @@ use std::ffi::{c_int, c_void};
 use std::slice;
 use std::time::Duration;
 
-use nvfio_driver::{Error, Namespace, RawCommand};
+use nvfio_driver::{Error, Namespace, RawCommand, ZoneState};
 
 use super::run::{reported, status};
 use super::{Command, Run, TakeZone, Zone, Zoning};
@@ -23,10 +23,6 @@ fn on_file<T>(
     action(&run.namespace(job, file)?, run.geometry(job, file)?.block_size)
 }
 
-fn check_size<T>(size: usize) -> Result<(), Refusal> {
-    if size >= size_of::<T>() { Ok(()) } else { Err("a structure's size is not set".into()) }
-}
-
 /// The bytes of a file's blocks, of which the job's offsets and lengths are multiples; 0 on error.
 #[unsafe(no_mangle)]
 pub extern "C" fn nvfio_job_block_size(run: &Run, job: u32, file: u32) -> u64 {
@@ -37,7 +33,6 @@ pub extern "C" fn nvfio_job_block_size(run: &Run, job: u32, file: u32) -> u64 {
 #[unsafe(no_mangle)]
 pub extern "C" fn nvfio_job_zoning(run: &Run, job: u32, file: u32, zoning: &mut Zoning) -> c_int {
     status(run, || {
-        check_size::<Zoning>(zoning.size)?;
         let geometry = run.geometry(job as usize, file as usize)?;
         let known = geometry.zoning;
         zoning.zone_size = known.map_or(0, |it| it.zone_blocks * geometry.block_size);
@@ -47,7 +42,8 @@ pub extern "C" fn nvfio_job_zoning(run: &Run, job: u32, file: u32, zoning: &mut 
     })
 }
 
-/// Calls `take` for up to `most` zones, from the one that holds `offset` on.
+/// Calls `take` for up to `most` zones, from the one that holds `offset` on. They are shown as the
+/// job will find them, so those that `initial_zone_reset` is going to erase are empty.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvfio_job_report_zones(
     run: &Run,
@@ -60,9 +56,12 @@ pub unsafe extern "C" fn nvfio_job_report_zones(
 ) -> c_int {
     let report = |namespace: &Namespace, size: u64| {
         let take = take.ok_or("there is no function to take the zones")?;
-        for zone in namespace.report_zones(offset / size, most)? {
+        let awaits_reset = run.awaits_zone_reset(job as usize, file as usize)?;
+        for mut zone in namespace.report_zones(offset / size, most)? {
+            if awaits_reset && !matches!(zone.state, ZoneState::ReadOnly | ZoneState::Offline) {
+                (zone.state, zone.write_pointer) = (ZoneState::Empty, zone.start);
+            }
             let zone = Zone {
-                size: size_of::<Zone>(),
                 start: zone.start * size,
                 capacity: zone.capacity * size,
                 write_pointer: zone.write_pointer * size,
@@ -73,7 +72,7 @@ pub unsafe extern "C" fn nvfio_job_report_zones(
         }
         Ok(())
     };
-    status(run, || run.reset_initial_zones().and_then(|()| on_file(run, [job, file], report)))
+    status(run, || on_file(run, [job, file], report))
 }
 
 fn for_each_zone(
@@ -118,7 +117,7 @@ pub extern "C" fn nvfio_job_finish_zones(
 }
 
 /// Stores up to `most` of a file's placement identifiers, and returns how many it has; 0 on error.
-/// The job must have named fio's option "fdp". `ids` may be NULL if `most` is 0.
+/// The job must have `uses_placement`. `ids` may be NULL if `most` is 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvfio_job_placement_ids(
     run: &Run,
@@ -147,7 +146,9 @@ unsafe fn pass(
     send: impl FnOnce(&Namespace, &RawCommand, [&mut [u8]; 2]) -> Result<u64, Error>,
 ) -> c_int {
     let pass = |namespace: &Namespace, _| {
-        check_size::<Command>(command.size)?;
+        if command.size < size_of::<Command>() {
+            return Err("the command's size is not set".into());
+        }
         let mut raw = RawCommand::new(command.opcode, command.nsid, command.dwords);
         raw.low_dwords = command.low_dwords;
         raw.timeout =

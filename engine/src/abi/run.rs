@@ -7,7 +7,7 @@ use nvfio_interface::{EngineOptions, OPTIONS};
 
 use super::{Fill, Queue, Run, Say, StateOf, Workload, guard};
 use crate::host::{Context, Host};
-use crate::job::{HostOptions, Job};
+use crate::job::Job;
 use crate::refusal::Refusal;
 
 /// # Safety
@@ -71,9 +71,6 @@ pub unsafe extern "C" fn nvfio_run_add_job(
         context: Context(context),
         options: EngineOptions::default(),
         workload: Workload::default(),
-        host_options: HostOptions::default(),
-        trim_ranges: 1,
-        batch: 1,
         file_names: Vec::new(),
         lengths: Vec::new(),
         fault: None,
@@ -115,19 +112,6 @@ pub extern "C" fn nvfio_job_set_workload(run: &Run, job: u32, workload: &Workloa
     describe(run, job, |job| job.workload = *workload);
 }
 
-/// Says how many I/Os the job hands over with each commit, once it is under way. It is 1 unless this
-/// says otherwise, and decides the default of `nvme_shadow_doorbells`.
-#[unsafe(no_mangle)]
-pub extern "C" fn nvfio_job_set_batch(run: &Run, job: u32, ios: u32) {
-    describe(run, job, |job| job.batch = ios);
-}
-
-/// Says how many ranges the job's trims have at most, from 1 to 256.
-#[unsafe(no_mangle)]
-pub extern "C" fn nvfio_job_set_trim_ranges(run: &Run, job: u32, ranges: u32) {
-    describe(run, job, |job| job.trim_ranges = ranges);
-}
-
 /// Names a size or distance that must be whole blocks on each of the job's files.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nvfio_job_add_length(
@@ -140,12 +124,18 @@ pub unsafe extern "C" fn nvfio_job_add_length(
     describe(run, job, |job| job.lengths.push((unsafe { owned(option) }, bytes)));
 }
 
-/// Names an option of fio's own that the job uses, so that it is refused if it cannot work.
-/// "fdp" lets its writes have a placement, and "zonemode=zbd" keeps a queue pair for its zones.
+/// Has the job refused, because one of the host's options cannot work for this `reason`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn nvfio_job_uses_fio_option(run: &Run, job: u32, option: *const c_char) {
-    // SAFETY: the caller passes a C string.
-    describe(run, job, |job| job.uses_fio_option(&unsafe { owned(option) }));
+pub unsafe extern "C" fn nvfio_job_refuse_option(
+    run: &Run,
+    job: u32,
+    option: *const c_char,
+    reason: *const c_char,
+) {
+    // SAFETY: the caller passes C strings.
+    let (option, reason) = unsafe { (owned(option), owned(reason)) };
+    let fault = format!("{option} cannot work with this engine: {reason}.\nRemove it");
+    describe(run, job, |job| job.note_fault(fault));
 }
 
 /// Claims and resets the drives, and checks every job against them. Call it once, after the last

@@ -4,7 +4,7 @@ use nvfio_testkit::{Fio, bind, in_guest, release, shell};
 
 use crate::FIRST;
 use crate::common::assert_refused;
-use crate::kernel::{node, through_kernel};
+use crate::kernel::{address, node, through_kernel};
 
 const MIB: u64 = 1 << 20;
 const ZONE: u64 = MIB;
@@ -26,12 +26,66 @@ fn written(drive: u32) -> Vec<u64> {
         .collect()
 }
 
+/// Each run leaves four zones active, which is all that the drive allows.
+fn a_job_with_limited_zones_passes_run_after_run(drive: u32) {
+    let job = "zonemode=zbd rw=randwrite bs=64k max_open_zones=4 randrepeat=0";
+    for _ in 0..3 {
+        through_kernel(&format!("filename={} {job} [a] io_size=1m", node(drive)));
+    }
+    let before: u64 = written(drive).iter().sum();
+    bind(drive, "vfio");
+    let shapes =
+        ["io_size=1m", "io_size=1m iodepth=4", "io_size=256k numjobs=4 job_max_open_zones=1"];
+    for shape in shapes.iter().flat_map(|shape| [shape; 2]) {
+        Fio::new(&format!("filename={} {job} [a] {shape}", address(drive))).passes();
+    }
+    release(drive);
+    // fio resets a full zone when it happens to draw one.
+    assert!(written(drive).iter().sum::<u64>() > before);
+}
+
+fn a_run_that_writes_nothing_erases_nothing(drive: u32) {
+    let data = "zonemode=zbd bs=64k size=2z io_size=1m verify=crc32c verify_state_save=0";
+    shell(&format!("/usr/sbin/blkzone reset {}", node(drive)));
+    through_kernel(&format!("filename={} {data} [a] rw=write", node(drive)));
+    let before = written(drive);
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let name = address(drive);
+    let reads = format!("fio version 2 iolog\n{name} add\n{name} open\n{name} read 0 65536\n");
+    std::fs::write(&log, reads).unwrap();
+    let fio = |job: &str| Fio::new(&format!("filename={name} {data} initial_zone_reset=1 {job}"));
+
+    bind(drive, "vfio");
+    let run = fio("[a] rw=read").passes();
+    run.said(&["initial_zone_reset erases nothing"]);
+    assert_eq!(run.jobs()[0]["read"]["io_bytes"], MIB);
+    assert_eq!(run.statistics()[0]["features"], serde_json::json!(["zonemode=zbd"]));
+    for job in [
+        "[a] rw=read verify_only=1",
+        "[a] rw=write verify_only=1",
+        "[a] rw=write create_only=1",
+        "[a] rw=randrw rwmixread=100 verify=0",
+        "[a] rw=write write_mode=verify verify=0 zonemode=none size=64k io_size=64k",
+        &format!("[a] rw=write verify=0 zonemode=none size=1m read_iolog={}", log.path().display()),
+    ] {
+        fio(job).run().succeeded();
+    }
+    // fio refuses this one itself, once it has seen the zones.
+    fio("[a] rw=write zonesize=2m").run().failed_with(&["does not match"]);
+    release(drive);
+    assert_eq!(written(drive), before);
+}
+
 #[test]
 fn zones_are_written_appended_to_and_reset_as_the_kernel_then_finds_them() {
     let format =
         "size=16m,mdts=3,queue-pairs=3,zone-size=1m,zone-capacity=768k,max-open=3,max-active=4";
     let with_tuples = "size=16m,mdts=3,zone-size=1m,zone-capacity=768k,metadata=8,pi=1";
-    in_guest(&["--drive", format, "--drive", with_tuples], || {
+    let limited = "size=16m,zone-size=1m,zone-capacity=768k,max-open=4,max-active=4";
+    in_guest(&["--drive", format, "--drive", with_tuples, "--drive", limited], || {
+        a_job_with_limited_zones_passes_run_after_run(3);
+        a_run_that_writes_nothing_erases_nothing(3);
+
         let common = "zonemode=zbd verify=crc32c verify_interval=4k verify_state_save=0";
         let on_kernel = |drive, job: &str| {
             through_kernel(&format!("{common} filename={} bs=64k [a] {job}", node(drive)))

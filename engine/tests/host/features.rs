@@ -112,3 +112,15 @@ fn a_c_program_sends_commands_of_its_own() {
     compile_c_program("own_commands.c", &program);
     run(Command::new(&program).arg("sim")).succeeded().said(&["nvfio simulator", "all is well"]);
 }
+
+#[test]
+fn zone_reports_and_resets_are_retried() {
+    // The report, the reset of all zones, two writes and the reset of one zone.
+    for command in 1..=5 {
+        job(&format!(
+            "sim_format=zone-size=256k zonemode=zbd size=1z sim_fault=interrupted:{command}
+             [a] initial_zone_reset=1 rw=write bs=128k [b] stonewall rw=trim bs=256k"
+        ))
+        .passes();
+    }
+}

@@ -134,6 +134,7 @@ impl Controller {
         let doorbell = |side| self.doorbell(number, side);
         let mut queue = SerialQueue::new(&self.state.space, SERVICE_ENTRIES, doorbell)?;
         queue.spin_time = SERVICE_SPIN_TIME;
+        queue.retry_delays = Some(self.info.data.retry_delays);
         self.create_pair(number, SERVICE_ENTRIES, queue.rings(), None)?;
         Ok(queue)
     }

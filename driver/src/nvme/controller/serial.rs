@@ -1,7 +1,7 @@
 //! A queue pair that takes one command at a time, each with a deadline, as the admin queue does.
 
-use std::hint;
 use std::time::{Duration, Instant};
+use std::{hint, thread};
 
 use nvfio_util::wait_for;
 
@@ -9,9 +9,10 @@ use super::registers::Registers;
 use crate::dma::{self, AddressSpace, Iova, Region};
 use crate::nvme::Failure;
 use crate::nvme::ring::{CompletionRing, Doorbell, SubmissionRing};
-use crate::spec::command::Command;
+use crate::spec::command::{Command, StatusDword};
 use crate::spec::identify::Page;
 use crate::spec::registers::Side;
+use crate::spec::retry::RetryDelays;
 use crate::spec::{PAGE, Status};
 
 /// The outer error means that the controller must be stopped; the inner is its answer.
@@ -24,6 +25,8 @@ pub(super) struct SerialQueue {
     last_id: u16,
     /// How long it spins for an answer before it starts to sleep, which would add to a time taken.
     pub(super) spin_time: Duration,
+    /// `None` if a command is sent once, as Linux does on the admin queue.
+    pub(super) retry_delays: Option<RetryDelays>,
 }
 
 impl SerialQueue {
@@ -38,6 +41,7 @@ impl SerialQueue {
             data: space.queue_memory(PAGE)?,
             last_id: 0,
             spin_time: Duration::ZERO,
+            retry_delays: None,
         })
     }
 
@@ -53,6 +57,29 @@ impl SerialQueue {
         command: Command,
         limit: Duration,
     ) -> Reply<[u32; 2]> {
+        let (began, mut retries) = (Instant::now(), 0);
+        loop {
+            let entry = self.send(registers, command, limit)?;
+            let result = self.completions.result();
+            self.completions.pop();
+            if entry.is_success() {
+                return Ok(Ok(result));
+            }
+            match self.retry_delays.and_then(|delays| delays.before_retry(entry, retries)) {
+                Some(delay) if began.elapsed() + delay < limit => thread::sleep(delay),
+                _ => return Ok(Err(entry.status())),
+            }
+            retries += 1;
+        }
+    }
+
+    /// Returns once the command's completion is the ring's next.
+    fn send(
+        &mut self,
+        registers: &Registers,
+        command: Command,
+        limit: Duration,
+    ) -> Result<StatusDword, Failure> {
         self.last_id = (self.last_id + 1) % u16::MAX;
         self.submissions.send(command.with_id(self.last_id));
         let sent = Instant::now();
@@ -65,9 +92,7 @@ impl SerialQueue {
         if entry.id() != self.last_id {
             return Err(Failure::UnknownCompletion(entry.id()));
         }
-        let result = self.completions.result();
-        self.completions.pop();
-        Ok(if entry.is_success() { Ok(result) } else { Err(entry.status()) })
+        Ok(entry)
     }
 
     /// Runs a command that is given the address of a copy of `page`, which it may read or change.

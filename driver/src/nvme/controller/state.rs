@@ -145,7 +145,7 @@ impl ControllerState {
         let limits = limits.transpose()?.and_then(Result::ok);
         let limits = CommandLimits::decode(data.optional_commands, &limits.unwrap_or([0; PAGE]));
 
-        let has_delays = data.retry_delays.iter().any(|delay| !delay.is_zero());
+        let has_delays = data.retry_delays != Default::default();
         if has_delays || data.has_extended_formats {
             // Says that we keep to the delays, and know the formats. A controller that refuses uses
             // neither.

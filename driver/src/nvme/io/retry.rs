@@ -1,28 +1,16 @@
 //! Sending a command again whose status says that it may then succeed (§4.6.1).
 
-use std::time::Duration;
-
 use super::slots::SlotState;
 use super::{IoQueue, Operation};
-use crate::spec::Status;
 use crate::spec::command::{Command, StatusDword, TransferTemplate, io};
-
-/// As in Linux.
-const MOST_RETRIES: u32 = 5;
-/// A namespace that is not ready is asked again until the deadline, but not in a tight loop.
-const NOT_READY_PAUSE: Duration = Duration::from_millis(100);
 
 impl IoQueue {
     /// True if the command in `slot`, which has failed as `entry` says, is to be sent again.
     pub(super) fn plan_retry(&mut self, slot: usize, entry: StatusDword) -> bool {
-        let Some(delay) = entry.retry_delay() else { return false };
         let pair = &self.pairs[usize::from(self.slots[slot].occupancy.pair)];
-        let delay = pair.controller.info.data.retry_delays[usize::from(delay)];
-        let (delay, most) = match entry.status() {
-            Status::NAMESPACE_NOT_READY => (delay.max(NOT_READY_PAUSE), u32::MAX),
-            _ => (delay, MOST_RETRIES),
-        };
-        let is_planned = self.watchdog.postpone(slot, &mut self.slots[slot], delay, most);
+        let delays = pair.controller.info.data.retry_delays;
+        let delay = |retries| delays.before_retry(entry, retries);
+        let is_planned = self.watchdog.postpone(slot, &mut self.slots[slot], delay);
         if is_planned {
             self.slots.renew(slot);
             self.send_due_retries();

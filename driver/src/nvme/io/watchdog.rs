@@ -59,22 +59,21 @@ impl Watchdog {
         self.round().min(until_retry.unwrap_or(Duration::MAX))
     }
 
-    /// Notes that a command which has failed is to be sent again after `delay`. False if that would
-    /// be too late, or more than `most` retries.
+    /// Notes that a command which has failed is to be sent again, after the `delay` for its number
+    /// of retries. False if there is none, or if that would be too late.
     pub(super) fn postpone(
         &mut self,
         index: usize,
         slot: &mut Slot,
-        delay: Duration,
-        most: u32,
+        delay: impl FnOnce(u32) -> Option<Duration>,
     ) -> bool {
         let (watch, now) = (&mut self.watches[index], Instant::now());
         watch.begin(slot, now);
-        let due = now + delay;
-        if watch.stage != Stage::Sent || watch.retries == most || due - watch.since >= self.timeout
-        {
+        let due = delay(watch.retries).map(|delay| now + delay);
+        let is_in_time = |due: &Instant| *due - watch.since < self.timeout;
+        let Some(due) = due.filter(|due| watch.stage == Stage::Sent && is_in_time(due)) else {
             return false;
-        }
+        };
         (watch.stage, watch.retries) = (Stage::RetryAt(due), watch.retries + 1);
         self.next_retry = self.next_retry.into_iter().chain([due]).min();
         true
