@@ -1,66 +1,54 @@
-//! The exact counts against their targets, and against the baseline.
+//! Compares the exact counts with their limits, and with the baseline.
 
-use crate::cases::{self, Case};
-use crate::figures::{Figures, above_the_floor};
-use crate::targets::Target;
+use crate::figures::Figures;
+use crate::rows::{Count, Row};
 
-/// Prints each target that is missed. True if there is none.
-pub(crate) fn meets(targets: &[Target]) -> bool {
-    for target in targets.iter().filter(|target| !target.is_met()) {
-        println!("FAIL {}: {} (target {})", target.measure, target.value(), target.bound());
-    }
-    targets.iter().all(Target::is_met)
-}
-
-/// What the baseline keeps.
-pub(crate) fn gated(figures: &Figures) -> Figures {
-    let of_case = |case: Case| {
-        (format!("instructions above the floor: {}", case.name), above_the_floor(figures, &case))
+/// Whether `count` is within the row's limit, and no more than noise above its baseline.
+fn passes(row: &Row, count: f64, baseline: Option<f64>) -> bool {
+    let noise = match row.count {
+        // The dearer an I/O, the fewer a count is taken over.
+        Count::Instructions { .. } => f64::max(40.0, 0.03 * row.limit),
+        Count::Doorbells => 0.01,
     };
-    let as_they_are = ["doorbells: default", "doorbells: batched", "instructions: driver alone"]
-        .map(|name| (name.to_owned(), (figures[name] * 1000.0).round() / 1000.0));
-    cases::all().into_iter().map(of_case).chain(as_they_are).collect()
+    count <= row.limit && baseline.is_some_and(|before| count <= before + noise)
 }
 
-/// Prints each figure beside its baseline. False if one is missing, or more than noise above it.
-pub(crate) fn holds(now: &Figures, baseline: &Figures) -> bool {
-    let verdicts = baseline.iter().map(|(name, before)| {
-        let allowance = match name.as_str() {
-            "instructions: driver alone" => 8.0,
-            name if name.starts_with("doorbells") => 0.01,
-            _ => 40.0,
-        };
-        let value = now.get(name).copied().unwrap_or(f64::INFINITY);
-        let is_good = value <= before + allowance;
-        println!("{} {name}: {value} (baseline {before})", if is_good { "ok  " } else { "FAIL" });
-        is_good
-    });
-    verdicts.filter(|is_good| !is_good).count() == 0 && baseline.len() == now.len()
+/// Prints a line for each of `rows`, and returns those that fail.
+pub(crate) fn failures<'a>(rows: &[&'a Row], counts: &Figures, baseline: &Figures) -> Vec<&'a Row> {
+    let fails = |row: &&Row| {
+        let (count, before) = (counts[&row.name], baseline.get(&row.name).copied());
+        let has_passed = passes(row, count, before);
+        println!(
+            "{} {}: {count} (at most {}, baseline {})",
+            if has_passed { "ok  " } else { "FAIL" },
+            row.name,
+            row.limit,
+            before.map_or("missing".into(), |before| before.to_string())
+        );
+        !has_passed
+    };
+    rows.iter().copied().filter(fails).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn the_gate_takes_noise_and_stops_fifty_instructions() {
-        let with = |value| Figures::from([("instructions above the floor: vfio".into(), value)]);
-        assert!(holds(&with(195.0), &with(180.0)));
-        assert!(!holds(&with(230.0), &with(180.0)));
-        assert!(!holds(&Figures::new(), &with(180.0)));
+    fn row(name: &str) -> Row {
+        crate::rows::all().into_iter().find(|row| row.name == name).unwrap()
     }
 
     #[test]
-    fn one_instruction_over_a_target_fails() {
-        let mut figures = Figures::new();
-        for case in cases::all() {
-            figures.insert(format!("instructions: floor {}", case.job).trim_end().into(), 1600.0);
-            figures.insert(format!("instructions: {}", case.name), 1760.0);
-        }
-        let rest = ["doorbells: default", "doorbells: batched", "instructions: driver alone"];
-        figures.extend(rest.map(|name| (name.to_owned(), 0.1)));
-        assert!(meets(&crate::targets::counts(&figures)));
-        figures.insert("instructions: 128k reads".into(), 1821.0);
-        assert!(!meets(&crate::targets::counts(&figures)));
+    fn the_gate_takes_noise_and_stops_fifty_instructions() {
+        let row = row("SGL: 4k reads");
+        assert!(passes(&row, 195.0, Some(180.0)));
+        assert!(!passes(&row, 230.0, Some(180.0)));
+        assert!(!passes(&row, 180.0, None));
+    }
+
+    #[test]
+    fn one_instruction_over_a_limit_fails() {
+        let row = row("bare: 128k reads");
+        assert!(passes(&row, 160.0, Some(160.0)) && !passes(&row, 161.0, Some(161.0)));
     }
 }

@@ -3,61 +3,71 @@
 //! The parts that need a drive run in a guest: this program starts itself there, and prints their
 //! figures as JSON.
 
-mod cases;
 mod counted;
 mod figures;
 mod gate;
-mod native;
 mod reuse;
+mod rows;
 mod table;
 mod targets;
 mod timed;
 mod workload;
 
-use std::fs;
-use std::process::ExitCode;
+use std::ffi::OsStr;
+use std::process::{Command, ExitCode};
+use std::{env, fs};
 
 use nvfio_testkit::{nvfio, repository, run};
 
 use crate::figures::Figures;
+use crate::rows::Row;
 
 const BASELINE: &str = "results/bench-baseline.json";
 const REPORT: &str = "results/bench.md";
 
-fn in_guest(part: &str, options: &[&str], drives: &[&str]) -> Figures {
-    eprintln!("nvfio: measuring in the guest: {part}");
-    let mut vm = nvfio();
-    vm.arg("vm").args(options).args(drives.iter().flat_map(|drive| ["--drive", drive])).arg("--");
-    let guest = run(vm.arg(std::env::current_exe().expect("a path")).arg(part));
+/// Runs this program with `arguments` in a guest that has these `options` of `nvfio vm`.
+fn in_guest(options: &[impl AsRef<OsStr>], arguments: &[&str]) -> Figures {
+    eprintln!("nvfio: measuring in the guest: {}", arguments[0]);
+    let program = env::current_exe().expect("a path");
+    let guest = run(nvfio().arg("vm").args(options).arg("--").arg(program).args(arguments));
     serde_json::from_str(&guest.succeeded().stdout).expect("figures")
 }
 
-/// The figures that do not depend on how fast or how busy this machine is.
-fn exact_figures() -> Figures {
-    let memory = ["--count", "--hugepages-1g", "1", "--hugepages-2m", "540"];
-    in_guest("counted", &memory, &cases::DRIVES).into_iter().chain(native::count()).collect()
+fn count(rows: &[&Row]) -> Figures {
+    let names = rows.iter().map(|row| row.name.as_str());
+    in_guest(&counted::guest_options(rows), &Vec::from_iter(["counted"].into_iter().chain(names)))
 }
 
-/// Waiting for a busy host only ever adds instructions, so the lesser count is the truer.
-fn least(one: Figures, other: &Figures) -> Figures {
-    one.into_iter().map(|(name, value)| (name.clone(), value.min(other[&name]))).collect()
-}
-
-/// Exact figures, measured a second time unless `passes` takes the first, and whether it took them.
-fn judged(passes: impl Fn(&Figures) -> bool) -> (Figures, bool) {
-    let first = exact_figures();
-    if passes(&first) {
-        return (first, true);
+/// The counts of `rows`, and whether all pass the gate. Those that fail are measured once more:
+/// waiting for a busy host only ever adds instructions, so the lesser count is the truer.
+fn judge(rows: &[&Row], baseline: &Figures) -> (Figures, bool) {
+    let mut counts = count(rows);
+    let failed = gate::failures(rows, &counts, baseline);
+    if !failed.is_empty() {
+        for (name, again) in count(&failed) {
+            counts.entry(name).and_modify(|first| *first = again.min(*first));
+        }
     }
-    let figures = least(first, &exact_figures());
-    let has_passed = passes(&figures);
-    (figures, has_passed)
+    let have_passed = gate::failures(&failed, &counts, baseline).is_empty();
+    (counts, have_passed)
+}
+
+/// Measures everything, and writes the report. False if a count fails the gate.
+fn report(rows: &[&Row], baseline: &Figures) -> bool {
+    let (mut figures, have_passed) = judge(rows, baseline);
+    figures.extend(in_guest(&["--count", "--drive=null"], &["counted-engines"]));
+    figures.extend(in_guest(&["--no-kvm", "--drive=null"], &["timed"]));
+    let program = env::current_exe().expect("a path").with_file_name("driver-alone");
+    let alone = run(Command::new(program).arg("16000000")).succeeded().stdout.trim().parse();
+    figures.insert("iops: driver alone".into(), alone.expect("a number"));
+    let report = table::report(&figures);
+    print!("{report}");
+    write(REPORT, &report);
+    have_passed && targets::share_of_null(&figures).is_met()
 }
 
 fn write(name: &str, text: &str) {
-    let path = repository().join(name);
-    fs::create_dir_all(path.with_file_name("")).expect("the results folder");
-    fs::write(path, text).expect("a file in results/");
+    fs::write(repository().join(name), text).expect("a file in results/");
     eprintln!("nvfio: wrote {name}");
 }
 
@@ -65,42 +75,47 @@ fn to_json(figures: &Figures) -> String {
     serde_json::to_string_pretty(figures).expect("numbers") + "\n"
 }
 
+fn verdict(has_passed: bool) -> ExitCode {
+    if has_passed {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!(
+        "nvfio: a count is over its limit or its baseline. If that is meant, and within the \
+         limit: scripts/bench --update-baseline"
+    );
+    ExitCode::FAILURE
+}
+
 fn main() -> ExitCode {
-    match std::env::args().nth(1).as_deref() {
-        Some("counted") => print!("{}", to_json(&counted::measure())),
-        Some("counted-others") => print!("{}", to_json(&counted::measure_others())),
-        Some("timed") => print!("{}", to_json(&timed::measure())),
-        Some("--update-baseline") => write(BASELINE, &to_json(&gate::gated(&exact_figures()))),
-        Some("--check") => {
-            let baseline = fs::read_to_string(repository().join(BASELINE)).expect("the baseline");
-            let baseline = serde_json::from_str(&baseline).expect("a valid baseline");
-            let passes = |figures: &Figures| {
-                gate::holds(&gate::gated(figures), &baseline)
-                    & gate::meets(&targets::counts(figures))
-            };
-            if !judged(passes).1 {
-                eprintln!(
-                    "nvfio: the engine got dearer. If that is meant, and within the targets: \
-                     scripts/bench --update-baseline"
-                );
-                return ExitCode::FAILURE;
-            }
+    let (arguments, all) = (Vec::from_iter(env::args().skip(1)), rows::all());
+    let (action, words) = arguments.split_first().map_or(("", &[][..]), |it| (it.0, it.1));
+    let matching = |matches: fn(&str, &str) -> bool| -> Vec<&Row> {
+        let is_named = |row: &&Row| words.iter().any(|word| matches(&row.name, word));
+        all.iter().filter(|row| words.is_empty() || is_named(row)).collect()
+    };
+    let rows = matching(|name, word| name.contains(word));
+    let baseline = || -> Figures {
+        let text = fs::read_to_string(repository().join(BASELINE)).expect("the baseline");
+        serde_json::from_str(&text).expect("a valid baseline")
+    };
+    match action {
+        "counted" => print!("{}", to_json(&counted::measure(&matching(|name, word| name == word)))),
+        "counted-engines" => print!("{}", to_json(&counted::measure_engines())),
+        "timed" => print!("{}", to_json(&timed::measure())),
+        "" => return verdict(report(&rows, &baseline())),
+        "--check" if !rows.is_empty() => return verdict(judge(&rows, &baseline()).1),
+        "--rows" if !rows.is_empty() => drop(gate::failures(&rows, &count(&rows), &baseline())),
+        "--update-baseline" if !rows.is_empty() => {
+            let mut counts = baseline();
+            counts.retain(|name, _| all.iter().any(|row| row.name == *name));
+            counts.extend(count(&rows));
+            gate::failures(&rows, &counts, &counts);
+            write(BASELINE, &to_json(&counts));
         }
-        None => {
-            let (mut figures, are_met) = judged(|figures| gate::meets(&targets::counts(figures)));
-            figures.extend(in_guest("counted-others", &["--count"], &["null"]));
-            figures.extend(in_guest("timed", &["--no-kvm"], &["null"]));
-            figures.extend(native::time());
-            let report = table::report(&figures);
-            print!("{report}");
-            write(REPORT, &report);
-            if !(are_met && gate::meets(&targets::counts_of_others(&figures))) {
-                eprintln!("nvfio: a count misses its target");
-                return ExitCode::FAILURE;
-            }
-        }
-        Some(_) => {
-            eprintln!("usage: scripts/bench [--check | --update-baseline]");
+        _ => {
+            eprintln!("usage: scripts/bench [(--check | --rows | --update-baseline) [WORD...]]");
+            eprintln!("Each WORD chooses the rows that have it in their name. The rows are:");
+            all.iter().for_each(|row| eprintln!("  {}", row.name));
             return ExitCode::from(2);
         }
     }

@@ -2,11 +2,10 @@
 
 use nvfio_testkit::shell;
 
-use crate::cases;
-use crate::figures::{Figures, instructions};
+use crate::figures::Figures;
 use crate::targets::{self, Target};
 use crate::timed::{MODES, POLICIES, SHAPES};
-use crate::workload::KERNEL_ENGINES;
+use crate::workload::{KERNEL_ENGINES, OWN_ENGINES};
 
 fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let header =
@@ -18,33 +17,29 @@ fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String
         .collect()
 }
 
-fn targets(figures: &Figures) -> String {
+fn targets(targets: impl IntoIterator<Item = Target>) -> String {
     let row = |target: Target| {
         let verdict = if target.is_met() { "met" } else { "**missed**" };
         vec![target.measure.clone(), target.value(), target.bound(), verdict.into()]
     };
-    let all = [targets::counts, targets::counts_of_others, targets::timed];
-    table(&["measure", "value", "target", ""], all.iter().flat_map(|each| each(figures)).map(row))
+    table(&["measure", "value", "target", ""], targets.into_iter().map(row))
 }
 
 fn engines(figures: &Figures) -> String {
-    let plain = cases::plain("iommufd");
-    let ours = [
-        ("floor", "floor"),
-        ("null", "null"),
-        ("nvfio", &plain),
-        ("nvfio, shadow doorbells", &plain),
-        ("nvfio, no shadow doorbells", "no shadow doorbells"),
-    ];
-    let row = |(name, counted): (&str, &str)| {
-        let iops = SHAPES
-            .map(|(shape, _)| format!("{:.1}k", figures[&format!("iops: {name}, {shape}")] / 1e3));
-        [name.into(), format!("{:.0}", instructions(figures, counted))]
-            .into_iter()
-            .chain(iops)
-            .collect()
+    let row = |name: &str| {
+        let mut row =
+            vec![name.into(), format!("{:.0}", figures[&format!("instructions: {name}")])];
+        let iops = |(shape, _)| format!("{:.1}k", figures[&format!("iops: {name}, {shape}")] / 1e3);
+        row.extend(SHAPES.map(iops));
+        row
     };
-    let rows = ours.into_iter().chain(KERNEL_ENGINES.map(|engine| (engine.0, engine.0))).map(row);
+    let names = [
+        ["floor", "null"].as_slice(),
+        &OWN_ENGINES.map(|it| it.0),
+        &KERNEL_ENGINES.map(|it| it.name),
+    ]
+    .concat();
+    let rows = names.into_iter().map(row);
     table(&["engine", "instructions per I/O", "IOPS, depth 1", "depth 32", "batched"], rows)
 }
 
@@ -68,12 +63,14 @@ pub(crate) fn report(figures: &Figures) -> String {
     format!(
         "# The engine's benchmark\n\n\
          **Emulated**: all but the driver alone ran in QEMU without KVM, and say nothing about hardware.\n\
-         Made by `scripts/bench` on {platform}. [The method](../docs/performance.md).\n\n\
-         ## Targets\n\n{}\n\
+         Made by `scripts/bench` on {platform}. [The method](README.md#the-benchmark).\n\n\
+         ## Counts\n\nInstructions above the floor for each I/O, unless a row says otherwise.\n\n{}\n\
+         ## Other targets\n\n{}\n\
          The driver alone, with its simulated controller on the same core: {:.1} million IOPS.\n\n\
          ## Engines\n\n{}\n\
          ## Policies\n\nIOPS as a share of `static`'s, on a span of 512 KiB.\n\n{}",
-        targets(figures),
+        targets(targets::counts(figures)),
+        targets([targets::share_of_null(figures)].into_iter().chain(targets::timed(figures))),
         figures["iops: driver alone"] / 1e6,
         engines(figures),
         policies(figures),

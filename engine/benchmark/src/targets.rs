@@ -1,8 +1,8 @@
 //! What each figure is to be.
 
-use crate::cases::{self, Case, plain};
-use crate::figures::{Figures, above_the_floor, instructions};
+use crate::figures::Figures;
 use crate::reuse::{REUSERS, walks};
+use crate::rows::{self, Count, Row};
 use crate::timed::{MODES, SHAPES};
 
 const MEBIBYTE: f64 = (1 << 20) as f64;
@@ -40,34 +40,16 @@ impl Target {
 
 /// The engine's exact counts.
 pub(crate) fn counts(figures: &Figures) -> Vec<Target> {
-    let of_case = |case: &Case| {
-        let measure = format!("instructions above the floor: {}", case.name);
-        Some(at_most(measure, above_the_floor(figures, case), 0, case.target?.into()))
+    let target = |row: Row| {
+        let decimals = if row.count == Count::Doorbells { 3 } else { 0 };
+        at_most(&row.name, figures[&row.name], decimals, row.limit)
     };
-    let mut targets: Vec<_> = cases::all().iter().filter_map(of_case).collect();
-    for (name, case, base, limit) in [
-        ("vfio", plain("vfio"), "phys", 2.0),
-        ("iommufd", plain("iommufd"), "phys", 2.0),
-        ("depth 1024", "depth 1024".into(), "iommufd", 10.0),
-        ("eight drives", "eight drives".into(), "iommufd", 10.0),
-    ] {
-        let ratio = instructions(figures, &case) / instructions(figures, &plain(base));
-        let measure = format!("instructions per I/O, % from {base}: {name}");
-        targets.push(at_most(measure, 100.0 * (ratio - 1.0).abs(), 1, limit));
-    }
-    for (name, limit) in [("default", 1.05), ("batched", 0.15)] {
-        let measure = format!("doorbell writes per I/O, no shadow: {name}");
-        targets.push(at_most(measure, figures[&format!("doorbells: {name}")], 3, limit));
-    }
-    let alone = instructions(figures, "driver alone");
-    targets.push(at_most("the driver alone: instructions to submit and reap", alone, 1, 80.0));
-    targets
+    rows::all().into_iter().map(target).collect()
 }
 
-/// The exact counts that take another engine's.
-pub(crate) fn counts_of_others(figures: &Figures) -> Vec<Target> {
-    let share = instructions(figures, &plain("iommufd")) / instructions(figures, "null");
-    vec![at_most("instructions per I/O, as a share of fio's `null`", share, 2, 0.8)]
+pub(crate) fn share_of_null(figures: &Figures) -> Target {
+    let share = figures["instructions: nvfio"] / figures["instructions: null"];
+    at_most("instructions per I/O, as a share of fio's `null`", share, 2, 0.8)
 }
 
 /// The figures that depend on the host, and so gate nothing.

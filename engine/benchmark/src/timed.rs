@@ -9,7 +9,8 @@ use nvfio_testkit::{Fio, bind, number, status_bytes};
 use crate::figures::{Figures, Samples};
 use crate::reuse;
 use crate::workload::{
-    BATCHED, DRIVE, KERNEL_ENGINES, iops, on_kernel, on_nothing, on_nvfio, with_kernel_driver,
+    BATCHED, DRIVE, KERNEL_ENGINES, OWN_ENGINES, iops, on_kernel, on_nothing, on_nvfio,
+    with_kernel_driver,
 };
 
 const ROUNDS: usize = 5;
@@ -53,11 +54,7 @@ pub(crate) fn measure() -> Figures {
 
 fn compare_engines(samples: &mut Samples) {
     let shapes = SHAPES.map(|(_, options)| options);
-    for (name, options) in [
-        ("nvfio", ""),
-        ("nvfio, shadow doorbells", "nvme_shadow_doorbells=1"),
-        ("nvfio, no shadow doorbells", "nvme_shadow_doorbells=0"),
-    ] {
+    for (name, options) in OWN_ENGINES {
         let run = on_nvfio(&format!("{LENGTH} {DRIVE} {options}"), &shapes);
         add_shapes(samples, name, iops(&run));
         let time = |name: &str| number(&run.statistics()[0][name]) / 1e9;
@@ -68,7 +65,7 @@ fn compare_engines(samples: &mut Samples) {
     }
     with_kernel_driver(|| {
         for engine in KERNEL_ENGINES {
-            add_shapes(samples, engine.0, iops(&on_kernel(engine, LENGTH, &shapes)));
+            add_shapes(samples, engine.name, iops(&on_kernel(&engine, LENGTH, &shapes)));
         }
     });
 }

@@ -7,11 +7,28 @@ pub(crate) const DRIVE: &str = "filename=0000.01.00.0";
 const WORKLOAD: &str =
     "rw=randread bs=4k gtod_reduce=1 norandommap scramble_buffers=0 iodepth=32 thread=1 time_based";
 
-/// The kernel's engines. Polling goes with the other options that make io_uring fastest.
-pub(crate) const KERNEL_ENGINES: [(&str, &str, &str); 3] = [
-    ("io_uring", "io_uring", "direct=1"),
-    ("polled io_uring", "io_uring", "direct=1 hipri fixedbufs registerfiles"),
-    ("io_uring_cmd", "io_uring_cmd", "cmd_type=nvme"),
+/// This engine, by its name in the report and its options.
+pub(crate) const OWN_ENGINES: [(&str, &str); 3] = [
+    ("nvfio", ""),
+    ("nvfio, shadow doorbells", "nvme_shadow_doorbells=1"),
+    ("nvfio, no shadow doorbells", "nvme_shadow_doorbells=0"),
+];
+
+pub(crate) struct KernelEngine {
+    pub(crate) name: &'static str,
+    ioengine: &'static str,
+    options: &'static str,
+}
+
+/// Polling goes with the other options that make io_uring fastest.
+pub(crate) const KERNEL_ENGINES: [KernelEngine; 3] = [
+    KernelEngine { name: "io_uring", ioengine: "io_uring", options: "direct=1" },
+    KernelEngine {
+        name: "polled io_uring",
+        ioengine: "io_uring",
+        options: "direct=1 hipri fixedbufs registerfiles",
+    },
+    KernelEngine { name: "io_uring_cmd", ioengine: "io_uring_cmd", options: "cmd_type=nvme" },
 ];
 
 /// Runs `sections` one after another, each with its options.
@@ -32,11 +49,8 @@ pub(crate) fn on_nothing(name: &str, common: &str, each: &[&str]) -> FioRun {
     Fio::with_engine(ioengine, &sections(&format!("size=1g {common}"), each)).passes()
 }
 
-pub(crate) fn on_kernel(
-    (_, ioengine, options): (&str, &str, &str),
-    common: &str,
-    each: &[&str],
-) -> FioRun {
+pub(crate) fn on_kernel(engine: &KernelEngine, common: &str, each: &[&str]) -> FioRun {
+    let KernelEngine { ioengine, options, .. } = *engine;
     let kind = if ioengine == "io_uring_cmd" { "ng" } else { "nvme" };
     let find = "basename /sys/bus/pci/devices/0000:01:00.0/nvme/*/ng*";
     let node = shell(&format!(

@@ -1,5 +1,5 @@
 //! The driver alone: keeps 32 reads in flight on a simulated controller that moves no data.
-//! The benchmark times it, and counts its instructions under callgrind.
+//! It prints its IOPS.
 
 use std::error::Error;
 use std::hint::black_box;
@@ -11,7 +11,6 @@ use nvfio_driver::{Io, IoQueue, Operation, QueueOptions};
 const DEPTH: usize = 32;
 const BLOCK: usize = 4096;
 
-#[inline(never)]
 fn drive_queue(queue: &mut IoQueue, len: usize, rounds: usize) -> Result<(), Box<dyn Error>> {
     for _ in 0..rounds {
         for tag in 0..DEPTH {
@@ -37,6 +36,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     let began = Instant::now();
     // Hidden from the compiler, which would otherwise drop the checks that it can prove.
     drive_queue(&mut queue, black_box(BLOCK), count / DEPTH)?;
-    println!("{:.0} IOPS", count as f64 / began.elapsed().as_secs_f64());
+    println!("{:.0}", count as f64 / began.elapsed().as_secs_f64());
     Ok(())
 }
