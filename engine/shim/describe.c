@@ -76,7 +76,7 @@ static void refuse_options(NvfioRun *run, uint32_t job, struct thread_options *o
 		{ o->uid != -1U, "uid", "the jobs share one process" },
 	};
 
-	for (size_t i = 0; i < FIO_ARRAY_SIZE(options); i++)
+	for (size_t i = 0; i < sizeof(options) / sizeof(options[0]); i++)
 		if (options[i].is_used)
 			nvfio_job_refuse_option(run, job, options[i].name, options[i].reason);
 }
