@@ -63,9 +63,9 @@ fn a_tag_in_flight_on_one_drive_is_not_taken_for_another() {
         let controllers = Controller::attach(&claims, Mode::Vfio, &ControllerOptions::default());
         let mut queue = open(&controllers.unwrap(), &on_huge_pages(2));
         let elsewhere = Io { namespace: 1, ..READ };
-        assert!(queue.submit_plain(0, READ));
-        assert!(!queue.submit_plain(0, elsewhere));
-        assert!(queue.submit_plain(1, elsewhere));
+        assert!(queue.submit_bare(0, READ));
+        assert!(!queue.submit_bare(0, elsewhere));
+        assert!(queue.submit_bare(1, elsewhere));
     });
 }
 
@@ -78,8 +78,8 @@ fn a_tag_whose_first_piece_has_ended_is_not_taken() {
     queue.submit(0, Io { len: 1 << 20, ..READ }).unwrap();
     queue.commit();
     assert!(queue.poll().is_none());
-    assert!(!queue.submit_plain(0, READ) && queue.submit(0, READ).is_err());
-    assert!(queue.submit_plain(1, READ));
+    assert!(!queue.submit_bare(0, READ) && queue.submit(0, READ).is_err());
+    assert!(queue.submit_bare(1, READ));
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn a_1_gib_page_is_shared_within_an_address_space_only() {
     let [one, other] = [(); 2].map(|()| Simulator::default().attach(&Default::default()).unwrap());
     let queues = [&one, &one, &other].map(|drive| open(slice::from_ref(drive), &options));
     let from_first =
-        |n: usize| queues[n].buffer().addr().get().abs_diff(queues[0].buffer().addr().get());
+        |n: usize| queues[n].memory().addr().get().abs_diff(queues[0].memory().addr().get());
     assert!(from_first(1) < 1 << 30 && from_first(2) >= 1 << 30);
 }
 

@@ -21,6 +21,12 @@ typedef enum NvfioOperation {
   NVFIO_OPERATION_FLUSH,
   // The same, for hosts that tell `fdatasync` from `fsync`.
   NVFIO_OPERATION_FLUSH_DATA,
+  // Has the drive compare a range with the tag's buffer, and ends with `EILSEQ` if they differ.
+  // It counts as a read.
+  NVFIO_OPERATION_COMPARE,
+  // Deallocates the ranges that the tag's buffer lists, each as two `uint64_t`: an offset and a
+  // length. The I/O's length is that of the list, and its offset is ignored.
+  NVFIO_OPERATION_TRIM_RANGES,
 } NvfioOperation;
 
 // What the host is doing with a job.
@@ -213,7 +219,7 @@ uint8_t *nvfio_queue_buffer(const struct NvfioQueue *queue, uint32_t tag);
 // Whether there are more buffers than tags, so that `nvfio_queue_next_buffer` is of use.
 bool nvfio_queue_walks(const struct NvfioQueue *queue);
 
-// Whether the job is to verify its writes with `nvfio_queue_submit_compare`.
+// Whether the job is to verify its writes with `NVFIO_OPERATION_COMPARE`.
 bool nvfio_queue_compares(const struct NvfioQueue *queue);
 
 // Moves `tag`, which must not be in flight, to its next buffer of `dma_span`, and returns that.
@@ -227,22 +233,6 @@ int nvfio_queue_submit(struct NvfioQueue *queue,
                        uint32_t file,
                        uint64_t offset,
                        size_t len);
-
-// Like `nvfio_queue_submit`, for a comparison of a range with the tag's buffer. It counts as a read,
-// and ends with `EILSEQ` if they differ.
-int nvfio_queue_submit_compare(struct NvfioQueue *queue,
-                               uint32_t tag,
-                               uint32_t file,
-                               uint64_t offset,
-                               size_t len);
-
-// Like `nvfio_queue_submit`, for one trim of `count` ranges, each of which is an offset and a length.
-// `nvfio_job_set_trim_ranges` must have allowed as many.
-int nvfio_queue_submit_trim(struct NvfioQueue *queue,
-                            uint32_t tag,
-                            uint32_t file,
-                            const uint64_t (*ranges)[2],
-                            size_t count);
 
 // Counts a trim that the host has done by resetting a zone, in the job's statistics.
 void nvfio_queue_count_reset(struct NvfioQueue *queue, size_t len);

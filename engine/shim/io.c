@@ -21,7 +21,9 @@ OUT_OF_LINE struct io_u *move_buffer(struct job *job, struct io_u *io_u)
 /* Only jobs that verify over a span have this hook. */
 int io_prep(struct thread_data *td, struct io_u *io_u)
 {
-	move_buffer(td->io_ops_data, io_u);
+	/* A trim's buffer has its ranges already. */
+	if (io_u->ddir != DDIR_TRIM)
+		move_buffer(td->io_ops_data, io_u);
 	return 0;
 }
 
@@ -40,68 +42,43 @@ OUT_OF_LINE enum fio_q_status refuse(struct job *job, struct io_u *io_u, int err
 	return FIO_Q_COMPLETED;
 }
 
-static inline int submit(struct job *job, struct io_u *io_u)
+static inline int submit(struct job *job, struct io_u *io_u, uint32_t operation, size_t len)
 {
-	return nvfio_queue_submit(job->queue, io_u->index, io_u->ddir, io_u->file->engine_pos,
-				  io_u->offset, io_u->xfer_buflen);
+	return nvfio_queue_submit(job->queue, io_u->index, operation, io_u->file->engine_pos,
+				  io_u->offset, len);
 }
 
-enum fio_q_status io_queue(struct thread_data *td, struct io_u *io_u)
+/* For a job that compares, places its writes, or trims several ranges at once. */
+OUT_OF_LINE int submit_special(struct job *job, struct io_u *io_u)
 {
-	struct job *job = td->io_ops_data;
-	int error;
+	const struct thread_data *td = job->td;
+	int error = 0;
 
-	job->uncommitted[job->uncommitted_count++] = io_u;
-	error = submit(job, io_u);
-	if (fio_unlikely(error))
-		return refuse(job, job->uncommitted[--job->uncommitted_count], error);
-	return FIO_Q_QUEUED;
-}
-
-static int submit_ranges(struct job *job, struct io_u *io_u)
-{
-#ifdef HAVE_MULTI_RANGE_TRIM
-	/* A copy, since iomem_align may leave fio's list unaligned. The engine allows no more. */
-	uint64_t ranges[256][2];
-
-	_Static_assert(sizeof(struct trim_range) == sizeof(ranges[0]), "an offset and a length");
-	/* The trims of a replayed log have no list. */
-	if (trim_ranges(job->td) > 1 && !job->td->o.read_iolog_file) {
-		memcpy(ranges, io_u->xfer_buf, io_u->number_trim * sizeof(ranges[0]));
-		return nvfio_queue_submit_trim(job->queue, io_u->index, io_u->file->engine_pos,
-					       ranges, io_u->number_trim);
-	}
-#endif
-	return submit(job, io_u);
-}
-
-/* The buffer gets what was written. If the drive finds the same, so will fio's own check. */
-static int submit_compare(struct job *job, struct io_u *io_u)
-{
-	io_u->buf_filled_len = 0;
-	populate_verify_io_u(job->td, io_u);
-	return nvfio_queue_submit_compare(job->queue, io_u->index, io_u->file->engine_pos,
-					  io_u->offset, io_u->xfer_buflen);
-}
-
-static int submit_special(struct job *job, struct io_u *io_u)
-{
-	if (io_u->ddir == DDIR_TRIM)
-		return submit_ranges(job, io_u);
 	if (io_u->ddir == DDIR_READ && job->compares &&
-	    (io_u->flags & (IO_U_F_VER_LIST | IO_U_F_TRIMMED)) == IO_U_F_VER_LIST)
-		return submit_compare(job, io_u);
-#ifdef HAVE_FDP_FETCH_RUHS
-	if (io_u->ddir == DDIR_WRITE && uses_placement(&job->td->o))
-		return nvfio_queue_set_placement(job->queue, io_u->index,
-						 io_u->dtype ? (int)io_u->dspec : -1) ?:
-			       submit(job, io_u);
+	    (io_u->flags & (IO_U_F_VER_LIST | IO_U_F_TRIMMED)) == IO_U_F_VER_LIST) {
+		/* The buffer gets what was written. If the drive finds the same, so will fio. */
+		io_u->buf_filled_len = 0;
+		populate_verify_io_u(job->td, io_u);
+		return submit(job, io_u, NVFIO_OPERATION_COMPARE, io_u->xfer_buflen);
+	}
+#ifdef HAVE_MULTI_RANGE_TRIM
+	_Static_assert(sizeof(struct trim_range) == sizeof(uint64_t[2]), "an offset and a length");
+	/* The trims of a replayed log have no list. */
+	if (io_u->ddir == DDIR_TRIM && trim_ranges(td) > 1 && !td->o.read_iolog_file)
+		return submit(job, io_u, NVFIO_OPERATION_TRIM_RANGES,
+			      io_u->number_trim * sizeof(struct trim_range));
 #endif
-	return submit(job, io_u);
+#ifdef HAVE_FDP_FETCH_RUHS
+	if (io_u->ddir == DDIR_WRITE && uses_placement(&td->o))
+		error = nvfio_queue_set_placement(job->queue, io_u->index,
+						  io_u->dtype ? (int)io_u->dspec : -1);
+#endif
+	(void)td;
+	return error ?: submit(job, io_u, io_u->ddir, io_u->xfer_buflen);
 }
 
 /* Under zonemode=zbd a trim resets its zone, through fio, which keeps the write pointers. */
-static int reset_zone(struct job *job, struct io_u *io_u)
+OUT_OF_LINE int reset_zone(struct job *job, struct io_u *io_u)
 {
 	int outcome;
 
@@ -114,8 +91,7 @@ static int reset_zone(struct job *job, struct io_u *io_u)
 	return outcome < 0 ? -outcome : 0;
 }
 
-/* For a job that compares, places its writes, or trims zones or several ranges at once. */
-enum fio_q_status io_queue_special(struct thread_data *td, struct io_u *io_u)
+enum fio_q_status io_queue(struct thread_data *td, struct io_u *io_u)
 {
 	struct job *job = td->io_ops_data;
 	int error;
@@ -131,8 +107,9 @@ enum fio_q_status io_queue_special(struct thread_data *td, struct io_u *io_u)
 			return FIO_Q_COMPLETED;
 		}
 	}
-	error = submit_special(job, io_u);
-	if (error)
+	error = job->is_special ? submit_special(job, io_u) :
+				  submit(job, io_u, io_u->ddir, io_u->xfer_buflen);
+	if (fio_unlikely(error))
 		return refuse(job, io_u, error);
 	job->uncommitted[job->uncommitted_count++] = io_u;
 	return FIO_Q_QUEUED;
@@ -148,7 +125,7 @@ enum fio_q_status io_queue_and_commit(struct thread_data *td, struct io_u *io_u)
 	/* What io_u_mark_submit() does for one I/O. */
 	td->ts.io_u_submit[1]++;
 	td->ts.total_submit++;
-	error = submit(job, io_u);
+	error = submit(job, io_u, io_u->ddir, io_u->xfer_buflen);
 	if (fio_unlikely(error))
 		return refuse(job, job->submitted, error);
 	nvfio_queue_commit(job->queue);

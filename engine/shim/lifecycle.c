@@ -4,7 +4,7 @@
 static NvfioRun *run;
 static bool is_refused;
 /* The hooks, by these bits. A job gets those that it needs, since each costs every I/O. */
-enum { WITH_PREP = 1, COMMITS_LATER = 2, SPECIAL = 4, VARIANTS = 8 };
+enum { WITH_PREP = 1, COMMITS_LATER = 2, VARIANTS = 4 };
 static struct ioengine_ops variants[VARIANTS];
 static pthread_once_t prepared = PTHREAD_ONCE_INIT;
 
@@ -66,8 +66,6 @@ static void make_variants(const struct ioengine_ops *engine)
 			variants[bits].queue = io_queue;
 			variants[bits].commit = io_commit;
 		}
-		if (bits & SPECIAL)
-			variants[bits].queue = io_queue_special;
 	}
 }
 
@@ -175,12 +173,11 @@ int job_post_init(struct thread_data *td)
 		io_u->buf_filled_len = 0;
 	}
 	job->stamps_issue_time = fio_fill_issue_time(td);
-	if (td->o.iodepth_batch != 1 || job->stamps_issue_time)
-		variant |= COMMITS_LATER;
 	job->compares = nvfio_queue_compares(job->queue);
-	if (job->compares || uses_placement(&td->o) || trim_ranges(td) > 1 ||
+	job->is_special = job->compares || uses_placement(&td->o) || trim_ranges(td) > 1;
+	if (td->o.iodepth_batch != 1 || job->stamps_issue_time || job->is_special ||
 	    (td->o.zone_mode == ZONE_MODE_ZBD && (td_trim(td) || td->o.trim_percentage)))
-		variant |= SPECIAL | COMMITS_LATER;
+		variant |= COMMITS_LATER;
 	/* fio checks a buffer after its completion, but refills one before prep. */
 	if (nvfio_queue_walks(job->queue) && verifies)
 		variant |= WITH_PREP;

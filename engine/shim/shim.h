@@ -54,6 +54,8 @@ struct job {
 	bool moves_on_completion;
 	/* The reads that verify its writes are comparisons. */
 	bool compares;
+	/* Some of its I/O needs more than a direction, an offset and a length. */
+	bool is_special;
 	NvfioRun *run;
 	uint32_t number;
 };
@@ -78,7 +80,6 @@ void job_cleanup(struct thread_data *td);
 /* io.c */
 int io_prep(struct thread_data *td, struct io_u *io_u);
 enum fio_q_status io_queue(struct thread_data *td, struct io_u *io_u);
-enum fio_q_status io_queue_special(struct thread_data *td, struct io_u *io_u);
 int io_commit(struct thread_data *td);
 enum fio_q_status io_queue_and_commit(struct thread_data *td, struct io_u *io_u);
 int io_commit_nothing(struct thread_data *td);

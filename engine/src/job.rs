@@ -130,6 +130,7 @@ impl Job {
         options.deallocates_zeroes = commands.deallocates_zeroes;
         options.sgl = commands.sgl();
         options.trim_ranges = workload.trim_ranges.max(1) as usize;
+        options.orders_appends = workload.verifies;
         options.uses_placement = workload.uses_placement;
         Ok(options)
     }

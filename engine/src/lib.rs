@@ -21,3 +21,4 @@ mod statistics;
 mod tally;
 mod types;
 mod walk;
+mod zipf;

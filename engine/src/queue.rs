@@ -1,13 +1,15 @@
 //! A running job: its I/O queue, and the buffer that each tag holds.
 
 use std::mem::MaybeUninit;
-use std::ptr;
+use std::num::NonZeroU64;
+use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use nvfio_driver::{
     Completion, Drive, Failure, Io, IoError, IoQueue, Namespace, Operation, PageSize, Policy,
 };
 use nvfio_interface::BufferLayout;
+use zerocopy::IntoBytes;
 
 use crate::host::Host;
 use crate::refusal::Refusal;
@@ -19,6 +21,9 @@ use crate::walk::Walk;
 /// A short job on the simulator may have a span that is larger than the machine's memory.
 const MOST_FAULTED_IN: usize = 256 << 20;
 
+/// In one trim.
+const MOST_RANGES: usize = 256;
+
 /// NVMe's status codes.
 const ZONE_BOUNDARY_ERROR: u16 = 0x1b8;
 const ZONE_IS_FULL: u16 = 0x1b9;
@@ -27,17 +32,34 @@ const TOO_MANY_ACTIVE_ZONES: u16 = 0x1bd;
 const TOO_MANY_OPEN_ZONES: u16 = 0x1be;
 const COMPARE_FAILURE: u16 = 0x285;
 
+/// Where an I/O goes, in bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct FileRange {
+    pub(crate) file: usize,
+    pub(crate) offset: u64,
+    pub(crate) len: usize,
+}
+
+impl FileRange {
+    #[inline(always)]
+    fn io(self, operation: Operation) -> Io {
+        Io { operation, namespace: self.file, offset: self.offset, len: self.len }
+    }
+}
+
 /// A started job. It belongs to one thread at a time.
 pub struct Queue {
     pub(crate) io: IoQueue,
-    /// By `types::Operation`.
+    /// By `types::Operation`, up to the flushes.
     operations: [Operation; 5],
     pub(crate) tally: Tally,
     /// By file, the bytes of a block in the job's offsets, where its metadata is among them.
-    extended_sizes: Box<[Option<u64>]>,
+    extended_sizes: Box<[Option<NonZeroU64>]>,
     memory: *mut u8,
     layout: BufferLayout,
     walk: Walk,
+    /// By buffer, where they are filled only once they are used: whether it is still to be.
+    blank: Box<[bool]>,
     pub(crate) started: StartedJob,
     host: Arc<Host>,
 }
@@ -52,10 +74,10 @@ impl Queue {
         let commands = &job.options.commands;
         let extended_size = |namespace: &Namespace| {
             let size = namespace.format().buffer_block_size(commands.pi.by_drive) as u64;
-            Some(size).filter(|&size| size != namespace.block_size())
+            NonZeroU64::new(size).filter(|_| size != namespace.block_size())
         };
         let mut queue = Self {
-            memory: io.buffer().as_ptr(),
+            memory: io.memory().as_ptr(),
             io,
             operations: [
                 Operation::Read,
@@ -67,7 +89,10 @@ impl Queue {
             extended_sizes: started.namespaces.iter().map(extended_size).collect(),
             tally: Tally::new(),
             layout,
-            walk: Walk::new(layout.buffers, depth, job.options.order, workload.seed, fills_late),
+            walk: Walk::new(layout.buffers, depth, job.options.order, workload.seed),
+            blank: (0..if fills_late && workload.writes { layout.buffers } else { 0 })
+                .map(|n| n >= depth)
+                .collect(),
             started,
             host,
         };
@@ -83,6 +108,7 @@ impl Queue {
     }
 
     /// Drives take shortcuts with zeros, so every buffer gets the data that the job asks for.
+    #[inline(never)]
     fn fill(&self, buffer: usize) {
         let job = &self.started.job;
         let start = self.memory.wrapping_add(self.layout.offset(buffer));
@@ -108,79 +134,75 @@ impl Queue {
     }
 
     pub(crate) fn buffer(&self, tag: usize) -> *mut u8 {
-        self.memory.wrapping_add(self.layout.offset(self.walk.held(tag)))
+        self.io.buffer(tag).map_or(ptr::null_mut(), NonNull::as_ptr)
     }
 
     pub(crate) fn walks(&self) -> bool {
         self.layout.buffers > self.started.job.workload.depth as usize
     }
 
-    pub(crate) fn next_buffer(&mut self, tag: usize) -> *mut u8 {
-        let (buffer, is_blank) = self.walk.step(tag);
-        if is_blank {
+    #[inline(always)]
+    pub(crate) fn next_buffer(&mut self, tag: usize) -> Option<*mut u8> {
+        let buffer = self.walk.step(tag)?;
+        if self.blank.get_mut(buffer).is_some_and(std::mem::take) {
             self.fill(buffer);
         }
-        self.place(tag, buffer)
-    }
-
-    #[inline(always)]
-    pub(crate) fn next_buffer_plain(&mut self, tag: usize) -> Option<*mut u8> {
-        let buffer = self.walk.step_plain(tag)?;
-        Some(self.place(tag, buffer))
-    }
-
-    /// Null if the tag is in flight.
-    #[inline(always)]
-    fn place(&mut self, tag: usize, buffer: usize) -> *mut u8 {
         let offset = self.layout.offset(buffer);
-        let start = self.memory.wrapping_add(offset);
-        self.io.place_buffer(tag, offset).map_or(ptr::null_mut(), |()| start)
+        self.io.place_buffer(tag, offset).ok().map(|()| self.memory.wrapping_add(offset))
     }
 
-    /// `None` if there is no such operation.
+    /// If it returns false, `submit_general` must follow.
     #[inline(always)]
-    pub(crate) fn describe(
-        &self,
-        operation: u32,
-        file: u32,
-        offset: u64,
-        len: usize,
-    ) -> Option<Io> {
-        let operation = *self.operations.get(operation as usize)?;
-        Some(Io { operation, namespace: file as usize, offset, len })
+    pub(crate) fn submit_bare(&mut self, tag: usize, operation: u32, range: FileRange) -> bool {
+        let Some(&translated) = self.operations.get(operation as usize) else { return false };
+        self.tally.count_ahead(operation, range.len)
+            && self.io.submit_bare(tag, range.io(translated))
     }
 
     /// Returns 0 or an errno.
     #[inline(always)]
-    pub(crate) fn submit(&mut self, tag: usize, io: Option<Io>) -> i32 {
-        let io = io.ok_or(IoError::Invalid("its operation is unknown"));
-        let submitted = io.and_then(|io| self.io.submit_any(tag, io));
-        submitted.map_or_else(|error| report(&self.host, &self.started, error), |()| 0)
-    }
-
-    /// As under SPDK and `io_uring_cmd`, an offset within an extended block means that block.
-    pub(crate) fn start_of_block(&self, file: u32, offset: u64) -> u64 {
-        let size = self.extended_sizes.get(file as usize).copied().flatten();
-        offset - size.map_or(0, |size| offset % size)
-    }
-
-    pub(crate) fn submit_compare(&mut self, tag: usize, file: u32, offset: u64, len: usize) -> i32 {
-        let offset = self.start_of_block(file, offset);
-        let io = Io { operation: Operation::Compare, namespace: file as usize, offset, len };
-        let submitted = self.io.submit(tag, io);
-        self.errno(submitted).unwrap_or_else(|| self.count(types::Operation::Read, len))
-    }
-
-    pub(crate) fn submit_trim(&mut self, tag: usize, file: u32, ranges: &[[u64; 2]]) -> i32 {
-        let size = self.extended_sizes.get(file as usize).copied().flatten().unwrap_or(1);
-        let bytes = |&[offset, len]: &[u64; 2]| {
-            let start = offset - offset % size;
-            start..start.checked_add(len).unwrap_or(0)
+    pub(crate) fn submit_general(
+        &mut self,
+        tag: usize,
+        operation: u32,
+        mut range: FileRange,
+    ) -> i32 {
+        const COMPARE: u32 = types::Operation::Compare as u32;
+        const TRIM_RANGES: u32 = types::Operation::TrimRanges as u32;
+        self.tally.take_back(operation, range.len);
+        let (translated, counted) = match (self.operations.get(operation as usize), operation) {
+            (Some(&translated), _) => (translated, operation),
+            (_, COMPARE) => (Operation::Compare, types::Operation::Read as u32),
+            (_, TRIM_RANGES) => return self.submit_ranges(tag, range.file, range.len),
+            _ => return self.report(IoError::Invalid("its operation is unknown")),
         };
-        let submitted = self.io.submit_trim(tag, file as usize, ranges.iter().map(bytes));
-        let len = ranges.iter().fold(0u64, |sum, [_, len]| sum.saturating_add(*len));
-        let len = len.try_into().unwrap_or(usize::MAX);
-        self.errno(submitted).unwrap_or_else(|| self.count(types::Operation::Trim, len))
+        range.offset = start_of_block(&self.extended_sizes, range.file, range.offset);
+        if let Err(error) = self.io.submit_general(tag, range.io(translated)) {
+            return self.report(error);
+        }
+        self.tally.add(counted, range.len);
+        0
+    }
+
+    /// For the list in the first `len` bytes of the tag's buffer.
+    #[inline(never)]
+    fn submit_ranges(&mut self, tag: usize, file: usize, len: usize) -> i32 {
+        let mut list = [[0u64; 2]; MOST_RANGES];
+        let fits = len <= self.started.job.workload.largest_io && self.io.buffer(tag).is_some();
+        let Some(list) = list.get_mut(..len / size_of::<[u64; 2]>()).filter(|_| fits) else {
+            return self.report(IoError::Invalid("its list of ranges is not within its buffer"));
+        };
+        self.io.copy_from_buffer(tag, list.as_mut_bytes());
+        let ranges = list.iter().map(|&[offset, len]| {
+            let start = start_of_block(&self.extended_sizes, file, offset);
+            start..start.checked_add(len).unwrap_or(0)
+        });
+        if let Err(error) = self.io.submit_trim(tag, file, ranges) {
+            return self.report(error);
+        }
+        let len = list.iter().fold(0u64, |sum, [_, len]| sum.saturating_add(*len));
+        self.tally.add(types::Operation::Trim as u32, len.try_into().unwrap_or(usize::MAX));
+        0
     }
 
     pub(crate) fn set_placement(&mut self, tag: usize, id: i32) -> i32 {
@@ -188,30 +210,40 @@ impl Queue {
             Err(_) if id > 0 => Err(IoError::Invalid("a placement identifier has 16 bits")),
             id => self.io.set_placement(tag, id.ok()),
         };
-        self.errno(outcome).unwrap_or(0)
-    }
-
-    fn errno(&self, outcome: Result<(), IoError>) -> Option<i32> {
-        outcome.err().map(|error| report(&self.host, &self.started, error))
-    }
-
-    /// Returns 0, as for an I/O that was queued.
-    fn count(&mut self, operation: types::Operation, len: usize) -> i32 {
-        self.tally.add(operation as u32, len);
-        0
+        outcome.map_or_else(|error| self.report(error), |()| 0)
     }
 
     /// Waits for `least` events, or for as many as are in flight, and returns how many it stored.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reap(&mut self, least: usize, events: &mut [MaybeUninit<Event>]) -> usize {
         for (count, event) in events.iter_mut().enumerate() {
-            let next = if count < least { self.io.wait() } else { self.io.poll() };
-            let Some(Completion { tag, outcome }) = next else { return count };
-            let error =
-                outcome.map_or_else(|error| report(&self.host, &self.started, error), |()| 0);
-            event.write(Event::new(tag, error));
+            let Some(Completion { tag, outcome }) = self.io.reap_general(count < least) else {
+                return count;
+            };
+            event.write(Event::new(tag, outcome.map_or_else(|error| self.report(error), |()| 0)));
         }
         events.len()
+    }
+
+    /// Says in words why an I/O failed, and returns its errno. Only `EIO` and `EILSEQ` let a job go on
+    /// under fio's `continue_on_error`, and only errors after which it can go on get those.
+    #[cold]
+    fn report(&self, error: IoError) -> i32 {
+        let errno = match error {
+            IoError::Invalid(_) => libc::EINVAL,
+            IoError::Aborted | IoError::Controller(Failure::Timeout(_)) => libc::ETIMEDOUT,
+            IoError::Controller(_) => libc::ENODEV,
+            IoError::Mapping(_) => libc::ENOMEM,
+            IoError::Status(status) if status.code() == COMPARE_FAILURE => libc::EILSEQ,
+            _ => libc::EIO,
+        };
+        let (host, name, remedy) = (&self.host, &self.started.job.name, remedy(&error));
+        if matches!(error, IoError::Pi(_)) && !host.may_name_a_block() {
+            host.error(format_args!("{name}: more blocks are wrong, and are not named"));
+        } else {
+            host.error(format_args!("{name}: an I/O failed: {}{remedy}", Refusal::from(error)));
+        }
+        errno
     }
 
     /// Writes the statistics, once the buffers are unmapped and they are complete.
@@ -223,25 +255,10 @@ impl Queue {
     }
 }
 
-/// Says in words why an I/O failed, and returns its errno. Only `EIO` and `EILSEQ` let a job go on
-/// under fio's `continue_on_error`, and only errors after which it can go on get those.
-#[cold]
-fn report(host: &Host, started: &StartedJob, error: IoError) -> i32 {
-    let errno = match error {
-        IoError::Invalid(_) => libc::EINVAL,
-        IoError::Aborted | IoError::Controller(Failure::Timeout(_)) => libc::ETIMEDOUT,
-        IoError::Controller(_) => libc::ENODEV,
-        IoError::Mapping(_) => libc::ENOMEM,
-        IoError::Status(status) if status.code() == COMPARE_FAILURE => libc::EILSEQ,
-        _ => libc::EIO,
-    };
-    let (name, remedy) = (&started.job.name, remedy(&error));
-    if matches!(error, IoError::Pi(_)) && !host.may_name_a_block() {
-        host.error(format_args!("{name}: more blocks are wrong, and are not named"));
-    } else {
-        host.error(format_args!("{name}: an I/O failed: {}{remedy}", Refusal::from(error)));
-    }
-    errno
+/// As under SPDK and `io_uring_cmd`, an offset within an extended block means that block.
+#[inline(always)]
+fn start_of_block(extended_sizes: &[Option<NonZeroU64>], file: usize, offset: u64) -> u64 {
+    offset - extended_sizes.get(file).copied().flatten().map_or(0, |size| offset % size)
 }
 
 /// For the statuses that come of a job's options.
@@ -249,8 +266,7 @@ fn remedy(error: &IoError) -> &'static str {
     let IoError::Status(status) = error else { return "" };
     match status.code() {
         ZONE_BOUNDARY_ERROR | ZONE_IS_FULL | ZONE_INVALID_WRITE => {
-            ".\nA zone is written from its start, in order. Set zonemode=zbd, and where the drive \
-             reorders writes, iodepth=1 or zone_append=1"
+            ".\nA zone is written from its start, in order. Set zonemode=zbd"
         }
         TOO_MANY_ACTIVE_ZONES | TOO_MANY_OPEN_ZONES => {
             ".\nSet zonemode=zbd and a lower max_open_zones, or erase all zones with initial_zone_reset=1"

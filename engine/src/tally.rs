@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use nvfio_interface::{Traffic, Transfers};
 
-/// As many as `types::Operation` has.
+/// The first of `types::Operation`, which the others count as.
 const OPERATIONS: usize = 5;
 const READING_INTERVAL: Duration = Duration::from_millis(1);
 const MOST_IOS_BETWEEN_READINGS: u64 = 1024;
@@ -44,40 +44,30 @@ impl Tally {
         }
     }
 
-    /// Counts an I/O that is about to be submitted. If it returns false, `settle` must follow.
+    /// Counts an I/O that is about to be submitted. If it returns false, or the I/O is refused,
+    /// `take_back` must follow.
     #[inline(always)]
     #[must_use]
-    pub(crate) fn count(&mut self, operation: u32, len: usize) -> bool {
+    pub(crate) fn count_ahead(&mut self, operation: u32, len: usize) -> bool {
         let Some(left) = self.left.get_mut(operation as usize) else { return false };
         let bytes = &mut self.bytes[operation as usize];
         *bytes = bytes.wrapping_add(len as u64);
-        *left = left.wrapping_sub(1);
+        *left -= 1;
         *left != 0
     }
 
-    /// Whether `count` has returned false for the I/O that it was given last.
     #[inline(always)]
-    pub(crate) fn is_due(&self, operation: u32) -> bool {
-        self.left.get(operation as usize).is_none_or(|&left| left == 0)
+    pub(crate) fn take_back(&mut self, operation: u32, len: usize) {
+        let Some(left) = self.left.get_mut(operation as usize) else { return };
+        *left += 1;
+        self.bytes[operation as usize] = self.bytes[operation as usize].wrapping_sub(len as u64);
     }
 
     /// Counts an I/O that has been submitted.
-    pub(crate) fn add(&mut self, operation: u32, len: usize) {
-        if !self.count(operation, len) {
-            self.settle(operation, len, true);
-        }
-    }
-
-    /// Takes back the I/O that was counted last if it was refused, or else reads the clock if due.
     #[inline(always)]
-    pub(crate) fn settle(&mut self, operation: u32, len: usize, was_submitted: bool) {
-        let index = operation as usize;
-        let Some(left) = self.left.get_mut(index) else { return };
-        if !was_submitted {
-            *left += 1;
-            self.bytes[index] = self.bytes[index].wrapping_sub(len as u64);
-        } else if *left == 0 {
-            self.read_clock(index);
+    pub(crate) fn add(&mut self, operation: u32, len: usize) {
+        if !self.count_ahead(operation, len) {
+            self.read_clock(operation as usize);
         }
     }
 
@@ -133,8 +123,11 @@ mod tests {
         let mut tally = Tally::new();
         for io in 0..5000 {
             let (operation, is_refused) = (io % 2, io % 100 == 0);
-            if !tally.count(operation, 512) || is_refused {
-                tally.settle(operation, 512, !is_refused);
+            if !tally.count_ahead(operation, 512) || is_refused {
+                tally.take_back(operation, 512);
+                if !is_refused {
+                    tally.add(operation, 512);
+                }
             }
         }
         let Traffic { read, write, trim, .. } = tally.finish();

@@ -37,6 +37,12 @@ pub enum Operation {
     Flush,
     /// The same, for hosts that tell `fdatasync` from `fsync`.
     FlushData,
+    /// Has the drive compare a range with the tag's buffer, and ends with `EILSEQ` if they differ.
+    /// It counts as a read.
+    Compare,
+    /// Deallocates the ranges that the tag's buffer lists, each as two `uint64_t`: an offset and a
+    /// length. The I/O's length is that of the list, and its offset is ignored.
+    TrimRanges,
 }
 
 /// The I/O that a job will do.

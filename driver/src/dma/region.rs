@@ -48,11 +48,13 @@ impl Region {
         Self { offset, len, addresses, mapped, slice: Some(slice) }
     }
 
+    #[inline]
     pub(crate) fn start(&self) -> NonNull<u8> {
         // SAFETY: both constructors keep the offset within the memory.
         unsafe { self.mapped.memory.start().add(self.offset) }
     }
 
+    #[inline]
     pub(super) fn len(&self) -> usize {
         self.len
     }

@@ -1,8 +1,8 @@
 //! The ways to touch DMA memory. Each is checked here, so that the NVMe layer needs no `unsafe`.
 //!
-//! What a device may write is only ever seen as atomics. A list that it only reads is written
-//! plainly: that is ours from the end of one command until the doorbell for the next, and the barrier
-//! before that doorbell publishes it.
+//! What a device may be writing is seen as atomics. What is ours, from the end of one command until
+//! the doorbell for the next, is read and written plainly, and the barrier before that doorbell
+//! publishes it.
 
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -22,7 +22,12 @@ const DWORD: usize = size_of::<u32>();
 #[derive(Clone, Copy)]
 pub(crate) struct Dwords<'a>(&'a [AtomicU32]);
 
-impl Dwords<'_> {
+impl<'a> Dwords<'a> {
+    /// For an owner of the memory that is borrowed exclusively for as long.
+    pub(super) fn into_idle(self) -> IdleBytes<'a> {
+        IdleBytes(self.0)
+    }
+
     /// # Safety
     /// `start` must be aligned, and valid for `len` bytes and the lifetime. Meanwhile nothing in this
     /// process may access them but through atomics of this size.
@@ -63,16 +68,39 @@ impl Dwords<'_> {
     }
 }
 
+/// Memory of which its only owner lends parts that no command in flight names.
+pub(crate) struct IdleBytes<'a>(&'a [AtomicU32]);
+
+impl<'a> IdleBytes<'a> {
+    /// Two ranges, of which the first ends before the second starts.
+    #[inline(always)]
+    pub(crate) fn split(self, first: Range<usize>, second: Range<usize>) -> [&'a mut [u8]; 2] {
+        let bounds = [first.start, first.end, second.start, second.end, size_of_val(self.0)];
+        assert!(bounds.is_sorted());
+        let start = self.0.as_ptr().cast::<u8>().cast_mut();
+        // SAFETY: they are apart and within the memory, whose owner is borrowed exclusively. No device
+        // is told to write there meanwhile, and any bits are valid.
+        [first, second]
+            .map(|it| unsafe { slice::from_raw_parts_mut(start.add(it.start), it.len()) })
+    }
+}
+
 /// How many of `len` bytes at `offset` lie before the first whole dword.
 fn head_len(offset: usize, len: usize) -> usize {
     len.min(offset.next_multiple_of(DWORD) - offset)
 }
 
 impl Region {
+    #[inline(always)]
     pub(crate) fn dwords(&self) -> Dwords<'_> {
         // SAFETY: it starts a page. The views that write plainly own their region, and lend it to
         // nobody.
         unsafe { Dwords::new(self.start(), self.len()) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn idle_bytes(&mut self) -> IdleBytes<'_> {
+        self.dwords().into_idle()
     }
 }
 

@@ -16,17 +16,19 @@ use crate::spec::{Format, PAGE, Status, health, zones};
 impl State {
     pub(super) fn run_admin(&mut self, command: &Command) {
         let outcome = self.admin_outcome(command);
-        self.complete(0, command.id(), outcome);
+        self.complete(0, command.cid, outcome);
     }
 
     fn admin_outcome(&mut self, command: &Command) -> Result<u32, Status> {
-        let [low, high, flags, vector]: [u16; 4] = zerocopy::transmute!(command.operands[0]);
+        let [low, high, flags, vector]: [u16; 4] =
+            zerocopy::transmute!([command.cdw10, command.cdw11]);
         let is_io_queue = (1..=self.options.queue_pairs).contains(&low);
-        let done = match command.opcode() {
+        let done = match command.opcode {
             admin::IDENTIFY => {
-                let [structure, .., command_set] = command.operands[0].to_le_bytes();
-                let page = self.identify(structure, command_set, command.nsid())?;
-                self.iommu.write(command.prp[0], &page).map(drop)
+                let ([structure, ..], [.., command_set]) =
+                    (low.to_le_bytes(), vector.to_le_bytes());
+                let page = self.identify(structure, command_set, command.nsid)?;
+                self.iommu.write(command.dptr[0], &page).map(drop)
             }
             admin::SET_FEATURES => {
                 return self
@@ -36,7 +38,7 @@ impl State {
             admin::GET_LOG_PAGE if low == u16::from(EFFECTS_LOG) => {
                 let mut log = [0; PAGE];
                 log[effects_offset(io::ZONE_APPEND)] = 1;
-                self.iommu.write(command.prp[0], &log).map(drop)
+                self.iommu.write(command.dptr[0], &log).map(drop)
             }
             admin::GET_LOG_PAGE => {
                 let is_hot =
@@ -44,21 +46,21 @@ impl State {
                 let mut log = [0; 512];
                 log[health::offset::MEDIA_ERRORS] = self.media_errors;
                 log[health::offset::THERMAL_COUNTERS[2]] = is_hot.into();
-                self.iommu.write(command.prp[0], &log).map(drop)
+                self.iommu.write(command.dptr[0], &log).map(drop)
             }
             admin::DIRECTIVE_RECEIVE if self.options.format.placement_ids != 0 => {
                 let mut page = [0; PAGE];
                 page[0] = 0b101;
                 page[32] = if self.options.format.ignores_placement { 0b001 } else { 0b101 };
-                self.iommu.write(command.prp[0], &page).map(drop)
+                self.iommu.write(command.dptr[0], &page).map(drop)
             }
             admin::CREATE_COMPLETION_QUEUE if is_io_queue && high < self.options.queue_entries => {
-                let mut queue = Queue::new(None, command.prp[0], u32::from(high) + 1);
+                let mut queue = Queue::new(None, command.dptr[0], u32::from(high) + 1);
                 queue.interrupt = self.vectors.get(&vector).filter(|_| flags & 0b10 != 0).cloned();
                 self.queues.insert(low, queue).is_none().then_some(())
             }
             admin::CREATE_SUBMISSION_QUEUE => {
-                self.queues.get_mut(&low).map(|queue| queue.submissions = Some(command.prp[0]))
+                self.queues.get_mut(&low).map(|queue| queue.submissions = Some(command.dptr[0]))
             }
             admin::DELETE_SUBMISSION_QUEUE => {
                 self.queues.get_mut(&low).and_then(|queue| queue.submissions.take()).map(drop)
@@ -79,14 +81,15 @@ impl State {
     }
 
     fn set_feature(&mut self, feature: u8, command: &Command) -> Option<u32> {
-        let [_, value, pages, low, high, count]: [u32; 6] = zerocopy::transmute!(command.operands);
+        let Command { cdw11: value, cdw12: pages, cdw13: low, cdw14: high, cdw15: count, .. } =
+            *command;
         match feature {
             feature::NUMBER_OF_QUEUES => {
                 return Some(0x1_0001 * u32::from(self.options.queue_pairs - 1));
             }
             feature::HOST_BEHAVIOR => {
                 let mut behavior = [0; 4];
-                self.iommu.read(command.prp[0], &mut behavior)?;
+                self.iommu.read(command.dptr[0], &mut behavior)?;
                 self.may_delay_retries = behavior[0] == 1;
             }
             feature::HOST_MEMORY_BUFFER if value == 0 => self.host_memory.clear(),

@@ -8,23 +8,22 @@ use zerocopy::FromBytes;
 use super::medium::Layout;
 use super::state::State;
 use super::transfer::Towards;
-use crate::spec::command::{BlockRange, Command, TransferTemplate, control, io};
-use crate::spec::pi::{self, Tuple};
+use crate::spec::command::{BlockCommand, BlockRange, Command, Control, io};
+use crate::spec::pi::Tuples;
 use crate::spec::{PAGE, PiOptions, Status};
 
 /// What a command says of protection information, and the reference tag of its first block.
 fn pi_fields(command: &Command) -> (PiOptions, u64) {
-    let [_, _, control, _, reference, tags]: [u32; 6] = zerocopy::transmute!(command.operands);
-    let [application_tag, application_tag_mask]: [u16; 2] = zerocopy::transmute!(tags);
+    let BlockCommand { control, ilbrt, ilbrt_upper, lbat, lbatm, .. } = *command.on_blocks();
     let options = PiOptions {
-        by_drive: control & pi::control::BY_DRIVE != 0,
-        checks_guard: control & pi::control::CHECK_GUARD != 0,
-        checks_application_tag: control & pi::control::CHECK_APPLICATION_TAG != 0,
-        checks_reference_tag: control & pi::control::CHECK_REFERENCE_TAG != 0,
-        application_tag,
-        application_tag_mask,
+        by_drive: control.pract(),
+        checks_guard: control.prchk_guard(),
+        checks_application_tag: control.prchk_application_tag(),
+        checks_reference_tag: control.prchk_reference_tag(),
+        application_tag: lbat,
+        application_tag_mask: lbatm,
     };
-    (options, u64::from(reference) | command.low_dwords & 0xffff << 32)
+    (options, u64::from(ilbrt) | u64::from(ilbrt_upper) << 32)
 }
 
 impl State {
@@ -33,14 +32,12 @@ impl State {
         command: &Command,
         layout: &Layout,
     ) -> Result<(), Status> {
-        let (first, count) =
-            TransferTemplate::blocks_of([command.operands[0], command.operands[1]]);
-        let (blocks, opcode) = (layout.range(first.0, count)?, command.opcode());
+        let blocks = layout.range(command.on_blocks().slba, command.on_blocks().blocks())?;
         self.check_limits(command, layout, &blocks)?;
         let mut staged = std::mem::take(&mut self.staging);
         staged.clear();
         staged.resize(blocks.clone().count() * layout.stored_size(), 0);
-        let outcome = match opcode {
+        let outcome = match command.opcode {
             io::READ | io::VERIFY | io::COMPARE => {
                 self.read_blocks(command, layout, blocks, &mut staged)
             }
@@ -56,7 +53,7 @@ impl State {
         layout: &Layout,
         blocks: &Range<u64>,
     ) -> Result<(), Status> {
-        let ((pi, _), opcode) = (pi_fields(command), command.opcode());
+        let ((pi, _), opcode) = (pi_fields(command), command.opcode);
         let crosses = |len: u64| len != 0 && blocks.start / len != (blocks.end - 1) / len;
         if layout.zone.is_some_and(|(len, _)| crosses(len)) {
             return Err(Status::ZONE_BOUNDARY_ERROR);
@@ -67,12 +64,11 @@ impl State {
         } else {
             layout.format.data_size
         };
-        let [.., directive, placement]: [u16; 4] = zerocopy::transmute!(command.operands[1]);
-        let has_placement = command.operands[1] & u64::from(control::PLACEMENT) != 0;
+        let BlockCommand { control, dsm, dspec, .. } = *command.on_blocks();
         if blocks.clone().count() * size > PAGE << self.options.mdts
             || has_buffer && !is_append && crosses(self.options.boundary.into())
-            || has_placement
-                && (directive != 0 || placement >= self.options.format.placement_ids.into())
+            || control.dtype() == Control::DATA_PLACEMENT
+                && (dsm != 0 || dspec >= self.options.format.placement_ids.into())
         {
             return Err(Status::INVALID_FIELD);
         }
@@ -97,15 +93,17 @@ impl State {
         blocks: Range<u64>,
         staged: &mut [u8],
     ) -> Result<(), Status> {
-        let ((pi, reference), tuple) = (pi_fields(command), Tuple::of(&layout.format));
+        let ((pi, reference), tuples) = (pi_fields(command), Tuples::of(&layout.format));
+        let data_size = layout.format.data_size;
         for ((block, number), reference) in
             staged.chunks_mut(layout.stored_size()).zip(blocks).zip(reference..)
         {
             lock(&self.medium).read(layout, number, block)?;
-            let checked = tuple.map_or(Ok(()), |tuple| tuple.check(block, reference, &pi));
+            let (data, metadata) = block.split_at(data_size);
+            let checked = tuples.map_or(Ok(()), |it| it.check(data, metadata, reference, &pi));
             checked.map_err(|error| error.field.status())?;
         }
-        match command.opcode() {
+        match command.opcode {
             io::READ => self.move_blocks(command, layout, staged, Towards::Host),
             io::COMPARE => {
                 let mut given = vec![0; staged.len()];
@@ -113,8 +111,8 @@ impl State {
                 for blocks in [&mut given[..], staged] {
                     let blocks = blocks.chunks_mut(layout.stored_size());
                     blocks
-                        .zip(tuple.iter().cycle())
-                        .for_each(|(block, tuple)| block[tuple.bytes()].fill(0));
+                        .zip(tuples.iter().cycle())
+                        .for_each(|(block, tuples)| block[data_size..][tuples.bytes()].fill(0));
                 }
                 if given == staged { Ok(()) } else { Err(Status::COMPARE_FAILURE) }
             }
@@ -129,21 +127,24 @@ impl State {
         blocks: Range<u64>,
         staged: &mut [u8],
     ) -> Result<(), Status> {
-        let ((pi, reference), opcode) = (pi_fields(command), command.opcode());
+        let ((pi, reference), opcode) = (pi_fields(command), command.opcode);
         if matches!(opcode, io::WRITE | io::ZONE_APPEND) {
             self.move_blocks(command, layout, staged, Towards::Drive)?;
         }
         let start = self.write_position(layout, &blocks, opcode == io::ZONE_APPEND)?;
-        let is_remapped = opcode == io::ZONE_APPEND
-            && command.operands[1] & u64::from(control::REMAP_REFERENCE_TAGS) != 0;
+        let is_remapped =
+            opcode == io::ZONE_APPEND && command.on_blocks().control.deac_or_piremap();
         let shift = if is_remapped { start - blocks.start } else { 0 };
-        if let Some(tuple) = Tuple::of(&layout.format) {
+        if let Some(tuples) = Tuples::of(&layout.format) {
             for (block, reference) in staged.chunks_mut(layout.stored_size()).zip(reference..) {
+                let (data, metadata) = block.split_at_mut(layout.format.data_size);
                 if !pi.by_drive {
-                    tuple.check(block, reference, &pi).map_err(|error| error.field.status())?;
+                    tuples
+                        .check(data, metadata, reference, &pi)
+                        .map_err(|error| error.field.status())?;
                 }
                 if pi.by_drive || is_remapped {
-                    tuple.make(block, reference + shift, &pi);
+                    tuples.make(data, metadata, reference + shift, &pi);
                 }
             }
         }
@@ -179,7 +180,7 @@ impl State {
         let (mut data, mut metadata): (Vec<u8>, Vec<u8>) =
             (part(0..size), part(size..size + separate));
         self.move_data(command, &mut data, towards)?;
-        self.move_contiguous(command.metadata, &mut metadata, towards)
+        self.move_contiguous(command.mptr, &mut metadata, towards)
             .ok_or(Status::DATA_TRANSFER_ERROR)?;
         for (index, block) in staged.chunks_mut(layout.stored_size()).enumerate() {
             block[..size].copy_from_slice(&data[index * size..][..size]);
@@ -191,13 +192,13 @@ impl State {
     /// Like some real drives, it fetches a whole page of ranges, and ignores what is beyond its limits.
     pub(super) fn deallocate(&mut self, command: &Command, layout: &Layout) -> Result<(), Status> {
         let mut page = [0; PAGE];
-        let (first, second) = page.split_at_mut(PAGE - (command.prp[0] & 0xfff) as usize);
+        let (first, second) = page.split_at_mut(PAGE - (command.dptr[0] & 0xfff) as usize);
         for (address, part) in
-            command.prp.into_iter().zip([first, second]).filter(|(_, part)| !part.is_empty())
+            command.dptr.into_iter().zip([first, second]).filter(|(_, part)| !part.is_empty())
         {
             self.iommu.read(address, part).ok_or(Status::DATA_TRANSFER_ERROR)?;
         }
-        let count = usize::from(command.operands[0].to_le_bytes()[0]) + 1;
+        let count = usize::from(command.cdw10.to_le_bytes()[0]) + 1;
         for range in
             page.chunks(size_of::<BlockRange>()).take(count.min(self.options.most_ranges.into()))
         {

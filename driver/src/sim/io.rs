@@ -11,7 +11,7 @@ use crate::spec::{PAGE, Status};
 impl State {
     /// `number` counts the I/O commands in the order fetched.
     pub(super) fn run_io(&mut self, queue: u16, command: &Command, number: u64) {
-        let id = command.id();
+        let id = command.cid;
         match self.options.fault {
             _ if self.status.fatal() => {}
             Some(Fault::Hang(at)) if at == number => {}
@@ -66,12 +66,12 @@ impl State {
     }
 
     fn execute(&mut self, command: &Command) -> Result<(), Status> {
-        let layout = &Layout::of(command.nsid(), &self.options.format)?;
+        let layout = &Layout::of(command.nsid, &self.options.format)?;
         for range in &self.host_memory {
             let last = range.address + range.pages * PAGE as u64 - 4;
             self.iommu.write(last, &[1; 4]).ok_or(Status::DATA_TRANSFER_ERROR)?;
         }
-        match command.opcode() {
+        match command.opcode {
             io::FLUSH => Ok(()),
             io::READ
             | io::WRITE
@@ -94,7 +94,7 @@ impl State {
         let mut status = vec![0; 16 + 32 * usize::from(count)];
         status[14] = count;
         (0..count).for_each(|id| status[16 + 32 * usize::from(id)] = id);
-        status.truncate(4 * ((command.operands[0] >> 32) as usize + 1));
+        status.truncate(4 * (command.cdw11 as usize + 1));
         self.move_data(command, &mut status, Towards::Host)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use super::DriveFormat;
-use crate::spec::pi::Tuple;
+use crate::spec::pi::Tuples;
 use crate::spec::{Format, Status};
 
 const NAMESPACE_BYTES: u64 = 1 << 30;
@@ -65,9 +65,9 @@ impl Medium {
             Some(Some(stored)) if stored.len() == block.len() => block.copy_from_slice(stored),
             _ => {
                 block.fill(0);
-                Tuple::of(&layout.format)
+                Tuples::of(&layout.format)
                     .into_iter()
-                    .for_each(|tuple| block[tuple.bytes()].fill(0xff));
+                    .for_each(|tuples| block[layout.format.data_size..][tuples.bytes()].fill(0xff));
             }
         }
         Ok(())

@@ -22,9 +22,9 @@ impl State {
         data: &mut [u8],
         towards: Towards,
     ) -> Result<(), Status> {
-        let moved = match command.header & sgl::IN_USE {
-            0 => self.follow_prps(command.prp, data, towards),
-            _ => self.follow_sgl(command.prp, data, towards),
+        let moved = match command.psdt & sgl::IN_USE {
+            0 => self.follow_prps(command.dptr, data, towards),
+            _ => self.follow_sgl(command.dptr, data, towards),
         };
         moved.ok_or(Status::DATA_TRANSFER_ERROR)
     }

@@ -63,8 +63,7 @@ impl State {
         layout: &Layout,
     ) -> Result<(), Status> {
         let (len, capacity) = layout.zone.ok_or(Status::INVALID_OPCODE)?;
-        let ([.., asked, _, _], start): ([u32; 6], _) =
-            (zerocopy::transmute!(command.operands), command.operands[0]);
+        let (asked, start) = (command.cdw13, command.on_blocks().slba);
         let (blocks, mut medium) = (layout.range(start, len)?, lock(&self.medium));
         match asked {
             _ if start % len != 0 => return Err(Status::INVALID_FIELD),
@@ -89,12 +88,12 @@ impl State {
     ) -> Result<(), Status> {
         const ENTRY: usize = size_of::<ZoneDescriptor>();
         let (len, capacity) = layout.zone.ok_or(Status::INVALID_OPCODE)?;
-        let bytes = 4 * ((command.operands[1] & 0xffff_ffff) as usize + 1);
+        let bytes = 4 * (command.cdw12 as usize + 1);
         if !(ENTRY..=PAGE << self.options.mdts).contains(&bytes) {
             return Err(Status::INVALID_FIELD);
         }
         let (first, medium) =
-            (layout.range(command.operands[0], 1)?.start / len, lock(&self.medium));
+            (layout.range(command.on_blocks().slba, 1)?.start / len, lock(&self.medium));
         let describe = |index: u64| {
             let (start, written) = (index * len, medium.written(layout, index * len));
             let state = match written {

@@ -1,8 +1,9 @@
 //! Submission and completion queue entries (§4.2, §4.6), and the commands that we send.
 
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use bitfield_struct::bitfield;
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, transmute};
 
-use super::{Lba, Nsid, Status, sgl};
+use super::{Nsid, Status};
 
 pub(crate) mod admin {
     pub(crate) const DELETE_SUBMISSION_QUEUE: u8 = 0x00;
@@ -37,17 +38,6 @@ pub(crate) mod io {
     pub(crate) const ZONE_APPEND: u8 = 0x7d;
 }
 
-/// The bits of dword 12 in a command on blocks, beside those for protection information.
-pub(crate) mod control {
-    /// The directive's type. Dword 13's upper half then says where the data is to go.
-    pub(crate) const PLACEMENT: u32 = 2 << 20;
-    /// In Write Zeroes.
-    pub(crate) const DEALLOCATE: u32 = 1 << 25;
-    /// In Zone Append: the reference tags count from the zone's start, and the drive corrects them.
-    pub(crate) const REMAP_REFERENCE_TAGS: u32 = 1 << 25;
-    pub(crate) const FORCE_UNIT_ACCESS: u32 = 1 << 30;
-}
-
 /// §5.21.1.
 pub(crate) mod feature {
     pub(crate) const POWER_MANAGEMENT: u8 = 0x02;
@@ -66,58 +56,101 @@ const MEDIUM_PRIORITY: u32 = 0b10 << 1;
 const DEALLOCATE: u32 = 1 << 2;
 const INTERRUPTS_ENABLED: u32 = 1 << 1;
 
-/// A submission queue entry.
+/// A submission queue entry (§4.2).
 #[repr(C)]
-#[derive(Debug, Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[derive(Debug, Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub(crate) struct Command {
-    /// The opcode, the identifier and the namespace.
-    pub(crate) header: u64,
-    /// Command dwords 2 and 3.
-    pub(crate) low_dwords: u64,
-    pub(crate) metadata: u64,
-    /// Or an SGL descriptor.
-    pub(crate) prp: [u64; 2],
-    /// Command dwords 10 to 15, in pairs.
-    pub(crate) operands: [u64; 3],
+    pub(crate) opcode: u8,
+    /// In the top two bits: whether `dptr` is two PRP entries or an SGL descriptor.
+    pub(crate) psdt: u8,
+    pub(crate) cid: u16,
+    pub(crate) nsid: u32,
+    pub(crate) cdw2: u32,
+    pub(crate) cdw3: u32,
+    pub(crate) mptr: u64,
+    pub(crate) dptr: [u64; 2],
+    pub(crate) cdw10: u32,
+    pub(crate) cdw11: u32,
+    pub(crate) cdw12: u32,
+    pub(crate) cdw13: u32,
+    pub(crate) cdw14: u32,
+    pub(crate) cdw15: u32,
+}
+
+/// The same entry as a command on blocks, such as Read (§6.9) or Write (§6.15), names its fields.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
+pub(crate) struct BlockCommand {
+    pub(crate) opcode: u8,
+    pub(crate) psdt: u8,
+    pub(crate) cid: u16,
+    pub(crate) nsid: u32,
+    pub(crate) cdw2: u32,
+    /// The bits of `ilbrt` above 32.
+    pub(crate) ilbrt_upper: u32,
+    pub(crate) mptr: u64,
+    pub(crate) dptr: [u64; 2],
+    /// The first block.
+    pub(crate) slba: u64,
+    /// The number of blocks, less one.
+    pub(crate) nlb: u16,
+    pub(crate) control: Control,
+    pub(crate) dsm: u16,
+    /// The placement identifier.
+    pub(crate) dspec: u16,
+    /// The first block's reference tag.
+    pub(crate) ilbrt: u32,
+    /// The application tag, and its mask.
+    pub(crate) lbat: u16,
+    pub(crate) lbatm: u16,
+}
+
+/// The upper half of a [`BlockCommand`]'s dword 12.
+#[bitfield(u16)]
+#[derive(PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+pub(crate) struct Control {
+    #[bits(4)]
+    __: u8,
+    /// The directive's type, which says what `dspec` is.
+    #[bits(4)]
+    pub(crate) dtype: u8,
+    __: bool,
+    /// In Write Zeroes, the blocks are deallocated (DEAC). In Zone Append, the reference tags count
+    /// from the zone's start, and the drive corrects them (PIREMAP).
+    pub(crate) deac_or_piremap: bool,
+    pub(crate) prchk_reference_tag: bool,
+    pub(crate) prchk_application_tag: bool,
+    pub(crate) prchk_guard: bool,
+    /// The drive makes the protection information.
+    pub(crate) pract: bool,
+    /// Force Unit Access.
+    pub(crate) fua: bool,
+    __: bool,
+}
+
+impl Control {
+    pub(crate) const DATA_PLACEMENT: u8 = 2;
+}
+
+impl BlockCommand {
+    /// What `nlb` can count.
+    pub(crate) const MOST_BLOCKS: u64 = 1 << 16;
+
+    pub(crate) fn blocks(&self) -> u64 {
+        u64::from(self.nlb) + 1
+    }
 }
 
 impl Command {
     pub(crate) const SHIFT: u8 = 6;
 
-    pub(crate) const QWORDS: usize = 8;
-    /// The quadwords that a command on plain blocks uses. In a ring of those the others stay zero.
-    pub(crate) const PLAIN_QWORDS: [usize; 5] = [0, 3, 4, 5, 6];
-    /// Where the header has the identifier.
-    pub(crate) const ID_SHIFT: u32 = 16;
-
-    /// For a command that has none yet.
     #[inline]
-    pub(crate) fn with_id(self, id: u16) -> Self {
-        Self { header: self.header | u64::from(id) << Self::ID_SHIFT, ..self }
+    pub(crate) fn new(opcode: u8, nsid: u32, dptr: [u64; 2], cdw10: u32, cdw11: u32) -> Self {
+        Self { opcode, nsid, dptr, cdw10, cdw11, ..Self::new_zeroed() }
     }
 
-    pub(crate) fn opcode(&self) -> u8 {
-        self.header.to_le_bytes()[0]
-    }
-
-    #[inline(always)]
-    pub(crate) fn id(&self) -> u16 {
-        (self.header >> Self::ID_SHIFT & 0xffff) as u16
-    }
-
-    pub(crate) fn nsid(&self) -> u32 {
-        (self.header >> 32) as u32
-    }
-
-    #[inline(always)]
-    pub(crate) fn from_parts(header: u64, prp: [u64; 2], [first, second]: [u64; 2]) -> Self {
-        Self { header, low_dwords: 0, metadata: 0, prp, operands: [first, second, 0] }
-    }
-
-    #[inline]
-    fn new(opcode: u8, nsid: u32, prp: [u64; 2], dword10: u32, dword11: u32) -> Self {
-        let operands = [u64::from(dword10) | u64::from(dword11) << 32, 0];
-        Self::from_parts(u64::from(opcode) | u64::from(nsid) << 32, prp, operands)
+    pub(crate) fn on_blocks(&self) -> &BlockCommand {
+        zerocopy::transmute_ref!(self)
     }
 
     /// §6.8.
@@ -127,6 +160,7 @@ impl Command {
 
     /// Deallocates the `count` [`BlockRange`]s at `ranges` (§6.7). Some drives fetch a whole page
     /// of ranges whatever their number, and so read on into `any_page`.
+    #[inline]
     pub(crate) fn deallocate(nsid: Nsid, [ranges, any_page]: [u64; 2], count: u32) -> Self {
         let second = if ranges & 0xfff == 0 { 0 } else { any_page };
         Self::new(io::DATASET_MANAGEMENT, nsid.get(), [ranges, second], count - 1, DEALLOCATE)
@@ -154,10 +188,9 @@ impl Command {
 
     /// Gives the controller `pages` of memory, in the `count` [`MemoryRange`]s at `list` (§5.21.1.13).
     pub(crate) fn give_host_memory(pages: u32, list: u64, count: u32) -> Self {
-        let mut command = Self::set_feature(feature::HOST_MEMORY_BUFFER, 1, 0);
-        command.operands[1] = u64::from(pages) | list << 32;
-        command.operands[2] = list >> 32 | u64::from(count) << 32;
-        command
+        let enable = Self::set_feature(feature::HOST_MEMORY_BUFFER, 1, 0);
+        let [cdw13, cdw14]: [u32; 2] = transmute!(list);
+        Self { cdw12: pages, cdw13, cdw14, cdw15: count, ..enable }
     }
 
     /// The whole controller's SMART / Health Information (§5.14.1.2).
@@ -170,9 +203,8 @@ impl Command {
     pub(crate) fn get_effects_log(command_set: u8, page: u64) -> Self {
         const LAST_DWORD: u16 = 4096 / 4 - 1;
         let log = halves(EFFECTS_LOG.into(), LAST_DWORD);
-        let mut command = Self::new(admin::GET_LOG_PAGE, 0, [page, 0], log, 0);
-        command.operands[2] = u64::from(command_set) << 24;
-        command
+        let command = Self::new(admin::GET_LOG_PAGE, 0, [page, 0], log, 0);
+        Self { cdw14: u32::from(command_set) << 24, ..command }
     }
 
     /// A queue that raises the interrupt `vector`, or none (§5.3).
@@ -223,36 +255,6 @@ impl Command {
     /// §5.7.
     pub(crate) fn set_shadow_doorbells(doorbells: u64, event_indexes: u64) -> Self {
         Self::new(admin::DOORBELL_BUFFER_CONFIG, 0, [doorbells, event_indexes], 0, 0)
-    }
-}
-
-/// All of a command on blocks, such as a read or write, but those and its buffer (§6.9, §6.15).
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct TransferTemplate {
-    header: u64,
-    /// Dwords 12 and 13 for no blocks at all. They count from 0, so adding the blocks completes them.
-    control: u64,
-}
-
-impl TransferTemplate {
-    /// `control` has the flags of dword 12.
-    pub(crate) fn new(opcode: u8, nsid: Nsid, control: u32, has_sgl: bool) -> Self {
-        let header = Command::new(opcode, nsid.get(), [0, 0], 0, 0).header;
-        Self {
-            header: if has_sgl { header | sgl::IN_USE } else { header },
-            control: u64::from(control).wrapping_sub(1),
-        }
-    }
-
-    /// For 1 to 65536 blocks.
-    #[inline(always)]
-    pub(crate) fn command(&self, at: Lba, blocks: u64, prp: [u64; 2]) -> Command {
-        Command::from_parts(self.header, prp, [at.0, self.control.wrapping_add(blocks)])
-    }
-
-    /// The first block and the number of blocks, from the operands of a read or write.
-    pub(crate) fn blocks_of([first, control]: [u64; 2]) -> (Lba, u64) {
-        (Lba(first), (control & 0xffff) + 1)
     }
 }
 

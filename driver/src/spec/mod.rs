@@ -29,10 +29,6 @@ pub use zones::{Zone, ZoneState, Zoning};
 /// The memory page size that we configure (CC.MPS = 0), which is what PRP entries count in.
 pub(crate) const PAGE: usize = 4096;
 
-/// A logical block's address.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Lba(pub(crate) u64);
-
 /// A namespace's identifier.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Nsid(u32);

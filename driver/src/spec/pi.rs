@@ -3,20 +3,13 @@
 use std::fmt;
 use std::ops::Range;
 
-use crc_fast::{CrcAlgorithm, checksum};
+use crc_fast::{CrcAlgorithm, Digest, checksum};
 
+use super::command::Control;
 use super::{Format, PiFormat, Status};
 
-/// The bits of a command's dword 12 (PRINFO).
-pub(crate) mod control {
-    pub(crate) const CHECK_REFERENCE_TAG: u32 = 1 << 26;
-    pub(crate) const CHECK_APPLICATION_TAG: u32 = 1 << 27;
-    pub(crate) const CHECK_GUARD: u32 = 1 << 28;
-    pub(crate) const BY_DRIVE: u32 = 1 << 29;
-}
-
 /// A block with this application tag is not checked. In type 3 its reference tag must be all ones too.
-const ESCAPE: u64 = 0xffff;
+const ESCAPE: u16 = 0xffff;
 
 /// How a queue treats protection information, on the namespaces that have it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,19 +46,15 @@ impl Default for PiOptions {
 impl PiOptions {
     /// Whether any field is checked.
     pub fn checks_any(&self) -> bool {
-        self.check_bits() != 0
+        self.checks_guard || self.checks_application_tag || self.checks_reference_tag
     }
 
-    pub(crate) fn check_bits(&self) -> u32 {
-        let bit = |is_set, bit| if is_set { bit } else { 0 };
-        bit(self.checks_guard, control::CHECK_GUARD)
-            | bit(self.checks_application_tag, control::CHECK_APPLICATION_TAG)
-            | bit(self.checks_reference_tag, control::CHECK_REFERENCE_TAG)
-    }
-
-    /// A command's dword 15.
-    pub(crate) fn tag_dword(&self) -> u32 {
-        u32::from(self.application_tag) | u32::from(self.application_tag_mask) << 16
+    /// Has a command's drive make the same checks.
+    pub(crate) fn checks(&self) -> Control {
+        Control::new()
+            .with_prchk_guard(self.checks_guard)
+            .with_prchk_application_tag(self.checks_application_tag)
+            .with_prchk_reference_tag(self.checks_reference_tag)
     }
 }
 
@@ -145,77 +134,113 @@ impl PiFormat {
     }
 }
 
-/// Where the tuple lies in a block that is followed by its metadata.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Tuple {
-    format: PiFormat,
-    start: usize,
+/// One block's protection information.
+#[derive(Clone, Copy)]
+struct Tuple {
+    guard: u64,
+    application_tag: u16,
+    reference_tag: u64,
 }
 
-impl Tuple {
+/// Makes and checks the tuples of one format. Each is in its block's metadata, high bytes first.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Tuples {
+    format: PiFormat,
+    /// The bytes of metadata before the tuple, which the guard covers too.
+    start: usize,
+    reference_mask: u64,
+}
+
+impl Tuples {
     pub(crate) fn of(format: &Format) -> Option<Self> {
         let pi = format.pi?;
-        let skipped = if pi.is_first { 0 } else { format.metadata_size - pi.tuple_size() };
-        Some(Self { format: pi, start: format.data_size + skipped })
+        let start = if pi.is_first { 0 } else { format.metadata_size - pi.tuple_size() };
+        Some(Self { format: pi, start, reference_mask: pi.reference_mask() })
     }
 
-    pub(crate) fn bytes(self) -> Range<usize> {
+    /// Where in the metadata the tuple lies.
+    pub(crate) fn bytes(&self) -> Range<usize> {
         self.start..self.start + self.format.tuple_size()
     }
 
-    fn bytes_of(self, field: PiField) -> Range<usize> {
-        let guard_end = self.start + usize::from(self.format.guard_bits / 8);
-        match field {
-            PiField::Guard => self.start..guard_end,
-            PiField::ApplicationTag => guard_end..guard_end + 2,
-            PiField::ReferenceTag => guard_end + 2..self.bytes().end,
+    #[inline(always)]
+    fn guard(&self, data: &[u8], metadata: &[u8]) -> u64 {
+        use CrcAlgorithm::{Crc16T10Dif, Crc64Nvme};
+        let algorithm = if self.format.guard_bits == 16 { Crc16T10Dif } else { Crc64Nvme };
+        if self.start == 0 {
+            return checksum(algorithm, data);
+        }
+        let mut digest = Digest::new(algorithm);
+        digest.update(data);
+        digest.update(&metadata[..self.start]);
+        digest.finalize()
+    }
+
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "each cast takes one field")]
+    fn read(&self, metadata: &[u8]) -> Tuple {
+        let bytes = &metadata[self.start..];
+        if self.format.guard_bits == 16 {
+            let bits = u64::from_be_bytes(*bytes.first_chunk().expect("the format has room"));
+            Tuple {
+                guard: bits >> 48,
+                application_tag: (bits >> 32) as u16,
+                reference_tag: (bits as u32).into(),
+            }
+        } else {
+            let bits = u128::from_be_bytes(*bytes.first_chunk().expect("the format has room"));
+            Tuple {
+                guard: (bits >> 64) as u64,
+                application_tag: (bits >> 48) as u16,
+                reference_tag: bits as u64 & self.format.reference_bits(),
+            }
         }
     }
 
-    fn due(self, field: PiField, block: &[u8], number: u64, options: &PiOptions) -> u64 {
-        match (field, self.format.guard_bits) {
-            (PiField::Guard, 16) => checksum(CrcAlgorithm::Crc16T10Dif, &block[..self.start]),
-            (PiField::Guard, _) => checksum(CrcAlgorithm::Crc64Nvme, &block[..self.start]),
-            (PiField::ApplicationTag, _) => options.application_tag.into(),
-            (PiField::ReferenceTag, _) => number & self.format.reference_mask(),
+    /// Writes all of the tuple of block `number`, whatever is checked: another reader may check more.
+    #[inline(always)]
+    pub(crate) fn make(&self, data: &[u8], metadata: &mut [u8], number: u64, options: &PiOptions) {
+        let (guard, reference_tag) = (self.guard(data, metadata), number & self.reference_mask);
+        let (application_tag, bytes) =
+            (u64::from(options.application_tag), &mut metadata[self.start..]);
+        if self.format.guard_bits == 16 {
+            let bits = guard << 48 | application_tag << 32 | reference_tag;
+            bytes[..8].copy_from_slice(&bits.to_be_bytes());
+        } else {
+            let bits = u128::from(guard) << 64 | u128::from(application_tag << 48 | reference_tag);
+            bytes[..16].copy_from_slice(&bits.to_be_bytes());
         }
     }
 
-    /// Writes all of the tuple, whatever is checked: another reader may check more.
-    pub(crate) fn make(self, block: &mut [u8], number: u64, options: &PiOptions) {
-        for field in PiField::ALL {
-            let (value, bytes) = (self.due(field, block, number, options), self.bytes_of(field));
-            let unused = size_of::<u64>() - bytes.len();
-            block[bytes].copy_from_slice(&value.to_be_bytes()[unused..]);
-        }
-    }
-
+    #[inline(always)]
     pub(crate) fn check(
-        self,
-        block: &[u8],
+        &self,
+        data: &[u8],
+        metadata: &[u8],
         number: u64,
         options: &PiOptions,
     ) -> Result<(), PiError> {
-        let read = |field| {
-            block[self.bytes_of(field)].iter().fold(0, |value, &byte| value << 8 | u64::from(byte))
-        };
-        if read(PiField::ApplicationTag) == ESCAPE
-            && (self.format.pi_type != 3
-                || read(PiField::ReferenceTag) == self.format.reference_bits())
+        let found = self.read(metadata);
+        if found.application_tag == ESCAPE
+            && (self.format.pi_type != 3 || found.reference_tag == self.format.reference_bits())
         {
             return Ok(());
         }
-        let checks = [
-            (options.checks_guard, u64::MAX),
-            (options.checks_application_tag, options.application_tag_mask.into()),
-            (options.checks_reference_tag, self.format.reference_mask()),
-        ];
-        for (field, (_, mask)) in PiField::ALL.into_iter().zip(checks).filter(|(_, (on, _))| *on) {
-            let (expected, found) = (self.due(field, block, number, options), read(field));
-            if (expected ^ found) & mask != 0 {
-                let (blocks, expected_and_found) = (number..number + 1, Some((expected, found)));
-                return Err(PiError { blocks, field, expected_and_found });
-            }
+        let compare = |field, expected: u64, found: u64, mask: u64| {
+            let (blocks, expected_and_found) = (number..number + 1, Some((expected, found)));
+            let is_right = (expected ^ found) & mask == 0;
+            if is_right { Ok(()) } else { Err(PiError { blocks, field, expected_and_found }) }
+        };
+        if options.checks_guard {
+            compare(PiField::Guard, self.guard(data, metadata), found.guard, u64::MAX)?;
+        }
+        if options.checks_application_tag {
+            let (expected, mask) = (options.application_tag.into(), options.application_tag_mask);
+            compare(PiField::ApplicationTag, expected, found.application_tag.into(), mask.into())?;
+        }
+        if options.checks_reference_tag {
+            let mask = self.reference_mask;
+            compare(PiField::ReferenceTag, number & mask, found.reference_tag, mask)?;
         }
         Ok(())
     }
@@ -234,42 +259,51 @@ mod tests {
         application_tag_mask: 0x0fff,
     };
 
-    fn tuple(data_size: usize, pi_type: u8, guard_bits: u8) -> Tuple {
-        let pi = Some(PiFormat { pi_type, guard_bits, storage_tag_bits: 0, is_first: true });
-        Tuple::of(&Format { data_size, metadata_size: 16, is_extended: true, pi }).unwrap()
+    fn tuples(pi_type: u8, guard_bits: u8, is_first: bool) -> Tuples {
+        let pi = Some(PiFormat { pi_type, guard_bits, storage_tag_bits: 0, is_first });
+        Tuples::of(&Format { data_size: 512, metadata_size: 20, is_extended: true, pi }).unwrap()
     }
 
     /// The guards are the two CRCs' published check values.
     #[test]
     fn a_tuple_is_the_guard_and_both_tags_with_their_high_bytes_first() {
-        let made = |guard_bits| {
-            let (mut block, tuple) =
-                ([&b"123456789"[..], &[0; 16]].concat(), tuple(9, 1, guard_bits));
-            tuple.make(&mut block, 0x0102_0304_0506_0708, &ALL_CHECKS);
-            block[tuple.bytes()].iter().fold(0, |all, &byte| all << 8 | u128::from(byte))
+        let made = |guard_bits, data: &[u8]| {
+            let tuples = tuples(1, guard_bits, data.len() == 9);
+            let mut metadata = [&b"6789"[..], &[0; 16]].concat();
+            tuples.make(data, &mut metadata, 0x0102_0304_0506_0708, &ALL_CHECKS);
+            metadata[tuples.bytes()].iter().fold(0, |all, &byte| all << 8 | u128::from(byte))
         };
-        assert_eq!(made(16), 0xd0db_beef_0506_0708);
-        assert_eq!(made(64), 0xae8b_1486_0a79_9888_beef_0304_0506_0708);
+        assert_eq!(made(16, b"123456789"), 0xd0db_beef_0506_0708);
+        // The guard goes on over the metadata before the tuple.
+        for data in [&b"123456789"[..], b"12345"] {
+            assert_eq!(made(64, data), 0xae8b_1486_0a79_9888_beef_0304_0506_0708);
+        }
     }
 
     #[test]
     fn each_wrong_field_is_found_unless_it_is_masked_or_the_block_escapes() {
         for (pi_type, guard_bits) in [(1, 16), (2, 64), (3, 16), (3, 64)] {
-            let (mut block, tuple) = (vec![7; 528], tuple(512, pi_type, guard_bits));
-            tuple.make(&mut block, 5, &ALL_CHECKS);
-            let fault = |block: &[u8], number, application_tag| {
+            let (mut data, mut metadata) = ([7; 512], [7; 20]);
+            let tuples = tuples(pi_type, guard_bits, true);
+            tuples.make(&data, &mut metadata, 5, &ALL_CHECKS);
+            let fault = |data: &[u8], metadata: &[u8], number, application_tag| {
                 let options = PiOptions { application_tag, ..ALL_CHECKS };
-                tuple.check(block, number, &options).err().map(|error| error.field)
+                tuples.check(data, metadata, number, &options).err().map(|error| error.field)
             };
-            assert_eq!([fault(&block, 5, 0xbeef), fault(&block, 5, 0x0eef)], [None; 2]);
-            assert_eq!(fault(&block, 5, 0xbeee), Some(PiField::ApplicationTag));
-            assert_eq!(fault(&block, 6, 0xbeef), (pi_type != 3).then_some(PiField::ReferenceTag));
-            block[511] ^= 1;
-            assert_eq!(fault(&block, 5, 0xbeef), Some(PiField::Guard));
-            block[tuple.bytes_of(PiField::ApplicationTag)].fill(0xff);
-            assert_eq!(fault(&block, 5, 0xbeef), (pi_type == 3).then_some(PiField::Guard));
-            block[tuple.bytes_of(PiField::ReferenceTag)].fill(0xff);
-            assert_eq!(fault(&block, 5, 0xbeef), None);
+            assert_eq!([0xbeef, 0x0eef].map(|tag| fault(&data, &metadata, 5, tag)), [None; 2]);
+            assert_eq!(fault(&data, &metadata, 5, 0xbeee), Some(PiField::ApplicationTag));
+            let wrong_reference = (pi_type != 3).then_some(PiField::ReferenceTag);
+            assert_eq!(fault(&data, &metadata, 6, 0xbeef), wrong_reference);
+            data[511] ^= 1;
+            assert_eq!(fault(&data, &metadata, 5, 0xbeef), Some(PiField::Guard));
+            let tags = usize::from(guard_bits / 8);
+            metadata[tags..][..2].fill(0xff);
+            assert_eq!(
+                fault(&data, &metadata, 5, 0xbeef),
+                (pi_type == 3).then_some(PiField::Guard)
+            );
+            metadata[tags..].fill(0xff);
+            assert_eq!(fault(&data, &metadata, 5, 0xbeef), None);
         }
     }
 }

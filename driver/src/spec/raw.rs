@@ -52,19 +52,16 @@ impl RawCommand {
     }
 
     /// An I/O command whose dwords 10 and 11 are a block's number.
-    pub(crate) fn at_block(opcode: u8, block: u64, dword12: u32, dword13: u32) -> Self {
+    pub(crate) fn at_block(opcode: u8, block: u64, cdw12: u32, cdw13: u32) -> Self {
         let [low, high]: [u32; 2] = zerocopy::transmute!(block);
-        Self::new(opcode, 0, [low, high, dword12, dword13, 0, 0])
+        Self::new(opcode, 0, [low, high, cdw12, cdw13, 0, 0])
     }
 
-    pub(crate) fn encode(&self, data: [u64; 2], metadata: u64) -> Command {
-        Command {
-            header: u64::from(self.opcode) | u64::from(self.nsid) << 32,
-            low_dwords: zerocopy::transmute!(self.low_dwords),
-            metadata,
-            prp: data,
-            operands: zerocopy::transmute!(self.dwords),
-        }
+    pub(crate) fn encode(&self, dptr: [u64; 2], mptr: u64) -> Command {
+        let ([cdw2, cdw3], [cdw10, cdw11, cdw12, cdw13, cdw14, cdw15]) =
+            (self.low_dwords, self.dwords);
+        let command = Command::new(self.opcode, self.nsid, dptr, cdw10, cdw11);
+        Command { cdw2, cdw3, mptr, cdw12, cdw13, cdw14, cdw15, ..command }
     }
 
     /// Why it must not be sent as an admin command, if it would pull the ground from under the driver.
@@ -92,12 +89,12 @@ impl RawCommand {
     /// The bytes that it moves as an admin command, if the specification says. A feature's data
     /// counts as none: it fits the page that every command has.
     pub(crate) fn admin_transfer(&self) -> Option<u64> {
-        let [first, second, ..] = self.dwords.map(u64::from);
-        let is_standard_feature = first & 0xff < 0xc0;
+        let [cdw10, cdw11, ..] = self.dwords.map(u64::from);
+        let is_standard_feature = cdw10 & 0xff < 0xc0;
         match self.opcode {
             admin::IDENTIFY => Some(PAGE as u64),
-            admin::GET_LOG_PAGE => Some(4 * ((first >> 16 | (second & 0xffff) << 16) + 1)),
-            admin::DIRECTIVE_RECEIVE => Some(4 * (first + 1)),
+            admin::GET_LOG_PAGE => Some(4 * ((cdw10 >> 16 | (cdw11 & 0xffff) << 16) + 1)),
+            admin::DIRECTIVE_RECEIVE => Some(4 * (cdw10 + 1)),
             admin::GET_FEATURES | admin::SET_FEATURES if is_standard_feature => Some(0),
             opcode => (opcode & 0b11 == 0).then_some(0),
         }
@@ -105,18 +102,19 @@ impl RawCommand {
 
     /// The same for an I/O command's data and its metadata.
     pub(crate) fn io_transfer(&self, format: &Format) -> Option<[u64; 2]> {
-        let [first, second, third, ..] = self.dwords.map(u64::from);
-        let by_drive = self.dwords[2] & super::pi::control::BY_DRIVE != 0;
+        let [cdw10, cdw11, cdw12, cdw13, ..] = self.dwords.map(u64::from);
+        let command = *self.encode([0; 2], 0).on_blocks();
+        let by_drive = command.control.pract();
         let sizes = [format.buffer_block_size(by_drive), format.separate_metadata_size(by_drive)];
         match self.opcode {
             io::READ | io::WRITE | io::COMPARE | io::ZONE_APPEND => {
-                Some(sizes.map(|size| size as u64 * ((third & 0xffff) + 1)))
+                Some(sizes.map(|size| size as u64 * command.blocks()))
             }
-            io::DATASET_MANAGEMENT => Some([16 * ((first & 0xff) + 1), 0]),
-            io::MANAGEMENT_RECEIVE => Some([4 * (second + 1), 0]),
-            io::ZONE_MANAGEMENT_RECEIVE => Some([4 * (third + 1), 0]),
+            io::DATASET_MANAGEMENT => Some([16 * ((cdw10 & 0xff) + 1), 0]),
+            io::MANAGEMENT_RECEIVE => Some([4 * (cdw11 + 1), 0]),
+            io::ZONE_MANAGEMENT_RECEIVE => Some([4 * (cdw12 + 1), 0]),
             // Only a zone's descriptor extension is data.
-            io::ZONE_MANAGEMENT_SEND if self.dwords[3] & 0xff != 0x10 => Some([0, 0]),
+            io::ZONE_MANAGEMENT_SEND if cdw13 & 0xff != 0x10 => Some([0, 0]),
             opcode => (opcode & 0b11 == 0).then_some([0, 0]),
         }
     }

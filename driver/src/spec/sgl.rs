@@ -3,8 +3,8 @@
 /// An address, and then a length with the descriptor's type in the top byte.
 pub(crate) type Descriptor = [u64; 2];
 
-/// In a command's header (PSDT): its data pointer is a descriptor, and its metadata is contiguous.
-pub(crate) const IN_USE: u64 = 0b01 << 14;
+/// A command's `psdt`: its data pointer is a descriptor, and its metadata is contiguous.
+pub(crate) const IN_USE: u8 = 0b01 << 6;
 pub(crate) const LAST_SEGMENT: u64 = 0x30 << 56;
 
 #[inline(always)]

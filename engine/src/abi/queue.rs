@@ -1,12 +1,13 @@
 //! The I/O path.
 //!
-//! Each step tries its plain case, which needs no stack frame, and otherwise jumps to a function
-//! that does the rest.
+//! Each step tries the driver's bare path, which needs no stack frame, and otherwise jumps to a
+//! function for its general path.
 
 use std::ffi::c_int;
 use std::{ptr, slice};
 
 use super::{Event, Operation, Queue, guard};
+use crate::queue::FileRange;
 
 /// The start of the memory in which all the buffers lie.
 #[unsafe(no_mangle)]
@@ -26,7 +27,7 @@ pub extern "C" fn nvfio_queue_walks(queue: &Queue) -> bool {
     queue.walks()
 }
 
-/// Whether the job is to verify its writes with `nvfio_queue_submit_compare`.
+/// Whether the job is to verify its writes with `NVFIO_OPERATION_COMPARE`.
 #[unsafe(no_mangle)]
 pub extern "C" fn nvfio_queue_compares(queue: &Queue) -> bool {
     queue.started.job.compares()
@@ -35,13 +36,7 @@ pub extern "C" fn nvfio_queue_compares(queue: &Queue) -> bool {
 /// Moves `tag`, which must not be in flight, to its next buffer of `dma_span`, and returns that.
 #[unsafe(no_mangle)]
 pub extern "C" fn nvfio_queue_next_buffer(queue: &mut Queue, tag: u32) -> *mut u8 {
-    guard(Some(ptr::null_mut()), || queue.next_buffer_plain(tag as usize))
-        .unwrap_or_else(|| next_buffer_any(queue, tag))
-}
-
-#[inline(never)]
-extern "C" fn next_buffer_any(queue: &mut Queue, tag: u32) -> *mut u8 {
-    guard(ptr::null_mut(), || queue.next_buffer(tag as usize))
+    guard(None, || queue.next_buffer(tag as usize)).unwrap_or(ptr::null_mut())
 }
 
 /// Queues an I/O for the next commit. `operation` is an `NvfioOperation`. Returns 0, or an errno
@@ -55,38 +50,11 @@ pub extern "C" fn nvfio_queue_submit(
     offset: u64,
     len: usize,
 ) -> c_int {
-    let plain = || {
-        let io = queue.describe(operation, file, offset, len);
-        io.is_some_and(|io| {
-            queue.tally.count(operation, len) && queue.io.submit_plain(tag as usize, io)
-        })
-    };
-    if guard(false, plain) {
-        0
-    } else if queue.io.is_plain() {
-        submit_any(queue, tag, operation, file, offset, len)
-    } else {
-        submit_direct(queue, tag, operation, file, offset, len)
+    let range = FileRange { file: file as usize, offset, len };
+    if guard(false, || queue.submit_bare(tag as usize, operation, range)) {
+        return 0;
     }
-}
-
-/// The second try, for a queue that has no plain case.
-#[inline(never)]
-extern "C" fn submit_direct(
-    queue: &mut Queue,
-    tag: u32,
-    operation: u32,
-    file: u32,
-    offset: u64,
-    len: usize,
-) -> c_int {
-    let direct = || {
-        let io = queue.describe(operation, file, offset, len);
-        io.is_some_and(|io| {
-            !queue.tally.is_due(operation) && queue.io.submit_direct(tag as usize, io)
-        })
-    };
-    if guard(false, direct) { 0 } else { submit_general(queue, tag, operation, file, offset, len) }
+    submit_general(queue, tag, operation, file, offset, len)
 }
 
 #[inline(never)]
@@ -98,52 +66,8 @@ extern "C" fn submit_general(
     offset: u64,
     len: usize,
 ) -> c_int {
-    let offset = guard(offset, || queue.start_of_block(file, offset));
-    submit_any(queue, tag, operation, file, offset, len)
-}
-
-#[inline(never)]
-extern "C" fn submit_any(
-    queue: &mut Queue,
-    tag: u32,
-    operation: u32,
-    file: u32,
-    offset: u64,
-    len: usize,
-) -> c_int {
-    guard(libc::EFAULT, || {
-        let error = queue.submit(tag as usize, queue.describe(operation, file, offset, len));
-        queue.tally.settle(operation, len, error == 0);
-        error
-    })
-}
-
-/// Like `nvfio_queue_submit`, for a comparison of a range with the tag's buffer. It counts as a read,
-/// and ends with `EILSEQ` if they differ.
-#[unsafe(no_mangle)]
-pub extern "C" fn nvfio_queue_submit_compare(
-    queue: &mut Queue,
-    tag: u32,
-    file: u32,
-    offset: u64,
-    len: usize,
-) -> c_int {
-    guard(libc::EFAULT, || queue.submit_compare(tag as usize, file, offset, len))
-}
-
-/// Like `nvfio_queue_submit`, for one trim of `count` ranges, each of which is an offset and a length.
-/// `nvfio_job_set_trim_ranges` must have allowed as many.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn nvfio_queue_submit_trim(
-    queue: &mut Queue,
-    tag: u32,
-    file: u32,
-    ranges: *const [u64; 2],
-    count: usize,
-) -> c_int {
-    // SAFETY: the caller has `count` ranges there.
-    let ranges = if count == 0 { &[] } else { unsafe { slice::from_raw_parts(ranges, count) } };
-    guard(libc::EFAULT, || queue.submit_trim(tag as usize, file, ranges))
+    let range = FileRange { file: file as usize, offset, len };
+    guard(libc::EFAULT, || queue.submit_general(tag as usize, operation, range))
 }
 
 /// Counts a trim that the host has done by resetting a zone, in the job's statistics.
@@ -162,13 +86,13 @@ pub extern "C" fn nvfio_queue_set_placement(queue: &mut Queue, tag: u32, id: i32
 /// Hands what is queued to the drives.
 #[unsafe(no_mangle)]
 pub extern "C" fn nvfio_queue_commit(queue: &mut Queue) {
-    if !guard(false, || queue.io.commit_plain()) {
-        commit_any(queue);
+    if !guard(false, || queue.io.commit_bare()) {
+        commit_general(queue);
     }
 }
 
 #[inline(never)]
-extern "C" fn commit_any(queue: &mut Queue) {
+extern "C" fn commit_general(queue: &mut Queue) {
     guard((), || queue.io.commit());
 }
 
@@ -182,36 +106,18 @@ pub unsafe extern "C" fn nvfio_queue_reap(
     events: *mut Event,
 ) -> c_int {
     if most == 1
-        && let Some(tag) = guard(None, || queue.io.poll_plain())
+        && let Some(tag) = guard(None, || queue.io.reap_bare())
     {
         // SAFETY: the caller has room for one event.
         unsafe { events.write(Event::new(tag, 0)) };
         return 1;
     }
     // SAFETY: the caller's promise is passed on.
-    unsafe { reap_split(queue, least, most, events) }
+    unsafe { reap_general(queue, least, most, events) }
 }
 
 #[inline(never)]
-unsafe extern "C" fn reap_split(
-    queue: &mut Queue,
-    least: u32,
-    most: u32,
-    events: *mut Event,
-) -> c_int {
-    if most == 1
-        && let Some(tag) = guard(None, || queue.io.poll_plain_split())
-    {
-        // SAFETY: the caller has room for one event.
-        unsafe { events.write(Event::new(tag, 0)) };
-        return 1;
-    }
-    // SAFETY: the caller's promise is passed on.
-    unsafe { reap_any(queue, least, most, events) }
-}
-
-#[inline(never)]
-unsafe extern "C" fn reap_any(
+unsafe extern "C" fn reap_general(
     queue: &mut Queue,
     least: u32,
     most: u32,

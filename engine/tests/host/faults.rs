@@ -55,3 +55,17 @@ fn a_controller_that_does_not_come_up_is_refused() {
     assert_refused(with_fault("never-ready"), &["did not get ready within 500ms"]);
     assert_refused(with_fault("bad-identify"), &["nonsense for the block size"]);
 }
+
+#[test]
+fn a_retried_command_keeps_its_place_among_those_that_depend_on_it() {
+    let zones = "sim_format=zoned zonemode=zbd rw=write bs=64k";
+    for job in [
+        "rw=trimwrite sim_fault=interrupted:1".to_owned(),
+        "rw=trimwrite sim_fault=interrupted:7 dma_policy=strict iodepth_batch=4".to_owned(),
+        format!("{zones} sim_fault=interrupted:5"),
+        format!("{zones} sim_fault=interrupted:5 zone_append=1"),
+    ] {
+        let job = format!("[a] filename=sim size=4m verify=crc32c iodepth=4 {job}");
+        assert_eq!(Fio::new(&job).passes().statistics()[0]["retries"], 1, "{job}");
+    }
+}

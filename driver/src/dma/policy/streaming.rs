@@ -21,7 +21,7 @@ use super::tracked::{Cooperative, Tracked};
 use super::worker::Worker;
 use super::{BufferUsage, MappingStatistics, Protection, sidecore};
 use crate::dma::backend::iommu::{IommuDomain, Shrinker, Window, explain_map_failure};
-use crate::dma::views::Dwords;
+use crate::dma::views::{Dwords, IdleBytes};
 use crate::dma::{Access, AddressSpace, Error, Iova, Policy};
 use crate::sys::process::process_cpus;
 
@@ -170,6 +170,10 @@ impl StreamingBuffers {
 
     pub(crate) fn dwords(&self) -> Dwords<'_> {
         self.policy.mapper.memory().dwords()
+    }
+
+    pub(crate) fn idle_bytes(&mut self) -> IdleBytes<'_> {
+        self.dwords().into_idle()
     }
 
     /// Lets the devices reach `bytes` of the buffer, and returns where they find the first. `tag`

@@ -123,11 +123,6 @@ impl Controller {
         self.info.queue_pairs.into()
     }
 
-    /// Whether it takes [`Operation::Trim`](crate::Operation::Trim).
-    pub fn can_trim(&self) -> bool {
-        self.info.limits.deallocate.is_some()
-    }
-
     /// Whether it takes scatter gather lists: see [`QueueOptions::sgl`](crate::QueueOptions::sgl).
     pub fn has_sgls(&self) -> bool {
         self.info.data.has_sgls

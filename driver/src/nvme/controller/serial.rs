@@ -81,7 +81,8 @@ impl SerialQueue {
         limit: Duration,
     ) -> Result<StatusDword, Failure> {
         self.last_id = (self.last_id + 1) % u16::MAX;
-        self.submissions.send(command.with_id(self.last_id));
+        *self.submissions.post() = Command { cid: self.last_id, ..command };
+        self.submissions.commit();
         let sent = Instant::now();
         while self.completions.peek().is_none() && sent.elapsed() < self.spin_time {
             hint::spin_loop();

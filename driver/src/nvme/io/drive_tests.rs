@@ -19,11 +19,11 @@ fn noise(len: usize) -> Vec<u8> {
 fn reads_back(queue: &mut IoQueue, shift: usize, offset: u64, len: usize) -> bool {
     let (data, mut read) = (noise(len), vec![0; len]);
     queue.place_buffer(0, shift).unwrap();
-    queue.copy_to_buffer(shift, &data);
+    queue.copy_to_buffer(0, &data);
     one(queue, io(Operation::Write, offset, len)).unwrap();
-    queue.copy_to_buffer(shift, &read);
+    queue.copy_to_buffer(0, &read);
     one(queue, io(Operation::Read, offset, len)).unwrap();
-    queue.copy_from_buffer(shift, &mut read);
+    queue.copy_from_buffer(0, &mut read);
     read == data
 }
 
@@ -70,7 +70,7 @@ fn an_interrupted_command_of_any_kind_is_sent_again_after_the_drives_delay() {
                 one(&mut queue, step).unwrap();
             }
             let mut trimmed = [1; 512];
-            queue.copy_from_buffer(516, &mut trimmed);
+            queue.copy_from_buffer(0, &mut trimmed);
             assert!(
                 trimmed == [0; 512] && began.elapsed() >= Duration::from_millis(100),
                 "{command}"

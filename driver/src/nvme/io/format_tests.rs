@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use proptest::prelude::*;
+use zerocopy::FromZeros;
 
+use super::slots::Blocks;
 use super::tests::{finish, io, on_both, one, open};
 use super::{IoQueue, Operation, QueueOptions, QueueSize, SglOptions};
 use crate::sim::{Fault, Simulator, SimulatorOptions};
-use crate::spec::command::io as opcode;
+use crate::spec::command::{Command, io as opcode};
 use crate::{Error, IoError, Namespace, PiField, PiOptions, Policy, RawCommand, Status, ZoneState};
 
 const FORMATS: [&str; 10] = [
@@ -58,7 +60,7 @@ fn stored(namespace: &Namespace, number: u64) -> Vec<u8> {
     if format.pi.is_some() {
         let pi = all_checks(false, namespace);
         (read.dwords[2], read.dwords[4], read.dwords[5]) =
-            (pi.check_bits(), read.dwords[0], pi.tag_dword());
+            (u32::from(pi.checks().into_bits()) << 16, read.dwords[0], 0xffff_1234);
     }
     let mut data = vec![0; format.buffer_block_size(false)];
     namespace
@@ -97,7 +99,7 @@ proptest! {
         (options.queue_size, options.sgl) = (QueueSize::Entries(entries), sgl);
         options.pi = all_checks(by_drive, &namespace);
         let (mut queue, data) = (queue_on(&namespace, &options), noise(3 * ROOM));
-        queue.copy_to_buffer(0, &data);
+        queue.buffers.dwords().write(0, &data);
         let first = |tag: usize| 100 * tag as u64 + 7;
 
         for operation in [Operation::Write, Operation::Read] {
@@ -107,13 +109,13 @@ proptest! {
             }
             finish(&mut queue, 3).into_iter().for_each(Result::unwrap);
             if operation == Operation::Write {
-                queue.copy_to_buffer(0, &vec![0; data.len()]);
+                queue.buffers.dwords().write(0, &vec![0; data.len()]);
             }
         }
         for (tag, blocks) in blocks.into_iter().enumerate() {
             for (index, number) in (0..blocks).zip(first(tag)..) {
                 let (at, mut read) = (tag * ROOM + shift + index * size, vec![0; 512]);
-                queue.copy_from_buffer(at, &mut read);
+                queue.buffers.dwords().read(at, &mut read);
                 prop_assert!(read == data[at..][..512] && read == stored(&namespace, number));
             }
         }
@@ -138,7 +140,7 @@ proptest! {
         let mut options = QueueOptions::new(4, total * size);
         (options.pi, options.sgl) = (all_checks(by_drive, &namespace), sgl);
         let (mut queue, data) = (queue_on(&namespace, &options), noise(total * size));
-        queue.copy_to_buffer(0, &data);
+        queue.buffers.dwords().write(0, &data);
 
         let (mut at, mut in_flight) = (0, 0);
         for (tag, blocks) in blocks.into_iter().enumerate() {
@@ -154,7 +156,7 @@ proptest! {
         one(&mut queue, io(Operation::Read, 0, at)).unwrap();
         for index in 0..total {
             let mut read = vec![0; 512];
-            queue.copy_from_buffer(at + index * size, &mut read);
+            queue.buffers.dwords().read(at + index * size, &mut read);
             prop_assert!(read == data[index * size..][..512] && read == stored(&namespace, index as u64));
         }
     }
@@ -206,7 +208,7 @@ fn the_driver_finds_what_went_wrong_after_the_drives_check() {
     one(&mut queue, io(Operation::Write, 512, 2048)).unwrap();
     queue.submit(0, io(Operation::Read, 512, 2048)).unwrap();
     queue.commit();
-    queue.copy_to_buffer(1030, &[1]);
+    queue.buffers.dwords().write(1030, &[1]);
     let error = finish(&mut queue, 1).remove(0).unwrap_err().to_string();
     assert!(error.starts_with("block 3 has a wrong guard: 0x0, where 0x"), "{error}");
 }
@@ -415,18 +417,20 @@ fn writes_that_stand_in_line_all_end_whatever_befalls_the_one_in_front() {
     });
 }
 
-/// No drive here shows that it has seen these bits, so they are held against the specification.
+/// No drive here shows that it has seen these bits, so they are compared with the specification.
 #[test]
 fn force_unit_access_and_deallocate_are_set_where_they_are_asked_for_and_only_there() {
     use Operation::{Compare, Read, Verify, Write, WriteUncorrectable, WriteZeroes};
-    const FUA: u64 = 1 << 30;
+    const FUA: u32 = 1 << 30;
     let flags = |change: fn(&mut QueueOptions)| {
         let mut options = QueueOptions::new(1, 512);
         change(&mut options);
         let mut queue = open(&SimulatorOptions::default(), &options).unwrap();
         [Read, Write, Compare, WriteZeroes, Verify, WriteUncorrectable].map(|operation| {
             one(&mut queue, io(operation, 0, 512)).unwrap();
-            queue.slots[0].command().operands[1]
+            let (mut command, block) = (Command::new_zeroed(), Blocks { first: 0, count: 1 });
+            queue.routes[operation as usize].encoding.encode(&mut command, 0, block, [0; 2]);
+            command.cdw12
         })
     };
     assert_eq!(flags(|it| it.durable_reads = true), [FUA, 0, FUA, 0, 0, 0]);

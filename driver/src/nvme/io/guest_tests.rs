@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use nvfio_testkit::{bind, in_guest};
 
+use super::slots::SlotState;
 use super::tests::{finish, io, one};
 use super::{IoQueue, Operation, QueueOptions};
 use crate::dma::Iova;
@@ -27,7 +28,7 @@ fn open(mode: Mode, policy: Policy, age: Duration) -> IoQueue {
     (options.buffer_alignment, options.protection.policy, options.protection.age) =
         (PAGE, policy, age);
     let mut queue = IoQueue::open(&[controllers[0].namespace(None).unwrap()], &options).unwrap();
-    queue.copy_to_buffer(PAGE, &ON_DRIVE);
+    queue.copy_to_buffer(1, &ON_DRIVE);
     queue.submit(1, io(Operation::Write, 0, PAGE)).unwrap();
     finish(&mut queue, 1).remove(0).unwrap();
     queue
@@ -36,22 +37,21 @@ fn open(mode: Mode, policy: Policy, age: Duration) -> IoQueue {
 /// Sends a read to `address` amid proper ones, which must all arrive.
 fn aim_read_at(queue: &mut IoQueue, address: Iova) {
     for tag in 1..DEPTH {
-        queue.copy_to_buffer(tag * PAGE, &IN_MEMORY);
+        queue.copy_to_buffer(tag, &IN_MEMORY);
         queue.submit(tag, io(Operation::Read, 0, PAGE)).unwrap();
         if tag == DEPTH / 2 {
-            let route = &queue.routes[0][Operation::Read as usize];
-            let mut stray = route.transfer(0, PAGE, &queue.slots[0].prps);
-            stray.prp[0] = address.0;
-            route.post(stray, &mut queue.slots, 0, route.occupancy);
+            queue.lists.describe((0, &mut queue.slots[0].prps), 0, PAGE, |_| address);
+            queue.slots[0].occupancy.state = SlotState::Ready;
+            assert!(queue.submit_bare(0, io(Operation::Read, 0, PAGE)));
         }
     }
     assert!(finish(queue, DEPTH)[1..].iter().all(Result::is_ok));
-    assert!((1..DEPTH).all(|tag| page_at(queue, tag * PAGE) == ON_DRIVE));
+    assert!((1..DEPTH).all(|tag| page_at(queue, tag) == ON_DRIVE));
 }
 
-fn page_at(queue: &IoQueue, offset: usize) -> [u8; PAGE] {
+fn page_at(queue: &IoQueue, tag: usize) -> [u8; PAGE] {
     let mut page = [0; PAGE];
-    queue.copy_from_buffer(offset, &mut page);
+    queue.copy_from_buffer(tag, &mut page);
     page
 }
 

@@ -72,11 +72,13 @@ impl MetadataArea {
         Self { start, end: start + lane + depth * stride, stride, depth, lane }
     }
 
+    #[inline(always)]
     pub(super) fn offset(&self, tag: usize, access: Access) -> usize {
         self.start + tag * self.stride + if access == Access::DeviceWrites { self.lane } else { 0 }
     }
 
     /// The tag under which a policy knows this tag's metadata.
+    #[inline(always)]
     pub(super) fn holder(&self, tag: usize) -> usize {
         self.depth + tag
     }

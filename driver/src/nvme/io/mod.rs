@@ -1,42 +1,40 @@
-//! The I/O path.
+//! The two I/O paths.
 //!
-//! An I/O is checked in `submit`, becomes a command on its `route`, and ends in `complete`. One that
-//! is too long for a command goes round the same steps, in `split`. Each step has a *plain* case: the
-//! same code, left with what a read or write of one command needs, so that it calls nothing.
-//! What needs more than blocks and PRPs takes the `general` path between the two ends.
+//! The *bare* path takes an I/O that is one command with nothing but blocks and PRPs, on a buffer
+//! that is mapped for good. It calls nothing. The *general* path takes any I/O, as a *request*: it
+//! maps the buffer, lets the request wait for those that it depends on (`order`), and sends it as
+//! one or more *children* (`split`). Both use `validate`, `encode` and `reap`.
 
 mod buffers;
-mod complete;
-mod direct;
 mod divisor;
 #[cfg(test)]
 mod drive_tests;
-mod elements;
-mod encoding;
+mod encode;
 #[cfg(test)]
 mod format_tests;
-mod general;
 #[cfg(test)]
 mod guest_tests;
 mod integrity;
 mod metadata;
 mod options;
 mod order;
+#[cfg(test)]
+mod order_tests;
 mod pair;
-mod pieces;
 mod prp;
 mod queue;
 #[cfg(test)]
 mod race_tests;
-mod request;
-mod retry;
+mod reap;
 mod route;
+mod sgl;
 mod slots;
 mod split;
 mod submit;
 #[cfg(test)]
 mod tests;
 mod types;
+mod validate;
 mod watchdog;
 
 pub use options::{QueueOptions, QueueSize, SglOptions};

@@ -11,7 +11,7 @@ use crate::spec::identify::MOST_RANGES;
 
 /// With this many entries, few completions need a doorbell even at depth 1.
 const SMALLEST_AUTOMATIC_QUEUE: usize = 256;
-/// About as many commands beyond the depth are for the pieces of I/Os that are split.
+/// About as many commands beyond the depth are for the children of I/Os that are split.
 const MOST_SPARE_COMMANDS: usize = 256;
 
 /// How many entries a queue has.
@@ -74,18 +74,18 @@ pub struct QueueOptions {
     pub trim_ranges: usize,
     /// Writes may have a [placement](super::IoQueue::set_placement).
     pub uses_placement: bool,
+    /// Appends to one zone go one at a time, as writes do, so that each lands where its offset says.
+    pub orders_appends: bool,
     /// Waiting sleeps until an interrupt, and does not spin. It needs an IOMMU.
     pub interrupts: bool,
 }
 
-/// The size of one queue pair, and of its commands.
+/// The size of one queue pair.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct PairSize {
     pub(super) entries: u16,
     /// The most commands in flight: the depth, and spares.
     pub(super) commands: u16,
-    /// The most bytes that one command moves.
-    pub(super) largest_transfer: usize,
 }
 
 impl QueueOptions {
@@ -110,6 +110,7 @@ impl QueueOptions {
             deallocates_zeroes: false,
             trim_ranges: 1,
             uses_placement: false,
+            orders_appends: false,
             interrupts: false,
         }
     }
@@ -164,13 +165,7 @@ impl QueueOptions {
         self.metadata_size_on(namespace).map(drop)
     }
 
-    /// Whether every command with a buffer has only blocks and PRPs, on all of `namespaces`.
-    pub(super) fn is_plain_on(&self, namespaces: &[Namespace]) -> bool {
-        let is_plain = |it: &Namespace| it.format().metadata_size == 0 && it.zoning().is_none();
-        self.sgl.is_none() && !self.uses_placement && namespaces.iter().all(is_plain)
-    }
-
-    fn element_size(&self) -> Option<usize> {
+    pub(super) fn element_size(&self) -> Option<usize> {
         self.sgl?.element_size
     }
 
@@ -228,13 +223,10 @@ impl QueueOptions {
     ) -> Result<PairSize, Error> {
         let (drive, depth) = (controller.drive(), self.depth);
         let largest = usize::from(controller.largest_queue());
-        let largest_transfer = controller.largest_transfer();
-        let longest_piece = largest_transfer.min(boundary.unwrap_or(usize::MAX));
-        let extra_pieces =
-            self.largest_io.max(1).div_ceil(longest_piece) - usize::from(boundary.is_none());
-        let extra_slots = extra_pieces
-            .min(MOST_SPARE_COMMANDS.div_ceil(depth.max(1)))
-            .min(usize::from(u8::MAX) - 1);
+        let longest_child = controller.largest_transfer().min(boundary.unwrap_or(usize::MAX));
+        let extra_children =
+            self.largest_io.max(1).div_ceil(longest_child) - usize::from(boundary.is_none());
+        let extra_slots = extra_children.min(MOST_SPARE_COMMANDS.div_ceil(depth.max(1)));
         let wanted = depth.saturating_mul(1 + extra_slots);
 
         let (entries, limit) = match self.queue_size {
@@ -250,7 +242,7 @@ impl QueueOptions {
         // A full ring has one entry empty (§4.1.2).
         match (u16::try_from(entries), u16::try_from(wanted.min(entries.saturating_sub(1)))) {
             (Ok(entries), Ok(commands)) if usize::from(commands) >= depth => {
-                Ok(PairSize { entries, commands, largest_transfer })
+                Ok(PairSize { entries, commands })
             }
             _ => Err(Error::Depth { drive, depth, entries, limit }),
         }

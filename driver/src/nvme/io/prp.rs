@@ -1,9 +1,10 @@
 //! Physical region pages: how a command says where its data lies (§4.3).
 //!
 //! Each tag has one list in DMA memory, with an entry for every page of its buffer but the first. It
-//! depends on the buffer alone, so it serves I/O of any length, and each piece of a split I/O is a
+//! depends on the buffer alone, so it serves I/O of any length, and each child of a split I/O is a
 //! run of it.
 
+use super::QueueOptions;
 use crate::dma::views::Array;
 use crate::dma::{self, AddressMap, AddressSpace, Iova};
 use crate::spec::PAGE;
@@ -47,15 +48,6 @@ impl Prps {
     }
 }
 
-/// Where a queue's I/Os are split.
-#[derive(Debug, Clone, Copy)]
-pub(super) enum Pieces {
-    /// At multiples of this, a power of two above a page, from the I/O's start.
-    Aligned { shortest: usize },
-    /// At any block, since the drive has boundaries.
-    Anywhere { longest: usize },
-}
-
 /// A list for each tag, and then some scratch entries for each slot.
 pub(super) struct PrpLists {
     entries: Array<u64>,
@@ -63,35 +55,30 @@ pub(super) struct PrpLists {
     list_len: usize,
     scratch_start: usize,
     scratch_len: usize,
+    /// An SGL needs a buffer's first address alone.
+    has_lists: bool,
 }
 
 impl PrpLists {
-    /// For I/Os of up to `largest_io` bytes, and commands with up to so many `descriptors`.
+    /// `largest_child` is the most bytes in a command of a split I/O, and 0 if none is split.
     pub(super) fn new(
         space: &AddressSpace,
-        (tags, slots): (usize, usize),
-        largest_io: usize,
-        pieces: Pieces,
-        descriptors: usize,
+        options: &QueueOptions,
+        slots: usize,
+        largest_child: usize,
     ) -> Result<Self, dma::Error> {
-        let list_len = match largest_io.div_ceil(PAGE) {
+        let len = |bytes: usize| match bytes.div_ceil(PAGE) {
             pages @ ..=ENTRIES_PER_PAGE => pages.next_power_of_two().max(LIST_ALIGNMENT),
             pages => pages.next_multiple_of(ENTRIES_PER_PAGE),
         };
-        // A run that does not start well for a list is copied there.
-        let scratch_len = match pieces {
-            Pieces::Aligned { shortest } if shortest < largest_io.min(LIST_ALIGNMENT * PAGE) => {
-                LIST_ALIGNMENT
-            }
-            Pieces::Anywhere { longest } if largest_io > PAGE => {
-                list_len.min(longest / PAGE).max(LIST_ALIGNMENT)
-            }
-            _ => 0,
-        };
-        let scratch_len = scratch_len.max(descriptors * DESCRIPTOR_ENTRIES).next_power_of_two();
+        let (tags, list_len) = (options.depth, len(options.largest_io));
+        // A child's run is copied there if it does not start well for a list.
+        let copied = Some(largest_child.min(options.largest_io)).filter(|&bytes| bytes > PAGE);
+        let descriptors = options.descriptors() * DESCRIPTOR_ENTRIES;
+        let scratch_len = copied.map_or(0, len).max(descriptors).next_power_of_two();
         let scratch_start = (tags * list_len).next_multiple_of(scratch_len);
         let entries = Array::new(space, scratch_start + slots * scratch_len)?;
-        Ok(Self { entries, list_len, scratch_start, scratch_len })
+        Ok(Self { entries, list_len, scratch_start, scratch_len, has_lists: options.sgl.is_none() })
     }
 
     /// For `tag` before it has a buffer.
@@ -111,7 +98,7 @@ impl PrpLists {
     ) {
         let first_len = PAGE - offset % PAGE;
         (prps.first, prps.first_len) = (address(offset).0, first_len);
-        if len > first_len {
+        if len > first_len && self.has_lists {
             self.describe_rest((tag, prps), offset + first_len, len - first_len, address);
         }
     }
@@ -139,9 +126,10 @@ impl PrpLists {
         }
     }
 
-    /// The piece of `len` bytes that starts `skipped` bytes into the buffer that `whole` describes,
-    /// for a command in `slot`.
-    pub(super) fn piece(
+    /// The `len` bytes that start `skipped` bytes into the buffer that `whole` describes, for a
+    /// command in `slot`.
+    #[inline(always)]
+    pub(super) fn part(
         &mut self,
         (tag, whole): (usize, &Prps),
         slot: usize,
@@ -171,6 +159,7 @@ impl PrpLists {
     }
 
     /// Stores a range to deallocate, or a descriptor of an SGL, for the command in `slot`.
+    #[inline(always)]
     pub(super) fn store_descriptor(
         &mut self,
         slot: usize,
@@ -183,6 +172,7 @@ impl PrpLists {
     }
 
     /// The address of the first, and that of a whole page which the drive may read.
+    #[inline(always)]
     pub(super) fn descriptor_pages(&self, slot: usize) -> [u64; 2] {
         [self.scratch(slot), 0].map(|index| self.entries.iova(index).0)
     }
@@ -203,10 +193,18 @@ mod tests {
     use super::*;
     use crate::sim::iommu::SimulatedIommu;
 
-    fn lists(tags: usize, largest_io: usize, piece: Pieces) -> (Arc<SimulatedIommu>, PrpLists) {
+    fn lists(
+        tags: usize,
+        largest_io: usize,
+        largest_child: usize,
+    ) -> (Arc<SimulatedIommu>, PrpLists) {
         let iommu = Arc::<SimulatedIommu>::default();
         let space = AddressSpace::behind(iommu.as_backend());
-        (iommu, PrpLists::new(&space, (tags, tags), largest_io, piece, 1).unwrap())
+        (
+            iommu,
+            PrpLists::new(&space, &QueueOptions::new(tags, largest_io), tags, largest_child)
+                .unwrap(),
+        )
     }
 
     proptest! {
@@ -223,7 +221,7 @@ mod tests {
         ) {
             let (start, len, piece) = (first_page * PAGE + shift, blocks * 512, PAGE << mdts);
             let largest_io = len + unused_blocks * 512;
-            let (iommu, mut lists) = lists(3, largest_io, first_piece.map_or(Pieces::Aligned { shortest: piece }, |_| Pieces::Anywhere { longest: piece }));
+            let (iommu, mut lists) = lists(3, largest_io, piece);
             // Every run lies apart from its neighbours.
             const RUN: usize = AddressMap::RUN;
             let scattered = |at: usize| Iova(((1000 - at / RUN) * 3 * RUN + at % RUN) as u64);
@@ -238,7 +236,7 @@ mod tests {
             for skipped in [0].into_iter().chain((first_piece..len).step_by(piece)) {
                 let room = if skipped == 0 { first_piece } else { piece };
                 let (start, len) = (start + skipped, room.min(len - skipped));
-                let entries = lists.piece((1, &whole), 2, skipped, len).entries(len);
+                let entries = lists.part((1, &whole), 2, skipped, len).entries(len);
                 let later_pages = start / PAGE + 1..(start + len).div_ceil(PAGE);
                 let later_pages: Vec<_> = later_pages.map(|page| scattered(page * PAGE).0).collect();
                 prop_assert_eq!(entries[0], scattered(start).0);
@@ -262,7 +260,8 @@ mod tests {
         const TAGS: usize = 256;
         for largest_io in [4 << 10, 12 << 10, 260 << 10, 1 << 20, (2 << 20) + 512, 64 << 20] {
             for piece in [32 << 10, 128 << 10, AddressMap::RUN] {
-                let (iommu, _lists) = lists(TAGS, largest_io, Pieces::Aligned { shortest: piece });
+                let (iommu, _lists) =
+                    lists(TAGS, largest_io, if largest_io > piece { piece } else { 0 });
                 let allowed = TAGS * (512 + largest_io / 100);
                 assert!(iommu.mapped_bytes() <= allowed as u64, "{largest_io} {piece}");
             }

@@ -18,11 +18,11 @@ fn a_late_controller_does_its_dma_after_the_doorbell_and_out_of_order() {
     // The tags in the order that they ended, and the reads that had not landed after the doorbell.
     let observe = |drive: SimulatorOptions| {
         let mut queue = open(&drive, &QueueOptions::new(DEPTH, 512)).unwrap();
-        queue.copy_to_buffer(0, &[1; DEPTH * 512]);
+        queue.buffers.dwords().write(0, &[1; DEPTH * 512]);
         (0..DEPTH).for_each(|tag| queue.submit(tag, io(Operation::Read, 0, 512)).unwrap());
         queue.commit();
         let mut data = [0; DEPTH * 512];
-        queue.copy_from_buffer(0, &mut data);
+        queue.buffers.dwords().read(0, &mut data);
         let order: Vec<_> = std::iter::from_fn(|| queue.wait()).map(|ended| ended.tag).collect();
         let is_ordered = order.is_sorted() || order.iter().rev().is_sorted();
         (is_ordered, data.contains(&1))
@@ -37,14 +37,14 @@ fn a_copy_from_under_a_read_gets_each_dword_old_or_new() {
     const LEN: usize = 256 << 10;
     let mut queue = open(&late(), &QueueOptions::new(1, LEN)).unwrap();
     let mut data = vec![0xff; LEN];
-    queue.copy_to_buffer(0, &data);
+    queue.buffers.dwords().write(0, &data);
     queue.submit(0, io(Operation::Read, 0, LEN)).unwrap();
     queue.commit();
     while queue.poll().is_none() {
-        queue.copy_from_buffer(0, &mut data);
+        queue.buffers.dwords().read(0, &mut data);
         assert!(data.chunks(4).all(|dword| dword == [0; 4] || dword == [0xff; 4]));
     }
-    queue.copy_from_buffer(0, &mut data);
+    queue.buffers.dwords().read(0, &mut data);
     assert!(!data.contains(&0xff));
 }
 
@@ -55,14 +55,14 @@ fn a_buffer_that_is_moved_in_flight_moves_for_the_next_io_only() {
         let options = QueueOptions { buffer_size: 2 * LEN, ..QueueOptions::new(1, LEN) };
         let mut queue = open(&SimulatorOptions { mdts, ..late() }, &options).unwrap();
         let mut data = vec![1; 2 * LEN];
-        queue.copy_to_buffer(0, &data);
+        queue.buffers.dwords().write(0, &data);
         queue.submit(0, io(Operation::Read, 0, LEN)).unwrap();
         queue.place_buffer(0, LEN).unwrap();
         finish(&mut queue, 1).remove(0).unwrap();
-        queue.copy_from_buffer(0, &mut data);
+        queue.buffers.dwords().read(0, &mut data);
         assert!(!data[..LEN].contains(&1) && !data[LEN..].contains(&0));
         one(&mut queue, io(Operation::Read, 0, LEN)).unwrap();
-        queue.copy_from_buffer(0, &mut data);
+        queue.buffers.dwords().read(0, &mut data);
         assert!(!data.contains(&1));
     }
 }
@@ -75,8 +75,8 @@ fn a_tag_is_in_flight_for_all_the_drives_of_its_queue() {
         let mut queue = IoQueue::open(&namespaces, &QueueOptions::new(1, PAGE)).unwrap();
         let read = io(Operation::Read, 0, PAGE);
         let elsewhere = Io { namespace: 1, ..read };
-        assert!(queue.submit_plain(0, read));
-        assert!(!queue.submit_plain(0, elsewhere) && queue.submit(0, elsewhere).is_err());
+        assert!(queue.submit_bare(0, read));
+        assert!(!queue.submit_bare(0, elsewhere) && queue.submit(0, elsewhere).is_err());
         finish(&mut queue, 1).remove(0).unwrap();
         one(&mut queue, elsewhere).unwrap();
     });
@@ -94,9 +94,9 @@ fn no_memory_is_handed_out_again_beside_a_drive_that_could_not_be_stopped() {
         };
         let (_keeps_the_page, mut failing) = (open(0), open(1));
         one(&mut failing, io(Operation::Read, 0, PAGE)).unwrap_err();
-        let buffer = failing.buffer();
+        let buffer = failing.memory();
         drop(failing);
-        assert_eq!(open(0).buffer() == buffer, is_reused, "{fault:?}");
+        assert_eq!(open(0).memory() == buffer, is_reused, "{fault:?}");
     }
 }
 

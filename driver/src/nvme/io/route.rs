@@ -1,139 +1,176 @@
 //! The way of one operation to one namespace: all that can be known of it before any I/O.
 
-use super::encoding::{Encoding, template};
+use std::num::NonZeroU64;
+
+use super::divisor::ExactDivisor;
+use super::encode::Encoding;
+use super::order::Dependency;
 use super::pair::QueuePair;
-use super::prp::Prps;
-use super::slots::{Occupancy, Slots};
+use super::prp::MOST_DESCRIPTORS;
+use super::slots::Occupancy;
 use super::{Operation, QueueOptions};
+use crate::dma::Access;
 use crate::nvme::Namespace;
-use crate::nvme::ring::Producer;
-use crate::spec::command::{Command, TransferTemplate};
-use crate::spec::{Lba, Nsid};
+use crate::spec::command::BlockCommand;
+use crate::spec::pi::Tuples;
 
-/// A namespace's routes, by operation.
-pub(super) type Routes = [Route; Operation::ALL.len()];
-
-/// Lengths are in bytes. All that a plain I/O touches lies in the first cache line.
-#[repr(C, align(128))]
+/// Lengths are in blocks, and sizes in bytes. A bare I/O reads only the first two cache lines.
+#[repr(C, align(64))]
 pub(super) struct Route {
-    /// An I/O is plain if it is no longer than this, which is 0 for an operation without a buffer,
-    pub(super) longest_plain: usize,
-    /// and if its offset and length have none of these bits.
-    pub(super) plain_mask: u64,
-    pub(super) template: TransferTemplate,
-    pub(super) ring: Producer,
-    pub(super) ios: u64,
-    pub(super) block_shift: u32,
-    /// That of a slot with a whole I/O on this route.
+    pub(super) encoding: Encoding,
+    /// By the size of a block.
+    pub(super) divisor: ExactDivisor,
+    /// No I/O starts beyond this, so that none ends beyond 64 bits.
+    pub(super) last_start: u64,
+    /// 0 if none of its I/O is bare.
+    pub(super) longest_bare: u64,
+    /// The numbers of a bare I/O's blocks differ only in these bits.
+    pub(super) bare_mask: u64,
+    /// That of a slot with a bare I/O on this route.
     pub(super) occupancy: Occupancy,
+    pub(super) ios: u64,
 
     /// 0 if the operation is not allowed.
-    pub(super) longest_io: usize,
-    pub(super) block_mask: u64,
-    longest_command: usize,
-    /// No command crosses a multiple of one more than this.
-    boundary_mask: u64,
-    /// The pieces of a split I/O are this long, but for the first and last,
-    pub(super) piece_len: usize,
-    /// and the first is shorter by the bits of its offset that are in this.
-    piece_mask: u64,
+    pub(super) longest_io: u64,
+    /// 0 if the drive lacks the operation.
+    pub(super) longest_command: u64,
+    /// No command crosses a multiple of this.
+    pub(super) boundary: Option<NonZeroU64>,
+    /// In an I/O's buffer, offset and length.
+    pub(super) block_size: usize,
+    /// In the metadata buffer, for each block.
+    pub(super) metadata_size: usize,
+    /// If they are the driver's to make or check.
+    pub(super) tuples: Option<Tuples>,
+    pub(super) dependency: Dependency,
+    pub(super) operation: Operation,
+    pub(super) access: Option<Access>,
+    /// The first of the queue's namespaces that is this one.
+    pub(super) namespace: usize,
     pub(super) extra_commands: u64,
     pub(super) retries: u64,
-    pub(super) nsid: Nsid,
-    /// For the general path, to which the plain limits above mean nothing.
-    pub(super) encoding: Encoding,
 }
 
-// A power of two, so that finding one takes no multiplication.
-const _: () = assert!(size_of::<Route>() == 256);
-
-impl Route {
-    /// `pair` is on the namespace's controller.
-    pub(super) fn all_to(
-        namespace: &Namespace,
-        pair: &QueuePair,
-        options: &QueueOptions,
-    ) -> Routes {
-        Operation::ALL.map(|operation| Self::new(operation, namespace, pair, options))
+impl Namespace {
+    /// Whether it has the command for `operation`.
+    pub fn supports(&self, operation: Operation) -> bool {
+        self.largest_command(operation).is_some()
     }
 
-    fn new(
+    /// In bytes of data.
+    fn largest_command(&self, operation: Operation) -> Option<u64> {
+        let limits = &self.controller().info.limits;
+        match operation {
+            Operation::Flush | Operation::Read | Operation::Write => Some(u64::MAX),
+            Operation::Trim => limits.deallocate.map(|_| u64::MAX),
+            Operation::Compare => limits.compare,
+            Operation::Verify => limits.verify,
+            Operation::WriteZeroes => limits.write_zeroes,
+            Operation::WriteUncorrectable => limits.write_uncorrectable,
+            Operation::ZoneAppend => self.largest_append,
+        }
+    }
+
+    /// The most blocks in one command of a queue with these `options`.
+    fn longest_command(&self, operation: Operation, options: &QueueOptions) -> u64 {
+        let (format, by_drive) = (self.format(), options.pi.by_drive);
+        let mut largest = self.largest_command(operation).unwrap_or(0);
+        if operation.access().is_some() {
+            // One more descriptor is for the seam between two runs of memory.
+            let listed = options.element_size().map(|it| it.saturating_mul(MOST_DESCRIPTORS - 1));
+            let transfer = self.controller().largest_transfer().min(listed.unwrap_or(usize::MAX));
+            largest = largest.min(transfer as u64);
+        }
+        // A drive's own tuple would take the place of the one that is to be compared.
+        if operation == Operation::Compare && format.pi.is_some() && by_drive {
+            return 0;
+        }
+        (largest / format.buffer_block_size(by_drive) as u64).min(BlockCommand::MOST_BLOCKS)
+    }
+}
+
+impl Route {
+    /// `index` is the namespace's among the queue's, and `pair` is on its controller.
+    pub(super) fn new(
         operation: Operation,
-        namespace: &Namespace,
+        (index, namespace): (usize, &Namespace),
         pair: &QueuePair,
         options: &QueueOptions,
     ) -> Self {
-        let (block_shift, block_mask) =
-            (namespace.block_size().trailing_zeros(), namespace.block_size() - 1);
-        let (encoding, longest_command) =
-            (Encoding::new(operation, namespace, options), pair.size.largest_transfer);
-        let longest_io = match operation.access() {
-            _ if encoding.longest_command == 0 => 0,
-            Some(access) if options.access.allows(access) => options.largest_io,
-            Some(_) => 0,
-            None => usize::MAX,
+        let (format, pi, access) = (namespace.format(), options.pi, operation.access());
+        let block_size = format.buffer_block_size(pi.by_drive);
+        let last_start = u64::MAX / 2 / block_size as u64;
+        let longest_command = namespace.longest_command(operation, options);
+        let longest_io = match access {
+            _ if longest_command == 0 => 0,
+            Some(access) if !options.access.allows(access) => 0,
+            Some(_) => (options.largest_io / block_size) as u64,
+            None => last_start,
         };
-        let boundary =
-            operation.access().and(namespace.boundary()).map(|blocks| blocks << block_shift);
-        let mut longest_plain = operation.access().map_or(0, |_| longest_io.min(longest_command));
-        // With the top bit, no sum of offset and length overflows.
-        let mut plain_mask = block_mask | 1 << 63;
-        if let Some((boundary, shift)) = boundary.zip(longest_plain.checked_ilog2()) {
-            // What is aligned to its own length crosses no boundary, and takes no further check.
-            longest_plain = 1 << shift.min(boundary.ilog2());
-            plain_mask |= longest_plain as u64 - 1;
-        }
-        let piece_len =
-            longest_command.min(boundary.and_then(|it| it.try_into().ok()).unwrap_or(usize::MAX));
+        let zone = namespace.zoning().and_then(|zoning| NonZeroU64::new(zoning.zone_blocks));
+        let boundary = access.and(namespace.boundary()).and_then(NonZeroU64::new).or(zone);
+        // An append lands wherever the write pointer is, but its children must follow one another.
+        let is_sequential = match operation {
+            Operation::ZoneAppend => options.orders_appends || longest_io > longest_command,
+            _ => operation.is_write(),
+        };
+        let dependency = match zone {
+            Some(zone) if is_sequential => Dependency::ZoneWrite(zone),
+            _ if operation == Operation::Trim => Dependency::Trim,
+            _ if operation == Operation::Flush => Dependency::None,
+            _ => Dependency::Blocks,
+        };
+        let encoding = Encoding::new(operation, namespace, options);
+        let is_bare = access.is_some()
+            && dependency == Dependency::Blocks
+            && operation != Operation::ZoneAppend
+            && format.metadata_size == 0
+            && options.sgl.is_none()
+            && !(options.uses_placement && operation.is_write());
+        let has_own_tuples = access.is_some_and(|it| it == Access::DeviceReads || pi.checks_any());
         Self {
-            longest_plain,
-            plain_mask,
-            template: template(operation, namespace, options),
-            ring: pair.submissions.producer.clone(),
-            ios: 0,
-            block_shift,
+            encoding,
+            divisor: ExactDivisor::new(block_size as u64),
+            last_start,
+            longest_bare: if is_bare { longest_io.min(longest_command) } else { 0 },
+            bare_mask: boundary.map_or(u64::MAX, |blocks| (1 << blocks.trailing_zeros()) - 1),
             occupancy: pair.occupancy,
+            ios: 0,
             longest_io,
-            block_mask,
             longest_command,
-            boundary_mask: boundary.map_or(u64::MAX, |bytes| bytes - 1),
-            piece_len,
-            piece_mask: boundary.map_or(0, |_| piece_len as u64 - 1),
+            boundary,
+            block_size,
+            metadata_size: access.map_or(0, |_| format.separate_metadata_size(pi.by_drive)),
+            tuples: Tuples::of(&format).filter(|_| has_own_tuples && !pi.by_drive),
+            dependency,
+            operation,
+            access,
+            namespace: index,
             extra_commands: 0,
             retries: 0,
-            nsid: namespace.nsid(),
-            encoding,
         }
     }
 
-    /// A read or write of plain blocks.
-    #[inline(always)]
-    pub(super) fn transfer(&self, offset: u64, len: usize, prps: &Prps) -> Command {
-        let (first, blocks) = (offset >> self.block_shift, len >> self.block_shift);
-        self.template.command(Lba(first), blocks as u64, prps.entries(len))
+    /// Whether any of its I/O can take more than one command.
+    pub(super) fn may_split(&self) -> bool {
+        self.longest_io > self.longest_command || self.boundary.is_some()
     }
 
-    /// Puts `command` in `slot` and in the ring, for the next commit.
+    /// The size of so many blocks of a buffer.
     #[inline(always)]
-    pub(super) fn post(
-        &self,
-        command: Command,
-        slots: &mut Slots,
-        slot: usize,
-        occupancy: Occupancy,
-    ) {
-        self.ring.post(slots.occupy(slot, occupancy, command));
+    pub(super) fn bytes(&self, blocks: u64) -> usize {
+        in_buffer(blocks) * self.block_size
     }
 
-    /// Whether one command can take all of a valid I/O.
+    /// The size of their metadata in its own buffer.
     #[inline(always)]
-    pub(super) fn fits(&self, offset: u64, len: usize) -> bool {
-        len <= self.longest_command && (len as u64 - 1) <= !offset & self.boundary_mask
+    pub(super) fn metadata_bytes(&self, blocks: u64) -> usize {
+        in_buffer(blocks) * self.metadata_size
     }
+}
 
-    #[inline(always)]
-    #[expect(clippy::cast_possible_truncation, reason = "the mask is below a `usize`")]
-    pub(super) fn first_piece_len(&self, offset: u64) -> usize {
-        self.piece_len - (offset & self.piece_mask) as usize
-    }
+#[inline(always)]
+#[expect(clippy::cast_possible_truncation, reason = "they are fewer than a buffer's bytes")]
+fn in_buffer(blocks: u64) -> usize {
+    blocks as usize
 }

@@ -1,35 +1,51 @@
-//! The places of the commands in flight.
+//! What a queue remembers of the commands in flight, and of the requests that they belong to.
 //!
 //! A queue has one table for all its drives, so a tag cannot be in flight twice. Slot `n` belongs to
-//! tag `n`. So does every depth-th slot after it, for further pieces of the tag's split I/Os.
+//! tag `n`. So does every depth-th slot after it, for further children of the tag's requests.
 
-use std::ops::{Deref, DerefMut};
+use std::collections::VecDeque;
+use std::ops::{Deref, DerefMut, Range};
 
 use zerocopy::{Immutable, IntoBytes, transmute};
 
 use super::prp::Prps;
+use crate::nvme::IoError;
 use crate::slices::Masked;
-use crate::spec::command::Command;
 
 /// Identifiers have 16 bits, of which at least one counts a slot's uses.
 pub(super) const MOST_SLOTS: usize = 1 << 15;
 
+/// Blocks that follow one another.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Blocks {
+    pub(super) first: u64,
+    pub(super) count: u64,
+}
+
+impl Blocks {
+    #[inline(always)]
+    pub(super) fn range(self) -> Range<u64> {
+        self.first..self.first + self.count
+    }
+
+    /// Takes up to `most` off the front.
+    #[inline(always)]
+    pub(super) fn take(&mut self, most: u64) -> Self {
+        let taken = Self { first: self.first, count: self.count.min(most) };
+        *self = Self { first: self.first + taken.count, count: self.count - taken.count };
+        taken
+    }
+}
+
 #[repr(u8)]
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Immutable, IntoBytes)]
 pub(super) enum SlotState {
-    /// In flight with a whole I/O, whose completion is all there is to do.
-    Whole,
-    /// The same under a policy, which must hear of its completion.
-    Mapped,
-    /// In flight with a piece of a split I/O.
-    Piece,
-    /// The same where all pieces are sent, none has failed, and no policy waits for their end.
-    PlainPiece,
-    /// In flight with all or a piece of a request of the general path.
-    General,
-    /// It has no command, and takes no new I/O: it is for pieces, other pieces are in flight, or its
-    /// write waits for its turn in a zone.
-    Waiting,
+    /// In flight with a bare I/O, whose completion is all there is to do.
+    Bare,
+    /// In flight with a child of its tag's request.
+    Child,
+    /// It has no command, and takes no new I/O: it is a further slot, or its tag's request goes on.
+    Reserved,
     /// Its tag is free, and `prps` describes the tag's buffer.
     Ready,
     /// Its tag is free, and `prps` must be worked out for the next I/O.
@@ -47,13 +63,6 @@ pub(super) struct Occupancy {
     pub(super) pair: u16,
 }
 
-impl Occupancy {
-    #[inline(always)]
-    pub(super) fn with(self, state: SlotState) -> Self {
-        Self { state, ..self }
-    }
-}
-
 impl PartialEq for Occupancy {
     #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
@@ -62,21 +71,20 @@ impl PartialEq for Occupancy {
     }
 }
 
-/// One cache line.
+/// One command, in one cache line.
 #[repr(C, align(64))]
 pub(super) struct Slot {
-    /// Of its last command, as are the operands. The identifier there has the slot's number in its
-    /// low bits. The others count its uses, so that a completion which comes twice is not taken for
-    /// the next command's.
-    header: u64,
-    operands: [u64; 2],
     pub(super) occupancy: Occupancy,
-    /// What the state becomes when the slot is free again.
-    pub(super) free_state: SlotState,
-    /// In a tag's own slot: how many pieces of its I/O are in flight.
-    pub(super) pieces: u8,
+    /// The low bits are the slot's number. The others count its uses, so that a completion which
+    /// comes twice is not taken for the next command's.
+    pub(super) cid: u16,
     /// The tag that it belongs to.
     pub(super) owner: u16,
+    /// The number of the command's route.
+    pub(super) route: usize,
+    /// A trim has no blocks here: its `count` is that of the ranges in its list.
+    pub(super) blocks: Blocks,
+    /// In a tag's own slot: all of its buffer.
     pub(super) prps: Prps,
 }
 
@@ -89,107 +97,80 @@ impl Slot {
     }
 
     #[inline(always)]
+    pub(super) fn is_free(&self) -> bool {
+        matches!(self.state(), SlotState::Ready | SlotState::Idle)
+    }
+
+    #[inline(always)]
     pub(super) fn is_in_flight(&self) -> bool {
-        matches!(
-            self.state(),
-            SlotState::Whole
-                | SlotState::Mapped
-                | SlotState::Piece
-                | SlotState::PlainPiece
-                | SlotState::General
-        )
+        matches!(self.state(), SlotState::Bare | SlotState::Child)
     }
 
     #[inline(always)]
     pub(super) fn is_on(&self, pair: u16) -> bool {
         self.is_in_flight() && self.occupancy.pair == pair
     }
+}
 
-    #[inline(always)]
-    pub(super) fn free(&mut self) {
-        self.occupancy.state = self.free_state;
-    }
-
-    /// Its last command, without the PRP entries.
-    #[inline(always)]
-    pub(super) fn command(&self) -> Command {
-        Command::from_parts(self.header, [0, 0], self.operands)
-    }
+/// A tag's I/O on the general path. It ends with its last child.
+#[derive(Default)]
+pub(super) struct Request {
+    pub(super) route: usize,
+    /// For a trim of several ranges, from the lowest to the highest.
+    pub(super) blocks: Blocks,
+    /// What no child was sent for yet: of its present range, and a trim's other ranges.
+    pub(super) unsent: Blocks,
+    pub(super) later_ranges: VecDeque<Blocks>,
+    /// Those in flight.
+    pub(super) children: usize,
+    /// The first thing that went wrong.
+    pub(super) error: Option<IoError>,
+    /// Where in the memory its buffer lies, which is what the tag's PRPs describe.
+    pub(super) offset: usize,
+    /// Where that of the tag's next I/O does.
+    pub(super) next_offset: usize,
+    /// Where the drive finds its metadata.
+    pub(super) mptr: u64,
+    pub(super) placement: Option<u16>,
 }
 
 pub(super) struct Slots {
     slots: Masked<Slot>,
-    /// What a header grows by with each use of its slot.
-    id_step: u32,
+    /// What an identifier grows by with each use of its slot.
+    cid_step: u16,
 }
 
 impl Slots {
     /// At least `len`, up to [`MOST_SLOTS`], of which the first are for `tags`.
     pub(super) fn new(tags: usize, len: usize, blank: impl Fn(usize) -> Prps) -> Self {
-        let step = u16::try_from(len.next_power_of_two()).expect("at most `MOST_SLOTS`");
-        let new = |(index, id)| {
-            let (state, prps) = if index < tags {
-                (SlotState::Idle, blank(index))
-            } else {
-                (SlotState::Waiting, blank(0))
-            };
+        let cid_step = u16::try_from(len.next_power_of_two()).expect("at most `MOST_SLOTS`");
+        let new = |cid: u16| {
+            let (index, owner) = (usize::from(cid), usize::from(cid) % tags);
+            let state = if index < tags { SlotState::Idle } else { SlotState::Reserved };
             Slot {
-                header: u64::from(id) << Command::ID_SHIFT,
-                operands: [0, 0],
                 occupancy: Occupancy { state, is_watched: false, pair: 0 },
-                free_state: state,
-                pieces: 0,
-                owner: u16::try_from(index % tags).unwrap_or(id),
-                prps,
+                cid,
+                owner: owner.try_into().unwrap_or(cid),
+                route: 0,
+                blocks: Blocks::default(),
+                prps: blank(owner),
             }
         };
-        Self {
-            slots: Masked::new((0..step.into()).zip(0..).map(new).collect()),
-            id_step: u32::from(step) << Command::ID_SHIFT,
-        }
+        Self { slots: Masked::new((0..cid_step).map(new).collect()), cid_step }
     }
 
-    /// Puts `command` in the slot, which has none in flight. Returns it with its identifier.
+    /// Gives the slot the identifier for its next command, or for its next attempt at this one.
     #[inline(always)]
-    #[expect(clippy::cast_possible_truncation, reason = "the identifier ends the first dword")]
-    pub(super) fn occupy(
-        &mut self,
-        index: usize,
-        occupancy: Occupancy,
-        mut command: Command,
-    ) -> Command {
-        let (step, slot) = (self.id_step, &mut self[index]);
-        let id = (slot.header as u32).wrapping_add(step) & u32::MAX << Command::ID_SHIFT;
-        command.header |= u64::from(id);
-        (slot.header, slot.occupancy) = (command.header, occupancy);
-        slot.operands = [command.operands[0], command.operands[1]];
-        command
+    pub(super) fn renew(&mut self, index: usize) -> &mut Slot {
+        let (step, slot) = (self.cid_step, &mut self[index]);
+        slot.cid = slot.cid.wrapping_add(step);
+        slot
     }
 
-    /// Gives the slot's command another identifier, for another attempt.
-    pub(super) fn renew(&mut self, index: usize) {
-        let (mut command, occupancy) = (self[index].command(), self[index].occupancy);
-        command.header &= !(u64::from(u16::MAX) << Command::ID_SHIFT);
-        self.occupy(index, occupancy, command);
-    }
-
-    /// Notes that the piece in a slot has ended, and that no other follows there. Returns the tag,
-    /// which is then free, if that was the last.
+    /// The slot whose latest command has `cid`, with its number.
     #[inline(always)]
-    pub(super) fn end_piece(&mut self, index: usize) -> Option<usize> {
-        let (_, slot) = self.slots.at(index);
-        slot.occupancy.state = SlotState::Waiting;
-        let owner = slot.owner.into();
-        let (tag, slot) = self.slots.at(owner);
-        slot.pieces -= 1;
-        (slot.pieces == 0).then(|| slot.free()).map(|()| tag)
-    }
-
-    /// The slot whose latest command has `id`, with its number.
-    #[inline(always)]
-    pub(super) fn find(&mut self, id: u16) -> Option<(usize, &mut Slot)> {
-        let (index, slot) = self.slots.at(id.into());
-        (slot.command().id() == id).then_some((index, slot))
+    pub(super) fn find(&mut self, cid: u16) -> Option<(usize, &mut Slot)> {
+        Some(self.slots.at(cid.into())).filter(|(_, slot)| slot.cid == cid)
     }
 }
 

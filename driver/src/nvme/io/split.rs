@@ -1,109 +1,121 @@
-//! A read or write of plain blocks that is too long for one command, or crosses a boundary.
+//! Sending a request as children, each of which is one command.
 //!
-//! Each of a tag's slots takes a piece, and keeps that piece's PRPs for the tag's next I/O. If there
-//! are more pieces than slots, the others follow as those complete.
+//! Each of a tag's slots takes a child. If there are more children than slots, the others follow as
+//! those complete.
 
-use super::pieces::{CommandError, NOT_DESCRIBED, PieceLayout, Split};
-use super::prp::Prps;
-use super::slots::SlotState;
-use super::{Io, IoQueue};
+use zerocopy::transmute;
+
+use super::order::Dependency;
+use super::slots::{Blocks, Occupancy, Request, SlotState};
+use super::{IoQueue, Operation};
+use crate::dma::Access;
+use crate::spec::command::{BlockRange, Command};
 
 impl IoQueue {
-    /// What the PRPs in the tag's further slots must be for, if it is to send `io`.
+    /// Sends as many as the tag has slots for, or to a zone only the first.
     #[inline(always)]
-    fn piece_layout(&self, tag: usize, io: &Io) -> PieceLayout {
-        let route = &self.routes[io.namespace][io.operation as usize];
-        (self.slots[tag].prps.address(), route.first_piece_len(io.offset), route.piece_len)
+    pub(super) fn send_children(&mut self, tag: usize) {
+        self.requests[tag].children = 1;
+        self.send_child(tag, tag);
+        if self.requests[tag].unsent.count > 0 {
+            self.send_further_children(tag);
+        }
     }
 
-    /// Whether the tag's last I/O has left its slots ready for this one.
-    #[inline(always)]
-    pub(super) fn has_pieces_for(&self, tag: usize, io: &Io) -> bool {
-        self.splits.get(tag).is_some_and(|split| split.described == self.piece_layout(tag, io))
-    }
-
-    /// Splits a read or write.
     #[inline(never)]
-    pub(super) fn begin_split(&mut self, tag: usize, io: Io, is_mapped: bool) {
-        let layout @ (_, first, step) = self.piece_layout(tag, &io);
-        // A policy has mapped this I/O alone. Otherwise the PRPs are to serve any length.
-        let len = if is_mapped { io.len } else { self.options.largest_io };
-        let slots = (tag..).step_by(self.options.depth).take(self.slots_per_tag).skip(1);
-        for (slot, skipped) in slots.zip((first..len).step_by(step)) {
-            self.slots[slot].prps = self.prps_of_piece(slot, skipped, step.min(len - skipped));
+    fn send_further_children(&mut self, tag: usize) {
+        if let Dependency::ZoneWrite(_) = self.routes[self.requests[tag].route].dependency {
+            return;
         }
-        self.splits[tag].described = layout;
-        self.send_pieces(tag, io, is_mapped);
-    }
-
-    /// Sends as many pieces as the tag has slots, which have their PRPs.
-    #[inline(always)]
-    pub(super) fn send_pieces(&mut self, tag: usize, io: Io, is_mapped: bool) {
-        let (_, mut len, step) = self.piece_layout(tag, &io);
-        let unsent = (io.len - len).saturating_sub(step * (self.slots_per_tag - 1));
-        let mut state = if is_mapped { SlotState::Piece } else { SlotState::PlainPiece };
-        self.splits[tag].io = io;
-        if unsent > 0 {
-            (self.splits[tag].unsent, state) = (unsent, SlotState::Piece);
-        }
-        let route = &mut self.routes[io.namespace][io.operation as usize];
-        let occupancy = route.occupancy.with(state);
-        let (mut slot, mut offset, mut rest, mut further) = (tag, io.offset, io.len - unsent, 0);
-        loop {
-            let command = route.transfer(offset, len, &self.slots[slot].prps);
-            route.post(command, &mut self.slots, slot, occupancy);
-            rest -= len;
-            if rest == 0 {
+        let depth = self.options.depth;
+        for slot in (1..self.slots_per_tag).map(|n| tag + n * depth) {
+            if self.requests[tag].unsent.count == 0 {
                 break;
             }
-            (slot, offset, further) = (slot + self.options.depth, offset + len as u64, further + 1);
-            len = rest.min(step);
+            self.requests[tag].children += 1;
+            self.routes[self.requests[tag].route].extra_commands += 1;
+            self.send_child(tag, slot);
         }
-        route.extra_commands += u64::from(further);
-        self.slots[tag].pieces = further + 1;
     }
 
-    /// For `len` bytes after the first `skipped` of the buffer of the tag that has `slot`.
-    pub(super) fn prps_of_piece(&mut self, slot: usize, skipped: usize, len: usize) -> Prps {
-        let tag = usize::from(self.slots[slot].owner);
-        self.lists.piece((tag, &self.slots[tag].prps), slot, skipped, len)
+    /// Takes as much of what is unsent as fits one command, and posts that in `slot`.
+    #[inline(always)]
+    pub(super) fn send_child(&mut self, tag: usize, slot: usize) {
+        let request = &mut self.requests[tag];
+        let (number, route) = (request.route, &self.routes[request.route]);
+        let occupancy = Occupancy { state: SlotState::Child, ..route.occupancy };
+        let blocks = if route.operation == Operation::Trim {
+            self.list_ranges(tag, slot)
+        } else {
+            let first = request.unsent.first;
+            let room = route.boundary.map_or(u64::MAX, |blocks| blocks.get() - first % blocks);
+            let blocks = request.unsent.take(route.longest_command.min(room));
+            if route.tuples.is_some() && route.access == Some(Access::DeviceReads) {
+                self.make_tuples(tag, blocks);
+            }
+            blocks
+        };
+        let child = self.slots.renew(slot);
+        (child.occupancy, child.route, child.blocks) = (occupancy, number, blocks);
+        self.post(tag, slot);
     }
 
-    fn send_next_piece(&mut self, tag: usize, slot: usize) {
-        let Split { io, unsent, .. } = self.splits[tag];
-        let sent = io.len - unsent;
-        let [namespace, operation] = [io.namespace, io.operation as usize];
-        let (offset, len) =
-            (io.offset + sent as u64, unsent.min(self.routes[namespace][operation].piece_len));
-        let prps = self.prps_of_piece(slot, sent, len);
-        let route = &mut self.routes[namespace][operation];
-        let command = route.transfer(offset, len, &prps);
-        route.post(command, &mut self.slots, slot, route.occupancy.with(SlotState::Piece));
-        route.extra_commands += 1;
-        // The slot's copy of a list may have been overwritten.
-        (self.splits[tag].unsent, self.splits[tag].described) = (unsent - len, NOT_DESCRIBED);
+    /// Moves as many of a trim's unsent ranges to the slot's list as the drive takes at once.
+    #[inline(always)]
+    fn list_ranges(&mut self, tag: usize, slot: usize) -> Blocks {
+        let Request { route, unsent, later_ranges, .. } = &mut self.requests[tag];
+        let controller = self.namespaces[self.routes[*route].namespace].controller();
+        let limits = controller.info.limits.deallocate.as_ref().expect("the trim was validated");
+        let (mut count, mut room) = (0, limits.blocks);
+        while unsent.count > 0 && room > 0 && count < limits.ranges.min(self.options.trim_ranges) {
+            let Blocks { first, count: len } = unsent.take(room.min(limits.range_blocks.into()));
+            let range = BlockRange { attributes: 0, blocks: len.try_into().unwrap_or(0), first };
+            self.lists.store_descriptor(slot, count, transmute!(range));
+            (count, room) = (count + 1, room - len);
+            if unsent.count == 0 {
+                *unsent = later_ranges.pop_front().unwrap_or_default();
+            }
+        }
+        Blocks { first: 0, count: count as u64 }
     }
 
-    /// Handles the end of the piece in `slot`. If it was the last, returns its I/O's tag and error.
-    #[inline(never)]
-    pub(super) fn end_piece(
-        &mut self,
-        slot: usize,
-        error: Option<CommandError>,
-    ) -> Option<(usize, Option<CommandError>)> {
-        let tag = usize::from(self.slots[slot].owner);
-        let split = &mut self.splits[tag];
-        if let Some(error) = error {
-            (split.error, split.unsent) = (split.error.or(Some(error)), 0);
-            let siblings = self.slots[tag..].iter_mut().step_by(self.options.depth);
-            let plain = siblings.filter(|slot| slot.state() == SlotState::PlainPiece);
-            plain.for_each(|slot| slot.occupancy.state = SlotState::Piece);
+    /// Writes the command of the child in `slot` into its ring, for the first time or for a retry.
+    #[inline(always)]
+    pub(super) fn post(&mut self, tag: usize, slot: usize) {
+        let (cid, blocks) = (self.slots[slot].cid, self.slots[slot].blocks);
+        let request = &self.requests[tag];
+        let route = &self.routes[request.route];
+        let entry = self.pairs[usize::from(route.occupancy.pair)].submissions.post();
+        let (mut dptr, mut mptr) = ([0; 2], 0);
+        if route.access.is_some() {
+            let skipped = blocks.first - request.blocks.first;
+            let (start, len) = (route.bytes(skipped), route.bytes(blocks.count));
+            let whole = &self.slots[tag].prps;
+            dptr = match self.options.sgl {
+                None => self.lists.part((tag, whole), slot, start, len).entries(len),
+                Some(options) => {
+                    let address = self.buffers.addresses(request.offset, whole);
+                    let start = request.offset + start;
+                    self.lists.describe_by_sgl(slot, start..start + len, options, address)
+                }
+            };
+            if route.metadata_size > 0 {
+                mptr = request.mptr + route.metadata_bytes(skipped) as u64;
+            }
+        } else if let Operation::Flush | Operation::Trim = route.operation {
+            let (nsid, ranges) = (self.namespaces[route.namespace].nsid(), blocks.count.try_into());
+            *entry = match route.operation {
+                Operation::Flush => Command::flush(nsid),
+                _ => Command::deallocate(
+                    nsid,
+                    self.lists.descriptor_pages(slot),
+                    ranges.unwrap_or(1),
+                ),
+            };
+            entry.cid = cid;
+            return;
         }
-        if split.unsent == 0 {
-            return self.slots.end_piece(slot).map(|tag| (tag, split.error.take()));
-        }
-        self.send_next_piece(tag, slot);
-        self.commit_on_pair_of(slot);
-        None
+        let command = route.encoding.encode(entry, cid, blocks, dptr);
+        route.encoding.extend(command, mptr, request.placement);
     }
 }

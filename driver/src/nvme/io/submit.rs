@@ -1,140 +1,142 @@
-//! Checking an I/O, giving it addresses, and handing it to the drive.
+//! Where an I/O enters either path.
 
-use super::buffers::BufferMemory;
-use super::general::NOT_BLOCKS;
-use super::slots::SlotState;
+use std::ops::Range;
+
+use super::order::Dependency;
+use super::slots::{Blocks, SlotState};
+use super::validate::Path;
 use super::{Io, IoQueue, Operation};
-use crate::dma::Access;
 use crate::nvme::IoError;
 
 impl IoQueue {
     /// Queues `io` for the next [`commit`](Self::commit). `tag` is below the depth, and is the
     /// caller's again once its [`Completion`](super::Completion) has been taken. After an error
     /// nothing is queued.
+    ///
+    /// I/Os may run in any order, with two exceptions. The writes to a zone keep theirs, and so do a
+    /// trim and any other I/O to its blocks.
     #[inline(always)]
     pub fn submit(&mut self, tag: usize, io: Io) -> Result<(), IoError> {
-        if self.submit_plain(tag, io) {
-            return Ok(());
+        #[inline(never)]
+        fn general(queue: &mut IoQueue, tag: usize, io: Io) -> Result<(), IoError> {
+            queue.submit_general(tag, io)
         }
-        self.submit_any(tag, io)
+        if self.submit_bare(tag, io) { Ok(()) } else { general(self, tag, io) }
     }
 
-    /// The same as [`submit`](Self::submit), without a try at the plain case.
-    #[inline(always)]
-    pub fn submit_any(&mut self, tag: usize, io: Io) -> Result<(), IoError> {
-        let Io { operation, namespace, offset, len } = io;
-        if self.submit_split_again(tag, operation, namespace, offset, len) {
-            return Ok(());
-        }
-        self.submit_in_parts(tag, operation, namespace, offset, len)
-    }
-
-    /// The case of an I/O that is split like its tag's last, which calls nothing either.
-    #[cold]
-    #[inline(never)]
-    fn submit_split_again(
-        &mut self,
-        tag: usize,
-        operation: Operation,
-        namespace: usize,
-        offset: u64,
-        len: usize,
-    ) -> bool {
-        let io = Io { operation, namespace, offset, len };
-        let is_split = self.slots.get(tag).is_some_and(|slot| slot.state() == SlotState::Ready)
-            && operation.access().is_some()
-            && self.validate::<false>(tag, &io).is_ok()
-            && !self.routes[namespace][operation as usize].fits(offset, len);
-        if !is_split || !self.has_pieces_for(tag, &io) {
-            return false;
-        }
-        self.routes[namespace][operation as usize].ios += 1;
-        self.send_pieces(tag, io, false);
-        true
-    }
-
-    /// The part of [`submit`](Self::submit) that calls nothing, for callers who count instructions.
-    /// It takes a valid read or write that fits one command, and whose buffer is mapped already.
-    /// If it returns false it has done nothing, and `submit` or `submit_any` must follow.
+    /// The first half of [`submit`](Self::submit), for a caller that counts instructions. It calls
+    /// nothing. If it returns false it has done nothing, and `submit_general` must follow.
     #[inline(always)]
     #[must_use]
-    pub fn submit_plain(&mut self, tag: usize, io: Io) -> bool {
-        if self.validate::<true>(tag, &io).is_err() {
+    pub fn submit_bare(&mut self, tag: usize, io: Io) -> bool {
+        let valid = self.validate(Path::Bare, tag, &io).filter(|_| !self.order.has_trims());
+        let Some((number, blocks)) = valid else { return false };
+        let route = &mut self.routes[number];
+        let Some(pair) = self.pairs.get_mut(usize::from(route.occupancy.pair)) else {
             return false;
-        }
-        let route = &mut self.routes[io.namespace][io.operation as usize];
-        let command = route.transfer(io.offset, io.len, &self.slots[tag].prps);
-        let command = self.slots.occupy(tag, route.occupancy, command);
+        };
+        let slot = self.slots.renew(tag);
+        (slot.occupancy, slot.route, slot.blocks) = (route.occupancy, number, blocks);
         route.ios += 1;
-        route.ring.post(command);
+        route.encoding.encode(pair.submissions.post(), slot.cid, blocks, slot.prps.entries(io.len));
         true
     }
 
-    /// Takes the I/O in parts, so that the plain case can keep it in registers.
-    #[cold]
-    #[inline(never)]
-    fn submit_in_parts(
-        &mut self,
-        tag: usize,
-        operation: Operation,
-        namespace: usize,
-        offset: u64,
-        len: usize,
-    ) -> Result<(), IoError> {
-        let io = Io { operation, namespace, offset, len };
-        let Some(access) = operation.access().filter(|_| self.is_plain) else {
-            return self.submit_general(tag, io);
+    /// The second half, which takes any I/O.
+    #[inline(always)]
+    pub fn submit_general(&mut self, tag: usize, io: Io) -> Result<(), IoError> {
+        let Some((route, blocks)) = self.validate(Path::General, tag, &io) else {
+            return Err(self.explain(tag, io));
         };
-        self.validate::<false>(tag, &io).map_err(IoError::Invalid)?;
-        let state = self.find_buffer(tag, &io, access)?;
-        let route = &mut self.routes[namespace][operation as usize];
-        route.ios += 1;
-        if route.fits(offset, len) {
-            let command = route.transfer(offset, len, &self.slots[tag].prps);
-            route.post(command, &mut self.slots, tag, route.occupancy.with(state));
-        } else {
-            self.begin_split(tag, io, state == SlotState::Mapped);
+        if let Some(access) = self.routes[route].access {
+            self.map_buffer(tag, io.len, access)?;
+            if self.routes[route].metadata_size > 0 {
+                self.map_metadata(tag, self.routes[route].metadata_bytes(blocks.count), access)?;
+            }
         }
+        self.begin_request(tag, route, blocks, blocks);
         Ok(())
     }
 
-    /// Every read or write of plain blocks passes here. With `PLAIN`, all but the plain ones are refused too, and the reason
-    /// means nothing.
-    #[inline(always)]
-    fn validate<const PLAIN: bool>(&self, tag: usize, io: &Io) -> Result<(), &'static str> {
-        let require = |holds: bool, otherwise| if holds { Ok(()) } else { Err(otherwise) };
-        let is_free = |state| state == SlotState::Ready || !PLAIN && state == SlotState::Idle;
-        let is_free = self.slots.get(tag).is_some_and(|slot| is_free(slot.state()));
-        require(is_free, "its tag is in flight, or not below the depth")?;
-        require(io.namespace < self.routes.len(), "the queue has no such namespace")?;
-        let route = &self.routes[io.namespace][io.operation as usize];
-        let (longest, mask) = match PLAIN {
-            true => (route.longest_plain, route.plain_mask),
-            false => (route.longest_io, route.block_mask),
+    /// Like [`submit`](Self::submit), for one trim of several ranges of bytes: up to
+    /// [`trim_ranges`](super::QueueOptions::trim_ranges). They go in one command if the drive allows.
+    pub fn submit_trim(
+        &mut self,
+        tag: usize,
+        namespace: usize,
+        ranges: impl IntoIterator<Item = Range<u64>>,
+    ) -> Result<(), IoError> {
+        let validate = |queue: &Self, range: Range<u64>| {
+            let len = range.end.saturating_sub(range.start).try_into().unwrap_or(0);
+            let io = Io { operation: Operation::Trim, namespace, offset: range.start, len };
+            queue.validate(Path::General, tag, &io).ok_or_else(|| queue.explain(tag, io))
         };
-        if io.len.wrapping_sub(1) >= longest {
-            return Err(if PLAIN { NOT_BLOCKS } else { self.explain_length(*io) });
+        let mut ranges = ranges.into_iter();
+        let (route, first) =
+            validate(self, ranges.next().ok_or(IoError::Invalid("it has no range"))?)?;
+        let mut later = std::mem::take(&mut self.requests[tag].later_ranges);
+        for range in ranges {
+            if later.len() + 1 == self.options.trim_ranges {
+                return Err(IoError::Invalid("it has more ranges than the queue was opened for"));
+            }
+            later.push_back(validate(self, range)?.1);
         }
-        let ends = PLAIN || io.offset.checked_add(io.len as u64).is_some();
-        require(ends && (io.offset | io.len as u64) & mask == 0, NOT_BLOCKS)
+        let all = later.iter().map(|blocks| blocks.range());
+        let all = all.fold(first.range(), |a, b| a.start.min(b.start)..a.end.max(b.end));
+        self.requests[tag].later_ranges = later;
+        self.begin_request(
+            tag,
+            route,
+            Blocks { first: all.start, count: all.end - all.start },
+            first,
+        );
+        Ok(())
     }
 
-    /// Makes the tag's PRPs describe the I/O's buffer, which a policy maps for it. Returns the state
-    /// for a command with all of the I/O.
+    /// Sends the request, or has it wait for those that it depends on.
     #[inline(always)]
-    fn find_buffer(&mut self, tag: usize, io: &Io, access: Access) -> Result<SlotState, IoError> {
-        let slot = &mut self.slots[tag];
-        if slot.state() == SlotState::Idle {
-            if let BufferMemory::Streaming(buffers) = &mut self.buffers.memory {
-                let offset = self.buffer_offsets[tag];
-                let start = buffers.acquire(tag, offset..offset + io.len, access)?;
-                let address = move |at| start + (at - offset);
-                self.lists.describe((tag, &mut slot.prps), offset, io.len, address);
-                return Ok(SlotState::Mapped);
+    fn begin_request(&mut self, tag: usize, route: usize, blocks: Blocks, unsent: Blocks) {
+        let request = &mut self.requests[tag];
+        (request.route, request.blocks, request.unsent) = (route, blocks, unsent);
+        let route = &mut self.routes[route];
+        route.ios += 1;
+        let (dependency, namespace) = (route.dependency, route.namespace);
+        if self.order.must_list(dependency) {
+            if dependency == Dependency::Trim && !self.order.has_trims() {
+                self.list_requests_in_flight();
             }
-            self.make_ready(tag);
+            if !self.order.insert(tag, dependency, namespace, blocks.range()) {
+                self.slots[tag].occupancy.state = SlotState::Reserved;
+                return;
+            }
         }
-        Ok(SlotState::Whole)
+        self.send_children(tag);
+    }
+
+    /// For the trim that is about to be listed. Without one, nobody has needed to know of them.
+    #[cold]
+    fn list_requests_in_flight(&mut self) {
+        for tag in 0..self.options.depth {
+            if self.slots[tag].is_free() || self.order.is_listed(tag) {
+                continue;
+            }
+            self.adopt(tag);
+            let request = &self.requests[tag];
+            let route = &self.routes[request.route];
+            if route.dependency == Dependency::Blocks {
+                self.order.insert(tag, route.dependency, route.namespace, request.blocks.range());
+            }
+        }
+    }
+
+    /// If the slot has a bare I/O, hands it over to the general path, as a request with one child.
+    pub(super) fn adopt(&mut self, slot: usize) {
+        let (tag, slot) = (slot, &mut self.slots[slot]);
+        if slot.state() == SlotState::Bare {
+            let request = &mut self.requests[tag];
+            (request.route, request.blocks, request.children) = (slot.route, slot.blocks, 1);
+            slot.occupancy.state = SlotState::Child;
+        }
     }
 
     /// Hands what was submitted to the drives, with one doorbell for each that has news.
@@ -147,7 +149,7 @@ impl IoQueue {
     /// If it returns false it has done nothing, and `commit` must follow.
     #[inline(always)]
     #[must_use]
-    pub fn commit_plain(&mut self) -> bool {
+    pub fn commit_bare(&mut self) -> bool {
         let [pair] = &mut *self.pairs else { return false };
         pair.submissions.commit_by_store()
     }

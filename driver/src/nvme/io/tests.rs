@@ -77,7 +77,7 @@ proptest! {
         let mut queue = open(&simulator, &options).unwrap();
         let mut data = vec![0; 3 * ROOM];
         fastrand::Rng::with_seed(1).fill(&mut data);
-        queue.copy_to_buffer(0, &data);
+        queue.buffers.dwords().write(0, &data);
 
         let mut expected = vec![0; data.len()];
         for operation in [Operation::Write, Operation::Read] {
@@ -89,10 +89,10 @@ proptest! {
             }
             prop_assert!(failures(&finish(&mut queue, 3)).is_empty());
             if operation == Operation::Write {
-                queue.copy_to_buffer(0, &vec![0; data.len()]);
+                queue.buffers.dwords().write(0, &vec![0; data.len()]);
             }
         }
-        queue.copy_from_buffer(0, &mut data);
+        queue.buffers.dwords().read(0, &mut data);
         prop_assert!(data == expected);
         let pieces: usize = blocks.iter().map(|blocks| (blocks * 512).div_ceil(4096 << mdts)).sum();
         let counts = queue.close().unwrap().namespaces[0];
@@ -114,7 +114,7 @@ fn a_trim_beyond_the_drives_limit_is_split_and_takes_all_of_its_range() {
             one(&mut queue, step).unwrap();
         }
         let mut data = [1; 8192];
-        queue.copy_from_buffer(0, &mut data);
+        queue.buffers.dwords().read(0, &mut data);
         assert_eq!(data[..], [&[7; 512][..], &[0; 7168], &[7; 512]].concat());
     });
 }
@@ -265,4 +265,20 @@ fn queue_pairs_run_out_and_come_back() {
         drop(first);
         one(&mut open().unwrap(), io(Operation::Read, 0, 4096)).unwrap();
     });
+}
+
+#[test]
+fn a_buffer_is_found_by_its_tag_wherever_it_lies() {
+    let options = QueueOptions { buffer_size: 4096, ..QueueOptions::new(2, 512) };
+    let mut queue = open(&SimulatorOptions::default(), &options).unwrap();
+    queue.place_buffer(0, 2048).unwrap();
+    queue.copy_to_buffer(0, &[7; 512]);
+    one(&mut queue, io(Operation::Write, 0, 512)).unwrap();
+    queue.submit(1, io(Operation::Read, 0, 512)).unwrap();
+    finish(&mut queue, 1).remove(0).unwrap();
+    let mut data = [0; 512];
+    queue.copy_from_buffer(1, &mut data);
+    assert_eq!(data, [7; 512]);
+    let offset = |tag| Some(queue.buffer(tag)?.addr().get() - queue.memory().addr().get());
+    assert_eq!([0, 1, 2].map(offset), [Some(2048), Some(512), None]);
 }

@@ -15,8 +15,6 @@ pub enum Operation {
     Write,
     /// From the drive into the buffer.
     Read,
-    /// A write that is durable once it completes (Force Unit Access).
-    DurableWrite,
     /// Deallocates a range. It has no buffer.
     Trim,
     /// Has the drive compare a range with the buffer, and fails if they differ.
@@ -33,11 +31,10 @@ pub enum Operation {
 
 impl Operation {
     /// By discriminant.
-    pub(super) const ALL: [Self; 10] = [
+    pub(super) const ALL: [Self; 9] = [
         Self::Flush,
         Self::Write,
         Self::Read,
-        Self::DurableWrite,
         Self::Trim,
         Self::Compare,
         Self::ZoneAppend,
@@ -50,10 +47,8 @@ impl Operation {
     #[inline(always)]
     pub(super) fn access(self) -> Option<Access> {
         let access = if self == Self::Read { Access::DeviceWrites } else { Access::DeviceReads };
-        let has_buffer = matches!(
-            self,
-            Self::Write | Self::Read | Self::DurableWrite | Self::Compare | Self::ZoneAppend
-        );
+        let has_buffer =
+            matches!(self, Self::Write | Self::Read | Self::Compare | Self::ZoneAppend);
         has_buffer.then_some(access)
     }
 
@@ -84,13 +79,6 @@ pub struct Completion {
     pub tag: usize,
     /// How it went.
     pub outcome: Result<(), IoError>,
-}
-
-impl Completion {
-    #[inline]
-    pub(super) fn success(tag: usize) -> Self {
-        Self { tag, outcome: Ok(()) }
-    }
 }
 
 /// What a queue did.

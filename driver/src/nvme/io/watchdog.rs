@@ -140,7 +140,7 @@ impl Watchdog {
                 pair.submissions.commit();
                 pair.controller.state.registers.failure().map_or(Ok(()), Err)?;
             }
-            watch.chase(pair, slot.command().id(), now, self.timeout)?;
+            watch.chase(pair, slot.cid, now, self.timeout)?;
         }
         Ok(())
     }

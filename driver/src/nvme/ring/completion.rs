@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::Doorbell;
-use crate::dma::ring::{Ring, StoppingRing};
+use crate::dma::ring::Ring;
 use crate::dma::{self, AddressSpace, Iova};
 use crate::spec::command::{StatusDword, completion};
 use crate::sys::barrier;
@@ -13,7 +13,7 @@ type Entry = [AtomicU32; completion::DWORDS];
 
 /// The ring's cursor is its head, and its stop the entry after which the doorbell is rung.
 pub(in crate::nvme) struct CompletionRing {
-    entries: StoppingRing<Entry>,
+    entries: Ring<Entry>,
     /// The phase bit of a new entry. It flips with each lap.
     phase: u32,
     /// How many entries may be taken before the controller must be told.
@@ -34,9 +34,8 @@ impl CompletionRing {
         in_flight: u16,
         doorbell: Doorbell,
     ) -> Result<Self, dma::Error> {
-        let (mut entries, batch_len) =
-            (StoppingRing::new(Ring::new(space, len)?), usize::from(len - in_flight));
-        entries.stop_after(batch_len - 1);
+        let (mut entries, batch_len) = (Ring::new(space, len)?, usize::from(len - in_flight));
+        entries.restart(0, batch_len - 1);
         Ok(Self { entries, phase: StatusDword::PHASE, batch_len, doorbell })
     }
 
@@ -80,18 +79,19 @@ impl CompletionRing {
     /// controller. `peek` has ordered their reads before this.
     pub(in crate::nvme) fn pop(&mut self) {
         if self.entries.advance_if(|_| Some(())).is_none() {
-            let head = self.entries.pass_stop();
+            let (taken, rest) = self.entries.entries();
+            let head = if rest.len() == 1 { 0 } else { taken.len() + 1 };
             if head == 0 {
                 self.phase ^= StatusDword::PHASE;
             }
-            self.entries.stop_after(self.batch_len - 1);
-            self.doorbell.ring(head);
+            self.entries.restart(head, self.batch_len - 1);
+            self.doorbell.ring(self.entries.index());
         }
     }
 
     /// Gives back all entries that were taken. Some controllers hold their next interrupt until then.
     pub(in crate::nvme) fn acknowledge(&mut self) {
-        let head = self.entries.entries().0.len().try_into().expect("a ring's length has 16 bits");
+        let head = self.entries.index();
         if head != self.doorbell.index() {
             self.doorbell.ring(head);
         }

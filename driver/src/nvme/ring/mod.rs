@@ -6,4 +6,4 @@ mod submission;
 
 pub(super) use completion::CompletionRing;
 pub(super) use doorbell::Doorbell;
-pub(super) use submission::{Producer, SubmissionRing};
+pub(super) use submission::SubmissionRing;
