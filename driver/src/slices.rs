@@ -1,35 +1,61 @@
 //! Slices that the I/O path reaches into without a bounds check.
 
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
 
 /// A slice that is never empty, with a current value that takes no bounds check to reach.
 pub(crate) struct Cycle<T> {
-    values: Box<[T]>,
-    /// In bytes, of one of the values.
-    offset: usize,
+    /// From a box.
+    values: NonNull<[T]>,
+    /// One of them.
+    current: NonNull<T>,
+    /// In bytes, of the last.
+    last_offset: usize,
+}
+
+// SAFETY: it owns the values, as the box did.
+unsafe impl<T: Send> Send for Cycle<T> {}
+
+/// Where in a [`Cycle`] a value lies: an index that takes no multiplication to follow.
+pub(crate) struct Position<T>(usize, PhantomData<fn() -> T>);
+
+impl<T> Position<T> {
+    pub(crate) fn of(index: usize) -> Self {
+        Self(index.checked_mul(size_of::<T>()).expect("it is an index"), PhantomData)
+    }
 }
 
 impl<T> Cycle<T> {
     /// # Panics
     /// If there are no values.
     pub(crate) fn new(values: Box<[T]>) -> Self {
-        assert!(size_of_val(&*values) > 0);
-        Self { values, offset: 0 }
+        let last_offset =
+            size_of_val(&*values).checked_sub(size_of::<T>()).expect("it has a value");
+        let values = NonNull::from(Box::leak(values));
+        Self { values, current: values.cast(), last_offset }
     }
 
     #[inline(always)]
     pub(crate) fn current(&mut self) -> &mut T {
-        // SAFETY: the offset is a multiple of the size, and within the slice, which never changes.
-        unsafe { &mut *self.values.as_mut_ptr().byte_add(self.offset) }
+        // SAFETY: it is one of the values, all of which `self` lends.
+        unsafe { self.current.as_mut() }
+    }
+
+    /// The value at `position`, or the last if that lies beyond it.
+    #[inline(always)]
+    pub(crate) fn at(&mut self, position: &Position<T>) -> &mut T {
+        // SAFETY: both offsets are multiples of the size, and the lesser is within the values.
+        unsafe { self.values.cast().byte_add(position.0.min(self.last_offset)).as_mut() }
     }
 
     /// Makes the next value current.
     #[inline(always)]
     pub(crate) fn turn(&mut self) {
-        self.offset += size_of::<T>();
-        if self.offset == size_of_val(&*self.values) {
-            self.offset = 0;
-        }
+        let first = self.values.cast::<T>();
+        let is_last = self.current.addr().get() - first.addr().get() == self.last_offset;
+        // SAFETY: a value that is not the last has a next.
+        self.current = if is_last { first } else { unsafe { self.current.add(1) } };
     }
 }
 
@@ -38,14 +64,23 @@ impl<T> Deref for Cycle<T> {
 
     #[inline(always)]
     fn deref(&self) -> &[T] {
-        &self.values
+        // SAFETY: `self` owns them.
+        unsafe { self.values.as_ref() }
     }
 }
 
 impl<T> DerefMut for Cycle<T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [T] {
-        &mut self.values
+        // SAFETY: as above.
+        unsafe { self.values.as_mut() }
+    }
+}
+
+impl<T> Drop for Cycle<T> {
+    fn drop(&mut self) {
+        // SAFETY: they came from a box, and are not used again.
+        drop(unsafe { Box::from_raw(self.values.as_ptr()) });
     }
 }
 

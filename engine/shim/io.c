@@ -11,7 +11,7 @@ _Static_assert(SAME(READ, READ) && SAME(WRITE, WRITE) && SAME(TRIM, TRIM) && SAM
 		       SAME(DATASYNC, FLUSH_DATA),
 	       "fio's directions are passed on as they are");
 
-OUT_OF_LINE struct io_u *move_buffer(struct job *job, struct io_u *io_u)
+static inline struct io_u *move_buffer(struct job *job, struct io_u *io_u)
 {
 	io_u->xfer_buf = io_u->buf = nvfio_queue_next_buffer(job->queue, io_u->index);
 	io_u->buf_filled_len = 0;
@@ -180,13 +180,17 @@ int io_getevents(struct thread_data *td, unsigned int min, unsigned int max,
 	return nvfio_queue_reap(job->queue, min, max, job->events);
 }
 
-struct io_u *io_event(struct thread_data *td, int index)
+inline struct io_u *io_event(struct thread_data *td, int index)
 {
 	struct job *job = td->io_ops_data;
 	const NvfioEvent *event = &job->events[index];
 	struct io_u *io_u = td->io_u_all.io_us[event->tag];
 
-	if (fio_unlikely(event->error))
-		return fail_io(td, io_u, event->error);
-	return job->moves_on_completion ? move_buffer(job, io_u) : io_u;
+	return fio_unlikely(event->error) ? fail_io(td, io_u, event->error) : io_u;
+}
+
+/* For a job that walks over a span and does not verify. */
+struct io_u *io_event_and_move(struct thread_data *td, int index)
+{
+	return move_buffer(td->io_ops_data, io_event(td, index));
 }

@@ -4,7 +4,7 @@
 static NvfioRun *run;
 static bool is_refused;
 /* The hooks, by these bits. A job gets those that it needs, since each costs every I/O. */
-enum { WITH_PREP = 1, COMMITS_LATER = 2, VARIANTS = 4 };
+enum { MOVES_IN_PREP = 1, MOVES_IN_EVENT = 2, COMMITS_LATER = 4, VARIANTS = 8 };
 static struct ioengine_ops variants[VARIANTS];
 static pthread_once_t prepared = PTHREAD_ONCE_INIT;
 
@@ -60,8 +60,10 @@ static void make_variants(const struct ioengine_ops *engine)
 {
 	for (int bits = 0; bits < VARIANTS; bits++) {
 		variants[bits] = *engine;
-		if (bits & WITH_PREP)
+		if (bits & MOVES_IN_PREP)
 			variants[bits].prep = io_prep;
+		if (bits & MOVES_IN_EVENT)
+			variants[bits].event = io_event_and_move;
 		if (bits & COMMITS_LATER) {
 			variants[bits].queue = io_queue;
 			variants[bits].commit = io_commit;
@@ -85,7 +87,7 @@ static void prepare(void)
 		phase += td->o.stonewall != 0;
 		if (!td->io_ops || td->io_ops->setup != job_setup)
 			continue;
-		td->io_ops_data = job = calloc(1, sizeof(*job));
+		td->io_ops_data = job = calloc(1, sizeof(*job) + td->o.iodepth * sizeof(NvfioEvent));
 		if (!job)
 			abort();
 		job->td = td;
@@ -133,13 +135,12 @@ int job_init(struct thread_data *td)
 	if (job_setup(td))
 		return 0;
 	job = td->io_ops_data;
-	job->events = calloc(td->o.iodepth, sizeof(*job->events));
 	job->uncommitted = calloc(td->o.iodepth, sizeof(*job->uncommitted));
 	/* Reading an I/O log has changed these. */
 	describe_files(run, job->number, td);
 	describe_workload(run, job->number, td);
 	zones_resume(td);
-	if (job->events && job->uncommitted)
+	if (job->uncommitted)
 		job->queue = nvfio_job_start(run, job->number);
 	if (!job->queue)
 		fail(td, EINVAL);
@@ -161,7 +162,6 @@ int job_iomem_alloc(struct thread_data *td, size_t size)
 int job_post_init(struct thread_data *td)
 {
 	struct job *job = td->io_ops_data;
-	bool verifies = td->o.verify != VERIFY_NONE;
 	int variant = 0;
 
 	if (!job->queue)
@@ -179,11 +179,10 @@ int job_post_init(struct thread_data *td)
 	    (td->o.zone_mode == ZONE_MODE_ZBD && (td_trim(td) || td->o.trim_percentage)))
 		variant |= COMMITS_LATER;
 	/* fio checks a buffer after its completion, but refills one before prep. */
-	if (nvfio_queue_walks(job->queue) && verifies)
-		variant |= WITH_PREP;
+	if (nvfio_queue_walks(job->queue))
+		variant |= td->o.verify == VERIFY_NONE ? MOVES_IN_EVENT : MOVES_IN_PREP;
 	if (variant)
 		td->io_ops = &variants[variant];
-	job->moves_on_completion = nvfio_queue_walks(job->queue) && !verifies;
 	return 0;
 }
 
@@ -195,7 +194,6 @@ void job_cleanup(struct thread_data *td)
 		return;
 	if (nvfio_job_finish(run, job->number, job->queue))
 		fail(td, EIO);
-	free(job->events);
 	free(job->uncommitted);
 	free(job);
 }

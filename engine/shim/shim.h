@@ -45,19 +45,17 @@ struct engine_options {
 struct job {
 	NvfioQueue *queue; /* NULL unless the job runs */
 	struct thread_data *td;
-	NvfioEvent *events;
 	struct io_u **uncommitted;
 	unsigned int uncommitted_count;
 	struct io_u *submitted; /* by io_queue_and_commit() */
 	bool stamps_issue_time;
-	/* An io_u gets its next buffer of dma_span when it completes. */
-	bool moves_on_completion;
 	/* The reads that verify its writes are comparisons. */
 	bool compares;
 	/* Some of its I/O needs more than a direction, an offset and a length. */
 	bool is_special;
 	NvfioRun *run;
 	uint32_t number;
+	NvfioEvent events[]; /* as many as the depth */
 };
 
 /* describe.c */
@@ -86,6 +84,7 @@ int io_commit_nothing(struct thread_data *td);
 int io_getevents(struct thread_data *td, unsigned int min, unsigned int max,
 		 const struct timespec *timeout);
 struct io_u *io_event(struct thread_data *td, int index);
+struct io_u *io_event_and_move(struct thread_data *td, int index);
 
 /* zones.c */
 int zones_model(struct thread_data *td, struct fio_file *file, enum zbd_zoned_model *model);

@@ -1,13 +1,10 @@
 //! A running job: its I/O queue, and the buffer that each tag holds.
 
-use std::mem::MaybeUninit;
 use std::num::NonZeroU64;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
-use nvfio_driver::{
-    Completion, Drive, Failure, Io, IoError, IoQueue, Namespace, Operation, PageSize, Policy,
-};
+use nvfio_driver::{Drive, Failure, Io, IoError, IoQueue, Namespace, Operation, PageSize, Policy};
 use nvfio_interface::BufferLayout;
 use zerocopy::IntoBytes;
 
@@ -58,8 +55,6 @@ pub struct Queue {
     memory: *mut u8,
     layout: BufferLayout,
     walk: Walk,
-    /// By buffer, where they are filled only once they are used: whether it is still to be.
-    blank: Box<[bool]>,
     pub(crate) started: StartedJob,
     host: Arc<Host>,
 }
@@ -89,10 +84,7 @@ impl Queue {
             extended_sizes: started.namespaces.iter().map(extended_size).collect(),
             tally: Tally::new(),
             layout,
-            walk: Walk::new(layout.buffers, depth, job.options.order, workload.seed),
-            blank: (0..if fills_late && workload.writes { layout.buffers } else { 0 })
-                .map(|n| n >= depth)
-                .collect(),
+            walk: Walk::new(layout.buffers, depth, job.options.order, workload.seed, fills_late),
             started,
             host,
         };
@@ -142,13 +134,25 @@ impl Queue {
     }
 
     #[inline(always)]
-    pub(crate) fn next_buffer(&mut self, tag: usize) -> Option<*mut u8> {
-        let buffer = self.walk.step(tag)?;
-        if self.blank.get_mut(buffer).is_some_and(std::mem::take) {
+    pub(crate) fn next_buffer(&mut self, tag: usize) -> *mut u8 {
+        let Some((buffer, is_blank)) = self.walk.step(tag) else { return ptr::null_mut() };
+        if is_blank {
             self.fill(buffer);
         }
+        self.place(tag, buffer)
+    }
+
+    /// If it returns `None`, `next_buffer` must follow.
+    #[inline(always)]
+    pub(crate) fn next_buffer_in_sequence(&mut self, tag: usize) -> Option<*mut u8> {
+        self.walk.step_in_sequence(tag).map(|buffer| self.place(tag, buffer))
+    }
+
+    #[inline(always)]
+    fn place(&mut self, tag: usize, buffer: usize) -> *mut u8 {
         let offset = self.layout.offset(buffer);
-        self.io.place_buffer(tag, offset).ok().map(|()| self.memory.wrapping_add(offset))
+        let start = self.memory.wrapping_add(offset);
+        self.io.place_buffer(tag, offset).map_or(ptr::null_mut(), |()| start)
     }
 
     /// If it returns false, `submit_general` must follow.
@@ -213,16 +217,11 @@ impl Queue {
         outcome.map_or_else(|error| self.report(error), |()| 0)
     }
 
-    /// Waits for `least` events, or for as many as are in flight, and returns how many it stored.
+    /// The next I/O to end. Only if it `waits` does `None` mean that there is none in flight.
     #[inline(always)]
-    pub(crate) fn reap(&mut self, least: usize, events: &mut [MaybeUninit<Event>]) -> usize {
-        for (count, event) in events.iter_mut().enumerate() {
-            let Some(Completion { tag, outcome }) = self.io.reap_general(count < least) else {
-                return count;
-            };
-            event.write(Event::new(tag, outcome.map_or_else(|error| self.report(error), |()| 0)));
-        }
-        events.len()
+    pub(crate) fn reap_general(&mut self, waits: bool) -> Option<Event> {
+        let (tag, outcome) = self.io.reap_general(waits)?;
+        Some(Event::new(tag, outcome.map_or_else(|error| self.report(*error), |()| 0)))
     }
 
     /// Says in words why an I/O failed, and returns its errno. Only `EIO` and `EILSEQ` let a job go on

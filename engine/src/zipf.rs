@@ -3,51 +3,68 @@
 //! The usual methods take several powers for each draw, which users would take for the price of the
 //! IOTLB. This one picks a group of nearly equal ranks from a small table, and then a rank in it.
 
-use rand::Rng;
-use rand::distr::{Distribution, Uniform};
-use rand_distr::weighted::WeightedAliasIndex;
+use std::iter::successors;
+
+use fastrand::Rng;
 
 /// A group has a rank for each so many before it.
-const RANKS_PER_WIDTH: usize = 64;
+const RANKS_PER_WIDTH: usize = 8;
+/// Enough for 2^45 ranks.
+const MOST_GROUPS: usize = 256;
+/// What all weights add up to, but for rounding.
+const TOTAL_WEIGHT: f64 = (1u64 << 63) as f64;
 
 pub(crate) struct Zipf {
     groups: Box<[Group]>,
-    /// As if each rank weighed as much as the first of its group.
-    choice: WeightedAliasIndex<f64>,
+    /// By group, the weight of all ranks up to its last. With a fixed length, the search has no loop.
+    ends: Box<[u64; MOST_GROUPS]>,
     theta: f64,
 }
 
+/// Each of its ranks is given the weight of the first, and later rejected by its excess.
 struct Group {
     first: usize,
-    /// `None` if it has only the first.
-    ranks: Option<Uniform<usize>>,
-    /// The last rank's weight, as a share of the first one's.
-    least_share: f64,
+    start: u64,
+    weight: u64,
+    /// The true weight of its last rank.
+    least_weight: u64,
 }
 
+#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "weights fit 63 bits")]
 impl Zipf {
     /// Rank `n`, from 1 to `count`, has the weight `n^-theta`.
     pub(crate) fn new(count: usize, theta: f64) -> Self {
-        let (mut groups, mut weights, mut first) = (Vec::new(), Vec::new(), 1);
-        while first <= count {
-            let last = count.min(first + first / RANKS_PER_WIDTH);
-            let ranks = Uniform::new_inclusive(first, last).ok().filter(|_| last > first);
-            groups.push(Group { first, ranks, least_share: share(first, last, theta) });
-            weights.push((last - first + 1) as f64 * share(1, first, theta));
-            first = last + 1;
-        }
-        let choice = WeightedAliasIndex::new(weights).expect("the first rank weighs 1");
-        Self { groups: groups.into(), choice, theta }
+        let last_of = |first: usize| count.min(first + first / RANKS_PER_WIDTH);
+        let firsts =
+            successors(Some(1), |&first| Some(last_of(first) + 1).filter(|&it| it <= count));
+        let width = |first| (last_of(first) - first + 1) as u64;
+        let total: f64 = firsts.clone().map(|it| width(it) as f64 * share(1, it, theta)).sum();
+        let weight_of = |rank| (TOTAL_WEIGHT / total * share(1, rank, theta)) as u64;
+        let mut end = 0;
+        let group = |first| {
+            let (start, weight) = (end, weight_of(first).max(1));
+            end += weight * width(first);
+            (Group { first, start, weight, least_weight: weight_of(last_of(first)) }, end)
+        };
+        let (groups, ends): (Vec<_>, Vec<_>) = firsts.map(group).unzip();
+        let ends = Box::new(std::array::from_fn(|group| *ends.get(group).unwrap_or(&u64::MAX)));
+        Self { groups: groups.into(), ends, theta }
     }
 
     #[inline(always)]
-    pub(crate) fn draw(&self, random: &mut impl Rng) -> usize {
+    pub(crate) fn draw(&self, random: &mut Rng) -> usize {
         loop {
-            let group = &self.groups[self.choice.sample(random)];
-            let Some(ranks) = &group.ranks else { return group.first };
-            // Rejects the excess that the rank was given over its true weight.
-            let (rank, level) = (ranks.sample(random), random.random::<f64>());
-            if level < group.least_share || level < share(group.first, rank, self.theta) {
+            let drawn = random.u64(..) >> 1;
+            let Some(group) = self.groups.get(self.ends.partition_point(|&end| end <= drawn))
+            else {
+                continue;
+            };
+            let (index, level) =
+                ((drawn - group.start) / group.weight, (drawn - group.start) % group.weight);
+            let rank = group.first + index as usize;
+            if level < group.least_weight
+                || (level as f64) < group.weight as f64 * share(group.first, rank, self.theta)
+            {
                 return rank;
             }
         }
@@ -56,22 +73,20 @@ impl Zipf {
 
 /// The weight of `rank` over that of `first`.
 #[cold]
+#[inline(never)]
 fn share(first: usize, rank: usize, theta: f64) -> f64 {
     (first as f64 / rank as f64).powf(theta)
 }
 
 #[cfg(test)]
 mod tests {
-    use rand::SeedableRng;
-    use rand::rngs::SmallRng;
-
     use super::*;
 
     #[test]
     fn every_rank_has_zipfs_weight() {
         const DRAWS: u32 = 200_000;
         for (count, theta) in [(10, 0.5), (10, 1.0), (10, 2.0), (1000, 0.5), (1000, 1.2)] {
-            let (zipf, mut random) = (Zipf::new(count, theta), SmallRng::seed_from_u64(3));
+            let (zipf, mut random) = (Zipf::new(count, theta), Rng::with_seed(3));
             let mut counts = vec![0.0; count];
             (0..DRAWS).for_each(|_| counts[zipf.draw(&mut random) - 1] += 1.0);
             let total: f64 = (1..=count).map(|rank| (rank as f64).powf(-theta)).sum();

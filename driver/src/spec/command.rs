@@ -3,7 +3,7 @@
 use bitfield_struct::bitfield;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, transmute};
 
-use super::{Nsid, Status};
+use super::Status;
 
 pub(crate) mod admin {
     pub(crate) const DELETE_SUBMISSION_QUEUE: u8 = 0x00;
@@ -154,16 +154,17 @@ impl Command {
     }
 
     /// §6.8.
-    pub(crate) fn flush(nsid: Nsid) -> Self {
-        Self::new(io::FLUSH, nsid.get(), [0, 0], 0, 0)
+    #[inline]
+    pub(crate) fn flush(nsid: u32) -> Self {
+        Self::new(io::FLUSH, nsid, [0, 0], 0, 0)
     }
 
     /// Deallocates the `count` [`BlockRange`]s at `ranges` (§6.7). Some drives fetch a whole page
     /// of ranges whatever their number, and so read on into `any_page`.
     #[inline]
-    pub(crate) fn deallocate(nsid: Nsid, [ranges, any_page]: [u64; 2], count: u32) -> Self {
+    pub(crate) fn deallocate(nsid: u32, [ranges, any_page]: [u64; 2], count: u32) -> Self {
         let second = if ranges & 0xfff == 0 { 0 } else { any_page };
-        Self::new(io::DATASET_MANAGEMENT, nsid.get(), [ranges, second], count - 1, DEALLOCATE)
+        Self::new(io::DATASET_MANAGEMENT, nsid, [ranges, second], count - 1, DEALLOCATE)
     }
 
     /// §5.15.

@@ -175,7 +175,7 @@ pub(crate) struct CommandLimits {
 }
 
 /// What one command may deallocate. A controller may ignore what is beyond.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct DeallocationLimits {
     pub(crate) ranges: usize,
     pub(crate) range_blocks: u32,

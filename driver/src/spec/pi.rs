@@ -166,14 +166,12 @@ impl Tuples {
     #[inline(always)]
     fn guard(&self, data: &[u8], metadata: &[u8]) -> u64 {
         use CrcAlgorithm::{Crc16T10Dif, Crc64Nvme};
-        let algorithm = if self.format.guard_bits == 16 { Crc16T10Dif } else { Crc64Nvme };
-        if self.start == 0 {
-            return checksum(algorithm, data);
+        match (self.start, self.format.guard_bits) {
+            (0, 16) => checksum(Crc16T10Dif, data),
+            (0, _) => checksum(Crc64Nvme, data),
+            (_, 16) => checksum_of_both(Crc16T10Dif, data, &metadata[..self.start]),
+            (_, _) => checksum_of_both(Crc64Nvme, data, &metadata[..self.start]),
         }
-        let mut digest = Digest::new(algorithm);
-        digest.update(data);
-        digest.update(&metadata[..self.start]);
-        digest.finalize()
     }
 
     #[inline(always)]
@@ -244,6 +242,14 @@ impl Tuples {
         }
         Ok(())
     }
+}
+
+#[inline(never)]
+fn checksum_of_both(algorithm: CrcAlgorithm, data: &[u8], metadata: &[u8]) -> u64 {
+    let mut digest = Digest::new(algorithm);
+    digest.update(data);
+    digest.update(metadata);
+    digest.finalize()
 }
 
 #[cfg(test)]

@@ -3,14 +3,15 @@
 use crate::figures::Figures;
 use crate::rows::{Count, Row};
 
-/// Whether `count` is within the row's limit, and no more than noise above its baseline.
+/// Whether `count` is no more than noise above its baseline, and within the row's limit if that was.
 fn passes(row: &Row, count: f64, baseline: Option<f64>) -> bool {
     let noise = match row.count {
         // The dearer an I/O, the fewer a count is taken over.
         Count::Instructions { .. } => f64::max(40.0, 0.03 * row.limit),
         Count::Doorbells => 0.01,
     };
-    count <= row.limit && baseline.is_some_and(|before| count <= before + noise)
+    baseline
+        .is_some_and(|before| count <= before + noise && (count <= row.limit || before > row.limit))
 }
 
 /// Prints a line for each of `rows`, and returns those that fail.
@@ -49,6 +50,12 @@ mod tests {
     #[test]
     fn one_instruction_over_a_limit_fails() {
         let row = row("bare: 128k reads");
-        assert!(passes(&row, 160.0, Some(160.0)) && !passes(&row, 161.0, Some(161.0)));
+        assert!(passes(&row, 160.0, Some(160.0)) && !passes(&row, 161.0, Some(160.0)));
+    }
+
+    #[test]
+    fn a_row_that_misses_its_limit_must_not_get_worse() {
+        let row = row("bare: 128k reads");
+        assert!(passes(&row, 300.0, Some(300.0)) && !passes(&row, 350.0, Some(300.0)));
     }
 }

@@ -6,19 +6,24 @@ use crate::workload::BATCHED;
 
 /// The guest's drives, as for `nvfio vm`. A command moves 512k, but with `mdts=5` 128k.
 #[rustfmt::skip]
-pub(crate) const DRIVES: [&str; 12] = [
+pub(crate) const DRIVES: [&str; 14] = [
     "null", "null", "null", "null", "null", "null", "null", "null,mdts=5",
     "null,block-size=4k,metadata=8,pi=1",
     "null,block-size=4k,metadata=64,pi=1,guard=64",
-    "null,metadata=8,pi=1",
     "null,zoned",
+    "size=4m,block-size=4k,metadata=8,pi=1",
+    "size=4m,block-size=4k,metadata=16,pi=1,guard=64",
+    "size=4m,metadata=8,pi=1",
 ];
 const PLAIN: usize = 0;
 const SHORT_COMMANDS: usize = 7;
 const GUARD_16: usize = 8;
 const GUARD_64: usize = 9;
-const SMALL_BLOCKS: usize = 10;
-const ZONED: usize = 11;
+const ZONED: usize = 10;
+/// These keep what is written, since only a block that was written has a guard to check.
+const KEPT_GUARD_16: usize = 11;
+const KEPT_GUARD_64: usize = 12;
+const KEPT_SMALL_BLOCKS: usize = 13;
 
 /// The limits of the two I/O paths, in instructions.
 const BARE: u32 = 160;
@@ -139,12 +144,12 @@ fn general() -> Vec<Row> {
 fn protection_information() -> Vec<Row> {
     let mut rows = Vec::new();
     for (size, remark, drive, limit) in [
-        ("4k", "", GUARD_16, 2400),
-        ("128k", "", GUARD_16, 64_000),
-        ("4k", " in 512-byte blocks", SMALL_BLOCKS, 3300),
-        ("4k", ", a 64-bit guard", GUARD_64, 2400),
+        ("4k", "", KEPT_GUARD_16, 2400),
+        ("128k", "", KEPT_GUARD_16, 64_000),
+        ("4k", " in 512-byte blocks", KEPT_SMALL_BLOCKS, 3300),
+        ("4k", ", a 64-bit guard", KEPT_GUARD_64, 2400),
     ] {
-        rows.extend(["read", "write"].map(|direction| {
+        rows.extend(["write", "read"].map(|direction| {
             let name = format!("`pi_act=0`: {size} {direction}s{remark}");
             let job = format!("bs={size} rw=rand{direction}");
             Row::new(&name, &job, "pi_act=0 pi_chk=GUARD", limit).on(drive)

@@ -4,7 +4,8 @@
 //! function for its general path.
 
 use std::ffi::c_int;
-use std::{ptr, slice};
+use std::mem::MaybeUninit;
+use std::ptr;
 
 use super::{Event, Operation, Queue, guard};
 use crate::queue::FileRange;
@@ -36,7 +37,13 @@ pub extern "C" fn nvfio_queue_compares(queue: &Queue) -> bool {
 /// Moves `tag`, which must not be in flight, to its next buffer of `dma_span`, and returns that.
 #[unsafe(no_mangle)]
 pub extern "C" fn nvfio_queue_next_buffer(queue: &mut Queue, tag: u32) -> *mut u8 {
-    guard(None, || queue.next_buffer(tag as usize)).unwrap_or(ptr::null_mut())
+    guard(Some(ptr::null_mut()), || queue.next_buffer_in_sequence(tag as usize))
+        .unwrap_or_else(|| next_buffer(queue, tag))
+}
+
+#[inline(never)]
+extern "C" fn next_buffer(queue: &mut Queue, tag: u32) -> *mut u8 {
+    guard(ptr::null_mut(), || queue.next_buffer(tag as usize))
 }
 
 /// Queues an I/O for the next commit. `operation` is an `NvfioOperation`. Returns 0, or an errno
@@ -105,35 +112,52 @@ pub unsafe extern "C" fn nvfio_queue_reap(
     most: u32,
     events: *mut Event,
 ) -> c_int {
-    if most == 1
-        && let Some(tag) = guard(None, || queue.io.reap_bare())
-    {
-        // SAFETY: the caller has room for one event.
-        unsafe { events.write(Event::new(tag, 0)) };
-        return 1;
+    // SAFETY: the caller has room for `most` events, which need not hold anything yet.
+    unsafe {
+        if most == 1 {
+            reap(queue, least, &mut *events.cast())
+        } else {
+            reap_several(queue, least, most, events.cast())
+        }
     }
-    // SAFETY: the caller's promise is passed on.
-    unsafe { reap_general(queue, least, most, events) }
+}
+
+/// Returns 1 if it has stored the event, and otherwise 0 or a negative errno.
+#[inline(always)]
+fn reap(queue: &mut Queue, least: u32, event: &mut MaybeUninit<Event>) -> c_int {
+    let Some(tag) = guard(None, || queue.io.reap_bare()) else {
+        return reap_general(queue, least, event);
+    };
+    event.write(Event::new(tag, 0));
+    1
 }
 
 #[inline(never)]
-unsafe extern "C" fn reap_general(
+extern "C" fn reap_general(queue: &mut Queue, least: u32, event: &mut MaybeUninit<Event>) -> c_int {
+    guard(-libc::EFAULT, || {
+        queue.reap_general(least > 0).map(|it| event.write(it)).is_some().into()
+    })
+}
+
+/// # Safety
+/// There must be room for `most` events.
+#[inline(never)]
+unsafe extern "C" fn reap_several(
     queue: &mut Queue,
     least: u32,
     most: u32,
-    events: *mut Event,
+    events: *mut MaybeUninit<Event>,
 ) -> c_int {
-    if most == 0 {
-        return 0;
+    for count in 0..most {
+        // SAFETY: the caller's promise.
+        match reap(queue, least.saturating_sub(count), unsafe { &mut *events.add(count as usize) })
+        {
+            0 => return count.cast_signed(),
+            1 => {}
+            error => return error,
+        }
     }
-    // SAFETY: the caller has room for `most` events, which need not hold anything yet.
-    let events = unsafe { slice::from_raw_parts_mut(events.cast(), most as usize) };
-    #[expect(
-        clippy::cast_possible_truncation,
-        clippy::cast_possible_wrap,
-        reason = "at most the depth"
-    )]
-    guard(-libc::EFAULT, || queue.reap(least as usize, events) as c_int)
+    most.cast_signed()
 }
 
 #[cfg(test)]

@@ -38,9 +38,14 @@ impl<T: Default> Extents<T> {
         }
     }
 
-    #[inline]
-    fn key_of(&self, page: usize) -> Option<usize> {
+    #[inline(always)]
+    pub(super) fn key_of(&self, page: usize) -> Option<usize> {
         self.keys[page].map(|key| key.get() as usize - 1)
+    }
+
+    #[inline(always)]
+    pub(super) fn get(&mut self, key: usize) -> &mut Extent<T> {
+        &mut self.all[key]
     }
 
     /// Visits, in order, the extents that hold any of `pages`.
@@ -62,7 +67,7 @@ impl<T: Default> Extents<T> {
     }
 
     /// Maps those of `pages` that are not mapped, all or none, and returns the new extents.
-    #[inline(never)]
+    #[cold]
     pub(super) fn cover(
         &mut self,
         mapper: &impl PageMapper,

@@ -18,4 +18,4 @@ mod worker;
 
 pub use meter::MappingStatistics;
 pub use options::{BufferUsage, Protection};
-pub(crate) use streaming::StreamingBuffers;
+pub(crate) use streaming::{StreamingBuffers, streaming_buffers};

@@ -36,7 +36,7 @@ impl Placement {
 
 /// A mapping policy. `acquire` and `release` are called on the I/O thread, `tend` on a thread of
 /// its own, and `evict` on any.
-pub(super) trait Strategy: Send + Sync {
+pub(super) trait Strategy: Send + Sync + 'static {
     /// How many pages of IOVA space it uses.
     fn window(&self) -> usize;
 

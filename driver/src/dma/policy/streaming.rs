@@ -31,8 +31,8 @@ const SHORTEST_REST: Duration = Duration::from_micros(100);
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// What the I/O thread, the background thread and the neighbours share.
-struct ActivePolicy {
-    strategy: Box<dyn Strategy>,
+struct ActivePolicy<S> {
+    strategy: S,
     mapper: Mapper,
     /// What went wrong where there was nobody to tell.
     background_error: Mutex<Option<io::Error>>,
@@ -42,9 +42,35 @@ struct ActivePolicy {
 
 /// Buffer memory that the devices can reach only between `acquire` and `release`, give or take what
 /// the policy allows.
-pub(crate) struct StreamingBuffers {
+pub(crate) trait StreamingBuffers: Send {
+    fn start(&self) -> NonNull<u8>;
+
+    fn dwords(&self) -> Dwords<'_>;
+
+    fn idle_bytes(&mut self) -> IdleBytes<'_> {
+        self.dwords().into_idle()
+    }
+
+    /// Lets the devices reach `bytes` of the buffer, and returns where they find the first. `tag`
+    /// must hold nothing, and the I/O must be within the [`BufferUsage`].
+    fn acquire(
+        &mut self,
+        tag: usize,
+        bytes: Range<usize>,
+        access: Access,
+    ) -> Result<Iova, Box<Error>>;
+
+    /// Tells the policy that the devices are done with what `tag` holds.
+    fn release(&mut self, tag: usize) -> Result<(), Box<Error>>;
+
+    /// Unmaps what the policy still holds, and says what it all came to.
+    fn finish(self: Box<Self>) -> Result<MappingStatistics, Error>;
+}
+
+/// Generic, so that an I/O takes one dynamic call to acquire and one to release.
+struct Streaming<S: Strategy> {
     worker: Option<Worker>,
-    policy: Arc<ActivePolicy>,
+    policy: Arc<ActivePolicy<S>>,
     iommu: Arc<IommuDomain>,
     /// The mapper's first IOVA and the page size's shift, where the I/O path has them at hand.
     window: Iova,
@@ -52,7 +78,6 @@ pub(crate) struct StreamingBuffers {
     /// By tag.
     held: Box<[TagMapping]>,
     uses: Uses,
-    is_eager: bool,
 }
 
 /// A tag's last I/O, and where it is mapped while it is in flight.
@@ -62,20 +87,55 @@ struct TagMapping {
     at: Option<usize>,
 }
 
-/// `None` for `static`.
-fn strategy(usage: &BufferUsage, limits: &Protection) -> Option<Box<dyn Strategy>> {
-    Some(match limits.policy {
-        Policy::Static => return None,
-        Policy::Strict => Box::new(Strict(*usage)),
-        Policy::Shared => Box::new(Shared::new(usage)),
-        Policy::Deferred => Box::new(Deferred::new(usage, limits)),
-        Policy::Async => Box::new(Asynchronous::new(usage, limits)),
-        Policy::Optimistic => Box::new(Optimistic::new(usage, limits)),
-        Policy::Tracked => Box::new(Tracked::new(usage, limits)),
-    })
+/// `None` for `static`, which needs none.
+pub(crate) fn streaming_buffers(
+    space: &AddressSpace,
+    usage: BufferUsage,
+    limits: &Protection,
+) -> Result<Option<Box<dyn StreamingBuffers>>, Error> {
+    limits.check(space.limiting_mode(), &usage)?;
+    let Some(iommu) = space.iommu().filter(|_| limits.policy != Policy::Static) else {
+        return Ok(None);
+    };
+    let len = usage.pages << usage.page_size.shift();
+    // The others would only add page faults to their first I/Os.
+    let memory = match limits.policy {
+        Policy::Tracked => space.allocate(len, usage.page_size),
+        _ => space.populated(len, usage.page_size),
+    }?;
+    let hosts = match (space.hosts(), limits.sidecore) {
+        (Some(hosts), Some(_)) => Some(hosts.polling()?),
+        (hosts, _) => hosts,
+    };
+    let ops = match (hosts.clone(), limits.sidecore) {
+        (Some(hosts), _) => hosts,
+        (None, Some(cpu)) => sidecore::on_cpu(cpu, iommu.ops())?,
+        (None, None) => iommu.ops(),
+    };
+    let mapper = |pages| {
+        let window = Window::new(Arc::clone(&iommu), ops, pages, usage.page_size)?;
+        Ok(Mapper::new(window, memory, limits.quota))
+    };
+    let domain = (&iommu, &usage);
+    match (limits.policy, hosts) {
+        (Policy::Static, _) => Ok(None),
+        (Policy::Strict, _) => Streaming::start(Strict(usage), mapper, domain),
+        (Policy::Shared, _) => Streaming::start(Shared::new(&usage), mapper, domain),
+        (Policy::Deferred, _) => Streaming::start(Deferred::new(&usage, limits), mapper, domain),
+        (Policy::Async, _) => Streaming::start(Asynchronous::new(&usage, limits), mapper, domain),
+        (Policy::Optimistic, _) => {
+            Streaming::start(Optimistic::new(&usage, limits), mapper, domain)
+        }
+        (Policy::Tracked, None) => Streaming::start(Tracked::new(&usage, limits), mapper, domain),
+        (Policy::Tracked, Some(hosts)) => {
+            let mapper = mapper(usage.pages)?;
+            let strategy = Cooperative::new((space, hosts), &mapper, &usage, limits)?;
+            Streaming::start(strategy, |_| Ok(mapper), domain)
+        }
+    }
 }
 
-impl ActivePolicy {
+impl<S: Strategy> ActivePolicy<S> {
     #[inline]
     fn note<T: Default>(&self, outcome: Outcome<T>) -> T {
         outcome.unwrap_or_else(|failure| self.keep_error(failure))
@@ -99,48 +159,26 @@ impl ActivePolicy {
     }
 }
 
-impl Shrinker for ActivePolicy {
+impl<S: Strategy> Shrinker for ActivePolicy<S> {
     fn evict(&self) -> bool {
         self.note(self.strategy.evict(&self.mapper))
     }
 }
 
-impl StreamingBuffers {
-    /// `None` for `static`, which needs none.
-    pub(crate) fn new(
-        space: &AddressSpace,
-        usage: BufferUsage,
-        protection: &Protection,
-    ) -> Result<Option<Self>, Error> {
-        protection.check(space.limiting_mode(), &usage)?;
-        let Some((mut strategy, iommu)) = strategy(&usage, protection).zip(space.iommu()) else {
-            return Ok(None);
-        };
-        let len = usage.pages << usage.page_size.shift();
-        // The others would only add page faults to their first I/Os.
-        let memory = match protection.policy {
-            Policy::Tracked => space.allocate(len, usage.page_size),
-            _ => space.populated(len, usage.page_size),
-        }?;
-        let hosts = match (space.hosts(), protection.sidecore) {
-            (Some(hosts), Some(_)) => Some(hosts.polling()?),
-            (hosts, _) => hosts,
-        };
-        let ops = match (hosts.clone(), protection.sidecore) {
-            (Some(hosts), _) => hosts,
-            (None, Some(cpu)) => sidecore::on_cpu(cpu, iommu.ops())?,
-            (None, None) => iommu.ops(),
-        };
-        let window = Window::new(Arc::clone(&iommu), ops, strategy.window(), usage.page_size)?;
-        let mapper = Mapper::new(window, memory, protection.quota);
-        if let Some(hosts) = hosts.filter(|_| protection.policy == Policy::Tracked) {
-            strategy = Box::new(Cooperative::new((space, hosts), &mapper, &usage, protection)?);
-        }
-        let (is_eager, background_error, has_background_error) =
-            (strategy.is_eager(), Mutex::default(), false.into());
-        let policy =
-            Arc::new(ActivePolicy { strategy, mapper, background_error, has_background_error });
-
+impl<S: Strategy> Streaming<S> {
+    /// `mapper` is given the pages of the strategy's window.
+    fn start(
+        strategy: S,
+        mapper: impl FnOnce(usize) -> Result<Mapper, Error>,
+        (iommu, usage): (&Arc<IommuDomain>, &BufferUsage),
+    ) -> Result<Option<Box<dyn StreamingBuffers>>, Error> {
+        let (mapper, background_error) = (mapper(strategy.window())?, Mutex::default());
+        let policy = Arc::new(ActivePolicy {
+            strategy,
+            mapper,
+            background_error,
+            has_background_error: false.into(),
+        });
         let tended = Arc::clone(&policy);
         let worker = Worker::spawn("nvfio-policy", move || tended.tend_and_rest())
             .and_then(|worker| worker.run_on(&process_cpus()?).map(|()| Some(worker)))
@@ -150,52 +188,15 @@ impl StreamingBuffers {
             request: Request { tag, pages: 0..0, access: usage.access },
             at: None,
         };
-        let held = (0..usage.depth).map(unused).collect();
-        let (window, shift) = (policy.mapper.first_iova(), usage.page_size.shift());
-        Ok(Some(Self {
+        Ok(Some(Box::new(Self {
             worker,
+            window: policy.mapper.first_iova(),
             policy,
-            iommu,
-            window,
-            shift,
-            held,
+            iommu: Arc::clone(iommu),
+            shift: usage.page_size.shift(),
+            held: (0..usage.depth).map(unused).collect(),
             uses: Uses::default(),
-            is_eager,
-        }))
-    }
-
-    pub(crate) fn start(&self) -> NonNull<u8> {
-        self.policy.mapper.memory().start()
-    }
-
-    pub(crate) fn dwords(&self) -> Dwords<'_> {
-        self.policy.mapper.memory().dwords()
-    }
-
-    pub(crate) fn idle_bytes(&mut self) -> IdleBytes<'_> {
-        self.dwords().into_idle()
-    }
-
-    /// Lets the devices reach `bytes` of the buffer, and returns where they find the first. `tag`
-    /// must hold nothing, and the I/O must be within the [`BufferUsage`].
-    #[inline(always)]
-    pub(crate) fn acquire(
-        &mut self,
-        tag: usize,
-        bytes: Range<usize>,
-        access: Access,
-    ) -> Result<Iova, Box<Error>> {
-        let shift = self.shift;
-        let request = &mut self.held[tag].request;
-        request.pages = bytes.start >> shift..((bytes.end - 1) >> shift) + 1;
-        request.access = access;
-        let placement = match self.policy.strategy.acquire(&self.policy.mapper, request) {
-            Ok(placement) => placement,
-            Err(failure) => self.try_again(&self.held[tag].request, failure)?,
-        };
-        self.held[tag].at = Some(placement.at);
-        self.uses.add(placement.reused, placement.open_since);
-        Ok(self.window + (placement.at << shift | bytes.start & ((1 << shift) - 1)))
+        })))
     }
 
     /// At a limit, evicts idle mappings until there is room.
@@ -227,25 +228,6 @@ impl StreamingBuffers {
         lock(&self.iommu.shrinkers).iter().filter_map(Weak::upgrade).any(|policy| policy.evict())
     }
 
-    /// Tells the policy that the devices are done with what `tag` holds.
-    #[inline(always)]
-    pub(crate) fn release(&mut self, tag: usize) -> Result<(), Box<Error>> {
-        let TagMapping { request, at } = &mut self.held[tag];
-        let Some(at) = at.take() else { return Ok(()) };
-        let ActivePolicy { strategy, mapper, .. } = &*self.policy;
-        self.policy.note(strategy.release(mapper, request, at));
-        if self.is_eager
-            && let Some(worker) = &self.worker
-        {
-            worker.wake();
-        }
-        if self.policy.has_background_error.load(Ordering::Acquire) {
-            self.background_error()
-        } else {
-            Ok(())
-        }
-    }
-
     #[cold]
     fn background_error(&self) -> Result<(), Box<Error>> {
         self.policy.has_background_error.store(false, Ordering::Relaxed);
@@ -253,9 +235,48 @@ impl StreamingBuffers {
         background_error
             .map_or(Ok(()), |cause| Err(Error::doing("keep to the mapping policy")(cause).into()))
     }
+}
 
-    /// Unmaps what the policy still holds, and says what it all came to.
-    pub(crate) fn finish(mut self) -> Result<MappingStatistics, Error> {
+impl<S: Strategy> StreamingBuffers for Streaming<S> {
+    fn start(&self) -> NonNull<u8> {
+        self.policy.mapper.memory().start()
+    }
+
+    fn dwords(&self) -> Dwords<'_> {
+        self.policy.mapper.memory().dwords()
+    }
+
+    fn acquire(
+        &mut self,
+        tag: usize,
+        bytes: Range<usize>,
+        access: Access,
+    ) -> Result<Iova, Box<Error>> {
+        let (shift, held) = (self.shift, &mut self.held[tag]);
+        let first = bytes.start >> shift;
+        held.request.pages = first..((bytes.end - 1) >> shift) + 1;
+        held.request.access = access;
+        let placement = match self.policy.strategy.acquire(&self.policy.mapper, &held.request) {
+            Ok(placement) => placement,
+            Err(failure) => self.try_again(&self.held[tag].request, failure)?,
+        };
+        self.held[tag].at = Some(placement.at);
+        self.uses.add(placement.reused, placement.open_since);
+        Ok(self.window + bytes.start.wrapping_add(placement.at.wrapping_sub(first) << shift))
+    }
+
+    fn release(&mut self, tag: usize) -> Result<(), Box<Error>> {
+        let TagMapping { request, at } = &mut self.held[tag];
+        let Some(at) = at.take() else { return Ok(()) };
+        let ActivePolicy { strategy, mapper, has_background_error, .. } = &*self.policy;
+        self.policy.note(strategy.release(mapper, request, at));
+        if let Some(worker) = self.worker.as_ref().filter(|_| strategy.is_eager()) {
+            worker.wake();
+        }
+        if has_background_error.load(Ordering::Acquire) { self.background_error() } else { Ok(()) }
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<MappingStatistics, Error> {
         self.worker = None;
         let ActivePolicy { strategy, mapper, .. } = &*self.policy;
         let evictions = strategy.evictions();
@@ -267,7 +288,7 @@ impl StreamingBuffers {
     }
 }
 
-impl Drop for StreamingBuffers {
+impl<S: Strategy> Drop for Streaming<S> {
     fn drop(&mut self) {
         lock(&self.iommu.shrinkers)
             .retain(|other| !ptr::addr_eq(other.as_ptr(), Arc::as_ptr(&self.policy)));

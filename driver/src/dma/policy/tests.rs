@@ -7,7 +7,7 @@ use std::time::Duration;
 use nvfio_util::wait_for;
 use proptest::prelude::*;
 
-use super::{BufferUsage, Protection, StreamingBuffers};
+use super::{BufferUsage, Protection, StreamingBuffers, streaming_buffers};
 use crate::dma::{Access, AddressSpace, Iova, PageSize, Policy};
 use crate::sim::iommu::SimulatedIommu;
 use crate::spec::PAGE;
@@ -27,14 +27,14 @@ impl RecordedSpace {
         Self { space: AddressSpace::behind(recorder.as_backend()), recorder }
     }
 
-    fn buffers(&self, page_size: PageSize, protection: Protection) -> StreamingBuffers {
-        StreamingBuffers::new(&self.space, usage(page_size), &protection).unwrap().unwrap()
+    fn buffers(&self, page_size: PageSize, protection: Protection) -> Box<dyn StreamingBuffers> {
+        streaming_buffers(&self.space, usage(page_size), &protection).unwrap().unwrap()
     }
 
     /// Whether the device finds `bytes` of the buffers' memory at `iova`.
     fn reaches(
         &self,
-        buffers: &StreamingBuffers,
+        buffers: &dyn StreamingBuffers,
         iova: Iova,
         bytes: &Range<usize>,
         is_write: bool,
@@ -89,7 +89,7 @@ proptest! {
                     in_flight[tag] = Some((buffers.acquire(tag, bytes.clone(), access).unwrap(), bytes, is_write));
                 }
                 for (iova, bytes, is_write) in in_flight.iter().flatten() {
-                    prop_assert!(recorded.reaches(&buffers, *iova, bytes, *is_write), "{}", policy);
+                    prop_assert!(recorded.reaches(&*buffers, *iova, bytes, *is_write), "{}", policy);
                 }
                 prop_assert!(recorded.recorder.mapped_bytes() <= quota.unwrap_or(u64::MAX), "{}", policy);
             }
@@ -111,7 +111,7 @@ fn only_the_policies_that_say_so_leave_a_finished_buffer_open() {
         let mut buffers = recorded.buffers(PageSize::SMALL, with(policy, FOREVER));
         let iova = buffers.acquire(0, 0..PAGE, Access::DeviceWrites).unwrap();
         buffers.release(0).unwrap();
-        assert_eq!(recorded.reaches(&buffers, iova, &(0..PAGE), true), stays_open, "{policy}");
+        assert_eq!(recorded.reaches(&*buffers, iova, &(0..PAGE), true), stays_open, "{policy}");
     }
 }
 
@@ -152,8 +152,8 @@ fn a_mapping_of_its_own_opens_one_direction_only() {
         let recorded = RecordedSpace::new(100);
         let mut buffers = recorded.buffers(PageSize::SMALL, with(policy, FOREVER));
         let iova = buffers.acquire(0, 0..PAGE, Access::DeviceReads).unwrap();
-        assert!(recorded.reaches(&buffers, iova, &(0..PAGE), false));
-        assert!(!recorded.reaches(&buffers, iova, &(0..PAGE), true), "{policy}");
+        assert!(recorded.reaches(&*buffers, iova, &(0..PAGE), false));
+        assert!(!recorded.reaches(&*buffers, iova, &(0..PAGE), true), "{policy}");
     }
 }
 
@@ -167,7 +167,7 @@ fn at_the_kernels_limit_a_neighbours_idle_mapping_is_evicted() {
     }
     let mut newcomer = recorded.buffers(PageSize::SMALL, with(Policy::Strict, FOREVER));
     let iova = newcomer.acquire(0, 0..PAGE, Access::Both).unwrap();
-    assert!(recorded.reaches(&newcomer, iova, &(0..PAGE), true));
+    assert!(recorded.reaches(&*newcomer, iova, &(0..PAGE), true));
 }
 
 #[test]

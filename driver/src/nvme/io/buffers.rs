@@ -4,10 +4,10 @@ use std::ptr::NonNull;
 use std::time::{Duration, Instant};
 
 use super::metadata::MetadataArea;
-use super::prp::Prps;
-use super::slots::SlotState;
+use super::prp::{PrpLists, Prps};
+use super::slots::{Slot, SlotState};
 use super::{IoQueue, QueueOptions};
-use crate::dma::policy::StreamingBuffers;
+use crate::dma::policy::{StreamingBuffers, streaming_buffers};
 use crate::dma::views::{Dwords, IdleBytes};
 use crate::dma::{self, Access, AddressSpace, Iova, MappingStatistics, Mode, Region};
 use crate::nvme::{Error, IoError};
@@ -15,6 +15,7 @@ use crate::nvme::{Error, IoError};
 pub(super) struct Buffers {
     memory: BufferMemory,
     pub(super) metadata: Option<MetadataArea>,
+    largest_io: usize,
     /// The highest offset at which the largest I/O fits.
     last_offset: usize,
     alignment_mask: usize,
@@ -24,7 +25,7 @@ pub(super) struct Buffers {
 
 enum BufferMemory {
     Static(Region),
-    Streaming(Box<StreamingBuffers>),
+    Streaming(Box<dyn StreamingBuffers>),
 }
 
 impl Buffers {
@@ -37,13 +38,14 @@ impl Buffers {
         let began = Instant::now();
         let usage = metadata.map_or(options.usage(), |area| area.extend(options.usage()));
         let len = metadata.map_or(options.buffer_size, |area| area.end).max(1);
-        let memory = match StreamingBuffers::new(space, usage, &options.protection)? {
-            Some(buffers) => BufferMemory::Streaming(Box::new(buffers)),
+        let memory = match streaming_buffers(space, usage, &options.protection)? {
+            Some(buffers) => BufferMemory::Streaming(buffers),
             None => BufferMemory::Static(space.buffers(len, options.pages())?),
         };
         let buffers = Self {
             memory,
             metadata,
+            largest_io: options.largest_io,
             last_offset: options.buffer_size - options.largest_io,
             alignment_mask: options.buffer_alignment - 1,
             pin_time: began.elapsed(),
@@ -79,6 +81,71 @@ impl Buffers {
             BufferMemory::Static(region) => region.iova(at),
             BufferMemory::Streaming(_) => first + (at - offset),
         }
+    }
+
+    /// Under `static`, works out the PRPs of a free tag for all its I/Os to come.
+    #[inline(always)]
+    pub(super) fn describe(&self, (tag, slot): (usize, &mut Slot), lists: &mut PrpLists) {
+        if let BufferMemory::Static(region) = &self.memory {
+            lists.describe((tag, &mut slot.prps), slot.offset, self.largest_io, |at| {
+                region.iova(at)
+            });
+        }
+    }
+
+    /// Under a policy, maps the first `len` bytes of a tag's buffer, and makes its PRPs describe them.
+    #[inline(always)]
+    pub(super) fn map(
+        &mut self,
+        (tag, slot): (usize, &mut Slot),
+        len: usize,
+        access: Access,
+        lists: &mut PrpLists,
+    ) -> Result<(), Box<dma::Error>> {
+        let BufferMemory::Streaming(buffers) = &mut self.memory else { return Ok(()) };
+        let (offset, start) =
+            (slot.offset, buffers.acquire(tag, slot.offset..slot.offset + len, access)?);
+        lists.describe((tag, &mut slot.prps), offset, len, move |at| start + (at - offset));
+        Ok(())
+    }
+
+    /// Then gives the address of `len` bytes for its metadata. After an error, neither is mapped.
+    #[inline(never)]
+    pub(super) fn map_metadata(
+        &mut self,
+        tag: usize,
+        len: usize,
+        access: Access,
+    ) -> Result<u64, Box<dma::Error>> {
+        let area = self.metadata.as_ref().expect("a namespace has metadata");
+        let offset = area.offset(tag, access);
+        match &mut self.memory {
+            BufferMemory::Static(region) => Ok(region.iova(offset).0),
+            BufferMemory::Streaming(buffers) => {
+                let mapped = buffers.acquire(area.holder(tag), offset..offset + len, access);
+                Ok(mapped.inspect_err(|_| drop(buffers.release(tag)))?.0)
+            }
+        }
+    }
+
+    /// Frees a tag, and tells a policy that the drive is done with its buffers. `offset` is where
+    /// that of its request lay.
+    #[inline(always)]
+    pub(super) fn release(
+        &mut self,
+        (tag, slot): (usize, &mut Slot),
+        offset: usize,
+        lists: &mut PrpLists,
+    ) -> Result<(), Box<dma::Error>> {
+        slot.occupancy.state = SlotState::Free;
+        let BufferMemory::Streaming(buffers) = &mut self.memory else {
+            if offset != slot.offset {
+                self.describe((tag, slot), lists);
+            }
+            return Ok(());
+        };
+        let metadata = self.metadata.as_ref().map_or(Ok(()), |it| buffers.release(it.holder(tag)));
+        buffers.release(tag).and(metadata)
     }
 
     /// Unmaps and frees the memory, which no device may be using.
@@ -117,7 +184,8 @@ impl IoQueue {
     /// The first byte of `tag`'s buffer, which is valid as long as the queue. The drive changes it
     /// during a read, so make no reference to it then. `None` if there is no such tag.
     pub fn buffer(&self, tag: usize) -> Option<NonNull<u8>> {
-        NonNull::new(self.memory().as_ptr().wrapping_add(self.requests.get(tag)?.next_offset))
+        let offset = self.slots[..self.options.depth].get(tag)?.offset;
+        NonNull::new(self.memory().as_ptr().wrapping_add(offset))
     }
 
     /// Moves `tag`'s buffer to `offset` in the [memory](Self::memory), for the I/Os that it is
@@ -125,16 +193,20 @@ impl IoQueue {
     /// in flight, no other I/O may use its bytes.
     #[inline(always)]
     pub fn place_buffer(&mut self, tag: usize, offset: usize) -> Result<(), IoError> {
-        let Buffers { last_offset, alignment_mask, .. } = self.buffers;
-        let has_room = offset <= last_offset && offset & alignment_mask == 0;
+        let has_room =
+            offset <= self.buffers.last_offset && offset & self.buffers.alignment_mask == 0;
         let reason = "there is no such tag, or its buffer would be misaligned or out of bounds";
-        let request = self.requests.get_mut(tag).filter(|_| has_room);
-        request.ok_or(IoError::Invalid(reason))?.next_offset = offset;
-        // A command in flight may be reading the tag's list, so that waits for the next I/O.
-        match self.slots[tag].state() {
-            SlotState::Ready => self.make_ready(tag),
-            SlotState::Bare => self.adopt(tag),
-            _ => {}
+        match self.slots.get_mut(tag).filter(|_| has_room) {
+            Some(slot) if slot.is_free() => {
+                slot.offset = offset;
+                self.buffers.describe((tag, slot), &mut self.lists);
+            }
+            // A command in flight may be reading the tag's list, so that waits for its end.
+            Some(_) if tag < self.options.depth => {
+                self.adopt(tag);
+                self.slots[tag].offset = offset;
+            }
+            _ => return Err(IoError::Invalid(reason)),
         }
         Ok(())
     }
@@ -145,7 +217,7 @@ impl IoQueue {
     /// If there is no such tag, or `data` is longer than the largest I/O.
     pub fn copy_to_buffer(&mut self, tag: usize, data: &[u8]) {
         assert!(data.len() <= self.options.largest_io, "beyond the buffer");
-        self.buffers.dwords().write(self.requests[tag].next_offset, data);
+        self.buffers.dwords().write(self.slots[..self.options.depth][tag].offset, data);
     }
 
     /// Fills `data` from the start of `tag`'s buffer. During a read, it gets old or new bytes.
@@ -154,76 +226,6 @@ impl IoQueue {
     /// If there is no such tag, or `data` is longer than the largest I/O.
     pub fn copy_from_buffer(&self, tag: usize, data: &mut [u8]) {
         assert!(data.len() <= self.options.largest_io, "beyond the buffer");
-        self.buffers.dwords().read(self.requests[tag].next_offset, data);
-    }
-
-    /// Under `static`, works out the PRPs of a free tag for all its I/Os to come.
-    #[inline(always)]
-    pub(super) fn make_ready(&mut self, tag: usize) {
-        if let BufferMemory::Static(region) = &self.buffers.memory {
-            let (slot, request) = (&mut self.slots[tag], &mut self.requests[tag]);
-            (slot.occupancy.state, request.offset) = (SlotState::Ready, request.next_offset);
-            let (len, address) = (self.options.largest_io, |at| region.iova(at));
-            self.lists.describe((tag, &mut slot.prps), request.offset, len, address);
-        }
-    }
-
-    /// Makes the tag's PRPs describe the first `len` bytes of its buffer, which a policy maps.
-    #[inline(always)]
-    pub(super) fn map_buffer(
-        &mut self,
-        tag: usize,
-        len: usize,
-        access: Access,
-    ) -> Result<(), Box<dma::Error>> {
-        let (slot, request) = (&mut self.slots[tag], &mut self.requests[tag]);
-        match &mut self.buffers.memory {
-            _ if slot.state() == SlotState::Ready => {}
-            BufferMemory::Static(_) => self.make_ready(tag),
-            BufferMemory::Streaming(buffers) => {
-                let offset = request.next_offset;
-                let start = buffers.acquire(tag, offset..offset + len, access)?;
-                request.offset = offset;
-                let address = move |at| start + (at - offset);
-                self.lists.describe((tag, &mut slot.prps), offset, len, address);
-            }
-        }
-        Ok(())
-    }
-
-    /// Then finds or maps `len` bytes of its metadata buffer. After an error, neither is mapped.
-    #[inline(always)]
-    pub(super) fn map_metadata(
-        &mut self,
-        tag: usize,
-        len: usize,
-        access: Access,
-    ) -> Result<(), Box<dma::Error>> {
-        let area = self.buffers.metadata.as_ref().expect("a namespace has metadata");
-        let offset = area.offset(tag, access);
-        let Iova(address) = match &mut self.buffers.memory {
-            BufferMemory::Static(region) => region.iova(offset),
-            BufferMemory::Streaming(buffers) => buffers
-                .acquire(area.holder(tag), offset..offset + len, access)
-                .inspect_err(|_| drop(buffers.release(tag)))?,
-        };
-        self.requests[tag].mptr = address;
-        Ok(())
-    }
-
-    /// Frees a tag whose request has ended, and tells a policy that the drive is done with its buffers.
-    #[inline(always)]
-    pub(super) fn release_buffers(&mut self, tag: usize) -> Result<(), Box<dma::Error>> {
-        let (state, request) = (&mut self.slots[tag].occupancy.state, &self.requests[tag]);
-        *state = SlotState::Idle;
-        let BufferMemory::Streaming(buffers) = &mut self.buffers.memory else {
-            if request.offset == request.next_offset {
-                *state = SlotState::Ready;
-            }
-            return Ok(());
-        };
-        let area = self.buffers.metadata.as_ref();
-        let metadata = area.map_or(Ok(()), |area| buffers.release(area.holder(tag)));
-        buffers.release(tag).and(metadata)
+        self.buffers.dwords().read(self.slots[..self.options.depth][tag].offset, data);
     }
 }

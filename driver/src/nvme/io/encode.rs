@@ -20,6 +20,8 @@ pub(super) struct Encoding {
     append_zone: Option<NonZeroU64>,
     /// Its commands can say where their data is to go.
     takes_placement: bool,
+    /// They have more than a bare command.
+    pub(super) is_extended: bool,
 }
 
 impl Encoding {
@@ -56,12 +58,29 @@ impl Encoding {
             ..BlockCommand::new_zeroed()
         };
         let zone = namespace.zoning().and_then(|zoning| NonZeroU64::new(zoning.zone_blocks));
+        let append_zone = zone.filter(|_| operation == Operation::ZoneAppend);
+        let takes_placement = options.uses_placement
+            && operation.is_write()
+            && operation != Operation::WriteUncorrectable;
         Self {
             template,
             reference_mask: pi.map_or(0, PiFormat::reference_mask),
-            append_zone: zone.filter(|_| operation == Operation::ZoneAppend),
-            takes_placement: operation.is_write() && operation != Operation::WriteUncorrectable,
+            append_zone,
+            takes_placement,
+            is_extended: takes_placement
+                || append_zone.is_some()
+                || namespace.format().metadata_size > 0,
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn nsid(&self) -> u32 {
+        self.template.nsid
+    }
+
+    #[inline(always)]
+    pub(super) fn has_sgl(&self) -> bool {
+        self.template.psdt == sgl::IN_USE
     }
 
     /// The block that a command for `first` names, and from which its reference tags count.
@@ -70,9 +89,9 @@ impl Encoding {
         self.append_zone.map_or(first, |zone| first - first % zone)
     }
 
-    /// Fills `entry` with all that a bare command has.
+    /// Fills `entry` with all that a bare command has. It leaves `mptr`, which only a namespace with
+    /// metadata looks at.
     #[inline(always)]
-    #[expect(clippy::cast_possible_truncation, reason = "no command is longer than `nlb` can say")]
     pub(super) fn encode<'a>(
         &self,
         entry: &'a mut Command,
@@ -80,10 +99,14 @@ impl Encoding {
         blocks: Blocks,
         dptr: [u64; 2],
     ) -> &'a mut BlockCommand {
+        // Between its first and last quarter lie only `mptr`, `dptr` and `slba`.
+        let template: &[[u8; 16]; 4] = zerocopy::transmute_ref!(&self.template);
+        let quarters: &mut [[u8; 16]; 4] = transmute_mut!(&mut *entry);
+        quarters[0] = template[0];
+        quarters[3] = template[3];
         let command: &mut BlockCommand = transmute_mut!(entry);
-        *command = self.template;
         (command.cid, command.dptr) = (cid, dptr);
-        (command.slba, command.nlb) = (blocks.first, (blocks.count - 1) as u16);
+        (command.slba, command.nlb) = (blocks.first, blocks.nlb());
         command
     }
 

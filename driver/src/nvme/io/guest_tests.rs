@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use nvfio_testkit::{bind, in_guest};
 
-use super::slots::SlotState;
 use super::tests::{finish, io, one};
 use super::{IoQueue, Operation, QueueOptions};
 use crate::dma::Iova;
@@ -41,8 +40,11 @@ fn aim_read_at(queue: &mut IoQueue, address: Iova) {
         queue.submit(tag, io(Operation::Read, 0, PAGE)).unwrap();
         if tag == DEPTH / 2 {
             queue.lists.describe((0, &mut queue.slots[0].prps), 0, PAGE, |_| address);
-            queue.slots[0].occupancy.state = SlotState::Ready;
-            assert!(queue.submit_bare(0, io(Operation::Read, 0, PAGE)));
+            // The bare path maps nothing.
+            let read = io(Operation::Read, 0, PAGE);
+            let usual = std::mem::replace(&mut queue.routes[read.route()].bare.largest, PAGE);
+            assert!(queue.submit_bare(0, read));
+            queue.routes[read.route()].bare.largest = usual;
         }
     }
     assert!(finish(queue, DEPTH)[1..].iter().all(Result::is_ok));

@@ -4,7 +4,9 @@
 use std::convert::Infallible;
 use std::ops::Range;
 
-use super::slots::Blocks;
+use super::buffers::Buffers;
+use super::route::Route;
+use super::slots::{Blocks, Request};
 use super::{IoQueue, Operation};
 use crate::nvme::{IoError, Namespace};
 use crate::spec::command::io;
@@ -27,56 +29,74 @@ fn for_each_block<E>(
     Ok(())
 }
 
+/// Visits, in place, some `blocks` of a tag's request, which no command in flight may name.
+#[inline(always)]
+fn visit_blocks<E>(
+    (tag, request): (usize, &Request),
+    route: &Route,
+    buffers: &mut Buffers,
+    blocks: Blocks,
+    mut visit: impl FnMut(&Tuples, &[u8], &mut [u8], u64) -> Result<(), E>,
+) -> Result<(), E> {
+    let (Some(tuples), Some(access)) = (&route.tuples, route.access) else { return Ok(()) };
+    let skipped = blocks.first - request.blocks.first;
+    let start = request.offset + route.bytes(skipped);
+    let end = start + route.bytes(blocks.count);
+    let separate = buffers.metadata.as_ref().map_or(end, |area| area.offset(tag, access));
+    let separate = separate + route.metadata_bytes(skipped);
+    let separate = separate..separate + route.metadata_bytes(blocks.count);
+    let mut number = route.encoding.slba(blocks.first);
+    for_each_block(
+        &route.format,
+        buffers.idle_bytes().split(start..end, separate),
+        |data, metadata| visit(tuples, data, metadata, number).inspect(|()| number += 1),
+    )
+}
+
+/// For the blocks of a child that is about to be sent.
+#[inline(never)]
+pub(super) fn make_tuples(
+    request: (usize, &Request),
+    route: &Route,
+    buffers: &mut Buffers,
+    blocks: Blocks,
+) {
+    let Ok(()) = visit_blocks::<Infallible>(
+        request,
+        route,
+        buffers,
+        blocks,
+        |tuples, data, metadata, number| {
+            tuples.make(data, metadata, number, &route.pi);
+            Ok(())
+        },
+    );
+}
+
+/// Checks what a request has read.
+#[inline(never)]
+pub(super) fn check_tuples(
+    request: (usize, &Request),
+    route: &Route,
+    buffers: &mut Buffers,
+) -> Result<(), Box<IoError>> {
+    let checked = visit_blocks(
+        request,
+        route,
+        buffers,
+        request.1.blocks,
+        |tuples, data, metadata, number| tuples.check(data, metadata, number, &route.pi),
+    );
+    checked.map_err(|error| IoError::Pi(error.into()).into())
+}
+
 impl IoQueue {
-    /// Visits, in place, some `blocks` of the tag's request, which no command in flight may name.
-    #[inline(always)]
-    fn visit_blocks<E>(
-        &mut self,
-        tag: usize,
-        blocks: Blocks,
-        mut visit: impl FnMut(&Tuples, &[u8], &mut [u8], u64) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let (request, route) = (&self.requests[tag], &self.routes[self.requests[tag].route]);
-        let Some((tuples, access)) = route.tuples.zip(route.access) else { return Ok(()) };
-        let skipped = blocks.first - request.blocks.first;
-        let start = request.offset + route.bytes(skipped);
-        let end = start + route.bytes(blocks.count);
-        let separate = self.buffers.metadata.as_ref().map_or(end, |area| area.offset(tag, access));
-        let separate = separate + route.metadata_bytes(skipped);
-        let separate = separate..separate + route.metadata_bytes(blocks.count);
-        let buffers = self.buffers.idle_bytes().split(start..end, separate);
-        let mut number = route.encoding.slba(blocks.first);
-        for_each_block(&self.namespaces[route.namespace].format(), buffers, |data, metadata| {
-            visit(&tuples, data, metadata, number).inspect(|()| number += 1)
-        })
-    }
-
-    /// For the blocks of a child that is about to be sent.
-    #[inline(never)]
-    pub(super) fn make_tuples(&mut self, tag: usize, blocks: Blocks) {
-        let options = self.options.pi;
-        let Ok(()) =
-            self.visit_blocks::<Infallible>(tag, blocks, |tuples, data, metadata, number| {
-                tuples.make(data, metadata, number, &options);
-                Ok(())
-            });
-    }
-
-    /// Checks what the tag's request has read.
-    #[inline(never)]
-    pub(super) fn check_tuples(&mut self, tag: usize) -> Result<(), Box<PiError>> {
-        let (options, blocks) = (self.options.pi, self.requests[tag].blocks);
-        Ok(self.visit_blocks(tag, blocks, |tuples, data, metadata, number| {
-            tuples.check(data, metadata, number, &options)
-        })?)
-    }
-
     /// Why the command in `slot` failed. A drive says which field is wrong, and not of which block.
     #[cold]
     pub(super) fn diagnose(&self, slot: usize, status: Status) -> IoError {
         let Some(field) = PiField::reported_by(status) else { return status.into() };
-        let (route, blocks) =
-            (&self.routes[self.slots[slot].route], self.slots[slot].blocks.range());
+        let slot = &self.slots[slot];
+        let (route, blocks) = (&self.routes[slot.occupancy.route()], slot.blocks().range());
         let is_stored =
             matches!(route.operation, Operation::Read | Operation::Verify | Operation::Compare);
         let namespace = &self.namespaces[route.namespace];

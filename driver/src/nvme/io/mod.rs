@@ -6,7 +6,6 @@
 //! one or more *children* (`split`). Both use `validate`, `encode` and `reap`.
 
 mod buffers;
-mod divisor;
 #[cfg(test)]
 mod drive_tests;
 mod encode;

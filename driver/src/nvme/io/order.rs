@@ -3,7 +3,6 @@
 //! A drive may run commands in any order, and a retry comes later still. So, as under Linux, a zone
 //! has one write in flight at a time, and no other I/O passes a trim of its blocks or is passed by one.
 
-use std::num::NonZeroU64;
 use std::ops::Range;
 
 /// What an operation's requests must keep their order with.
@@ -14,29 +13,36 @@ pub(super) enum Dependency {
     None,
     /// The trims of its blocks.
     Blocks,
-    /// Those, and the writes to its zones, which have this many blocks.
-    ZoneWrite(NonZeroU64),
+    /// Those, and the writes to its zones.
+    ZoneWrite,
     /// All I/O to its blocks but other trims.
     Trim,
 }
 
+/// What a request needs of its namespace.
+#[derive(Clone, Default)]
+pub(super) struct Claim {
+    pub(super) dependency: Dependency,
+    pub(super) namespace: usize,
+    /// For a write to zones, all of their blocks.
+    pub(super) blocks: Range<u64>,
+}
+
 /// A request that has not ended, in a circular list by age.
 #[derive(Clone, Default)]
+#[repr(align(64))]
 struct Entry {
-    /// `None` while it is not in the list.
-    dependency: Dependency,
-    namespace: usize,
-    /// For a write to zones, all of their blocks.
-    blocks: Range<u64>,
+    /// It depends on nothing while it is not in the list.
+    claim: Claim,
     older: usize,
     newer: usize,
-    /// The newest of the older requests that it depends on.
-    waits_for: Option<usize>,
+    /// The newest of the older requests that it depends on, or the head.
+    waits_for: usize,
     /// How many wait for this one.
     waiters: usize,
 }
 
-impl Entry {
+impl Claim {
     #[inline(always)]
     fn depends_on(&self, other: &Self) -> bool {
         use Dependency::{Trim, ZoneWrite};
@@ -44,14 +50,16 @@ impl Entry {
             && other.blocks.start < self.blocks.end
             && self.namespace == other.namespace
             && match (self.dependency, other.dependency) {
-                (ZoneWrite(_), ZoneWrite(_)) => true,
+                (ZoneWrite, ZoneWrite) => true,
                 (ours, theirs) => (ours == Trim) != (theirs == Trim),
             }
     }
 }
 
-/// Lists the trims and the writes to zones, and while there is a trim all other requests too.
+/// Lists the writes to zones, and all other requests only while trims mix with other I/O.
 pub(super) struct Order {
+    /// The requests that need no listing, since none that they depend on is in flight.
+    unlisted: Dependency,
     /// By tag. The last is no request, but the list's head.
     entries: Box<[Entry]>,
     listed: usize,
@@ -63,59 +71,56 @@ pub(super) struct Order {
 impl Order {
     pub(super) fn new(tags: usize) -> Self {
         let entries = vec![Entry { older: tags, newer: tags, ..Entry::default() }; tags + 1].into();
-        Self { entries, listed: 0, trims: 0, released: Vec::with_capacity(tags) }
+        Self {
+            unlisted: Dependency::Blocks,
+            entries,
+            listed: 0,
+            trims: 0,
+            released: Vec::with_capacity(tags),
+        }
     }
 
+    /// Whether such a request can be sent without a word to this.
     #[inline(always)]
-    pub(super) fn has_trims(&self) -> bool {
-        self.trims > 0
+    pub(super) fn ignores(&self, dependency: Dependency) -> bool {
+        self.unlisted == dependency
     }
 
+    /// Whether such a request may depend on some that are not listed, which then must be first.
     #[inline(always)]
-    pub(super) fn must_list(&self, dependency: Dependency) -> bool {
-        match dependency {
-            Dependency::None => false,
-            Dependency::Blocks => self.has_trims(),
-            Dependency::ZoneWrite(_) | Dependency::Trim => true,
+    pub(super) fn misses_requests_for(&self, dependency: Dependency) -> bool {
+        self.unlisted != Dependency::None
+            && (self.unlisted == Dependency::Trim) != (dependency == Dependency::Trim)
+    }
+
+    /// Takes a new request. False if it must wait until it is [released](Self::next_released).
+    #[inline(always)]
+    pub(super) fn admit(&mut self, tag: usize, claim: Claim) -> bool {
+        self.unlisted = match claim.dependency {
+            Dependency::Trim if self.trims == self.listed => Dependency::Trim,
+            Dependency::Blocks | Dependency::ZoneWrite if self.trims == 0 => Dependency::Blocks,
+            _ => Dependency::None,
+        };
+        self.ignores(claim.dependency) || {
+            self.insert(tag, claim);
+            self.is_free_to_go(tag)
         }
     }
 
     #[inline(always)]
     pub(super) fn is_listed(&self, tag: usize) -> bool {
-        self.listed > 0 && self.entries[tag].dependency != Dependency::None
+        self.listed > 0 && self.entries[tag].claim.dependency != Dependency::None
     }
 
-    /// Lists a request as the newest. False if it must wait until it is [released](Self::next_released).
+    /// Lists a request as the newest.
     #[inline(always)]
-    pub(super) fn insert(
-        &mut self,
-        tag: usize,
-        dependency: Dependency,
-        namespace: usize,
-        mut blocks: Range<u64>,
-    ) -> bool {
-        if let Dependency::ZoneWrite(zone) = dependency {
-            blocks = blocks.start - blocks.start % zone..blocks.end.next_multiple_of(zone.get());
-        }
+    pub(super) fn insert(&mut self, tag: usize, claim: Claim) {
         let head = self.entries.len() - 1;
         let older = std::mem::replace(&mut self.entries[head].older, tag);
         self.entries[older].newer = tag;
-        self.entries[tag] = Entry {
-            dependency,
-            namespace,
-            blocks,
-            older,
-            newer: head,
-            waits_for: None,
-            waiters: 0,
-        };
         self.listed += 1;
-        self.trims += usize::from(dependency == Dependency::Trim);
-        let is_alone = match dependency {
-            Dependency::Trim => self.trims == self.listed,
-            other => other == Dependency::Blocks && self.trims == 0,
-        };
-        is_alone || self.is_free_to_go(tag)
+        self.trims += usize::from(claim.dependency == Dependency::Trim);
+        self.entries[tag] = Entry { claim, older, newer: head, waits_for: head, waiters: 0 };
     }
 
     /// If not, it notes what the request waits for.
@@ -123,24 +128,24 @@ impl Order {
     fn is_free_to_go(&mut self, tag: usize) -> bool {
         let (head, entry) = (self.entries.len() - 1, &self.entries[tag]);
         let mut other = entry.older;
-        while other != head && !entry.depends_on(&self.entries[other]) {
+        while other != head && !entry.claim.depends_on(&self.entries[other].claim) {
             other = self.entries[other].older;
         }
-        self.entries[tag].waits_for = (other != head).then_some(other);
-        self.entries[other].waiters += usize::from(other != head);
+        self.entries[tag].waits_for = other;
+        self.entries[other].waiters += 1;
         other == head
     }
 
     /// Hears that a listed request has ended.
     #[inline(always)]
     pub(super) fn remove(&mut self, tag: usize) {
-        let Entry { dependency, older, mut newer, mut waiters, .. } = self.entries[tag];
-        self.entries[tag].dependency = Dependency::None;
+        let Entry { older, mut newer, mut waiters, .. } = self.entries[tag];
+        let dependency = std::mem::take(&mut self.entries[tag].claim.dependency);
         (self.entries[older].newer, self.entries[newer].older) = (newer, older);
         self.listed -= 1;
         self.trims -= usize::from(dependency == Dependency::Trim);
         while waiters > 0 {
-            if self.entries[newer].waits_for == Some(tag) {
+            if self.entries[newer].waits_for == tag {
                 waiters -= 1;
                 if self.is_free_to_go(newer) {
                     self.released.push(newer);

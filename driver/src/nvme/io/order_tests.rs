@@ -102,5 +102,6 @@ fn only_what_depends_on_a_slow_command_waits_for_it_under_any_name_of_its_namesp
     queue.commit();
     let ended = Vec::from_iter(std::iter::from_fn(|| queue.wait()).map(|ended| ended.tag));
     assert_eq!(ended[3..], [0, 1]);
+    one(&mut queue, write).unwrap();
     assert!(queue.submit_bare(0, write), "the bare path is open again");
 }

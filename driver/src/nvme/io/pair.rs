@@ -13,7 +13,7 @@ use crate::sys::event::Event;
 pub(super) struct QueuePair {
     pub(super) submissions: SubmissionRing,
     pub(super) completions: CompletionRing,
-    /// That of a slot with a bare I/O here.
+    /// That of a slot with a whole I/O here.
     pub(super) occupancy: Occupancy,
     /// Why the controller was given up, once this thread has heard.
     pub(super) failure: Option<Failure>,
@@ -54,7 +54,12 @@ impl QueuePair {
         Ok(Self {
             submissions: SubmissionRing::new(space, entries, doorbell(Side::Submission))?,
             completions: CompletionRing::new(space, entries, commands, doorbell(Side::Completion))?,
-            occupancy: Occupancy { state: SlotState::Bare, is_watched: false, pair: index },
+            occupancy: Occupancy {
+                state: SlotState::Whole,
+                is_watched: false,
+                pair: index,
+                route: 0,
+            },
             failure: None,
             controller: controller.clone(),
             number,

@@ -25,8 +25,8 @@ const _: () = assert!(AddressMap::RUN == ENTRIES_PER_PAGE * PAGE);
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Prps {
     first: u64,
-    /// The bytes from `first` to the end of its page.
-    first_len: usize,
+    /// The bytes from `first` to the end of its page, and to the end of the next.
+    ends: [u32; 2],
     second: u64,
     list: u64,
 }
@@ -37,14 +37,26 @@ impl Prps {
         self.first
     }
 
-    /// A command's two entries for the buffer's first `len` bytes.
+    /// A command's two entries for the buffer's first `len` bytes, which are a run at most.
     #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "a run has 2 MiB")]
     pub(super) fn entries(&self, len: usize) -> [u64; 2] {
-        if len <= self.first_len {
-            [self.first, 0]
-        } else {
-            [self.first, if len <= self.first_len + PAGE { self.second } else { self.list }]
-        }
+        let second = if len as u32 > self.ends[0] { self.second } else { 0 };
+        [self.first, if len as u32 > self.ends[1] { self.list } else { second }]
+    }
+
+    /// Makes the buffer start at `first`, which has the same place in its page for the drive as for us.
+    #[inline(always)]
+    #[expect(clippy::cast_possible_truncation, reason = "it is below a page")]
+    fn start_at(&mut self, first: u64) {
+        const LEN: u32 = 1 << PAGE.ilog2();
+        let first_len = LEN - (first % u64::from(LEN)) as u32;
+        (self.first, self.ends) = (first, [first_len, first_len + LEN]);
+    }
+
+    #[inline(always)]
+    fn first_len(&self) -> usize {
+        self.ends[0] as usize
     }
 }
 
@@ -55,8 +67,8 @@ pub(super) struct PrpLists {
     list_len: usize,
     scratch_start: usize,
     scratch_len: usize,
-    /// An SGL needs a buffer's first address alone.
-    has_lists: bool,
+    /// The most bytes in an element, if buffers are described by SGLs. Those need no lists.
+    pub(super) element_size: Option<usize>,
 }
 
 impl PrpLists {
@@ -78,12 +90,13 @@ impl PrpLists {
         let scratch_len = copied.map_or(0, len).max(descriptors).next_power_of_two();
         let scratch_start = (tags * list_len).next_multiple_of(scratch_len);
         let entries = Array::new(space, scratch_start + slots * scratch_len)?;
-        Ok(Self { entries, list_len, scratch_start, scratch_len, has_lists: options.sgl.is_none() })
+        let element_size = options.sgl.map(|sgl| sgl.element_size.unwrap_or(usize::MAX));
+        Ok(Self { entries, list_len, scratch_start, scratch_len, element_size })
     }
 
     /// For `tag` before it has a buffer.
     pub(super) fn blank(&self, tag: usize) -> Prps {
-        Prps { first: 0, first_len: 0, second: 0, list: self.entries.iova(tag * self.list_len).0 }
+        Prps { first: 0, ends: [0; 2], second: 0, list: self.entries.iova(tag * self.list_len).0 }
     }
 
     /// Makes `tag`'s `prps` and list describe `len` bytes at `offset` of some memory. The device
@@ -96,9 +109,9 @@ impl PrpLists {
         len: usize,
         address: impl Fn(usize) -> Iova,
     ) {
-        let first_len = PAGE - offset % PAGE;
-        (prps.first, prps.first_len) = (address(offset).0, first_len);
-        if len > first_len && self.has_lists {
+        prps.start_at(address(offset).0);
+        let first_len = prps.first_len();
+        if len > first_len && self.element_size.is_none() {
             self.describe_rest((tag, prps), offset + first_len, len - first_len, address);
         }
     }
@@ -126,36 +139,35 @@ impl PrpLists {
         }
     }
 
-    /// The `len` bytes that start `skipped` bytes into the buffer that `whole` describes, for a
-    /// command in `slot`.
-    #[inline(always)]
+    /// The entries for `len` bytes that start `skipped` bytes into the buffer that `whole` describes,
+    /// for a command in `slot`.
+    #[inline]
     pub(super) fn part(
         &mut self,
         (tag, whole): (usize, &Prps),
         slot: usize,
         skipped: usize,
         len: usize,
-    ) -> Prps {
-        if skipped < whole.first_len {
-            return Prps {
-                first: whole.first + skipped as u64,
-                first_len: whole.first_len - skipped,
-                ..*whole
-            };
-        }
-        let (page, in_page) =
-            ((skipped - whole.first_len) / PAGE, (skipped - whole.first_len) % PAGE);
-        let mut run = tag * self.list_len + page + 1;
+    ) -> [u64; 2] {
+        let mut part = *whole;
+        let Some(beyond) = skipped.checked_sub(whole.first_len()) else {
+            part.start_at(whole.first + skipped as u64);
+            return part.entries(len);
+        };
+        let (in_page, mut run) = (beyond % PAGE, tag * self.list_len + beyond / PAGE + 1);
         let around = self.entries.get(run - 1..run + 1);
         let (first, second) = (around[0] + in_page as u64, around[1]);
         let later_pages = (in_page + len - 1) / PAGE;
-        let is_list = run.is_multiple_of(LIST_ALIGNMENT)
-            && run % ENTRIES_PER_PAGE + later_pages <= ENTRIES_PER_PAGE;
-        if later_pages > 1 && !is_list {
+        if later_pages <= 1 {
+            return [first, if later_pages == 0 { 0 } else { second }];
+        }
+        if !run.is_multiple_of(LIST_ALIGNMENT)
+            || run % ENTRIES_PER_PAGE + later_pages > ENTRIES_PER_PAGE
+        {
             self.entries.copy_within(run..run + later_pages, self.scratch(slot));
             run = self.scratch(slot);
         }
-        Prps { first, first_len: PAGE - in_page, second, list: self.entries.iova(run).0 }
+        [first, self.entries.iova(run).0]
     }
 
     /// Stores a range to deallocate, or a descriptor of an SGL, for the command in `slot`.
@@ -174,7 +186,7 @@ impl PrpLists {
     /// The address of the first, and that of a whole page which the drive may read.
     #[inline(always)]
     pub(super) fn descriptor_pages(&self, slot: usize) -> [u64; 2] {
-        [self.scratch(slot), 0].map(|index| self.entries.iova(index).0)
+        [self.entries.iova(self.scratch(slot)).0, self.entries.iova(0).0]
     }
 
     #[inline(always)]
@@ -236,7 +248,7 @@ mod tests {
             for skipped in [0].into_iter().chain((first_piece..len).step_by(piece)) {
                 let room = if skipped == 0 { first_piece } else { piece };
                 let (start, len) = (start + skipped, room.min(len - skipped));
-                let entries = lists.part((1, &whole), 2, skipped, len).entries(len);
+                let entries = lists.part((1, &whole), 2, skipped, len);
                 let later_pages = start / PAGE + 1..(start + len).div_ceil(PAGE);
                 let later_pages: Vec<_> = later_pages.map(|page| scattered(page * PAGE).0).collect();
                 prop_assert_eq!(entries[0], scattered(start).0);

@@ -9,7 +9,7 @@ use super::order::Order;
 use super::pair::QueuePair;
 use super::prp::PrpLists;
 use super::route::Route;
-use super::slots::{MOST_SLOTS, Request, Slots};
+use super::slots::{MOST_SLOTS, Occupancy, Request, Slots};
 use super::watchdog::Watchdog;
 use super::{NamespaceStatistics, Operation, QueueOptions, Statistics};
 use crate::nvme::{Controller, Error, IoError, Namespace};
@@ -66,16 +66,15 @@ impl IoQueue {
         let split = routes.iter().filter(|route| route.access.is_some() && route.may_split());
         let largest_child = split.map(|route| route.bytes(route.longest_command)).max();
         let lists = PrpLists::new(space, options, slots, largest_child.unwrap_or(0))?;
-        let request = |tag| Request {
+        let request = |_| Request {
             later_ranges: Vec::with_capacity(options.trim_ranges - 1).into(),
-            next_offset: tag * options.first_stride(),
             ..Request::default()
         };
         let mut queue = Self {
             routes: routes.into(),
             pairs: Cycle::new(pairs.into()),
             buffers,
-            slots: Slots::new(tags, slots, |tag| lists.blank(tag)),
+            slots: Slots::new(slots, options, &lists),
             lists,
             slots_per_tag,
             requests: (0..tags).map(request).collect(),
@@ -86,7 +85,9 @@ impl IoQueue {
             namespaces: namespaces.into(),
             options: *options,
         };
-        (0..tags).for_each(|tag| queue.make_ready(tag));
+        for tag in queue.slots[..tags].iter_mut().enumerate() {
+            queue.buffers.describe(tag, &mut queue.lists);
+        }
         Ok(queue)
     }
 
@@ -109,7 +110,7 @@ impl IoQueue {
         let Self { routes, pairs, buffers, interrupts, .. } = self;
         let mut is_counted = vec![false; pairs.len()];
         let describe = |own: &[Route]| {
-            let number = usize::from(own[0].occupancy.pair);
+            let number = own[0].occupancy.pair();
             let is_first = !std::mem::replace(&mut is_counted[number], true);
             let sum = |count: fn(&Route) -> u64| own.iter().map(count).sum();
             NamespaceStatistics {
@@ -150,7 +151,12 @@ fn connect(
         let is_same =
             |other: &Namespace| is_its(other.controller()) && other.nsid() == namespace.nsid();
         let first = (namespaces.iter().position(is_same).unwrap_or_default(), namespace);
-        routes.extend(Operation::ALL.map(|it| Route::new(it, first, &pairs[number], options)));
+        for operation in Operation::ALL {
+            let route =
+                routes.len().try_into().map_err(|_| Error::Misuse("it has too many files"))?;
+            let occupancy = Occupancy { route, ..pairs[number].occupancy };
+            routes.push(Route::new(operation, first, occupancy, options));
+        }
     }
     Ok((pairs, routes))
 }

@@ -2,10 +2,10 @@
 
 use std::hint;
 
+use super::integrity::check_tuples;
 use super::pair::QueuePair;
 use super::slots::{Slot, SlotState};
 use super::{Completion, IoQueue};
-use crate::dma::Access;
 use crate::nvme::{Failure, IoError};
 use crate::spec::command::StatusDword;
 
@@ -33,99 +33,92 @@ impl IoQueue {
     fn reap(&mut self, waits: bool) -> Option<Completion> {
         #[inline(never)]
         fn general(queue: &mut IoQueue, waits: bool) -> Option<Completion> {
-            queue.reap_general(waits)
+            let (tag, outcome) = queue.reap_general(waits)?;
+            Some(Completion { tag, outcome: outcome.map_err(|error| *error) })
         }
         let bare = self.reap_bare().map(|tag| Completion { tag, outcome: Ok(()) });
         bare.or_else(|| general(self, waits))
     }
 
     /// The first half of [`poll`](Self::poll) and [`wait`](Self::wait), for a caller that counts
-    /// instructions: the tag of a bare I/O that succeeded, if one is next. It calls nothing. `None`
+    /// instructions: the tag of an I/O that succeeded and needs nothing done, if one is next. It calls nothing. `None`
     /// says nothing, and `reap_general` must follow.
     #[inline(always)]
     pub fn reap_bare(&mut self) -> Option<usize> {
         let pair = self.pairs.current();
         pair.completions.pop_success(|cid| {
-            let (tag, slot) = self.slots.find(cid).filter(|it| it.1.occupancy == pair.occupancy)?;
-            slot.occupancy.state = SlotState::Ready;
-            Some(tag)
+            let (tag, slot) = self.slots.find(cid)?;
+            let is_whole = slot.occupancy.is_like(&pair.occupancy);
+            is_whole.then(|| slot.occupancy.state = SlotState::Free).map(|()| tag)
         })
     }
 
     /// The second half, which ends any I/O: as `wait` does if it `waits`, and otherwise as `poll`.
+    /// It returns the tag and the outcome.
     #[inline(always)]
-    pub fn reap_general(&mut self, waits: bool) -> Option<Completion> {
+    pub fn reap_general(&mut self, waits: bool) -> Option<(usize, Result<(), Box<IoError>>)> {
         loop {
             let pair = self.pairs.current();
             let success = pair.completions.pop_success(|cid| {
                 let (index, slot) = self.slots.find(cid)?;
                 slot.is_on(pair.occupancy.pair).then_some(index)
             });
-            let slot = match success {
-                Some(slot) => slot,
+            let index = match success {
+                Some(index) => index,
                 None => self.next_command(waits)?,
             };
-            if self.slots[slot].state() == SlotState::Bare {
-                self.slots[slot].occupancy.state = SlotState::Ready;
-                return Some(Completion { tag: slot, outcome: Ok(()) });
+            let slot = self.slots.at(index);
+            if slot.state() == SlotState::Whole {
+                slot.occupancy.state = SlotState::Free;
+                return Some((index, Ok(())));
             }
-            if let Some(tag) = self.end_child(slot) {
-                return Some(Completion { tag, outcome: self.end_request(tag) });
+            slot.occupancy.state = SlotState::Reserved;
+            let tag = self.slots.owner(index);
+            let request = &mut self.requests[tag];
+            if request.unsent.count > 0 {
+                self.send_next_child(tag, index);
+            } else if request.siblings > 0 {
+                request.siblings -= 1;
+            } else {
+                return Some((tag, self.end_request(tag)));
             }
         }
     }
 
-    /// Sends the next child in its place, if there is one. Returns the tag if it was the last.
-    #[inline(always)]
-    fn end_child(&mut self, slot: usize) -> Option<usize> {
-        let tag = usize::from(self.slots[slot].owner);
-        self.slots[slot].occupancy.state = SlotState::Reserved;
-        let request = &mut self.requests[tag];
-        if request.unsent.count > 0 {
-            self.send_next_child(tag, slot);
-            return None;
-        }
-        request.children -= 1;
-        (request.children == 0).then_some(tag)
-    }
-
+    /// In the place of one that has ended.
     #[inline(never)]
-    fn send_next_child(&mut self, tag: usize, slot: usize) {
-        self.routes[self.requests[tag].route].extra_commands += 1;
-        self.send_child(tag, slot);
-        self.commit_slot(slot);
+    fn send_next_child(&mut self, tag: usize, index: usize) {
+        let (mut sender, slots) = self.sender(tag);
+        let whole = slots.at(tag).prps;
+        sender.route.extra_commands += 1;
+        sender.send_child((index, slots.at(index)), &whole);
+        sender.ring.commit();
     }
 
     #[inline(always)]
-    fn end_request(&mut self, tag: usize) -> Result<(), IoError> {
+    fn end_request(&mut self, tag: usize) -> Result<(), Box<IoError>> {
+        let (request, slot) = (&mut self.requests[tag], self.slots.at(tag));
+        if let Err(cause) = self.buffers.release((tag, slot), request.offset, &mut self.lists) {
+            request.fail(IoError::Mapping(cause));
+        }
+        if std::mem::take(&mut request.needs_check) && request.error.is_none() {
+            request.error =
+                check_tuples((tag, request), &self.routes[request.route], &mut self.buffers).err();
+        }
+        let outcome = request.error.take().map_or(Ok(()), Err);
         if self.order.is_listed(tag) {
-            self.release_waiters(tag);
+            self.send_released(tag);
         }
-        let (route, released) = (self.requests[tag].route, self.release_buffers(tag));
-        if let Some(error) = self.requests[tag].error.take() {
-            return Err(error);
-        }
-        released?;
-        let route = &self.routes[route];
-        if route.tuples.is_some() && route.access == Some(Access::DeviceWrites) {
-            self.check_tuples(tag).map_err(IoError::Pi)?;
-        }
-        Ok(())
+        outcome
     }
 
+    /// Sends the requests that have waited for one which has ended.
     #[inline(never)]
-    fn release_waiters(&mut self, tag: usize) {
-        self.order.remove(tag);
-        while let Some(waiter) = self.order.next_released() {
-            self.send_children(waiter);
-            self.commit_slot(waiter);
+    fn send_released(&mut self, ended: usize) {
+        self.order.remove(ended);
+        while let Some(tag) = self.order.next_released() {
+            self.send_children(tag).commit();
         }
-    }
-
-    /// Hands the command in `slot` to its drive.
-    #[inline(always)]
-    fn commit_slot(&mut self, slot: usize) {
-        self.pairs[usize::from(self.slots[slot].occupancy.pair)].submissions.commit();
     }
 
     /// The slot of the next command to end on any pair. Unless it `waits`, it looks at each once.
@@ -186,36 +179,34 @@ impl IoQueue {
         found.map(|(index, _)| index)
     }
 
-    /// The request of the command in `slot` sends no more children, and keeps its first error.
     #[cold]
-    fn fail(&mut self, slot: usize, error: IoError) {
-        self.adopt(slot);
-        let request = &mut self.requests[usize::from(self.slots[slot].owner)];
-        request.error.get_or_insert(error);
-        request.unsent.count = 0;
-        request.later_ranges.clear();
+    fn fail(&mut self, index: usize, error: IoError) {
+        self.adopt(index);
+        self.requests[self.slots.owner(index)].fail(error);
     }
 
     /// True if the command in `slot`, which has failed as `entry` says, is to be sent again (§4.6.1).
     #[cold]
     fn plan_retry(&mut self, slot: usize, entry: StatusDword) -> bool {
-        let pair = &self.pairs[usize::from(self.slots[slot].occupancy.pair)];
+        let pair = &self.pairs[self.slots[slot].occupancy.pair()];
         let delays = pair.controller.info.data.retry_delays;
         let delay = |retries| delays.before_retry(entry, retries);
         let is_planned = self.watchdog.postpone(slot, &mut self.slots[slot], delay);
         if is_planned {
             self.adopt(slot);
-            self.slots.renew(slot);
+            self.slots[slot].renew();
             self.send_due_retries();
         }
         is_planned
     }
 
     fn send_due_retries(&mut self) {
-        for slot in self.watchdog.take_due(&self.slots) {
-            self.routes[self.slots[slot].route].retries += 1;
-            self.post(self.slots[slot].owner.into(), slot);
-            self.commit_slot(slot);
+        for index in self.watchdog.take_due(&self.slots) {
+            let tag = self.slots.owner(index);
+            let (mut sender, slots) = self.sender(tag);
+            sender.route.retries += 1;
+            sender.repost((index, &slots[index]), &slots[tag].prps);
+            sender.ring.commit();
         }
     }
 

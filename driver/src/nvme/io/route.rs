@@ -2,36 +2,49 @@
 
 use std::num::NonZeroU64;
 
-use super::divisor::ExactDivisor;
 use super::encode::Encoding;
-use super::order::Dependency;
+use super::order::{Claim, Dependency};
 use super::pair::QueuePair;
 use super::prp::MOST_DESCRIPTORS;
-use super::slots::Occupancy;
+use super::slots::{Blocks, Occupancy, SlotState};
 use super::{Operation, QueueOptions};
-use crate::dma::Access;
+use crate::dma::{Access, Policy};
 use crate::nvme::Namespace;
+use crate::slices::Position;
 use crate::spec::command::BlockCommand;
+use crate::spec::identify::DeallocationLimits;
 use crate::spec::pi::Tuples;
+use crate::spec::{Format, PiOptions};
 
-/// Lengths are in blocks, and sizes in bytes. A bare I/O reads only the first two cache lines.
-#[repr(C, align(64))]
+/// What an I/O must keep to.
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    /// In bytes. 0 if the operation is not allowed, or has no range.
+    pub(super) largest: usize,
+    /// Its offset and length have none of these bits. With the top one, their sum cannot overflow.
+    pub(super) mask: u64,
+}
+
+/// Lengths are in blocks, and sizes in bytes.
+#[repr(C, align(512))]
 pub(super) struct Route {
     pub(super) encoding: Encoding,
-    /// By the size of a block.
-    pub(super) divisor: ExactDivisor,
-    /// No I/O starts beyond this, so that none ends beyond 64 bits.
-    pub(super) last_start: u64,
-    /// 0 if none of its I/O is bare.
-    pub(super) longest_bare: u64,
-    /// The numbers of a bare I/O's blocks differ only in these bits.
-    pub(super) bare_mask: u64,
-    /// That of a slot with a bare I/O on this route.
+    /// That of a slot with all of an I/O on this route.
     pub(super) occupancy: Occupancy,
+    pub(super) pair: Position<QueuePair>,
+    /// Nothing is within these while the bare path is closed.
+    pub(super) bare: Limits,
     pub(super) ios: u64,
-
-    /// 0 if the operation is not allowed.
-    pub(super) longest_io: u64,
+    /// A block's size is `odd_factor << shift`.
+    pub(super) shift: u32,
+    pub(super) odd_factor: u64,
+    pub(super) general: Limits,
+    /// 0 if none of its I/O is bare.
+    pub(super) largest_bare: usize,
+    /// The longest request that needs no more than its one command. Its blocks' numbers differ only
+    /// in the bits of `whole_mask`.
+    longest_whole: u64,
+    whole_mask: u64,
     /// 0 if the drive lacks the operation.
     pub(super) longest_command: u64,
     /// No command crosses a multiple of this.
@@ -42,7 +55,12 @@ pub(super) struct Route {
     pub(super) metadata_size: usize,
     /// If they are the driver's to make or check.
     pub(super) tuples: Option<Tuples>,
+    pub(super) format: Format,
+    pub(super) pi: PiOptions,
+    /// What one command takes of a trim.
+    pub(super) trim_limits: DeallocationLimits,
     pub(super) dependency: Dependency,
+    zone: Option<NonZeroU64>,
     pub(super) operation: Operation,
     pub(super) access: Option<Access>,
     /// The first of the queue's namespaces that is this one.
@@ -90,59 +108,84 @@ impl Namespace {
 }
 
 impl Route {
-    /// `index` is the namespace's among the queue's, and `pair` is on its controller.
+    /// `index` is the namespace's among the queue's.
     pub(super) fn new(
         operation: Operation,
         (index, namespace): (usize, &Namespace),
-        pair: &QueuePair,
+        occupancy: Occupancy,
         options: &QueueOptions,
     ) -> Self {
         let (format, pi, access) = (namespace.format(), options.pi, operation.access());
         let block_size = format.buffer_block_size(pi.by_drive);
-        let last_start = u64::MAX / 2 / block_size as u64;
+        let shift = block_size.trailing_zeros();
+        let mask = (1 << 63) | ((1 << shift) - 1);
         let longest_command = namespace.longest_command(operation, options);
-        let longest_io = match access {
-            _ if longest_command == 0 => 0,
+        let largest_io = match access {
+            _ if longest_command == 0 || operation == Operation::Flush => 0,
             Some(access) if !options.access.allows(access) => 0,
-            Some(_) => (options.largest_io / block_size) as u64,
-            None => last_start,
+            Some(_) => options.largest_io,
+            None => usize::MAX,
         };
+        let largest_command = in_buffer(longest_command) * block_size;
         let zone = namespace.zoning().and_then(|zoning| NonZeroU64::new(zoning.zone_blocks));
         let boundary = access.and(namespace.boundary()).and_then(NonZeroU64::new).or(zone);
         // An append lands wherever the write pointer is, but its children must follow one another.
         let is_sequential = match operation {
-            Operation::ZoneAppend => options.orders_appends || longest_io > longest_command,
+            Operation::ZoneAppend => options.orders_appends || largest_io > largest_command,
             _ => operation.is_write(),
         };
         let dependency = match zone {
-            Some(zone) if is_sequential => Dependency::ZoneWrite(zone),
+            Some(_) if is_sequential => Dependency::ZoneWrite,
             _ if operation == Operation::Trim => Dependency::Trim,
             _ if operation == Operation::Flush => Dependency::None,
             _ => Dependency::Blocks,
         };
         let encoding = Encoding::new(operation, namespace, options);
-        let is_bare = access.is_some()
-            && dependency == Dependency::Blocks
-            && operation != Operation::ZoneAppend
-            && format.metadata_size == 0
-            && options.sgl.is_none()
-            && !(options.uses_placement && operation.is_write());
         let has_own_tuples = access.is_some_and(|it| it == Access::DeviceReads || pi.checks_any());
+        let tuples = Tuples::of(&format).filter(|_| has_own_tuples && !pi.by_drive);
+        let is_mapped = access.is_some() && options.protection.policy != Policy::Static;
+        let is_checked = tuples.is_some() && access == Some(Access::DeviceWrites);
+        let state = if is_mapped || is_checked { SlotState::Child } else { SlotState::Whole };
+        let is_bare = access.is_some()
+            && !is_mapped
+            && dependency == Dependency::Blocks
+            && !encoding.is_extended
+            && !encoding.has_sgl();
+        let whole_mask = boundary.map_or(u64::MAX, |it| (1 << it.trailing_zeros()) - 1);
+        let mut bare =
+            Limits { largest: if is_bare { largest_io.min(largest_command) } else { 0 }, mask };
+        if let Some((blocks, size)) = boundary.zip(bare.largest.checked_ilog2()) {
+            // What is aligned to its own length crosses no boundary, and needs no further check.
+            bare.largest = 1 << size.min(blocks.trailing_zeros() + shift);
+            bare.mask |= bare.largest as u64 - 1;
+        }
+        let mut trim_limits = namespace.controller().info.limits.deallocate.unwrap_or_default();
+        trim_limits.ranges = trim_limits.ranges.min(options.trim_ranges);
         Self {
             encoding,
-            divisor: ExactDivisor::new(block_size as u64),
-            last_start,
-            longest_bare: if is_bare { longest_io.min(longest_command) } else { 0 },
-            bare_mask: boundary.map_or(u64::MAX, |blocks| (1 << blocks.trailing_zeros()) - 1),
-            occupancy: pair.occupancy,
+            occupancy: Occupancy { state, ..occupancy },
+            pair: Position::of(occupancy.pair()),
+            bare,
             ios: 0,
-            longest_io,
+            shift,
+            odd_factor: (block_size >> shift) as u64,
+            general: Limits { largest: largest_io, mask },
+            largest_bare: bare.largest,
+            longest_whole: match operation {
+                Operation::Trim => trim_limits.blocks.min(trim_limits.range_blocks.into()),
+                _ => longest_command,
+            },
+            whole_mask,
             longest_command,
             boundary,
             block_size,
             metadata_size: access.map_or(0, |_| format.separate_metadata_size(pi.by_drive)),
-            tuples: Tuples::of(&format).filter(|_| has_own_tuples && !pi.by_drive),
+            tuples,
+            format,
+            pi,
+            trim_limits,
             dependency,
+            zone,
             operation,
             access,
             namespace: index,
@@ -151,9 +194,24 @@ impl Route {
         }
     }
 
+    /// Whether one command is all that a request for these valid blocks needs.
+    #[inline(always)]
+    pub(super) fn is_whole(&self, Blocks { first, count }: Blocks) -> bool {
+        count <= self.longest_whole && first ^ (first + count - 1) <= self.whole_mask
+    }
+
+    #[inline(always)]
+    pub(super) fn claim(&self, blocks: Blocks) -> Claim {
+        let mut blocks = blocks.range();
+        if let (Dependency::ZoneWrite, Some(zone)) = (self.dependency, self.zone) {
+            blocks = blocks.start - blocks.start % zone..blocks.end.next_multiple_of(zone.get());
+        }
+        Claim { dependency: self.dependency, namespace: self.namespace, blocks }
+    }
+
     /// Whether any of its I/O can take more than one command.
     pub(super) fn may_split(&self) -> bool {
-        self.longest_io > self.longest_command || self.boundary.is_some()
+        self.general.largest > self.bytes(self.longest_command) || self.boundary.is_some()
     }
 
     /// The size of so many blocks of a buffer.

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use super::SglOptions;
 use super::prp::PrpLists;
 use crate::dma::{AddressMap, Iova};
 use crate::spec::sgl::{self, Descriptor};
@@ -14,10 +13,23 @@ impl PrpLists {
         &mut self,
         slot: usize,
         part: Range<usize>,
-        options: SglOptions,
         address: impl Fn(usize) -> Iova + Copy,
     ) -> Descriptor {
-        let (size, len, mut count) = (options.element_size.unwrap_or(usize::MAX), part.len(), 0);
+        let len = part.end - part.start;
+        if Some(len) <= self.element_size && part.start % AddressMap::RUN + len <= AddressMap::RUN {
+            return sgl::data_block(address(part.start).0, len);
+        }
+        self.list_elements(slot, part, address)
+    }
+
+    #[inline(never)]
+    fn list_elements(
+        &mut self,
+        slot: usize,
+        part: Range<usize>,
+        address: impl Fn(usize) -> Iova + Copy,
+    ) -> Descriptor {
+        let (size, len, mut count) = (self.element_size.unwrap_or(usize::MAX), part.len(), 0);
         for element in elements(part, size, address) {
             if element[1] == len as u64 {
                 return element;

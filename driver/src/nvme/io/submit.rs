@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::order::Dependency;
 use super::slots::{Blocks, SlotState};
+use super::split::Sender;
 use super::validate::Path;
 use super::{Io, IoQueue, Operation};
 use crate::nvme::IoError;
@@ -29,33 +30,59 @@ impl IoQueue {
     #[inline(always)]
     #[must_use]
     pub fn submit_bare(&mut self, tag: usize, io: Io) -> bool {
-        let valid = self.validate(Path::Bare, tag, &io).filter(|_| !self.order.has_trims());
-        let Some((number, blocks)) = valid else { return false };
-        let route = &mut self.routes[number];
-        let Some(pair) = self.pairs.get_mut(usize::from(route.occupancy.pair)) else {
+        let Some(route) = self.routes.get_mut(io.route()) else { return false };
+        if !route.validate(Path::Bare, &io) {
             return false;
-        };
-        let slot = self.slots.renew(tag);
-        (slot.occupancy, slot.route, slot.blocks) = (route.occupancy, number, blocks);
+        }
+        let Some(slot) = self.slots.get_mut(tag) else { return false };
+        if !slot.is_free() {
+            return false;
+        }
+        let (entry, blocks) =
+            (self.pairs.at(&route.pair).submissions.post(), route.blocks(Path::Bare, &io));
         route.ios += 1;
-        route.encoding.encode(pair.submissions.post(), slot.cid, blocks, slot.prps.entries(io.len));
+        slot.occupy(route.occupancy, blocks);
+        route.encoding.encode(entry, slot.cid, blocks, slot.prps.entries(io.len));
         true
     }
 
     /// The second half, which takes any I/O.
     #[inline(always)]
     pub fn submit_general(&mut self, tag: usize, io: Io) -> Result<(), IoError> {
-        let Some((route, blocks)) = self.validate(Path::General, tag, &io) else {
-            return Err(self.explain(tag, io));
+        let Some((route, blocks)) = self.validate(tag, &io) else {
+            return Err(self.explain(tag, io.route(), io.len));
         };
-        if let Some(access) = self.routes[route].access {
-            self.map_buffer(tag, io.len, access)?;
-            if self.routes[route].metadata_size > 0 {
-                self.map_metadata(tag, self.routes[route].metadata_bytes(blocks.count), access)?;
+        let (route, slot) = (&mut self.routes[route], &mut self.slots[tag]);
+        let request = &mut self.requests[tag];
+        (request.route, request.blocks, request.offset) = (io.route(), blocks, slot.offset);
+        if let Some(access) = route.access {
+            self.buffers.map((tag, slot), io.len, access, &mut self.lists)?;
+            if route.metadata_size > 0 {
+                request.mptr =
+                    self.buffers.map_metadata(tag, route.metadata_bytes(blocks.count), access)?;
             }
         }
-        self.begin_request(tag, route, blocks, blocks);
+        route.ios += 1;
+        if route.is_whole(blocks) && self.order.ignores(route.dependency) {
+            let (ring, lists) = (&mut self.pairs.at(&route.pair).submissions, &mut self.lists);
+            Sender { tag, request, route, ring, lists, buffers: &mut self.buffers }
+                .send_whole(slot, blocks);
+        } else {
+            request.unsent = blocks;
+            self.begin_request(tag);
+        }
         Ok(())
+    }
+
+    /// The number of the I/O's route, and its blocks.
+    #[inline(always)]
+    fn validate(&self, tag: usize, io: &Io) -> Option<(usize, Blocks)> {
+        self.slots.get(tag).filter(|slot| slot.is_free())?;
+        let route = self.routes.get(io.route())?;
+        if route.validate(Path::General, io) {
+            return Some((io.route(), route.blocks(Path::General, io)));
+        }
+        (io.operation == Operation::Flush).then_some((io.route(), Blocks::ONE))
     }
 
     /// Like [`submit`](Self::submit), for one trim of several ranges of bytes: up to
@@ -66,10 +93,11 @@ impl IoQueue {
         namespace: usize,
         ranges: impl IntoIterator<Item = Range<u64>>,
     ) -> Result<(), IoError> {
+        let trim = Io { operation: Operation::Trim, namespace, offset: 0, len: 0 };
         let validate = |queue: &Self, range: Range<u64>| {
             let len = range.end.saturating_sub(range.start).try_into().unwrap_or(0);
-            let io = Io { operation: Operation::Trim, namespace, offset: range.start, len };
-            queue.validate(Path::General, tag, &io).ok_or_else(|| queue.explain(tag, io))
+            let io = Io { offset: range.start, len, ..trim };
+            queue.validate(tag, &io).ok_or_else(|| queue.explain(tag, io.route(), len))
         };
         let mut ranges = ranges.into_iter();
         let (route, first) =
@@ -83,59 +111,76 @@ impl IoQueue {
         }
         let all = later.iter().map(|blocks| blocks.range());
         let all = all.fold(first.range(), |a, b| a.start.min(b.start)..a.end.max(b.end));
-        self.requests[tag].later_ranges = later;
-        self.begin_request(
-            tag,
-            route,
-            Blocks { first: all.start, count: all.end - all.start },
-            first,
-        );
+        let request = &mut self.requests[tag];
+        request.blocks = Blocks { first: all.start, count: all.end - all.start };
+        (request.route, request.offset) = (route, self.slots[tag].offset);
+        (request.unsent, request.later_ranges) = (first, later);
+        self.routes[route].ios += 1;
+        self.begin_request(tag);
         Ok(())
     }
 
-    /// Sends the request, or has it wait for those that it depends on.
-    #[inline(always)]
-    fn begin_request(&mut self, tag: usize, route: usize, blocks: Blocks, unsent: Blocks) {
-        let request = &mut self.requests[tag];
-        (request.route, request.blocks, request.unsent) = (route, blocks, unsent);
-        let route = &mut self.routes[route];
-        route.ios += 1;
-        let (dependency, namespace) = (route.dependency, route.namespace);
-        if self.order.must_list(dependency) {
-            if dependency == Dependency::Trim && !self.order.has_trims() {
-                self.list_requests_in_flight();
-            }
-            if !self.order.insert(tag, dependency, namespace, blocks.range()) {
-                self.slots[tag].occupancy.state = SlotState::Reserved;
-                return;
-            }
+    /// Sends the first children of the tag's request, or has it wait for those that it depends on.
+    #[inline(never)]
+    fn begin_request(&mut self, tag: usize) {
+        let dependency = self.routes[self.requests[tag].route].dependency;
+        if self.order.ignores(dependency) || dependency == Dependency::None || self.admit(tag) {
+            self.send_children(tag);
+        } else {
+            self.slots[tag].occupancy.state = SlotState::Reserved;
         }
-        self.send_children(tag);
     }
 
-    /// For the trim that is about to be listed. Without one, nobody has needed to know of them.
+    /// False if the request must wait.
+    #[inline(always)]
+    fn admit(&mut self, tag: usize) -> bool {
+        let request = &self.requests[tag];
+        let claim = self.routes[request.route].claim(request.blocks);
+        if self.order.misses_requests_for(claim.dependency) {
+            self.list_requests_in_flight();
+        }
+        let was_open = self.order.ignores(Dependency::Blocks);
+        let is_admitted = self.order.admit(tag, claim);
+        if was_open != self.order.ignores(Dependency::Blocks) {
+            self.open_bare_path(!was_open);
+        }
+        is_admitted
+    }
+
+    /// It knows of no order, and so is closed while any I/O may have to wait for a trim.
+    #[cold]
+    fn open_bare_path(&mut self, is_open: bool) {
+        for route in &mut self.routes {
+            route.bare.largest = if is_open { route.largest_bare } else { 0 };
+        }
+    }
+
     #[cold]
     fn list_requests_in_flight(&mut self) {
         for tag in 0..self.options.depth {
-            if self.slots[tag].is_free() || self.order.is_listed(tag) {
-                continue;
-            }
-            self.adopt(tag);
-            let request = &self.requests[tag];
-            let route = &self.routes[request.route];
-            if route.dependency == Dependency::Blocks {
-                self.order.insert(tag, route.dependency, route.namespace, request.blocks.range());
+            if !self.slots[tag].is_free() && !self.order.is_listed(tag) {
+                self.adopt(tag);
+                let request = &self.requests[tag];
+                let claim = self.routes[request.route].claim(request.blocks);
+                if claim.dependency != Dependency::None {
+                    self.order.insert(tag, claim);
+                }
             }
         }
     }
 
-    /// If the slot has a bare I/O, hands it over to the general path, as a request with one child.
-    pub(super) fn adopt(&mut self, slot: usize) {
-        let (tag, slot) = (slot, &mut self.slots[slot]);
-        if slot.state() == SlotState::Bare {
-            let request = &mut self.requests[tag];
-            (request.route, request.blocks, request.children) = (slot.route, slot.blocks, 1);
+    /// If the slot has a whole I/O, makes that a request with one child, whose end takes the general path.
+    pub(super) fn adopt(&mut self, index: usize) {
+        let slot = self.slots.at(index);
+        if slot.state() == SlotState::Whole {
             slot.occupancy.state = SlotState::Child;
+            // The bare path writes no request.
+            let is_bare =
+                self.routes.get(slot.occupancy.route()).is_some_and(|it| it.largest_bare > 0);
+            if let Some(request) = self.requests.get_mut(index).filter(|_| is_bare) {
+                (request.route, request.blocks) = (slot.occupancy.route(), slot.blocks());
+                request.offset = slot.offset;
+            }
         }
     }
 

@@ -1,6 +1,7 @@
 //! Checking an I/O, and turning its bytes into blocks.
 
-use super::slots::{Blocks, SlotState};
+use super::route::{Limits, Route};
+use super::slots::Blocks;
 use super::{Io, IoQueue, Operation};
 use crate::nvme::IoError;
 
@@ -11,54 +12,57 @@ pub(super) enum Path {
     General,
 }
 
-impl IoQueue {
-    /// The number of the I/O's route and its blocks, if it is valid and `path` can take it.
+impl Route {
+    /// Whether the I/O is valid, and `path` can take it.
     #[inline(always)]
-    pub(super) fn validate(&self, path: Path, tag: usize, io: &Io) -> Option<(usize, Blocks)> {
-        let (state, is_bare) = (self.slots.get(tag)?.state(), path == Path::Bare);
-        require(state == SlotState::Ready || !is_bare && state == SlotState::Idle)?;
-        let number = Self::route_number(io)?;
-        let route = self.routes.get(number)?;
-        if !is_bare && io.operation == Operation::Flush {
-            return Some((number, Blocks { first: 0, count: 1 }));
+    pub(super) fn validate(&self, path: Path, io: &Io) -> bool {
+        let Limits { largest, mask } = if path == Path::Bare { self.bare } else { self.general };
+        let (offset, len) = (io.offset, io.len as u64);
+        let is_whole_blocks = |size| offset.is_multiple_of(size) && len.is_multiple_of(size);
+        io.len.wrapping_sub(1) < largest
+            && (offset | len) & mask == 0
+            && (path == Path::Bare || self.odd_factor == 1 || is_whole_blocks(self.odd_factor))
+    }
+
+    /// Those of a valid I/O.
+    #[inline(always)]
+    pub(super) fn blocks(&self, path: Path, io: &Io) -> Blocks {
+        let (first, count) = (io.offset >> self.shift, ((io.len as u64 - 1) >> self.shift) + 1);
+        if path == Path::Bare || self.odd_factor == 1 {
+            return Blocks { first, count };
         }
-        // What is no multiple of a block gives a quotient beyond both limits.
-        let [first, count] = [io.offset, io.len as u64].map(|bytes| route.divisor.divide(bytes));
-        let longest = if is_bare { route.longest_bare } else { route.longest_io };
-        require(count.wrapping_sub(1) < longest && first <= route.last_start)?;
-        require(!is_bare || first ^ (first + count - 1) <= route.bare_mask)?;
-        Some((number, Blocks { first, count }))
+        Blocks { first: first / self.odd_factor, count: count / self.odd_factor }
     }
+}
 
+impl Io {
+    /// The number that its route has, if the queue has its namespace.
     #[inline(always)]
-    fn route_number(io: &Io) -> Option<usize> {
-        io.namespace.checked_mul(Operation::ALL.len())?.checked_add(io.operation as usize)
+    pub(super) fn route(&self) -> usize {
+        self.namespace.saturating_mul(Operation::ALL.len()).saturating_add(self.operation as usize)
     }
+}
 
+impl IoQueue {
     /// Why the general path cannot take the I/O.
     #[cold]
-    pub(super) fn explain(&self, tag: usize, io: Io) -> IoError {
+    pub(super) fn explain(&self, tag: usize, route: usize, len: usize) -> IoError {
         let is_free = self.slots.get(tag).is_some_and(|slot| slot.is_free());
-        let route = Self::route_number(&io).and_then(|number| self.routes.get(number));
-        IoError::Invalid(match (route, io.operation.access()) {
+        let route = self.routes.get(route);
+        IoError::Invalid(match (route, route.and_then(|route| route.access)) {
             _ if !is_free => "its tag is in flight, or not below the depth",
             (None, _) => "the queue has no such namespace",
-            (Some(route), _) if route.longest_command == 0 => match io.operation {
+            (Some(route), _) if route.longest_command == 0 => match route.operation {
                 Operation::Trim => "the drive cannot trim",
                 _ => "the drive cannot do that on this namespace",
             },
             (_, Some(access)) if !self.options.access.allows(access) => {
                 "the queue was opened for the other direction"
             }
-            (_, Some(_)) if io.len > self.options.largest_io => {
+            (_, Some(_)) if len > self.options.largest_io => {
                 "it is larger than the queue was opened for"
             }
             _ => "it is not made of whole blocks",
         })
     }
-}
-
-#[inline(always)]
-fn require(condition: bool) -> Option<()> {
-    condition.then_some(())
 }

@@ -73,15 +73,15 @@ impl Doorbell {
         }
     }
 
-    /// False, with nothing done, if ringing takes a call.
+    /// False if ringing takes a call, which must then follow.
     #[inline(always)]
     pub(super) fn ring_by_store(&mut self, index: u32) -> bool {
-        let Some(register) = &self.register else { return false };
-        let old = std::mem::replace(&mut self.index, index);
-        if self.shadow.as_ref().is_none_or(|shadow| shadow.advance(old, index)) {
+        if self.shadow.as_ref().is_none_or(|shadow| shadow.advance(self.index, index)) {
+            let Some(register) = &self.register else { return false };
             register.write(index);
             self.writes += 1;
         }
+        self.index = index;
         true
     }
 

@@ -1,8 +1,5 @@
 //! `optimistic`: a released mapping waits in a bounded queue, in case its pages are used again.
 
-use std::collections::VecDeque;
-use std::mem;
-use std::ops::Range;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -18,15 +15,14 @@ pub(in crate::dma::policy) struct Optimistic {
     state: Mutex<State>,
     pages: usize,
     count: usize,
-    age: Duration,
+    age_ns: u64,
 }
 
 struct State {
     extents: Extents<Use>,
-    /// Oldest first. Reuse leaves an entry here as `None`, which keeps it cheap.
-    queue: VecDeque<Option<Idle>>,
-    /// The ticket of the queue's first entry.
-    first_ticket: usize,
+    /// The ends of the queue, which links the extents without users by their keys.
+    oldest: Option<usize>,
+    newest: Option<usize>,
     idle: usize,
     /// How many mappings were released so far, and what that was at the last release of each page.
     releases: u64,
@@ -37,13 +33,10 @@ struct State {
 #[derive(Default)]
 struct Use {
     users: usize,
-    /// Its place in the queue, while it has no users.
-    ticket: Option<usize>,
-}
-
-struct Idle {
-    pages: Range<usize>,
-    since: Moment,
+    /// `Some` while it is in the queue, which the rest is for.
+    idle_since: Option<Moment>,
+    older: Option<usize>,
+    newer: Option<usize>,
     /// The number of the release before this one, or 0.
     previous: u64,
 }
@@ -52,77 +45,75 @@ impl Optimistic {
     pub(in crate::dma::policy) fn new(usage: &BufferUsage, limits: &Protection) -> Self {
         let state = State {
             extents: Extents::new(usage),
-            queue: VecDeque::new(),
-            first_ticket: 0,
+            oldest: None,
+            newest: None,
             idle: 0,
             releases: 0,
             released: vec![0; usage.pages].into(),
             evictions: 0,
         };
-        Self { state: Mutex::new(state), pages: usage.pages, count: limits.count, age: limits.age }
+        let age_ns = limits.age.as_nanos().try_into().unwrap_or(u64::MAX);
+        Self { state: Mutex::new(state), pages: usage.pages, count: limits.count, age_ns }
     }
 
-    /// Unmaps what is beyond the count or the age, and returns how old the rest is.
+    /// Unmaps what is beyond the count or the age, and returns the nanoseconds that the rest has waited.
     #[inline(always)]
-    fn expire(&self, state: &mut State, mapper: &Mapper, now: Moment) -> Outcome<Duration> {
-        while let Some(since) = state.oldest() {
-            if now - since >= self.age {
-                state.unmap(mapper, 0)?;
+    fn expire(&self, state: &mut State, mapper: &Mapper, now: Moment) -> Outcome<u64> {
+        while let Some(oldest) = state.oldest {
+            let since = state.extents.get(oldest).state.idle_since;
+            let waited = since.map_or(0, |since| now.nanos_since(since));
+            if waited >= self.age_ns {
+                state.unmap(mapper, oldest)?;
             } else if state.idle > self.count {
                 state.evict(mapper)?;
             } else {
-                return Ok(now - since);
+                return Ok(waited);
             }
         }
-        Ok(Duration::ZERO)
+        Ok(0)
     }
 }
 
 impl State {
     #[inline(always)]
-    fn oldest(&mut self) -> Option<Moment> {
-        while self.queue.front()?.is_none() {
-            self.queue.pop_front();
-            self.first_ticket += 1;
-        }
-        Some(self.queue.front()?.as_ref()?.since)
+    fn enqueue(&mut self, key: usize, now: Moment) {
+        let (older, extent) = (self.newest.replace(key), self.extents.get(key));
+        (self.idle, self.releases) = (self.idle + 1, self.releases + 1);
+        let previous = std::mem::replace(&mut self.released[extent.pages.start], self.releases);
+        extent.state = Use { users: 0, idle_since: Some(now), older, newer: None, previous };
+        *older.map_or(&mut self.oldest, |older| &mut self.extents.get(older).state.newer) =
+            Some(key);
+    }
+
+    /// Returns since when it was in the queue, if it was.
+    #[inline(always)]
+    fn dequeue(&mut self, key: usize) -> Option<Moment> {
+        let state = &mut self.extents.get(key).state;
+        let (since, older, newer) = (state.idle_since.take()?, state.older, state.newer);
+        *older.map_or(&mut self.oldest, |older| &mut self.extents.get(older).state.newer) = newer;
+        *newer.map_or(&mut self.newest, |newer| &mut self.extents.get(newer).state.older) = older;
+        self.idle -= 1;
+        Some(since)
     }
 
     /// Unmaps the newest, unless that came back far sooner than the oldest has. On a cyclic walk over
     /// too many buffers, the oldest is the next to be needed.
-    #[inline(never)]
-    fn evict(&mut self, mapper: &Mapper) -> Outcome<bool> {
-        while self.queue.back().is_some_and(Option::is_none) {
-            self.queue.pop_back();
-        }
-        self.oldest();
-        let (Some(Some(oldest)), Some(Some(newest))) = (self.queue.front(), self.queue.back())
-        else {
-            return Ok(false);
-        };
-        let gap = self.released[newest.pages.start] - newest.previous;
-        let is_stale = self.releases - self.released[oldest.pages.start] > 2 * gap;
-        self.evictions += 1;
-        self.unmap(mapper, if is_stale { 0 } else { self.queue.len() - 1 }).map(|()| true)
-    }
-
-    #[inline(never)]
-    fn unmap(&mut self, mapper: &Mapper, place: usize) -> Outcome {
-        if let Some(idle) = self.queue[place].take() {
-            self.idle -= 1;
-            mapper.exposed(idle.since, self.extents.unmap(mapper, idle.pages)?);
-        }
-        Ok(())
-    }
-
-    /// Closes the gaps that pile up behind a mapping which nobody wants.
     #[cold]
-    fn compact(&mut self) {
-        self.queue.retain(Option::is_some);
-        for (place, idle) in self.queue.iter().flatten().enumerate() {
-            let ticket = Some(self.first_ticket + place);
-            self.extents.visit(&idle.pages, |extent| extent.state.ticket = ticket);
-        }
+    fn evict(&mut self, mapper: &Mapper) -> Outcome<bool> {
+        let Some((oldest, newest)) = self.oldest.zip(self.newest) else { return Ok(false) };
+        let [first, last] =
+            [oldest, newest].map(|key| self.released[self.extents.get(key).pages.start]);
+        let is_stale = self.releases - first > 2 * (last - self.extents.get(newest).state.previous);
+        self.evictions += 1;
+        self.unmap(mapper, if is_stale { oldest } else { newest }).map(|()| true)
+    }
+
+    #[cold]
+    fn unmap(&mut self, mapper: &Mapper, key: usize) -> Outcome {
+        let (since, pages) = (self.dequeue(key), self.extents.get(key).pages.clone());
+        let closed = self.extents.unmap(mapper, pages)?;
+        mapper.exposed(since.unwrap_or(closed), closed);
+        Ok(())
     }
 }
 
@@ -131,44 +122,38 @@ impl Strategy for Optimistic {
         self.pages
     }
 
+    #[inline(always)]
     fn acquire(&self, mapper: &Mapper, request: &Request) -> Outcome<Placement> {
-        let State { extents, queue, first_ticket, idle, .. } = &mut *lock(&self.state);
-        let reused = extents.covers(&request.pages);
+        let (state, pages) = (&mut *lock(&self.state), &request.pages);
+        let reused = state.extents.covers(pages);
         if !reused {
-            extents.cover(mapper, &request.pages)?;
+            state.extents.cover(mapper, pages)?;
         }
-        let mut open_since = None;
-        extents.visit(&request.pages, |extent| {
-            extent.state.users += 1;
-            let ticket = extent.state.ticket.take();
-            if let Some(waiting) = ticket.and_then(|ticket| queue[ticket - *first_ticket].take()) {
-                *idle -= 1;
-                open_since = Some(waiting.since.min(open_since.unwrap_or(waiting.since)));
+        let (mut page, mut open_since) = (pages.start, None);
+        while page < pages.end
+            && let Some(key) = state.extents.key_of(page)
+        {
+            let extent = state.extents.get(key);
+            (extent.state.users, page) = (extent.state.users + 1, extent.pages.end);
+            if let Some(since) = state.dequeue(key) {
+                open_since = Some(since.min(open_since.unwrap_or(since)));
             }
-        });
-        Ok(Placement { at: request.pages.start, reused, open_since })
+        }
+        Ok(Placement { at: pages.start, reused, open_since })
     }
 
+    #[inline(always)]
     fn release(&self, mapper: &Mapper, request: &Request, _: usize) -> Outcome {
-        let state = &mut *lock(&self.state);
+        let (state, mut page) = (&mut *lock(&self.state), request.pages.start);
         let now = Moment::now();
-        state.extents.visit(&request.pages, |extent| {
-            extent.state.users -= 1;
+        while page < request.pages.end
+            && let Some(key) = state.extents.key_of(page)
+        {
+            let extent = state.extents.get(key);
+            (extent.state.users, page) = (extent.state.users - 1, extent.pages.end);
             if extent.state.users == 0 {
-                extent.state.ticket = Some(state.first_ticket + state.queue.len());
-                state.releases += 1;
-                let previous =
-                    mem::replace(&mut state.released[extent.pages.start], state.releases);
-                state.queue.push_back(Some(Idle {
-                    pages: extent.pages.clone(),
-                    since: now,
-                    previous,
-                }));
-                state.idle += 1;
+                state.enqueue(key, now);
             }
-        });
-        if state.queue.len() > 8 * self.count {
-            state.compact();
         }
         self.expire(state, mapper, now).map(drop)
     }
@@ -182,7 +167,7 @@ impl Strategy for Optimistic {
     }
 
     fn tend(&self, mapper: &Mapper) -> Outcome<Option<Duration>> {
-        let state = &mut *lock(&self.state);
-        Ok(Some(self.age - self.expire(state, mapper, Moment::now())?))
+        let waited = self.expire(&mut lock(&self.state), mapper, Moment::now())?;
+        Ok(Some(Duration::from_nanos(self.age_ns - waited)))
     }
 }

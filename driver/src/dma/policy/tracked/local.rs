@@ -42,6 +42,7 @@ impl Tracked {
         NonZeroU64::new(self.finished[page].swap(0, Relaxed)).map(Moment)
     }
 
+    #[cold]
     #[inline(never)]
     fn pin(&self, mapper: &Mapper, pages: &Range<usize>) -> Outcome<bool> {
         let pinned = lock(&self.manager).pin(&Closing(self, mapper), pages, self.start.elapsed());
@@ -67,12 +68,14 @@ impl Strategy for Tracked {
         self.finished.len()
     }
 
+    #[inline(always)]
     fn acquire(&self, mapper: &Mapper, request: &Request) -> Outcome<Placement> {
         let pages = &request.pages;
         let reused = self.table.enter(pages) || self.pin(mapper, pages)?;
         Ok(Placement { at: pages.start, reused, open_since: self.end_exposure(pages.start) })
     }
 
+    #[inline(always)]
     fn release(&self, _: &Mapper, request: &Request, _: usize) -> Outcome {
         self.finished[request.pages.start].store(Moment::now().0.get(), Relaxed);
         self.table.leave(&request.pages);

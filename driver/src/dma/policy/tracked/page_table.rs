@@ -59,9 +59,10 @@ impl PageTable {
     #[inline(always)]
     pub(super) fn enter(&self, pages: &Range<usize>) -> bool {
         let is_pinned = self.state(pages.start).enter();
-        (pages.len() == 1 || self.enter_rest(pages)) && is_pinned
+        (pages.start + 1 == pages.end || self.enter_rest(pages)) && is_pinned
     }
 
+    #[cold]
     #[inline(never)]
     fn enter_rest(&self, pages: &Range<usize>) -> bool {
         self.states(pages).skip(1).filter(|page| !page.enter()).count() == 0
