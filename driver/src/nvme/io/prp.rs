@@ -241,7 +241,7 @@ mod tests {
             lists.describe((1, &mut whole), start, largest_io, scattered);
             for neighbour in [0, 2] {
                 let mut prps = lists.blank(neighbour);
-                lists.describe((neighbour, &mut prps), 4, largest_io, |_| Iova(0));
+                lists.describe((neighbour, &mut prps), 4, largest_io, |at| Iova(0) + at);
             }
 
             let first_piece = first_piece.map_or(piece, |blocks| piece.min(blocks * 512));
