@@ -6,6 +6,7 @@
 
 pub mod abi;
 mod attach;
+mod blank;
 mod budget;
 mod checks;
 mod drives;

@@ -8,6 +8,7 @@ use nvfio_driver::{Drive, Failure, Io, IoError, IoQueue, Namespace, Operation, P
 use nvfio_interface::BufferLayout;
 use zerocopy::IntoBytes;
 
+use crate::blank::ReadSampler;
 use crate::host::Host;
 use crate::refusal::Refusal;
 use crate::statistics::StartedJob;
@@ -55,6 +56,7 @@ pub struct Queue {
     memory: *mut u8,
     layout: BufferLayout,
     walk: Walk,
+    sampler: Option<ReadSampler>,
     pub(crate) started: StartedJob,
     host: Arc<Host>,
 }
@@ -85,6 +87,7 @@ impl Queue {
             tally: Tally::new(),
             layout,
             walk: Walk::new(layout.buffers, depth, job.options.order, workload.seed, fills_late),
+            sampler: None,
             started,
             host,
         };
@@ -96,6 +99,8 @@ impl Queue {
             queue.fault_in();
         }
         (0..depth).try_for_each(|tag| queue.io.place_buffer(tag, layout.offset(tag)))?;
+        queue.sampler = (!workload.writes)
+            .then(|| ReadSampler::mark(&mut queue.io, depth, workload.largest_io));
         Ok(queue)
     }
 
@@ -248,9 +253,13 @@ impl Queue {
     /// Writes the statistics, once the buffers are unmapped and they are complete.
     pub(crate) fn close(mut self) -> Result<(), Refusal> {
         let traffic = self.tally.finish();
+        let sampled =
+            self.sampler.map(|it| it.look(&mut self.io, &self.layout)).unwrap_or_default();
         let statistics = self.io.close().map_err(self.started.job.blame())?;
         self.started.examine_drives().iter().for_each(|notice| self.host.notice(notice));
-        self.started.append(&self.layout, &statistics, traffic).map_err(self.started.job.blame())
+        self.started
+            .append(&self.layout, &statistics, traffic, sampled)
+            .map_err(self.started.job.blame())
     }
 }
 

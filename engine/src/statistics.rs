@@ -14,6 +14,7 @@ use nvfio_driver::{
 use nvfio_interface::{BufferLayout, EngineStatistics, Real, Traffic};
 
 use crate::attach::mode_label;
+use crate::blank::SampledReads;
 use crate::features;
 use crate::job::Job;
 use crate::refusal::Refusal;
@@ -64,13 +65,19 @@ impl StartedJob {
         layout: &BufferLayout,
         statistics: &Statistics,
         traffic: Traffic,
+        sampled: SampledReads,
     ) -> Result<(), Refusal> {
         let Some(path) = &self.job.options.statistics else { return Ok(()) };
         let files = self.namespaces.iter().zip(&statistics.namespaces);
         let mut lines = String::new();
         for (file, counts) in files {
             let line = self.line(layout, statistics, file, counts);
-            let line = serde_json::to_string(&EngineStatistics { traffic: Some(traffic), ..line });
+            let line = serde_json::to_string(&EngineStatistics {
+                traffic: Some(traffic),
+                sampled_reads: sampled.all,
+                blank_reads: sampled.blank,
+                ..line
+            });
             lines += &(line.map_err(|error| error.to_string())? + "\n");
         }
         // In one write, so that the lines of different jobs do not mix.

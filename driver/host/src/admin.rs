@@ -129,13 +129,7 @@ pub(crate) fn identify_format(device: &PciDevice, namespace: &mut Namespace) {
     };
     let blocks = own.first_chunk().copied().map_or(0, u64::from_le_bytes);
     namespace.has_no_block_io = namespace.bytes == 0;
-    namespace.block_size = format.data_size as u64;
-    namespace.bytes = blocks.saturating_mul(namespace.block_size);
-    (namespace.has_metadata, namespace.metadata_size) = (true, format.metadata_size as u64);
-    namespace.is_extended = format.is_extended;
-    namespace.extended_block_size =
-        Some(format.buffer_block_size(true) as u64).filter(|&it| it > namespace.block_size);
-    namespace.format = Some(format.to_string());
+    namespace.set_format(format, blocks);
 }
 
 /// Erases one namespace with Format NVM, in the format that it has. False if the drive cannot do

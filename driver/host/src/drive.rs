@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use nvfio_driver::pci::PciDevice;
 use nvfio_driver::units::Size;
-use nvfio_driver::{DeviceName, Drive, Nsid};
+use nvfio_driver::{DeviceName, Drive, Format, Nsid};
 use nvfio_util::{attribute, names_in};
 use serde::{Deserialize, Serialize};
 
@@ -53,7 +53,7 @@ pub struct Identity {
 }
 
 /// A namespace under the kernel's driver. Its nodes can be named otherwise after a rebind.
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Namespace {
     pub nsid: u32,
     pub block_size: u64,
@@ -94,6 +94,17 @@ impl Namespace {
             metadata => format!("{}+{metadata} B", self.block_size),
         });
         blocks + &self.zone_size.map(|size| format!(", {} zones", Size(size))).unwrap_or_default()
+    }
+
+    /// Takes in what the drive itself says.
+    pub(crate) fn set_format(&mut self, format: Format, blocks: u64) {
+        self.block_size = format.data_size as u64;
+        self.bytes = blocks.saturating_mul(self.block_size);
+        self.metadata_size = format.metadata_size as u64;
+        (self.has_metadata, self.is_extended) = (self.metadata_size > 0, format.is_extended);
+        self.extended_block_size =
+            Some(format.buffer_block_size(true) as u64).filter(|&it| it > self.block_size);
+        self.format = Some(format.to_string());
     }
 
     /// Its folder in sysfs.
@@ -217,6 +228,24 @@ impl Controller {
         let ours = members.find(|members| members.contains(&self.name));
         let controllers = ours.unwrap_or_else(|| vec![self.name.clone()]).into_iter();
         controllers.map(|name| Self { name }).filter(|member| member.folder().exists()).collect()
+    }
+}
+
+/// The I/O queues that the kernel's driver has made on a drive.
+#[derive(Clone, Copy)]
+pub struct KernelQueues {
+    pub with_interrupts: usize,
+    pub polled: usize,
+}
+
+impl KernelQueues {
+    pub fn of(device: &PciDevice) -> Option<Self> {
+        let with_admin: usize = attribute(Controller::of(device)?.folder().join("queue_count"))?;
+        let all = with_admin.checked_sub(1)?;
+        // The admin queue has a vector of its own, unless there is only one.
+        let vectors = names_in(device.path().join("msi_irqs")).len();
+        let with_interrupts = vectors.saturating_sub(1).max(1).min(all);
+        Some(Self { with_interrupts, polled: all - with_interrupts })
     }
 }
 

@@ -10,14 +10,14 @@ use nvfio_driver::pci::{Binding, Claim, Owner, PciDevice};
 use nvfio_driver::{Mode, Nsid};
 use nvfio_util::{attribute, tell, wait_until};
 
-use crate::drive::{Controller, Namespace};
+use crate::drive::{Controller, KernelQueues, Namespace};
 use crate::grant::Grant;
 use crate::names::{self, Name};
-use crate::parameter::{POLL_QUEUES, Raised};
+use crate::parameter::{ChangedParameter, POLL_QUEUES};
 use crate::record::{Description, DriveRecord};
 use crate::setup::{Domain, KERNEL_DRIVER, Setup, kernel_binding};
 use crate::signatures::signatures;
-use crate::system::{is_root, system_tool};
+use crate::system::{is_root, online_cpus, system_tool};
 use crate::usage::{Exclusion, InUse};
 use crate::{admin, drive, shared_access, usage};
 
@@ -68,7 +68,7 @@ impl DriveLease {
             grant: None,
             description: None,
             signatures: Vec::new(),
-            has_added_poll_queues: false,
+            poll_queues: None,
             names: Name::all_of(&device),
             instance: Controller::of(&device).and_then(|controller| controller.instance()),
         });
@@ -102,15 +102,23 @@ impl DriveLease {
     /// The same for the kernel's driver with poll queues, which it makes only as it takes a drive.
     pub fn switch_to_polling(&mut self, domain: Domain) -> Result<()> {
         let setup = Setup::Kernel(domain);
-        let polls = Description::current(&self.device)
-            .is_some_and(|now| now.namespaces.iter().any(Namespace::can_poll));
-        // The kernel takes no more than there are CPUs.
-        let cpus = std::thread::available_parallelism().map_or(1, usize::from) as u64;
-        let is_set = attribute::<u64>(POLL_QUEUES).is_some_and(|count| count > 0);
-        let will_poll = is_set || polls && setup.holds_for(&self.device);
-        if !will_poll && is_root() {
-            let _raised = Raised::to(POLL_QUEUES, cpus)?;
-            self.move_to(&setup.binding(), true)?;
+        let polls = KernelQueues::of(&self.device).is_some_and(|queues| queues.polled > 0);
+        if !(polls && setup.holds_for(&self.device)) && is_root() {
+            let is_set = attribute::<u64>(POLL_QUEUES).is_some_and(|count| count > 0);
+            // The kernel takes no more than there are CPUs.
+            self.move_to(&setup.binding(), (!is_set).then_some(online_cpus() as u64))?;
+        }
+        self.switch(setup)
+    }
+
+    /// The same with all the queues that interrupt-driven I/O can use, which is one for each CPU.
+    /// Poll queues come out of the same number, so they go if the drive has too few for both.
+    pub fn switch_to_interrupts(&mut self, domain: Domain) -> Result<()> {
+        let setup = Setup::Kernel(domain);
+        self.switch(setup)?;
+        let is_short = |it: KernelQueues| it.polled > 0 && it.with_interrupts < online_cpus();
+        if KernelQueues::of(&self.device).is_some_and(is_short) && is_root() {
+            self.move_to(&setup.binding(), Some(0))?;
         }
         self.switch(setup)
     }
@@ -145,7 +153,7 @@ impl DriveLease {
                 || matches!(setup, Setup::Engine(Mode::Phys) | Setup::Kernel(Domain::Identity)),
             "{address} is behind no IOMMU. `nvfio doctor` says how to turn it on"
         );
-        self.move_to(&setup.binding(), false)?;
+        self.move_to(&setup.binding(), None)?;
         ensure!(setup.holds_for(&self.device), "{address}: the kernel undid the rebind. See dmesg");
         Ok(())
     }
@@ -218,7 +226,7 @@ impl DriveLease {
             return Ok(());
         }
         let target = self.bound_as.clone().unwrap_or_else(|| self.record.original.clone());
-        let outcome = self.move_to(&target, false).and_then(|()| match self.bound_as {
+        let outcome = self.move_to(&target, None).and_then(|()| match self.bound_as {
             Some(_) => self.save_and_grant(),
             None => self.forget(),
         });
@@ -251,12 +259,13 @@ impl DriveLease {
         DriveRecord::state_file(self.device.address()).store(&self.record)
     }
 
-    fn move_to(&mut self, target: &Binding, adds_poll_queues: bool) -> Result<()> {
+    /// `poll_queues` is for the kernel's driver, in place of the machine's own setting.
+    fn move_to(&mut self, target: &Binding, poll_queues: Option<u64>) -> Result<()> {
         let claim = Claim::take(self.device.clone())?;
         nvfio_driver::reclaim(&claim)?;
         let before = self.device.binding();
         let stays = before.driver == target.driver
-            && adds_poll_queues == self.record.has_added_poll_queues
+            && poll_queues == self.record.poll_queues
             && (target.domain_type.is_none() || before.domain_type == target.domain_type);
         if stays {
             return Ok(claim.rebind(target)?);
@@ -275,14 +284,17 @@ impl DriveLease {
         }
         names::remember(&self.record.names)?;
         // Until the old ones are gone, a kill must leave it set.
-        self.record.has_added_poll_queues |= adds_poll_queues;
+        self.record.poll_queues = poll_queues.or(self.record.poll_queues);
         self.save()?;
         self.must_restore = true;
         // In two steps: while the old nodes are open, the kernel would number the new ones anew.
         claim.rebind(&Binding { driver: None, ..before })?;
         drop(exclusion);
+        // It must last until the driver has set the drive up.
+        let _changed =
+            poll_queues.map(|count| ChangedParameter::by(POLL_QUEUES, |_| count)).transpose()?;
         claim.rebind(target)?;
-        self.record.has_added_poll_queues = adds_poll_queues;
+        self.record.poll_queues = poll_queues;
 
         if target.driver.as_deref() == Some(KERNEL_DRIVER) {
             self.wait_for_namespaces();

@@ -20,15 +20,20 @@ struct Saved {
     value: u64,
 }
 
-/// A raised parameter. It goes back when this is dropped; after a kill, at `nvfio release`.
-pub struct Raised(String);
+/// A changed parameter. It goes back when this is dropped; after a kill, at `nvfio release`.
+pub struct ChangedParameter(String);
 
-impl Raised {
+impl ChangedParameter {
     /// `None` if the parameter is that high already.
-    pub fn to(path: &str, least: u64) -> Result<Option<Self>> {
+    pub fn raised(path: &str, least: u64) -> Result<Option<Self>> {
+        Self::by(path, |value| value.max(least))
+    }
+
+    /// `None` if `change` leaves the parameter as it is.
+    pub(crate) fn by(path: &str, change: impl Fn(u64) -> u64) -> Result<Option<Self>> {
         let path = Path::new(path);
         let value = attribute(path).with_context(|| format!("cannot read {}", path.display()))?;
-        if value >= least {
+        if change(value) == value {
             return Ok(None);
         }
         let key = path.file_name().unwrap_or_default().display().to_string();
@@ -36,12 +41,12 @@ impl Raised {
         if state_file.load::<Saved>()?.is_none() {
             state_file.store(&Saved { path: path.into(), value })?;
         }
-        let raised = Self(key);
-        set_attribute(path, least).map(|()| Some(raised))
+        let changed = Self(key);
+        set_attribute(path, change(value)).map(|()| Some(changed))
     }
 }
 
-impl Drop for Raised {
+impl Drop for ChangedParameter {
     fn drop(&mut self) {
         if let Err(error) = restore(&self.0) {
             tell(format_args!("nvfio: {error:#}\nnvfio: put it back with: sudo nvfio release"));
@@ -57,7 +62,7 @@ fn restore(key: &str) -> Result<Option<String>> {
     Ok(Some(format!("{} is back at {value}", path.display())))
 }
 
-/// Puts back what killed commands had raised. Says what it did.
+/// Puts back what killed commands had changed. Says what it did.
 pub(crate) fn restore_abandoned() -> Result<Vec<String>> {
     StateFile::keys(KIND).iter().filter_map(|key| restore(key).transpose()).collect()
 }

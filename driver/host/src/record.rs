@@ -1,13 +1,16 @@
 //! What is remembered of a drive between its first rebind and its release.
 
+use std::sync::Arc;
+
 use anyhow::Result;
-use nvfio_driver::Nsid;
-use nvfio_driver::pci::{Binding, PciAddress, PciDevice};
+use nvfio_driver::pci::{Binding, Claim, PciAddress, PciDevice};
+use nvfio_driver::{ControllerOptions, Mode, Nsid};
 use serde::{Deserialize, Serialize};
 
 use crate::drive::{Controller, Identity, Namespace};
 use crate::grant::Grant;
 use crate::names::Name;
+use crate::setup::Setup;
 use crate::state::StateFile;
 use crate::{admin, usage};
 
@@ -37,9 +40,9 @@ pub(crate) struct DriveRecord {
     pub(crate) names: Vec<Name>,
     #[serde(default)]
     pub(crate) instance: Option<u32>,
-    /// The kernel's driver has it with poll queues that the machine's settings would not give it.
+    /// The kernel's driver took it with this number in place of the machine's own setting.
     #[serde(default)]
-    pub(crate) has_added_poll_queues: bool,
+    pub(crate) poll_queues: Option<u64>,
 }
 
 impl DriveRecord {
@@ -80,6 +83,36 @@ impl Description {
     /// another tool took the drive from the kernel.
     pub fn of(device: &PciDevice) -> Option<Self> {
         Self::identified(device).or_else(|| DriveRecord::of(device.address()).ok()??.description)
+    }
+
+    /// Of a drive that another tool has bound to vfio-pci, with this one namespace. It takes a
+    /// reset, as any use through VFIO does. `None` if the drive is in use, or does not answer.
+    pub fn through_vfio(device: &PciDevice, nsid: Option<Nsid>) -> Option<Self> {
+        let is_bound = |mode: &Mode| Setup::Engine(*mode).holds_for(device);
+        let mut options = ControllerOptions::default();
+        options.host_memory_limit = 0;
+        let controller =
+            [Mode::Vfio, Mode::Iommufd].into_iter().filter(is_bound).find_map(|mode| {
+                let claim = Arc::new(Claim::take(device.clone()).ok()?);
+                nvfio_driver::Controller::attach(&[claim], mode, &options).ok()?.pop()
+            })?;
+        let found = controller.namespace(nsid).ok()?;
+        let mut namespace = Namespace {
+            nsid: found.nsid().get(),
+            is_zoned: found.zoning().is_some(),
+            zone_size: found.zoning().map(|zoning| zoning.zone_blocks * found.block_size()),
+            ..Namespace::default()
+        };
+        namespace.set_format(found.format(), found.blocks());
+        namespace.has_no_block_io = namespace.extended_block_size.is_some();
+        let [model, serial, firmware] =
+            [controller.model(), controller.serial(), controller.firmware()].map(String::from);
+        Some(Self {
+            identity: Identity { model, serial, firmware },
+            namespaces: vec![namespace],
+            wants_memory: controller.host_memory()[0] > 0,
+            features: None,
+        })
     }
 
     /// As it is now, with what only the drive itself can say. That takes root, and a drive in use is

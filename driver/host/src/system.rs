@@ -30,3 +30,9 @@ pub(crate) fn is_root() -> bool {
 pub(crate) fn system_tool(name: &str) -> Option<PathBuf> {
     which::which(name).or_else(|_| which::which_in(name, Some("/usr/sbin:/sbin"), "/")).ok()
 }
+
+/// Those that this process may not run on too.
+pub(crate) fn online_cpus() -> usize {
+    let count = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN);
+    count.ok().flatten().and_then(|count| count.try_into().ok()).unwrap_or(1)
+}

@@ -33,7 +33,8 @@ impl GuestMemory {
         file: &File,
         offset: u64,
     ) -> io::Result<()> {
-        let is_within = offset.checked_add(len) <= Some(file.metadata()?.len());
+        let size = file.metadata()?.len();
+        let is_within = offset.checked_add(len).is_some_and(|end| end <= size);
         let is_free =
             address.checked_add(len).is_some_and(|end| self.within(address..end).is_empty());
         let (true, true, Ok(len)) = (is_within, is_free, usize::try_from(len)) else {
@@ -102,5 +103,17 @@ impl GuestBytes {
         assert!(size_of_val(self.words()) >= size_of::<Mailbox>());
         // SAFETY: as just checked, and a mailbox is all atomics.
         unsafe { self.start().cast().as_ref() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_region_whose_end_in_its_file_overflows_is_refused_before_it_is_mapped() {
+        let file = File::open("/proc/self/exe").unwrap();
+        let error = GuestMemory::default().add(0, 8192, &file, u64::MAX - 4095).unwrap_err();
+        assert_eq!((error.kind(), error.raw_os_error()), (io::ErrorKind::InvalidInput, None));
     }
 }

@@ -60,6 +60,8 @@ pub struct EngineStatistics {
     pub startup_ns: u64,
     pub reset_ns: u64,
     pub pin_ns: u64,
+    pub sampled_reads: u64,
+    pub blank_reads: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interrupts: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]

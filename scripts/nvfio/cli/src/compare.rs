@@ -5,23 +5,28 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
-use nvfio_report::{Comparison, Verdict};
+use nvfio_report::{Comparison, Thresholds, Verdict};
 
 use crate::output::print;
 
 #[derive(Args)]
 pub(crate) struct Compare {
-    /// The result folder to hold the other to
+    /// The result folder from before a change
     base: PathBuf,
 
     /// The same sweep after a change
     new: PathBuf,
 
-    /// How much worse a figure may get [default: 5, or 2 for sweeps with --count]
+    /// How much worse any figure may get [default: 5, and more for latencies; 2 under --count]
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     threshold: Option<f64>,
 
-    /// Exit with 3 if a figure is undecided
+    /// How much worse a latency or an exposure time may get [default: --threshold if it is given;
+    /// else 25 for means, 50 for the 99th percentile and 900 for the longest exposure]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_rise)]
+    latency_threshold: Option<f64>,
+
+    /// Exit with 3 if any figure is undecided, even one whose estimate is within its threshold
     #[arg(long)]
     require_verdict: bool,
 
@@ -40,7 +45,8 @@ pub(crate) struct Compare {
 
 impl Compare {
     pub(crate) fn run(self) -> Result<ExitCode> {
-        let comparison = Comparison::of(&self.base, &self.new, self.threshold, self.common)?;
+        let thresholds = Thresholds { all: self.threshold, latency: self.latency_threshold };
+        let comparison = Comparison::of(&self.base, &self.new, thresholds, self.common)?;
         print(match (self.json, self.markdown) {
             (true, _) => comparison.json()?,
             (_, true) => comparison.printout().markdown(),
@@ -48,17 +54,21 @@ impl Compare {
         })?;
         Ok(ExitCode::from(match comparison.verdict() {
             Verdict::Worse => 1,
-            Verdict::Undecided if self.require_verdict => 3,
+            Verdict::Undecided if self.require_verdict || comparison.has_estimated_loss() => 3,
             Verdict::Undecided | Verdict::NotWorse => 0,
         }))
     }
 }
 
 /// As a fraction.
-pub(crate) fn parse_percent(text: &str) -> Result<f64, &'static str> {
+fn parse_rise(text: &str) -> Result<f64, &'static str> {
     let percent = text.strip_suffix('%').unwrap_or(text).parse::<f64>().ok();
-    let percent = percent.filter(|percent| (0.0..100.0).contains(percent));
-    percent
-        .map(|percent| percent / 100.0)
-        .ok_or("give a percentage from 0 to below 100, such as 2.5")
+    let percent = percent.filter(|percent| (0.0..f64::INFINITY).contains(percent));
+    percent.map(|percent| percent / 100.0).ok_or("give a percentage, such as 2.5")
+}
+
+/// The same for a figure that may fall, which it cannot do by all of its value.
+pub(crate) fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let share = parse_rise(text).ok().filter(|&share| share < 1.0);
+    share.ok_or("give a percentage from 0 to below 100, such as 2.5")
 }

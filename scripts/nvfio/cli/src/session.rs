@@ -14,7 +14,7 @@ use nvfio_measure::{
     Caller, CpuList, Ending, Executor, Experiment, GuestExecutor, GuestOptions, HostOptions,
     Inputs, Invocation, LocalExecutor, OnHost, Order, Outcome, Plan, Readiness, Request, dry_run,
 };
-use nvfio_report::{Origin, Problem, holds_run, publish, report};
+use nvfio_report::{Origin, Problem, holds_run, publish, report, unverified_cells};
 use nvfio_util::tell;
 
 use crate::output::print;
@@ -198,8 +198,17 @@ impl Session {
         let caller =
             &self.caller(plan, &named.map(|(text, target)| (&**text, &*target.device)).collect());
         let (destroys_data, serials) = (self.destroy_data.is_some(), self.serials());
-        let request =
-            Request { experiment, invocations, caller, fio, engine, destroys_data, serials };
+        let guest_drives = &self.guest.drives;
+        let request = Request {
+            experiment,
+            invocations,
+            caller,
+            fio,
+            engine,
+            destroys_data,
+            serials,
+            guest_drives,
+        };
         if only_checks {
             let inspection = executor.inspect(request)?;
             self.judge(&inspection.obstacles)
@@ -217,7 +226,10 @@ impl Session {
                 if !is_called {
                     print(publish(&caller.out)?.terminal())?;
                 }
-                self.judge(&outcomes)
+                self.judge(&outcomes)?;
+                let (unverified, all) = (unverified_cells(&caller.out)?, outcomes.len());
+                ensure!(unverified == 0, "{unverified} of {all} cells were not fully verified");
+                Ok(ExitCode::SUCCESS)
             }
             Ending::Delegated(status) => Ok(status.into()),
             Ending::Interrupted if is_called => Ok(INTERRUPTED.into()),
@@ -244,7 +256,7 @@ impl Session {
         }
     }
 
-    fn judge(&self, outcomes: &[Option<Problem>]) -> Result<ExitCode> {
+    fn judge(&self, outcomes: &[Option<Problem>]) -> Result<()> {
         let problems = || outcomes.iter().flatten();
         let failed = problems().filter(|problem| matches!(problem, Problem::Failed { .. })).count();
         let (skipped, all) = (problems().count() - failed, outcomes.len());
@@ -254,7 +266,7 @@ impl Session {
             skipped == 0 || !self.require_all,
             "{skipped} of {all} cells were skipped, and --require-all is set"
         );
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 }
 

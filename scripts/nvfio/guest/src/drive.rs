@@ -1,6 +1,6 @@
 //! An emulated NVMe drive: the `--drive` syntax, and QEMU's options for it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, bail, ensure};
@@ -120,11 +120,21 @@ impl Drive {
         Ok(())
     }
 
+    /// The user's file behind it, if there is one.
+    pub fn file(&self) -> Option<&Path> {
+        if let Backing::File(path) = &self.backing { Some(path) } else { None }
+    }
+
+    /// As the guest's drive of this `number`, from 1.
+    pub fn serial(&self, number: usize) -> String {
+        self.serial.clone().unwrap_or_else(|| format!("nvfio{number}"))
+    }
+
     /// Plugs the drive into a root port of its own, which gives it bus `number` and its own
     /// IOMMU group.
     pub(crate) fn attach(&self, number: usize, qemu: &mut Qemu) -> Result<()> {
         let port = qemu.root_port(number);
-        let serial = self.serial.as_deref().map_or_else(|| format!("nvfio{number}"), escape);
+        let serial = escape(&self.serial(number));
         let mut controller = format!("nvme,id=drive{number},bus={port},serial={serial}");
         if self.multipath || self.has_placement() {
             let mut subsystem = format!("nvme-subsys,id=subsystem{number},nqn=nvfio{number}");

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::rc::Rc;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use nvfio_report::{Cell, Counts, Folder, Problem, Repeat, Run, Stopping, next_look};
 use nvfio_util::tell;
 
@@ -61,15 +61,7 @@ pub(crate) fn open_folder(
     let layout = Invocation::notes(invocations);
     layout.iter().for_each(tell);
     run.notes.extend(layout);
-    let notes = run.notes.clone();
-    let folder = if resumes { Folder::resume } else { Folder::create }(out, run)?;
-    ensure!(
-        folder.run().notes == notes,
-        "cannot resume {}: its --prepare, --precondition, --write-limit, --pages, --keep-logs or \
-         layout of files was another",
-        out.display()
-    );
-    Ok(folder)
+    if resumes { Folder::resume(out, run) } else { Folder::create(out, run) }
 }
 
 pub(crate) fn how_to_resume(command: &[String], out: &Path) -> String {

@@ -12,6 +12,7 @@ mod render;
 mod statistics;
 mod text;
 
+pub use analysis::judgement::Thresholds;
 pub use analysis::remarks::unverified_cells;
 pub use analysis::steady::{MOST_ROUNDS, is_steady};
 pub use analysis::study::{PageSizeAnswer, PageSizeStep};

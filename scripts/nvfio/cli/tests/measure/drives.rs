@@ -265,10 +265,12 @@ fn a_sweep_that_cannot_put_the_machine_back_or_save_its_results_says_so() {
             |folder: &str| here.bash(&format!("find {folder} -printf '%U:%G\\n' | sort -u"));
         as_sudo("new/results").succeeded();
         assert_eq!(owners("new"), "1234:56");
-        here.bash("mkdir -p planted files root; touch root/file; ln -s ../root planted/runs");
+        here.bash(
+            "mkdir -p planted files root/empty; touch root/file; ln -s ../root/empty planted/runs",
+        );
         here.bash("ln -s ../root/file files/report.html; ln root/file files/summary.md");
         as_sudo("planted").failed_with(&["planted/runs is a link"]);
-        as_sudo("files").succeeded();
+        as_sudo("files").failed_with(&["will not replace it"]);
         assert_eq!(
             (&*owners("root"), &*here.bash("find root -type f -empty")),
             ("0:0", "root/file")
@@ -296,5 +298,41 @@ fn a_drives_warnings_and_settings_are_recorded_under_either_driver() {
         let settings = &here.json("out/run.json")["platform"]["drives"][0]["settings"];
         assert!(settings[0] == "write cache on" && settings.to_string().contains("ASPM off"));
         assert_eq!(poll_queues(), "0");
+    });
+}
+
+#[test]
+fn kernel_engines_get_their_own_queues_and_the_sweep_knows_its_drive_and_its_scratch_space() {
+    let drives = ["--drive=size=32m,queue-pairs=3", "--drive=size=32m,serial=TAKEN", "--cpus", "2"];
+    in_guest(&[&drives, &GUEST[2..]].concat(), || {
+        let here = Workspace::with_job("[a] size=64k");
+        let grid = "--modes io_uring,io_uring-poll,io_uring_cmd --repeat 2 --require-all";
+        here.nvfio(&format!("sweep job.fio --device 01:00.0 {grid} --out queues"))
+            .succeeded()
+            .said(&["2 queues for io_uring"]);
+        let queues = here.summary("queues", "mode kernel_queues");
+        assert_eq!(queues, ["io_uring 2", "io_uring-poll 2", "io_uring_cmd 2"]);
+        let polling =
+            "cat /sys/module/nvme/parameters/poll_queues /sys/block/nvme0n1/queue/io_poll";
+        assert_eq!(shell(polling), "2\n1");
+
+        shell(&format!(
+            "echo 0000:02:00.0 >{SECOND}/driver/unbind; echo vfio-pci >{SECOND}/driver_override
+             echo 0000:02:00.0 >/sys/bus/pci/drivers_probe"
+        ));
+        let here =
+            Workspace::with_job("[a] rw=write bs=1m numjobs=2 size=25% filename_format=f$jobnum");
+        let sweep = "sweep job.fio --device 02:00.0 --modes vfio --page-sizes 4k --repeat 1";
+        here.nvfio(&format!("{sweep} --destroy-data=TAKEN --out taken")).succeeded();
+        let drive = &here.json("taken/run.json")["platform"]["drives"][0];
+        assert!(drive["capacity"] == 32 << 20 && drive["block_size"] == 512, "{drive}");
+
+        // There is room for the job file, and not for fio's JSON.
+        here.bash("mkdir small && mount -t tmpfs -o size=8k none small");
+        let mut full = here.command(&format!("{sweep} --destroy-data --out full"));
+        let full = nvfio_testkit::run(full.env("TMPDIR", here.path("small")));
+        here.bash("umount small");
+        full.failed_with(&["No space left", "TMPDIR"]);
+        assert!(here.json("full/run.json")["cells"][0]["problem"].is_null());
     });
 }

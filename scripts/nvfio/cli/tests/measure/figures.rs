@@ -37,12 +37,15 @@ fn a_rate_is_given_only_for_a_run_that_is_long_enough_to_time() {
 
 #[test]
 fn a_stall_shows_in_the_timeline_and_is_named() {
-    let job = "[a] rw=randread time_based runtime=2 thinktime=900ms thinktime_blocks=2000";
-    let (here, rows) = rows(job, "", &["longest stall"]);
-    assert!(number(&rows[0], "longest_stall_ns") >= 6e8, "{rows:?}");
-    let points = &here.json("out/runs/001-1.nvfio.json")["timelines"][0]["points"];
-    let zeros = points.as_array().unwrap().iter().filter(|point| point[1] == 0).count();
-    assert!(zeros >= 5, "{points}");
+    let job = "[a] rw=randread time_based runtime=2 sim_iotlb_entries=64 sim_iotlb_miss_cost=900ms";
+    // The drive's stall is one in a job that also pauses by itself.
+    for flags in ["", "--set rate_iops=1000"] {
+        let (here, rows) = rows(job, flags, &["longest stall"]);
+        assert!(number(&rows[0], "longest_stall_ns") >= 6e8, "{rows:?}");
+        let points = &here.json("out/runs/001-1.nvfio.json")["timelines"][0]["points"];
+        let zeros = points.as_array().unwrap().iter().filter(|point| point[1] == 0).count();
+        assert!(zeros >= 5, "{points}");
+    }
 }
 
 #[test]

@@ -96,7 +96,7 @@ fn what_a_host_sends_is_not_trusted_and_stops_no_other() {
         |name: &str, body: &str| format!("[{{\"record\":\"{name}\"}},{}]\n{body}", body.len());
     let escape = here.path("escaped").display().to_string();
     let index = here.read("sound/run.json");
-    let repeats = ["fio", "nvfio"].map(|from| record(&format!("runs/001-3.{from}.json"), "{}"));
+    let repeats = ["fio", "nvfio"].map(|from| record(&format!("runs/001-5.{from}.json"), "{}"));
     let hosts = [
         ("climbs", record("runs/../../../../escaped", "x"), "is no file of a result folder"),
         ("absolute", record(&escape, "x"), "is no file of a result folder"),
@@ -119,7 +119,7 @@ fn what_a_host_sends_is_not_trusted_and_stops_no_other() {
     finished.failed_with(&hosts.each_ref().map(|host| host.2));
     assert!(!finished.stderr.contains('\x1b') && !finished.stdout.contains('\x1b'), "{finished}");
     assert!(!Path::new(&escape).exists() && !here.path("out/hosts/page/report.html").exists());
-    assert_eq!(here.summary("out", "host repeats"), ["a 3"]);
+    assert_eq!(here.summary("out", "host repeats"), ["a 5"]);
 }
 
 #[test]

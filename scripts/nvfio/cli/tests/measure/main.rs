@@ -8,6 +8,7 @@ mod endings;
 mod figures;
 mod gate;
 mod hosts;
+mod inputs;
 mod iotlb;
 mod job_files;
 mod meaning;

@@ -25,7 +25,7 @@ pub(crate) fn jobs(here: &Workspace) -> Value {
 
 /// The values that a dry run gives these options, section by section.
 #[track_caller]
-fn planned(job: &str, flags: &str, options: &str) -> Vec<String> {
+pub(crate) fn planned(job: &str, flags: &str, options: &str) -> Vec<String> {
     let (_, dry_run) = sweep(job, &format!("--dry-run {flags}"));
     let of_section = |section: &str| {
         let value = |name| section.lines().find_map(|line| line.strip_prefix(&format!("{name}=")));
@@ -164,13 +164,15 @@ fn an_unknown_name_is_an_error_under_every_engine() {
 }
 
 #[test]
-fn a_shortened_run_says_that_it_did_not_verify() {
+fn a_run_that_did_not_verify_all_says_so_and_fails() {
     // At this rate, time is up long before the writes are done.
     let (here, finished) = sweep("[a] rw=write size=1g verify=crc32c rate_iops=1000", "--quick");
-    finished.succeeded().said(&["not fully verified", "longer --runtime"]);
+    finished.failed_with(&["1 of 1 cells were not fully verified"]).said(&["longer --runtime"]);
     assert!(here.summary("out", "remarks")[0].contains("not fully verified"));
     let (_, whole) = sweep("[a] rw=write size=1m verify=crc32c", "--runtime 1h");
     assert!(!whole.succeeded().stdout.contains("verified"), "{whole}");
+    let as_it_goes = "[a] rw=write size=1g verify=crc32c verify_backlog=16 rate_iops=1000";
+    sweep(as_it_goes, "--quick").1.succeeded();
 }
 
 #[test]
@@ -208,4 +210,101 @@ fn sections_can_be_chosen() {
     assert_eq!(here.summary("out", "job"), ["a", "d"]);
     sweep(job, "--section e").1.failed_with(&["sections are a, b, c, d"]);
     sweep(job, "--section b").1.failed_with(&["wait_for=a", "--section"]);
+}
+
+#[test]
+fn a_name_that_is_a_whole_device_is_the_whole_drive() {
+    for target in ["ioengine=spdk_bdev filename=Nvme0n1", "ioengine=rbd filename=a", "filename=a"] {
+        let job = format!(
+            "[global] {target} rw=write bs=1m verify=crc32c [low] size=50% [high] offset=50%"
+        );
+        assert_eq!(planned(&job, "", "offset size"), ["- 50%", "50% -"], "{target}");
+    }
+    let job = "[global] ioengine=spdk_bdev filename=Nvme0n1 [start] size=1m [rest] offset=50%";
+    assert_eq!(planned(job, "", "offset size"), ["- 1m", "50% -"]);
+}
+
+#[test]
+fn a_trim_that_a_later_section_relies_on_is_not_cut() {
+    let job = "[global] filename=/dev/nvme0n1 ioengine=libaio size=32m bs=1m
+               [fill] rw=write buffer_pattern=0x5a [discard] stonewall rw=trim rate_iops=40
+               [zeroes] stonewall rw=read verify=pattern verify_pattern=0";
+    let (here, finished) = sweep(job, "--quick");
+    finished.succeeded().said(&["rely on fill, discard"]);
+    assert_eq!(jobs(&here)[1]["trim"]["io_bytes"], 32 * MIB);
+}
+
+#[test]
+fn sections_that_overlap_or_follow_each_other_still_do_under_another_runtime() {
+    let job = |first: &str, second: &str| format!("[global] size=1m [a] {first} [b] {second}");
+    let delays = |first, second, flags| planned(&job(first, second), flags, "startdelay");
+    let ten = "time_based runtime=10";
+    assert_eq!(delays(ten, "runtime=10 startdelay=3", "--runtime 2s"), ["-", "600ms"]);
+    assert_eq!(delays(ten, "runtime=10 startdelay=3", "--quick"), ["-", "-"]);
+    assert_eq!(delays(ten, "runtime=10 startdelay=10", "--quick"), ["-", "500ms"]);
+    assert_eq!(
+        delays(ten, "runtime=10 startdelay=10-20", "--runtime 1m"),
+        ["-", "60000ms-120000ms"]
+    );
+    assert_eq!(delays("", "startdelay=3", "--runtime 1m"), ["-", "3"]);
+    assert_eq!(delays("runtime=5", "runtime=60 startdelay=6", "--runtime 2s"), ["-", "6"]);
+    let both = "runtime=60 startdelay=3 [c] runtime=60 startdelay=6";
+    for (first, second) in [("", "startdelay=3"), ("runtime=5", both)] {
+        sweep(&job(first, second), "--runtime 2s").1.failed_with(&["[a]", "the startdelay of"]);
+    }
+}
+
+#[test]
+fn a_skew_among_files_or_within_each_is_refused() {
+    for skew in
+        ["file_service_type=zipf:1.5", "file_service_type=normal", "random_distribution=pareto:0.9"]
+    {
+        let job = |files| format!("[a] rw=randread size=8m nrfiles={files} {skew}");
+        sweep(&job(16), "--dry-run").1.failed_with(&["[a]", skew, "one file"]);
+        sweep(&job(1), "--dry-run").1.succeeded();
+    }
+    sweep("[a] size=8m nrfiles=16 file_service_type=random:4", "--dry-run").1.succeeded();
+}
+
+#[test]
+fn what_fio_takes_is_taken() {
+    for option in ["bs=4k-64k", "bssplit=4k/50:16k-32k/50", "ioengine=aio", "ioengine=linuxaio"] {
+        let (here, finished) = sweep(&format!("[a] rw=randread size=4m {option}"), "");
+        finished.succeeded();
+        assert!(jobs(&here)[0]["read"]["io_bytes"].as_u64() >= Some(4 * MIB), "{option}");
+    }
+    let logs = "[a] size=1m write_lat_log=l log_avg_msec=10 log_max_value=1";
+    sweep(logs, "--keep-logs").1.succeeded();
+    sweep("[Global] rw=write [a] size=1m", "").1.failed_with(&["[Global]", "[global]"]);
+}
+
+#[test]
+fn a_jobs_own_pauses_are_no_stall() {
+    for pause in ["rate_iops=2", "rate=8k", "thinktime=500ms"] {
+        let (here, finished) = sweep(&format!("[a] rw=randread {pause} time_based runtime=2"), "");
+        finished.succeeded();
+        assert_eq!(here.summary("out", "remarks longest_stall_ns"), [""], "{pause}");
+    }
+}
+
+#[test]
+fn an_axis_does_not_make_a_verifying_job_overwrite_itself() {
+    let job = "[a] filename=/dev/x rw=randwrite size=1m verify=crc32c";
+    let (here, finished) = sweep(job, "--numjobs 1,2");
+    finished.succeeded().said(&["Skipped", "the threads of [a] would overwrite"]);
+    assert_eq!(here.summary("out", "numjobs direction"), ["1 read", "1 write"]);
+    sweep(&format!("{job} offset_increment=1m"), "--numjobs 2 --require-all").1.succeeded();
+    let job = format!("{job} norandommap");
+    assert_eq!(planned(&job, "--iodepths 1,8", "serialize_overlap"), ["-", "1"]);
+}
+
+#[test]
+fn buffers_on_a_single_page_give_no_verdict_on_page_sizes() {
+    let here = Workspace::with_job("[a] rw=randread time_based runtime=100ms");
+    for (span, has_verdict) in [("4k", false), ("8m", true)] {
+        let grid = format!("--page-sizes 4k,2m --spans {span} --repeat 2 --out {span}");
+        let finished = here.nvfio(&format!("sweep job.fio --device sim {grid}"));
+        let words = "2 MiB pages in the same mode";
+        assert_eq!(finished.succeeded().stdout.contains(words), has_verdict, "{finished}");
+    }
 }

@@ -2,9 +2,12 @@
 
 use nvfio_testkit::{in_guest, shell};
 
+use crate::meaning::sweep_in;
 use crate::workspace::Workspace;
 
 const UNWRITTEN: &str = "may never have been written";
+
+const BLANK: &str = "(blank reads)";
 
 fn bytes_set(nsid: u32) -> u64 {
     // The kernel numbers its nodes in the order in which it finds the namespaces.
@@ -22,7 +25,7 @@ fn each_stage_needs_consent_and_reaches_only_the_chosen_namespace() {
             let here = Workspace::with_job("[a] rw=randread size=1m");
             here.write(
                 "own.fio",
-                "[p]\nfilename=/dev/nvme0n2\nrw=write\nsize=1m\nbuffer_pattern=0xff",
+                "[p]\nfilename=/dev/nvme0n2\nrw=write\nsize=1m\nbuffer_pattern=0x5a",
             );
             shell(
                 "for n in 1 2; do yes | head -c 2M | dd of=/dev/nvme0n$n conv=fsync status=none; done",
@@ -40,9 +43,12 @@ fn each_stage_needs_consent_and_reaches_only_the_chosen_namespace() {
                     "{sweep} --destroy-data --prepare {stages} --out {out} --resume"
                 ))
             };
-            prepared("purge", "purged").succeeded().said(&["Format NVM with", UNWRITTEN]);
+            prepared("purge", "purged").succeeded().said(&["Format NVM with", UNWRITTEN, BLANK]);
+            assert_eq!(here.summary("purged", "blank_read_share"), ["1.00"]);
             assert_eq!([1, 2].map(bytes_set), [0, 2 << 20]);
-            prepared("own.fio", "own").succeeded().said(&["wrote 1 MiB", UNWRITTEN]);
+            let own = prepared("own.fio", "own");
+            own.succeeded().said(&["wrote 1 MiB"]);
+            assert!(![UNWRITTEN, BLANK].iter().any(|words| own.stdout.contains(words)), "{own}");
             assert_eq!([1, 2].map(bytes_set), [1 << 20, 2 << 20]);
             prepared("purge", "purged").succeeded();
             assert_eq!(bytes_set(1), 1 << 20, "a stage that is done is not run again");
@@ -90,4 +96,50 @@ fn zones_and_extended_blocks_are_prepared_in_their_own_terms() {
         here.nvfio(&format!("{sweep} --set apptag=1 --out other"))
             .failed_with(&["wrong application tag"]);
     });
+}
+
+#[test]
+fn blocks_count_as_written_by_their_ranges() {
+    let (fill, start) = ("[p] rw=write bs=1m size=8m", "[a] rw=randread size=8m");
+    for (stage, job, is_written) in [
+        (fill, start, true),
+        ("[p] rw=randwrite bs=1m size=4m numjobs=2 offset_increment=4m", start, true),
+        (fill, "[a] rw=randread size=8m offset=1m", false),
+        ("[p] rw=write bs=1m size=1m loops=1024", start, false),
+        ("[p] rw=randwrite bs=1m io_size=1g size=8m norandommap", start, false),
+        ("[p] rw=write:1m bs=1m size=8m", start, false),
+        ("[p] rw=write bs=1m size=8m io_size=4m", start, false),
+        ("[p] rw=write bs=1m write_mode=zeroes deac=1", start, false),
+        ("[p] rw=write bs=1m write_mode=verify", start, false),
+        (
+            "[global] filename=/dev/x bs=1m [p] rw=write size=8m [t] stonewall rw=trim size=1m",
+            start,
+            false,
+        ),
+        (fill, "[global] filename=/dev/x [a] size=8m [t] stonewall rw=trim size=1m", false),
+        (fill, "[global] filename=/dev/x [a] size=4m [t] rw=trim offset=4m size=1m", true),
+        (
+            fill,
+            "[global] filename=/dev/x offset=512m [w] rw=write size=1m [a] stonewall size=2m",
+            false,
+        ),
+        (
+            fill,
+            "[global] filename=/dev/x offset=512m [w] rw=write size=2m [a] stonewall size=2m",
+            true,
+        ),
+    ] {
+        let here = Workspace::with_job(job);
+        here.write("own.fio", &stage.replace(' ', "\n"));
+        let finished = sweep_in(&here, "--prepare own.fio");
+        let said = finished.succeeded().stdout.contains(UNWRITTEN);
+        assert_eq!(!said, is_written, "{stage}; {job}: {finished}");
+    }
+}
+
+#[test]
+fn a_study_of_blank_blocks_says_so_to_programs() {
+    let here = Workspace::with_job("");
+    here.nvfio("study --device sim --time 5s --out out").succeeded().said(&[BLANK]);
+    assert_eq!(here.json("out/answer.json")["blank_reads"], true);
 }

@@ -26,12 +26,17 @@ fn a_drop_in_one_of_24_noisy_cells_is_caught() {
         }))
     };
     let (base, same, slower) = (grid(1.0), grid(1.0), grid(0.8));
-    assert_verdict(base.compare(&same, &[]), 0, &["48 figures"]);
-    assert_verdict(base.compare(&slower, &[]), 1, &["Regression: 2 of 48 figures", "WORSE"]);
+    // By chance, one of the unchanged rates is 5.4% lower.
+    assert_verdict(base.compare(&same, &[]), 3, &["48 figures", "threshold for 1 undecided"]);
+    assert_verdict(base.compare(&same, &["--threshold=6"]), 0, &["48 figures"]);
+    assert_verdict(base.compare(&slower, &[]), 1, &["Regression: 1 of 48 figures", "WORSE"]);
+    for flag in ["--threshold=5", "--latency-threshold=5"] {
+        assert_verdict(base.compare(&slower, &[flag]), 1, &["Regression: 2 of 48 figures"]);
+    }
     assert_verdict(base.compare(&slower, &["--markdown", "--require-verdict"]), 1, &["| WORSE"]);
     let lenient = ["--threshold", "40%", "--require-verdict"];
     assert_verdict(base.compare(&slower, &lenient), 0, &["No regression", "more than 40%"]);
-    assert_verdict(slower.compare(&base, &[]), 0, &["better"]);
+    assert_verdict(slower.compare(&base, &["--threshold=6"]), 0, &["better"]);
     assert_verdict(base.compare(&same, &["--threshold", "nan"]), 2, &["give a percentage"]);
 }
 
@@ -51,7 +56,7 @@ fn verdicts(base: Cell, new: Cell) -> Vec<String> {
 fn what_the_noise_hides_is_undecided_and_never_called_no_regression() {
     let base = Folder::new([cell(1, 1e5)]);
     let wild = Folder::new([Cell::new("vfio", Some(HUGE), 1, &[5e4, 8e4, 11e4])]);
-    for (flags, status) in [(&[][..], 0), (&["--require-verdict"], 3), (&["--markdown"], 0)] {
+    for (flags, status) in [(&[][..], 3), (&["--require-verdict"], 3), (&["--markdown"], 3)] {
         let finished = base.compare(&wild, flags);
         assert!(!finished.stdout.to_lowercase().contains("no regression"), "{finished}");
         assert_verdict(
@@ -97,9 +102,10 @@ fn pinned_memory_and_exposure_are_judged() {
     assert_eq!(worse(with("deferred", HUGE, Some(5e5))), [""; 0]);
     assert_eq!(worse(with("deferred", 2 * HUGE, Some(1e6))), ["peak_pinned_bytes worse"]);
     assert_eq!(
-        worse(with("deferred", HUGE, Some(1.2e6))),
+        worse(with("deferred", HUGE, Some(1.2e7))),
         ["exposure_mean_ns worse", "exposure_max_ns worse"]
     );
+    assert_eq!(worse(with("deferred", HUGE, Some(1.3e6))), ["exposure_mean_ns worse"]);
     assert_eq!(worse(with("static", HUGE, None)), ["exposure_mean_ns worse"]);
 }
 
@@ -122,6 +128,10 @@ fn flush_latency_is_judged() {
     );
     assert_eq!(
         verdicts(flushing(1e5), flushing(1.3e5))[2..],
+        ["flush_mean_ns worse", "flush_p99_ns not_worse"]
+    );
+    assert_eq!(
+        verdicts(flushing(1e5), flushing(1.6e5))[2..],
         ["flush_mean_ns worse", "flush_p99_ns worse"]
     );
 }
@@ -231,4 +241,15 @@ fn other_platforms_and_job_files_draw_a_warning() {
     let warnings =
         ["The platforms differ. Kernel: was 6.12.0, is 6.13.0", "Emulated", "reads has changed"];
     assert_verdict(base.compare(&new, &[]), 0, &warnings);
+}
+
+#[test]
+fn a_figure_that_is_undecided_passes_only_if_its_estimate_is_within_the_threshold() {
+    let noisy = |mean: f64| {
+        let iops = [0.8, 0.9, 1.0, 1.1, 1.25].map(|factor| factor * mean);
+        Folder::new([Cell::new("vfio", Some(HUGE), 1, &iops)])
+    };
+    for (iops, status) in [(1e5, 0), (0.97e5, 0), (0.94e5, 3), (0.86e5, 3), (0.3e5, 1)] {
+        assert_verdict(noisy(1e5).compare(&noisy(iops), &[]), status, &["50% for p99 latency"]);
+    }
 }

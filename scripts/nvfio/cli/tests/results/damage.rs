@@ -119,7 +119,7 @@ fn no_number_however_absurd_makes_it_crash() {
                     }));
                 }
                 for outcome in outcomes {
-                    let has_ended_well = matches!(outcome.status.code(), Some(0..=2));
+                    let has_ended_well = matches!(outcome.status.code(), Some(0..=3));
                     assert!(has_ended_well, "{pointer} = {absurd}: {outcome}");
                 }
             }

@@ -6,11 +6,11 @@ use anyhow::{Context, Result, anyhow, ensure};
 use nix::unistd::geteuid;
 use nvfio_driver::pci::{PciAddress, PciDevice};
 use nvfio_driver::{ControllerOptions, DeviceName, Drive, Health, Nsid, PageSize};
-use nvfio_host::drive::resolve;
+use nvfio_host::drive::{KernelQueues, resolve};
 use nvfio_host::hugepages::Reservation;
 use nvfio_host::lease::DriveLease;
 use nvfio_host::obstacle::Obstacle;
-use nvfio_host::parameter::{MAPPING_LIMIT, Raised};
+use nvfio_host::parameter::{ChangedParameter, MAPPING_LIMIT};
 use nvfio_host::programs::Fio;
 use nvfio_host::record::Description;
 use nvfio_host::setup::{Domain, Setup};
@@ -45,11 +45,11 @@ pub(super) struct LocalDrives {
     leases: Vec<DriveLease>,
     /// By NUMA node and page size.
     reservations: BTreeMap<(Option<u32>, PageSize), Reservation>,
-    mapping_limit: Option<Raised>,
+    mapping_limit: Option<ChangedParameter>,
 }
 
 impl LocalDrives {
-    /// Finds the drives of these `DEV` arguments, and changes nothing.
+    /// Finds the drives of these `DEV` arguments, and rebinds none.
     pub(super) fn open(devices: &[String], pin: Option<&CpuList>) -> Result<Self> {
         let mut all = Self::default();
         for text in devices {
@@ -84,7 +84,8 @@ impl LocalDrives {
         device: PciDevice,
         nsid: Option<Nsid>,
     ) -> Result<(nvfio_report::Drive, TargetFormat)> {
-        let description = Description::of(&device);
+        let description =
+            Description::of(&device).or_else(|| Description::through_vfio(&device, nsid));
         let namespace = description.as_ref().map(|known| known.namespace(nsid)).transpose();
         let namespace = namespace.map_err(|reason| anyhow!("{}: {reason}", device.address()))?;
         let nsid = nsid.or(namespace.and_then(|namespace| Nsid::new(namespace.nsid)));
@@ -132,6 +133,14 @@ impl LocalDrives {
     pub(super) fn health(&self) -> BTreeMap<PciAddress, Health> {
         let read = |device: &PciDevice| Some((device.address(), admin::health(device)?));
         self.controllers.iter().filter_map(read).collect()
+    }
+
+    /// The fewest I/O queues that a kernel engine has on any of the drives.
+    pub(super) fn kernel_queues(&self, mode: Mode) -> Option<usize> {
+        let queues = self.controllers.iter().filter_map(KernelQueues::of);
+        queues
+            .map(|it| if mode == Mode::IoUringPoll { it.polled } else { it.with_interrupts })
+            .min()
     }
 
     /// What the drives' health logs say against a run that began at `before`.
@@ -201,7 +210,7 @@ impl LocalDrives {
     /// Binds the drives for QEMU or `nvfio lend`, which may map this many `pages` one by one.
     pub(super) fn set_up_for_guest(&mut self, pages: u64) -> Result<()> {
         self.mapping_limit = None;
-        self.mapping_limit = Raised::to(MAPPING_LIMIT, pages)?;
+        self.mapping_limit = ChangedParameter::raised(MAPPING_LIMIT, pages)?;
         self.leases.iter_mut().try_for_each(|lease| lease.switch(FOR_A_GUEST))
     }
 
@@ -215,7 +224,8 @@ impl LocalDrives {
                 Setup::Kernel(domain) if mode == Mode::IoUringPoll => {
                     lease.switch_to_polling(domain)
                 }
-                _ => lease.switch(setup),
+                Setup::Kernel(domain) => lease.switch_to_interrupts(domain),
+                Setup::Engine(_) => lease.switch(setup),
             })?;
         }
         // Only now does the drive show whether it granted the kernel its poll queues.
@@ -234,7 +244,7 @@ impl LocalDrives {
         // Behind AMD's IOMMU each page is a mapping of its own. The rest is for the queues.
         let most = legacy.map(|(_, pages)| pages.values().sum::<u64>() + 4096).max();
         if let Some(mappings) = most.filter(|_| geteuid().is_root()) {
-            self.mapping_limit = Raised::to(MAPPING_LIMIT, mappings)?;
+            self.mapping_limit = ChangedParameter::raised(MAPPING_LIMIT, mappings)?;
         }
         Ok(())
     }

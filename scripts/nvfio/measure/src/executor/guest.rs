@@ -12,7 +12,7 @@ use nvfio_guest::{Drive, Guest, Iommu};
 use nvfio_report::{create_folder, holds_run};
 
 use super::assigned::{AssignOptions, guest_memory};
-use super::request::{Ending, Executor, Request};
+use super::request::{AtStake, Ending, Executor, Inspection, Request};
 use crate::fio::cpus::CpuList;
 use crate::fio::invocation::Invocation;
 use crate::fio::placement::{TargetDrive, TargetFormat};
@@ -99,12 +99,14 @@ impl Executor for GuestExecutor {
         Ok(self.options.devices().into_iter().enumerate().map(target).collect())
     }
 
+    fn inspect(self: Box<Self>, request: Request<'_>) -> Result<Inspection> {
+        let at_stake = self.options.files_at_stake(request.experiment.plan())?;
+        Ok(Inspection { obstacles: vec![None; request.invocations.len()], at_stake })
+    }
+
     fn execute(self: Box<Self>, request: Request<'_>) -> Result<Ending> {
         let Request { experiment, invocations, caller, .. } = request;
-        ensure!(
-            !experiment.plan().writes() || request.destroys_data || !self.options.has_file(),
-            "this run writes to the file behind a --drive. Pass --destroy-data to allow that"
-        );
+        request.confirm_destruction(&self.options.files_at_stake(experiment.plan())?)?;
         let (plan, mut all) = (experiment.plan(), invocations.to_vec());
         let targets = self.targets(plan)?;
         for cell in &plan.largest_cells {
@@ -156,9 +158,14 @@ impl GuestOptions {
         (1..=self.drives.len().max(1)).map(|bus| format!("0000:{bus:02x}:00.0/1")).collect()
     }
 
-    /// Whether a file of the user's is behind a drive.
-    fn has_file(&self) -> bool {
-        self.drives.iter().flat_map(|drive| drive.split(',')).any(|key| key.starts_with("file="))
+    /// The user's own files behind the drives, if the plan writes.
+    fn files_at_stake(&self, plan: &Plan) -> Result<Vec<AtStake>> {
+        let at_stake = |(number, drive): (usize, Drive)| {
+            let serial = drive.serial(number);
+            let description = format!("the file {} (serial {serial})", drive.file()?.display());
+            plan.writes().then_some(AtStake { serial: Some(serial), description })
+        };
+        Ok((1..).zip(parse_drives(&self.drives)?).filter_map(at_stake).collect())
     }
 
     fn fitted(&self, plan: &Plan, invocations: &[Invocation]) -> Result<Guest> {
@@ -183,7 +190,7 @@ impl GuestOptions {
         );
         let own = [fitting_drive(invocations)];
         let drives = if self.drives.is_empty() { &own[..] } else { &self.drives };
-        let parse = |spec: &String| spec.parse().with_context(|| format!("--drive {spec}"));
+
         let limit = |invocation| {
             Invocation::expected_time(invocation).unwrap_or(UNLIMITED_RUN) * 10 + PATIENCE
         };
@@ -191,7 +198,7 @@ impl GuestOptions {
         let rounds = if plan.stopping.is_some() { MOST_ROUNDS } else { plan.repeats.try_into()? };
         let measuring = plan.time_limit().map_or(round * rounds, |limit| limit + round);
         let guest = Guest {
-            drives: drives.iter().map(parse).collect::<Result<_>>()?,
+            drives: parse_drives(drives)?,
             cpus: self.cpus.unwrap_or(default.cpus),
             iommu: self.iommu.unwrap_or(default.iommu),
             hugepages_2m: pages(PageSize::HUGE).try_into()?,
@@ -210,6 +217,10 @@ impl GuestOptions {
             ..guest
         })
     }
+}
+
+fn parse_drives(specs: &[String]) -> Result<Vec<Drive>> {
+    specs.iter().map(|spec| spec.parse().with_context(|| format!("--drive {spec}"))).collect()
 }
 
 /// Large enough for the jobs' ranges, and without a disk behind it unless they check their data.

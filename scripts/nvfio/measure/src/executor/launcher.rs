@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use nvfio_host::InUse;
 use nvfio_host::process::Interrupt;
 use nvfio_host::programs::Fio;
@@ -16,6 +16,7 @@ use super::drives::LocalDrives;
 use super::labels;
 use crate::fio::invocation::Invocation;
 use crate::fio::process::Ended;
+use crate::fio::scratch::NoScratchSpace;
 use crate::fio::{batch, process};
 use crate::plan::grid::{impossible, skipped};
 use crate::trace::{QemuTrace, TraceCounts};
@@ -28,9 +29,9 @@ pub(super) enum Outcome {
 }
 
 impl Outcome {
-    /// A drive that is in use stays an error, since no other cell could run either.
+    /// A drive that is in use and a full scratch folder stay errors, since no other cell could run either.
     pub(super) fn of_error(error: anyhow::Error) -> Result<Self> {
-        if error.is::<InUse>() {
+        if error.is::<InUse>() || error.is::<NoScratchSpace>() {
             return Err(error);
         }
         Ok(Self::GivenUp(Problem::Failed { reason: format!("{error:#}") }))
@@ -133,7 +134,7 @@ impl Launcher {
         let new_folder =
             |_| machine.as_deref().map_or_else(tempfile::tempdir, Machine::scratch_folder);
         let folders: Result<Vec<_>, _> = runs.iter().map(new_folder).collect();
-        let folders = folders.context("cannot make a scratch folder")?;
+        let folders = folders.map_err(NoScratchSpace::from)?;
         let mut text = String::new();
         for ((run, names), folder) in runs.iter().zip(filenames).zip(&folders) {
             text += &run.text(names, &self.engine, folder.path())?;
@@ -165,6 +166,7 @@ impl Launcher {
                 Ok(mut repeat) => {
                     repeat.drive_warnings = warnings.clone();
                     repeat.host = host.take();
+                    repeat.kernel_queues = self.drives.kernel_queues(run.cell.mode);
                     repeat.logs = run.keeps_logs.then_some(folder);
                     Ok(Outcome::Done(Box::new(repeat), counts.take()))
                 }

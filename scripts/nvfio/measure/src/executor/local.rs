@@ -13,9 +13,9 @@ use nvfio_util::tell;
 use super::assigned::{AssignOptions, Guests};
 use super::drives::LocalDrives;
 use super::launcher::{self, Launcher};
-use super::platform;
 use super::request::{AtStake, Ending, Executor, Inspection, Request};
 use super::runner::Runner;
+use super::{inputs, platform};
 use crate::fio::cpus::CpuList;
 use crate::fio::invocation::Invocation;
 use crate::fio::placement::TargetDrive;
@@ -70,24 +70,6 @@ impl LocalExecutor {
     }
 }
 
-fn confirm_destruction(drives: &[AtStake], is_allowed: bool, serials: &[String]) -> Result<()> {
-    let is_spared =
-        |drive: &&AtStake| !is_allowed || !serials.is_empty() && !drive.is_among(serials);
-    let spared: Vec<_> = drives.iter().filter(is_spared).map(|it| &*it.description).collect();
-    ensure!(
-        spared.is_empty(),
-        "this run writes, trims or preconditions, and would destroy the data on\n       {}\n       {}",
-        spared.join("\n       "),
-        if is_allowed {
-            "--destroy-data names other serials"
-        } else {
-            "Pass --destroy-data to allow that"
-        }
-    );
-    drives.iter().for_each(|drive| tell(format_args!("Overwriting {}", drive.description)));
-    Ok(())
-}
-
 impl Executor for LocalExecutor {
     fn block_sizes(&self) -> Vec<Option<u64>> {
         self.drives.drives().iter().map(|drive| drive.block_size).collect()
@@ -115,15 +97,15 @@ impl Executor for LocalExecutor {
     }
 
     fn execute(mut self: Box<Self>, request: Request<'_>) -> Result<Ending> {
-        let Request { experiment, invocations, caller, fio, engine, destroys_data, serials } =
-            request;
-        let plan = experiment.plan();
-        confirm_destruction(&self.take_drives(plan)?, destroys_data, serials)?;
+        let plan = request.experiment.plan();
+        request.confirm_destruction(&self.take_drives(plan)?)?;
+        let inputs = inputs::of(&request, &self.assigning)?;
+        let Request { experiment, invocations, caller, fio, engine, .. } = request;
 
         let platform = platform::describe(&fio, self.drives.drives(), invocations)?;
         let mut run = Run::new(caller.command.clone(), platform, plan.repeats);
         (run.counted, run.stopping) = (plan.counted, plan.stopping);
-        run.label = caller.label.clone();
+        (run.label, run.inputs) = (caller.label.clone(), inputs);
         run.workloads = vec![plan.workload.clone()];
         (run.preconditioned, run.notes) = (plan.preconditions, plan.notes());
         if invocations.iter().any(|invocation| invocation.crowded && !invocation.cell.sidecore) {
@@ -136,12 +118,16 @@ impl Executor for LocalExecutor {
         let launcher = Launcher { guests, drives, fio, engine, trace, interrupt, warnings };
         // The user's command began before this guest did.
         let spent = if self.is_delegate { sysinfo()?.uptime() } else { self.made.elapsed() };
-        Ok(match Runner::new(launcher, plan, &mut *recorder, spent, caller.terminal).run() {
-            Ok(true) => Ending::Finished(
-                recorder.outcomes().into_iter().map(Option::<&_>::cloned).collect(),
-            ),
-            Ok(false) => Ending::Interrupted,
-            Err(error) => Ending::Stopped(error),
-        })
+        Ok(
+            match Runner::new(launcher, plan, invocations, &mut *recorder, spent, caller.terminal)
+                .run()
+            {
+                Ok(true) => Ending::Finished(
+                    recorder.outcomes().into_iter().map(Option::<&_>::cloned).collect(),
+                ),
+                Ok(false) => Ending::Interrupted,
+                Err(error) => Ending::Stopped(error),
+            },
+        )
     }
 }

@@ -3,6 +3,7 @@
 mod assigned;
 mod drives;
 mod guest;
+mod inputs;
 mod labels;
 mod launcher;
 mod local;
@@ -11,6 +12,7 @@ mod preparation;
 mod progress;
 mod request;
 mod runner;
+mod written;
 
 pub use assigned::{AssignOptions, serve_cells};
 pub use guest::{GuestExecutor, GuestOptions};

@@ -5,11 +5,11 @@ use nvfio_report::{MOST_ROUNDS, Origin, Prepared, Problem, Repeat, Settings, is_
 
 use super::launcher::{Launcher, Outcome};
 use super::progress::Progress;
+use super::written::WrittenRanges;
 use crate::fio::invocation::Invocation;
 use crate::job::Job;
 use crate::plan::Contents;
 use crate::plan::preparation::PrepareStage;
-use crate::workload::Capacity;
 
 const FILL: &str = "rw=write bs=128k iodepth=16";
 const DEALLOCATE: &str = "rw=trim bs=32m iodepth=1";
@@ -40,40 +40,38 @@ impl Preparer<'_> {
         })
     }
 
-    /// `was_filled` is what the stage before it left.
-    pub(super) fn stage(&mut self, stage: &PrepareStage, was_filled: bool) -> Result<Prepared> {
+    /// `before` has the stages that are done.
+    pub(super) fn stage(&mut self, stage: &PrepareStage, before: &[Prepared]) -> Result<Prepared> {
         let (name, mut rounds) = (stage.name(), Vec::new());
+        let drives = self.launcher.drives.targets().len();
+        let (none, all) = (WrittenRanges::none(drives), WrittenRanges::all(drives));
         self.progress.show(&format!("Preparing the drives: {name}"));
-        let mut run = || -> Result<(String, bool)> {
+        let run = || -> Result<(String, WrittenRanges)> {
             Ok(match stage {
                 PrepareStage::Purge if self.launcher.erase()? => {
-                    ("Format NVM with a user data erase".into(), false)
+                    ("Format NVM with a user data erase".into(), none)
                 }
                 PrepareStage::Purge => {
                     self.run_own(name, PURGE)?;
-                    (
-                        "deallocation, as Format NVM was not to be had for one namespace".into(),
-                        false,
-                    )
+                    ("deallocation, as Format NVM was not to be had for one namespace".into(), none)
                 }
                 PrepareStage::Fill => {
                     self.run_own(name, FILL)?;
-                    ("one pass of sequential 128 KiB writes".into(), true)
+                    ("one pass of sequential 128 KiB writes".into(), all)
                 }
-                PrepareStage::Steady => (self.find_steady_state(&mut rounds)?, true),
+                PrepareStage::Steady => (self.find_steady_state(&mut rounds)?, all),
                 PrepareStage::JobFile { job, .. } => {
-                    let [written, trimmed] =
-                        done(self.attempt(self.lay_out(job)?)?)?.fio.written_and_trimmed();
-                    let is_filled = trimmed == 0.0 && (was_filled || written >= self.capacity());
-                    (
-                        format!("a job file, which wrote {:.0} MiB", written / f64::from(1 << 20)),
-                        is_filled,
-                    )
+                    let run = self.lay_out(job)?;
+                    let repeat = done(self.attempt(&run)?)?;
+                    let mebibytes = repeat.fio.written_by_job().sum::<f64>() / f64::from(1 << 20);
+                    let written = WrittenRanges::by(before, drives).after(&run, &repeat);
+                    (format!("a job file, which wrote {mebibytes:.0} MiB"), written)
                 }
             })
         };
-        let (method, is_filled) = run().with_context(|| format!("--prepare {name}"))?;
-        Ok(Prepared { stage: name.into(), method, is_filled, rounds })
+        let (method, written) = run().with_context(|| format!("--prepare {name}"))?;
+        let is_filled = written.cover(self.launcher.drives.targets());
+        Ok(Prepared { stage: name.into(), method, is_filled, written: written.lists(), rounds })
     }
 
     /// Notes each drive's IOPS in `rounds`, and returns the method in words.
@@ -99,14 +97,6 @@ impl Preparer<'_> {
         ))
     }
 
-    /// Of all drives, in bytes.
-    fn capacity(&self) -> f64 {
-        let bytes = |capacity| {
-            if let Capacity::Known(bytes) = capacity { bytes as f64 } else { f64::INFINITY }
-        };
-        self.launcher.drives.targets().iter().map(|target| bytes(target.capacity)).sum()
-    }
-
     fn has_zones(&self) -> bool {
         self.launcher.drives.targets().iter().any(|target| target.format.zone_size.is_some())
     }
@@ -115,8 +105,8 @@ impl Preparer<'_> {
         Invocation::preparing(job, self.cell, self.launcher.drives.targets())
     }
 
-    fn attempt(&mut self, invocation: Invocation) -> Result<Outcome> {
-        Ok(self.launcher.run(&[&invocation])?.swap_remove(0))
+    fn attempt(&mut self, invocation: &Invocation) -> Result<Outcome> {
+        Ok(self.launcher.run(&[invocation])?.swap_remove(0))
     }
 
     /// A job of the sweep's own. A zone is filled from its start, so it is reset first.
@@ -127,7 +117,7 @@ impl Preparer<'_> {
                 return Ok(outcome);
             }
         }
-        self.attempt(self.lay_out(&Job::of_one(name, options))?.fit_to_formats()?)
+        self.attempt(&self.lay_out(&Job::of_one(name, options))?.fit_to_formats()?)
     }
 
     fn run_own(&mut self, name: &str, options: &str) -> Result<Repeat> {

@@ -9,6 +9,7 @@ use std::str::FromStr;
 use anyhow::{Error, Result, ensure};
 use nvfio_host::programs::Fio;
 use nvfio_report::Problem;
+use nvfio_util::tell;
 use serde::{Deserialize, Serialize};
 
 use crate::experiment::Experiment;
@@ -27,9 +28,8 @@ pub trait Executor {
     /// The drives as the jobs will find them.
     fn targets(&self, plan: &Plan) -> Result<Vec<TargetDrive>>;
     /// What `execute` would meet, as far as that shows without a change to the machine.
-    fn inspect(self: Box<Self>, request: Request<'_>) -> Result<Inspection> {
-        Ok(Inspection { obstacles: vec![None; request.invocations.len()], at_stake: Vec::new() })
-    }
+    fn inspect(self: Box<Self>, request: Request<'_>) -> Result<Inspection>;
+
     /// Runs the experiment into the caller's result folder.
     fn execute(self: Box<Self>, request: Request<'_>) -> Result<Ending>;
 }
@@ -46,6 +46,30 @@ pub struct Request<'a> {
     pub destroys_data: bool,
     /// Unless it is empty, only to the drives with these.
     pub serials: &'a [String],
+    /// The `--drive` flags of the guest that it runs in.
+    pub guest_drives: &'a [String],
+}
+
+impl Request<'_> {
+    /// Fails unless the user has allowed the run to overwrite these drives.
+    pub(super) fn confirm_destruction(&self, drives: &[AtStake]) -> Result<()> {
+        let is_spared = |drive: &&AtStake| {
+            !self.destroys_data || !self.serials.is_empty() && !drive.is_among(self.serials)
+        };
+        let spared: Vec<_> = drives.iter().filter(is_spared).map(|it| &*it.description).collect();
+        ensure!(
+            spared.is_empty(),
+            "this run writes, trims or preconditions, and would destroy the data on\n       {}\n       {}",
+            spared.join("\n       "),
+            if self.destroys_data {
+                "--destroy-data names other serials"
+            } else {
+                "Pass --destroy-data to allow that"
+            }
+        );
+        drives.iter().for_each(|drive| tell(format_args!("Overwriting {}", drive.description)));
+        Ok(())
+    }
 }
 
 pub struct Inspection {

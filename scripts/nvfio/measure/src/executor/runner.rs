@@ -10,6 +10,7 @@ use nvfio_util::tell;
 use super::launcher::{Launcher, Outcome};
 use super::preparation::Preparer;
 use super::progress::Progress;
+use super::written::WrittenRanges;
 use crate::experiment::{Recorder, Turn};
 use crate::fio::invocation::Invocation;
 use crate::job::Section;
@@ -24,6 +25,8 @@ const TIME_TO_END: Duration = Duration::from_secs(1);
 pub(super) struct Runner<'a> {
     launcher: Launcher,
     plan: &'a Plan,
+    /// One for each of the plan's cells.
+    invocations: &'a [Invocation],
     recorder: &'a mut dyn Recorder,
     progress: Progress,
     /// How much of the time limit was gone at `since`.
@@ -40,6 +43,7 @@ impl<'a> Runner<'a> {
     pub(super) fn new(
         launcher: Launcher,
         plan: &'a Plan,
+        invocations: &'a [Invocation],
         recorder: &'a mut dyn Recorder,
         spent: Duration,
         on_terminal: bool,
@@ -48,6 +52,7 @@ impl<'a> Runner<'a> {
         Self {
             launcher,
             plan,
+            invocations,
             recorder,
             progress: Progress::start(on_terminal, plan.stopping.is_none()),
             spent: spent + Duration::from_nanos(before),
@@ -130,6 +135,8 @@ impl<'a> Runner<'a> {
             match outcome {
                 Outcome::Done(mut repeat, counts) => {
                     repeat.round = Some(turn.round);
+                    repeat.unwritten_readers =
+                        Some(self.written().unwritten_readers(&turn.invocation, &repeat));
                     self.recorder.keep(turn.cell, *repeat, counts)?;
                 }
                 Outcome::GivenUp(problem) => problems.push((turn.cell, problem)),
@@ -140,6 +147,17 @@ impl<'a> Runner<'a> {
         undone.into_iter().rev().for_each(|turn| turns.push_front(turn));
         problems.into_iter().try_for_each(|(cell, problem)| self.give_up(cell, problem, turns))?;
         Ok(count)
+    }
+
+    /// What holds data at the start of every run that reads, in whatever order the cells run.
+    fn written(&mut self) -> WrittenRanges {
+        let drives = self.launcher.drives.targets().len();
+        if self.plan.preconditions {
+            return WrittenRanges::all(drives);
+        }
+        let mut written = WrittenRanges::by(&self.recorder.folder().run().prepared, drives);
+        self.invocations.iter().flat_map(|run| &run.sections).for_each(|it| written.forget(it));
+        written
     }
 
     fn give_up(&mut self, cell: usize, problem: Problem, turns: &mut VecDeque<Turn>) -> Result<()> {
@@ -176,9 +194,9 @@ impl<'a> Runner<'a> {
         for stage in self.plan.preparation.iter().skip(done) {
             self.spent = self.time_spent();
             let (launcher, folder) = (&mut self.launcher, self.recorder.folder());
-            let was_filled = folder.run().prepared.last().is_some_and(|last| last.is_filled);
+
             let mut preparer = Preparer { launcher, cell, progress: &self.progress };
-            folder.add_prepared(preparer.stage(stage, was_filled)?)?;
+            folder.add_prepared(preparer.stage(stage, &folder.run().prepared)?)?;
             self.since = Instant::now();
             self.progress.restart();
         }

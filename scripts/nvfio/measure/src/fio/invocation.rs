@@ -17,6 +17,7 @@ use crate::job::{CellScope, Job, Section, Setting, succession};
 use crate::plan::adjust::keep_options_of;
 use crate::plan::axes::{DriveLayout, PAGE_2M, STATIC, page_size};
 use crate::plan::fitness::{self, demands};
+use crate::plan::grid::skipped;
 use crate::plan::{Detail, Plan};
 use crate::workload::{MAX_THREADS, Reliance, SectionIo, arrange};
 
@@ -70,6 +71,17 @@ impl Invocation {
             copies
                 .iter_mut()
                 .for_each(|copy| copy.is_verified_later = *reliance == Reliance::IsVerified);
+        }
+        let sets_threads = cell.numjobs.is_some() || plan.overrides.contains("numjobs");
+        if let Some(placed) =
+            invocation.sections.iter().find(|it| sets_threads && it.threads_collide())
+        {
+            let reason = format!(
+                "the threads of [{}] would overwrite each other's verified data",
+                placed.job.name
+            );
+            let remedy = "give each thread a range of its own, with size and offset_increment";
+            invocation.problem.get_or_insert(skipped(reason, remedy));
         }
         if let Some(limit) = plan.write_limit {
             for (drives, sections) in invocation.by_drives() {
@@ -155,10 +167,9 @@ impl Invocation {
             let least = drives.iter().map(|&drive| targets[drive].capacity).min();
             let ranges =
                 arrange(&jobs, least.expect("a section has a drive"), drives.len() as u64)?;
-            for (placed, ranged) in
-                here.into_iter().zip(ranges.sections.into_iter().zip(ranges.amounts))
-            {
-                (placed.section, placed.amount) = ranged;
+            for (placed, ranged) in here.into_iter().zip(ranges.sections) {
+                (placed.section, placed.ranges, placed.amount) =
+                    (ranged.section, ranged.ranges, ranged.amount);
             }
             self.capacity = self.capacity.max(ranges.capacity);
             self.notes.extend(ranges.note);

@@ -7,3 +7,4 @@ pub(crate) mod invocation;
 mod limit;
 pub(crate) mod placement;
 pub(crate) mod process;
+pub(crate) mod scratch;

@@ -1,5 +1,6 @@
 //! A section of the job file on its drives, and the options that each mode gives it.
 
+use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
@@ -117,6 +118,8 @@ pub struct PlacedSection {
     pub is_first_copy: bool,
     /// The bytes of a thread's I/O in one loop, where they are known.
     pub amount: Option<u64>,
+    /// By thread, on each of its drives.
+    pub ranges: Vec<Range<u64>>,
     pub is_verified_later: bool,
     pub cpus: Vec<usize>,
     pub sidecore: Option<usize>,
@@ -163,10 +166,21 @@ impl PlacedSection {
             targets: chosen,
             is_first_copy: true,
             amount: None,
+            ranges: Vec::new(),
             is_verified_later: false,
             cpus: Vec::new(),
             sidecore: None,
         })
+    }
+
+    /// Whether one of its threads may overwrite data that is verified as another's.
+    pub fn threads_collide(&self) -> bool {
+        let section = &self.section;
+        let meet = |pair: &[Range<u64>]| pair[1].start < pair[0].end;
+        (section.verifies() || self.is_verified_later)
+            && self.workload.write_share > 0.0
+            && section.get("verify") != Some("pattern")
+            && self.ranges.windows(2).any(meet)
     }
 
     /// Makes this one of a section's copies, which start together.

@@ -15,6 +15,7 @@ use nvfio_host::programs::Fio;
 use nvfio_report::{FIO_OUTPUT, Mode, Problem};
 
 use super::invocation::Invocation;
+use super::scratch::{NoScratchSpace, check_room};
 use crate::job::{CellScope, Section};
 use crate::plan::Detail;
 use crate::plan::fitness::demands;
@@ -114,10 +115,11 @@ pub(crate) fn run(
     execute: impl FnOnce(&[OsString], &Path) -> Result<(ExitStatus, Duration)>,
 ) -> Result<Ended> {
     let (job, log) = (scratch.join("job.fio"), scratch.join("messages"));
-    fs::write(&job, text).with_context(|| format!("cannot write {}", job.display()))?;
+    fs::write(&job, text).map_err(NoScratchSpace::from)?;
     let (status, elapsed) =
         execute(&[arguments(invocation, scratch), vec![job.into()]].concat(), &log)?;
 
+    check_room(scratch)?;
     // fio puts some of its messages in front of the JSON.
     let output = fs::read(scratch.join(FIO_OUTPUT)).unwrap_or_default();
     let said = String::from_utf8_lossy(&[fs::read(log)?, output].concat()).into_owned();
@@ -144,7 +146,8 @@ pub(crate) fn execute(
     log: &Path,
     interrupt: &Interrupt,
 ) -> Result<(ExitStatus, Duration)> {
-    let (messages, mut command) = (File::create(log)?, Command::new(fio));
+    let (messages, mut command) =
+        (File::create(log).map_err(NoScratchSpace::from)?, Command::new(fio));
     command.args(arguments).stdin(Stdio::null()).stdout(messages.try_clone()?).stderr(messages);
     let started = Instant::now();
     let status = wait(&mut command, interrupt).with_context(|| format!("{}", fio.display()))?;

@@ -16,7 +16,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use nvfio_interface::{Start, Succession};
 
-pub(crate) use engines::IMAGE_OPTIONS;
+pub(crate) use engines::{IMAGE_OPTIONS, takes_only_devices};
 pub(crate) use options::{CellScope, FIXED};
 use options::{canonical, is_neutral};
 pub(crate) use read::{JobFile, read_limited};
@@ -132,9 +132,15 @@ impl Section {
 
     /// The option's time, or the longest of a range; zero if it is not set.
     pub fn time(&self, name: &str) -> Result<Duration> {
+        Ok(self.times(name)?.into_iter().max().unwrap_or_default())
+    }
+
+    /// The same with both ends of a range.
+    pub fn times(&self, name: &str) -> Result<Vec<Duration>> {
         let text = self.get(name).unwrap_or("0");
-        let time = text.rsplit([':', '-']).next().and_then(number::time);
-        time.with_context(|| format!("{name}={text}: a sweep needs a plain time here, such as 30s"))
+        let times = text.split([':', '-']).map(number::time).collect::<Option<_>>();
+        times
+            .with_context(|| format!("{name}={text}: a sweep needs a plain time here, such as 30s"))
     }
 
     pub fn push(&mut self, setting: Setting) {
@@ -194,8 +200,8 @@ impl Section {
 
     /// Whether blocks that held data may hold none after it.
     pub fn may_empty(&self) -> bool {
-        let by_option =
-            self.is_on("initial_zone_reset") || self.is_on("write_mode") || self.has_zones();
+        let writes_no_data = matches!(self.get("write_mode"), Some("zeroes" | "uncor"));
+        let by_option = self.is_on("initial_zone_reset") || writes_no_data || self.has_zones();
         self.may_trim() || self.may_write() && by_option
     }
 
@@ -221,6 +227,16 @@ impl Section {
 
     pub fn verifies(&self) -> bool {
         self.uses_drive() && (self.is_on("verify") || self.get("verify_pattern").is_some())
+    }
+
+    /// Whether it may do I/O to a block again before it has been to all the others.
+    pub fn revisits_blocks(&self) -> bool {
+        self.pattern().starts_with("rand") && (self.is_on("norandommap") || self.skew().is_some())
+    }
+
+    /// Its `random_distribution`, unless that is even.
+    pub fn skew(&self) -> Option<&str> {
+        self.get("random_distribution").filter(|name| *name != "random")
     }
 
     /// Whether it checks data that another section, or an earlier run, has written.

@@ -1,7 +1,6 @@
 //! What the command line changes in a job.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use nvfio_report::Settings;
@@ -35,6 +34,16 @@ pub(super) fn at_place_of(cell: &Settings, job: &Job) -> Job {
     job
 }
 
+/// Two writes to one block may end in either order, and the wrong one would then be verified.
+pub(super) fn keep_overlapping_writes_apart(job: &mut Job) {
+    for section in job.sections.iter_mut().filter(|it| it.verifies() && it.may_write()) {
+        let is_deep = section.get("iodepth").is_some_and(|depth| depth != "1");
+        if is_deep && section.revisits_blocks() && section.get("serialize_overlap").is_none() {
+            section.set("serialize_overlap", 1);
+        }
+    }
+}
+
 /// By section, the most that later ones rely on it in any of the cells.
 pub(super) fn reliances(job: &Job, cells: &[Settings]) -> Result<Vec<Reliance>> {
     let distinct: BTreeMap<_, _> =
@@ -46,16 +55,6 @@ pub(super) fn reliances(job: &Job, cells: &[Settings]) -> Result<Vec<Reliance>> 
         most.iter_mut().zip(here).for_each(|(most, here)| *most = here.max(*most));
     }
     Ok(most)
-}
-
-/// A run that `is_brief` has no ramp or delay either.
-pub(super) fn shorten(section: &mut Section, runtime: Option<Duration>, is_brief: bool) {
-    if let Some(runtime) = runtime {
-        section.set("runtime", format_args!("{}ms", runtime.as_millis()));
-    }
-    if is_brief {
-        section.retain(|name| !matches!(name, "ramp_time" | "startdelay"));
-    }
 }
 
 /// Makes the section run for a set number of instructions.
@@ -107,7 +106,7 @@ pub(crate) fn keep_options_of(cell: &Settings, job: &mut Job) {
 }
 
 /// In every section that uses the drive. Also removes the options that would win over the new one.
-pub(super) fn replace(job: &mut Job, name: &str, value: &str) {
+fn replace(job: &mut Job, name: &str, value: &str) {
     for section in job.sections.iter_mut().filter(|section| section.uses_drive()) {
         if BLOCK_SIZE_OPTIONS.contains(&name) {
             section.retain(|other| !BLOCK_SIZE_OPTIONS.contains(&other));

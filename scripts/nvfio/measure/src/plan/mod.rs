@@ -8,6 +8,7 @@ pub(crate) mod order;
 pub(crate) mod preparation;
 mod schedule;
 pub(crate) mod suite;
+mod timing;
 
 pub(crate) use schedule::{Contents, Detail};
 pub use schedule::{Plan, RunLength};

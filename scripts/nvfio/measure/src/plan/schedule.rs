@@ -10,14 +10,16 @@ use nvfio_driver::units::Size;
 use nvfio_report::{Problem, Settings, Stopping};
 
 use super::adjust::{
-    at_place_of, count, keep_options_of, reliances, replace, set_everywhere, shorten, study,
+    at_place_of, count, keep_options_of, keep_overlapping_writes_apart, reliances, set_everywhere,
+    study,
 };
 use super::axes::{Axes, DriveLayout};
 use super::preparation::PrepareStage;
 use super::suite::Suite;
+use super::timing::shorten;
 use super::{fitness, grid, order};
 use crate::job::{Consent, Job, Section, check_override, retarget};
-use crate::workload::Reliance;
+use crate::workload::{Reliance, SectionIo};
 
 const DEFAULT_REPEATS: u16 = 5;
 const QUICK_REPEATS: u16 = 2;
@@ -68,9 +70,11 @@ pub struct Plan {
     job: Job,
     /// By section, the most in any cell.
     pub(crate) reliances: Vec<Reliance>,
+    /// The names of the options that `--set` gives.
+    pub(crate) overrides: BTreeSet<String>,
     /// The sections that a runtime of the sweep's does not cut short.
     uncut: Vec<String>,
-    one_buffer_a_page: bool,
+    pub(crate) one_buffer_a_page: bool,
 }
 
 impl Plan {
@@ -121,14 +125,14 @@ impl Plan {
             );
         }
         let reliances = reliances(&job, &cells)?;
+        let is_spared = |reliance: &Reliance| *reliance > Reliance::None && !length.counted;
+        let runtimes =
+            Vec::from_iter(reliances.iter().map(|it| axes.runtime.filter(|_| !is_spared(it))));
+        shorten(&mut job, &runtimes, length)?;
         let mut uncut = Vec::new();
         for (section, &reliance) in job.sections.iter_mut().zip(&reliances) {
-            let is_spared = reliance > Reliance::None && !length.counted;
-            uncut.extend(axes.runtime.filter(|_| is_spared).map(|_| section.name.clone()));
-            shorten(
-                section,
-                axes.runtime.filter(|_| !is_spared),
-                length.quick || length.counted || length.studied,
+            uncut.extend(
+                axes.runtime.filter(|_| is_spared(&reliance)).map(|_| section.name.clone()),
             );
             if length.counted {
                 count(section, reliance)?;
@@ -154,6 +158,7 @@ impl Plan {
             job,
             reliances,
             uncut,
+            overrides: axes.set.iter().map(|option| option.name().to_owned()).collect(),
             one_buffer_a_page: !axes.pages.is_empty(),
         };
         let problems: Option<Vec<_>> = plan.cells.iter().map(|cell| plan.problem(cell)).collect();
@@ -172,7 +177,14 @@ impl Plan {
     pub fn job_in(&self, cell: &Settings) -> Job {
         let mut job = at_place_of(cell, &self.job);
         if let Some(stride) = cell.page_size.filter(|_| self.one_buffer_a_page) {
-            replace(&mut job, "dma_stride", &stride.to_string());
+            // Larger buffers reach every page anyway.
+            let fits = |io: SectionIo| io.largest_io + io.buffer_shift <= stride;
+            for section in job.sections.iter_mut().filter(|it| SectionIo::of(it).is_ok_and(fits)) {
+                section.set("dma_stride", stride);
+            }
+        }
+        if cell.iodepth.is_some() || self.overrides.contains("iodepth") {
+            keep_overlapping_writes_apart(&mut job);
         }
         keep_options_of(cell, &mut job);
         job

@@ -41,6 +41,8 @@ impl Experiment for Study {
         invocations: &[Invocation],
         targets: &[TargetDrive],
     ) -> Result<Box<dyn Recorder + '_>> {
+        // A study that has reached its limit goes on under a higher one.
+        run.inputs.remove("--write-limit");
         run.study = Some(nvfio_report::Study::default());
         let folder = open_folder(out, run, invocations, self.resumes)?;
         let targets = targets.to_vec();

@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use nvfio_driver::DeviceName;
 
 use super::io::{Quantity, SectionIo};
-use crate::job::{IMAGE_OPTIONS, Section, succession};
+use crate::job::{IMAGE_OPTIONS, Section, succession, takes_only_devices};
 
 /// No file can have these names.
 const THE_DRIVE: &str = "\0drive";
@@ -136,7 +138,12 @@ impl Files {
         } else if let Some(first) = original.files.first() {
             let mut names = original.files.clone();
             names.dedup();
-            self.add(&names, names.len() as u64, kind_of(first))
+            // fio takes a share, or all, only of what has a size already.
+            let is_device = original.get("ioengine").is_some_and(takes_only_devices)
+                || is_device(first)
+                || !has_size && !Path::new(first).is_file();
+            let kind = if is_device { FileKind::Device } else { FileKind::Regular };
+            self.add(&names, names.len() as u64, kind)
         } else if let Some(folder) = original.get("opendir") {
             ensure!(
                 matches!(workload.size, Some(Quantity::Bytes(_))),
@@ -144,7 +151,7 @@ impl Files {
                 section.name
             );
             self.add(&[folder.into()], 1, FileKind::Regular)
-        } else if kind_of(&original.header) == FileKind::Device {
+        } else if is_device(&original.header) {
             self.add(std::slice::from_ref(&original.header), 1, FileKind::Device)
         } else if !has_size && !names_files(section) && !needs_own_data {
             self.add(&[THE_DRIVE.into()], 1, FileKind::WholeDrive)
@@ -215,17 +222,17 @@ fn names_files(section: &Section) -> bool {
     let mut options = IMAGE_OPTIONS.into_iter().chain(["filename", "filename_format", "opendir"]);
     options.any(|name| section.original.get(name).is_some())
         || section.get("read_iolog").is_some()
-        || kind_of(&section.original.header) == FileKind::Device
+        || is_device(&section.original.header)
 }
 
 fn is_node(name: &str) -> bool {
     name.starts_with("/dev/") && !name.starts_with("/dev/shm/")
 }
 
-fn kind_of(name: &str) -> FileKind {
-    if is_node(name) || name.contains("trtype=") || name.parse::<DeviceName>().is_ok() {
-        FileKind::Device
-    } else {
-        FileKind::Regular
-    }
+fn is_device(name: &str) -> bool {
+    let is_special = |kind: fs::FileType| kind.is_block_device() || kind.is_char_device();
+    is_node(name)
+        || name.contains("trtype=")
+        || name.parse::<DeviceName>().is_ok()
+        || fs::metadata(name).is_ok_and(|file| is_special(file.file_type()))
 }

@@ -134,6 +134,28 @@ impl SectionIo {
         [READ, WRITE, TRIM].into_iter().filter(is_used).map(|direction| &self.sizes[direction])
     }
 
+    /// Whether its pattern or its log has reads.
+    pub fn reads(&self) -> bool {
+        self.replay.as_ref().map_or(self.directions[READ], |replay| replay.sizes[READ].is_some())
+    }
+
+    /// Whether it writes data to every block of its range before it comes to any a second time.
+    pub fn writes_each_block(&self, section: &Section) -> bool {
+        let leaves_blocks_out = [
+            "norandommap",
+            "random_distribution",
+            "percentage_random",
+            "ba",
+            "zoneskip",
+            "write_mode",
+            "verify_only",
+            "trim_percentage",
+        ];
+        matches!(section.get("rw"), Some("write" | "randwrite"))
+            && self.replay.is_none()
+            && !leaves_blocks_out.iter().any(|name| section.is_on(name))
+    }
+
     /// All of those together.
     pub fn all_sizes(&self) -> IoSize {
         let mut sizes: Vec<_> = self.sizes_in_use().cloned().collect();

@@ -1,5 +1,7 @@
 //! Gives each file a range of the drive, and writes those ranges into the sections.
 
+use std::ops::Range;
+
 use anyhow::{Context, Result, bail, ensure};
 
 use super::extent::FileExtent;
@@ -24,12 +26,19 @@ pub enum Capacity {
 
 /// Some sections on a drive.
 pub(crate) struct Arrangement {
-    pub(crate) sections: Vec<Section>,
-    /// By section, the bytes of a thread's I/O in one loop, unless they depend on an unknown capacity.
-    pub(crate) amounts: Vec<Option<u64>>,
+    pub(crate) sections: Vec<RangedSection>,
     pub(crate) capacity: u64,
     /// What a reader of the results should know of it.
     pub(crate) note: Option<&'static str>,
+}
+
+/// A section with its ranges written in.
+pub(crate) struct RangedSection {
+    pub(crate) section: Section,
+    /// By thread, on each of its drives.
+    pub(crate) ranges: Vec<Range<u64>>,
+    /// The bytes of a thread's I/O in one loop, unless they depend on an unknown capacity.
+    pub(crate) amount: Option<u64>,
 }
 
 /// `width` is the number of drives, all of this `capacity`, that each section spans.
@@ -125,24 +134,23 @@ impl<'a> JobsOnDrive<'a> {
                 self.capacity >> 20
             );
         };
-        let (mut sections, mut amounts) = (Vec::new(), Vec::new());
-        for (index, &(section, _)) in self.jobs.iter().enumerate() {
-            let placed =
-                self.place(index, &places).with_context(|| format!("[{}]", section.name))?;
-            sections.push(placed.0);
-            amounts.push(Some(placed.1).filter(|&amount| amount < LARGEST_DRIVE));
-        }
-        Ok(Arrangement { sections, amounts, capacity: self.capacity, note })
+        let place = |(index, (section, _)): (_, &(&Section, _))| {
+            self.place(index, &places).with_context(|| format!("[{}]", section.name))
+        };
+        let sections = self.jobs.iter().enumerate().map(place).collect::<Result<_>>()?;
+        Ok(Arrangement { sections, capacity: self.capacity, note })
     }
 
-    /// The section with its ranges written in, and its amount. It stays as it is where that will do.
-    fn place(&self, index: usize, places: &[SetPosition]) -> Result<(Section, u64)> {
+    /// The section stays as it is where that will do.
+    fn place(&self, index: usize, places: &[SetPosition]) -> Result<RangedSection> {
         let ((section, workload), runs) = (self.jobs[index], &self.files.threads[index]);
         let mut placed = section.clone();
         if runs.is_empty() || workload.replay.is_some() {
-            return Ok((placed, 0));
+            let ranges = workload.replay.iter().map(|replay| 0..replay.end).collect();
+            return Ok(RangedSection { section: placed, ranges, amount: Some(0) });
         }
         self.check_sharing(index, places)?;
+        check_skew(section, runs[0].count)?;
         let range = |(run, extent): (&FileRun, &FileExtent)| places[run.set].range(*run, *extent);
         let ranges: Vec<(u64, u64)> = runs.iter().zip(&self.extents[index]).map(range).collect();
         let as_it_is = |thread| {
@@ -168,7 +176,12 @@ impl<'a> JobsOnDrive<'a> {
             placed.set("io_size", amount.checked_next_multiple_of(block).unwrap_or(amount));
             placed.retain(|name| name != "loops" || workload.number_ios.is_some());
         }
-        Ok((placed, workload.io_size.map_or(size, |amount| amount.of(size))))
+        let amount = workload.io_size.map_or(size, |amount| amount.of(size));
+        Ok(RangedSection {
+            section: placed,
+            ranges: ranges.iter().map(|&(start, len)| start..start.saturating_add(len)).collect(),
+            amount: Some(amount).filter(|&amount| amount < LARGEST_DRIVE),
+        })
     }
 
     fn write_ranges(
@@ -247,5 +260,22 @@ impl<'a> JobsOnDrive<'a> {
              Give those sections the same files and sizes"
         );
         Ok(())
+    }
+}
+
+/// A thread's `files` become one range, which can have neither a skew among them nor one in each.
+fn check_skew(section: &Section, files: u64) -> Result<()> {
+    let is_even = |order: &&str| {
+        ["roundrobin", "random", "sequential"].iter().any(|it| order.starts_with(it))
+    };
+    let among = section.get("file_service_type").filter(|order| !is_even(order));
+    let within = section.skew().filter(|_| section.pattern().starts_with("rand"));
+    let skews = [("file_service_type", among), ("random_distribution", within)];
+    match skews.into_iter().find_map(|(name, skew)| Some((name, skew?))) {
+        Some((name, skew)) if files > 1 => bail!(
+            "its {files} files become one range of the drive, where {name}={skew} would pick other \
+             blocks. Give the section one file, and its skew with random_distribution"
+        ),
+        _ => Ok(()),
     }
 }

@@ -10,9 +10,9 @@ use crate::job::{Job, succession};
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(crate) enum Reliance {
     None,
-    /// It writes a set amount with no time limit, and a later section uses the same file.
+    /// It writes or trims a set amount with no time limit, and a later section uses the same file.
     Prepares,
-    /// A later section verifies what it writes.
+    /// A later section verifies what it leaves.
     IsVerified,
 }
 
@@ -23,7 +23,8 @@ impl Reliance {
         let (files, order) = (Files::of(&jobs)?, succession(&job.sections));
         let on = |(index, workload): (usize, &SectionIo)| {
             let follows = |&later: &usize| {
-                workload.write_share > 0.0
+                job.sections[index].may_write()
+                    && !job.sections[index].is_on("verify_only")
                     && order.precedes(index, later)
                     && files.are_shared(index, later)
             };

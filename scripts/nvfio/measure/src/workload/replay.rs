@@ -1,10 +1,13 @@
 //! The I/O in a log that fio is to replay: one of its own, or blktrace's.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 
+use std::sync::Mutex;
+
 use anyhow::{Context, Result, ensure};
+use nvfio_util::lock;
 
 use super::sizes::{READ, TRIM, WRITE};
 use crate::job::{Section, split_names};
@@ -13,6 +16,9 @@ use crate::job::{Section, split_names};
 const TRACE_RECORD: usize = 48;
 const TRACE_MAGIC: u64 = 0x6561_7400;
 const SECTOR: u64 = 512;
+
+/// By `read_iolog`. A log may have gigabytes, and every cell asks.
+static READ_BEFORE: Mutex<BTreeMap<String, Replay>> = Mutex::new(BTreeMap::new());
 
 /// What all of a section's logs come to.
 #[derive(Clone, Debug, Default)]
@@ -29,10 +35,15 @@ pub struct Replay {
 impl Replay {
     pub(super) fn of(section: &Section) -> Result<Option<Self>> {
         let Some(logs) = section.get("read_iolog") else { return Ok(None) };
-        let mut replay = Self::default();
-        for path in split_names(logs) {
-            replay.read(&path).with_context(|| format!("cannot replay {path}"))?;
+        let mut known = lock(&READ_BEFORE);
+        if !known.contains_key(logs) {
+            let mut replay = Self::default();
+            for path in split_names(logs) {
+                replay.read(&path).with_context(|| format!("cannot replay {path}"))?;
+            }
+            known.insert(logs.to_owned(), replay);
         }
+        let mut replay = known[logs].clone();
         replay.end /= section.integer("replay_scale")?.unwrap_or(1);
         Ok(Some(replay))
     }
@@ -120,6 +131,18 @@ impl Replay {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_log_is_read_once() {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&log, "fio version 2 iolog\nf add\nf write 0 4096\n").unwrap();
+        let mut section = Section::named("a");
+        section.set("read_iolog", log.path().display());
+        let written = || Replay::of(&section).unwrap().unwrap().written;
+        assert_eq!(written(), 4096);
+        drop(log);
+        assert_eq!(written(), 4096);
+    }
 
     #[test]
     fn a_block_trace_counts_what_was_queued() {

@@ -71,7 +71,10 @@ impl Baseline {
             let is_protected = self == Self::BareMetal && variant.mode != Mode::Phys;
             (is_protected, variant.page_size != own.page_size, variant, *condition != row.condition)
         })?;
-        (base.variant != *own).then_some(base)
+        // One page is one entry of the IOTLB, whatever its size.
+        let lies_on_one_page = |row: &Row| row.mapping.as_ref().is_some_and(|it| it.pages == 1);
+        let is_moot = self == Self::HugePages && lies_on_one_page(row) && lies_on_one_page(base);
+        (base.variant != *own && !is_moot).then_some(base)
     }
 
     /// For each variant, its sorted `rows` that have this baseline, each with that and its ratios.

@@ -1,4 +1,4 @@
-//! Holds one result folder against another, cell by cell.
+//! Compares one result folder with another, cell by cell.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,6 +9,7 @@ use super::metrics::{Metric, Reading, Readings, Subject};
 use super::verdict::{Change, Rules, Verdict};
 use crate::format::folder::Results;
 use crate::format::run::{Cell, Problem, Run, Settings};
+use crate::statistics::Estimate;
 use crate::text;
 
 /// Runs of the same build differ by up to 1%, and 50 instructions are 3% of a bare I/O.
@@ -23,11 +24,36 @@ pub(crate) struct Figure {
     pub(crate) variant: Variant,
     pub(crate) metric: Metric,
     pub(crate) repeats: [usize; 2],
+    pub(crate) threshold: f64,
     pub(crate) change: Change,
+}
+
+impl Figure {
+    pub(crate) fn has_estimated_loss(&self) -> bool {
+        let is_beyond = |ratio: Estimate| (ratio.value - 1.0) * self.metric.sign() > self.threshold;
+        self.change.verdict != Verdict::NotWorse && self.change.ratio.is_some_and(is_beyond)
+    }
+}
+
+/// The shares by which the user lets figures get worse.
+#[derive(Clone, Copy)]
+pub struct Thresholds {
+    pub all: Option<f64>,
+    /// For latencies and exposure times, in place of `all`.
+    pub latency: Option<f64>,
+}
+
+impl Thresholds {
+    fn of(self, metric: Metric, is_counted: bool) -> f64 {
+        let noise = metric.latency_threshold();
+        let own = noise.and(self.latency).or(self.all).or(noise.filter(|_| !is_counted));
+        own.unwrap_or(default_threshold(is_counted))
+    }
 }
 
 /// All that `nvfio compare` finds.
 pub(crate) struct Judgement {
+    /// Of the figures that have none of their own.
     pub(crate) threshold: f64,
     pub(crate) figures: Vec<Figure>,
     /// The cells that ran in the base and now fail, each with the reason.
@@ -45,22 +71,22 @@ impl Judgement {
     pub(crate) fn new(
         base: &Results,
         new: &Results,
-        threshold: Option<f64>,
+        thresholds: Thresholds,
         common: bool,
     ) -> Result<Self> {
         ensure!(
             base.run.counted == new.run.counted,
             "only one of the folders was made with --count: make both the same way"
         );
-        let threshold = threshold.unwrap_or(default_threshold(new.run.counted));
+        let threshold = thresholds.all.unwrap_or(default_threshold(new.run.counted));
         let readings = [base, new].map(Results::readings);
         let failures = failures(&base.run, &new.run);
         let left_out = gaps([&base.run, &new.run], &readings, &failures, common);
         if !common {
             refuse(&left_out)?;
         }
-        let judgement =
-            Self { threshold, figures: judge(&readings, threshold), failures, left_out };
+        let figures = judge(&readings, |metric| thresholds.of(metric, new.run.counted));
+        let judgement = Self { threshold, figures, failures, left_out };
         if judgement.verdict() != Verdict::Worse {
             ensure!(
                 !judgement.figures.is_empty(),
@@ -88,7 +114,10 @@ impl Judgement {
     }
 }
 
-fn judge([base, new]: &[BTreeMap<Subject, Readings>; 2], threshold: f64) -> Vec<Figure> {
+fn judge(
+    [base, new]: &[BTreeMap<Subject, Readings>; 2],
+    threshold: impl Fn(Metric) -> f64,
+) -> Vec<Figure> {
     let mut pairs = Vec::new();
     for (subject, new) in new {
         let Some(base) = base.get(subject) else { continue };
@@ -102,14 +131,15 @@ fn judge([base, new]: &[BTreeMap<Subject, Readings>; 2], threshold: f64) -> Vec<
     }
     let varies = |side: &Option<&Reading>| matches!(side, Some(Reading::Sampled(it)) if it.least() < it.most());
     let figures = pairs.iter().filter(|(_, _, sides, _)| sides.iter().any(varies)).count();
-    let rules = Rules { threshold, figures };
+
     let figure =
         |(subject, metric, [base, new], rows): (&Subject, _, [_; 2], [&Readings; 2])| Figure {
             subject: subject.clone(),
             variant: rows[1].variant.clone(),
             metric,
             repeats: rows.map(|row| row.repeats),
-            change: rules.judge(metric, base, new),
+            threshold: threshold(metric),
+            change: Rules { threshold: threshold(metric), figures }.judge(metric, base, new),
         };
     pairs.into_iter().map(figure).collect()
 }

@@ -92,6 +92,17 @@ impl Metric {
         }
     }
 
+    /// The default threshold of a latency or an exposure time. Between unchanged sweeps, a tail
+    /// moves several times as far as a rate, and one late wake-up of a thread sets the longest.
+    pub(crate) fn latency_threshold(self) -> Option<f64> {
+        match self {
+            Self::FlushLatency | Self::MeanExposure => Some(0.25),
+            Self::TailLatency | Self::FlushTailLatency => Some(0.5),
+            Self::LongestExposure => Some(9.0),
+            _ => None,
+        }
+    }
+
     /// Whether it covers all directions of a job.
     fn is_of_whole_job(self) -> bool {
         matches!(

@@ -1,6 +1,7 @@
 //! From repeats to figures (`rows`), and from figures to conclusions.
 
 pub(crate) mod baseline;
+pub(crate) mod blank;
 pub(crate) mod changes;
 pub(crate) mod collection;
 pub(crate) mod host;

@@ -7,8 +7,9 @@ use anyhow::Result;
 use nvfio_driver::units::parse_duration;
 use nvfio_interface::{Start, Succession};
 
+use super::blank::BlankReads;
 use super::witness::{Doubt, JobRun};
-use crate::format::fio::{Direction, JobFigures};
+use crate::format::fio::Direction;
 use crate::format::folder::Results;
 use crate::format::repeat::Repeat;
 use crate::format::run::Cell;
@@ -29,8 +30,11 @@ pub(crate) struct Remarks {
     pub(crate) retries: u64,
     pub(crate) drive_warnings: BTreeSet<String>,
     pub(crate) shares_cpu: bool,
-    /// It reads what neither it nor an earlier job of the cell has written.
+    /// It reads blocks that were not known to hold data.
     pub(crate) reads_unwritten: bool,
+    pub(crate) blank_reads: BlankReads,
+    /// The fewest I/O queues that a kernel engine had.
+    pub(crate) kernel_queues: Option<usize>,
     /// The job ended before it had verified all that it was to.
     pub(crate) is_unverified: bool,
     /// The depth that `latency_target` came to in each run, sorted.
@@ -55,7 +59,7 @@ impl Remarks {
     pub(super) fn on(cell: &Cell, repeats: &[Vec<JobRun>], direction: Direction) -> Self {
         let runs = || repeats.iter().flatten().copied();
         let has_unsound_timeline = !runs().all(|run| run.has_sound_timeline(direction));
-        let stall = |run: JobRun| run.repeat.stalls.iter().find(|s| s.job == run.index).copied();
+
         let mut final_depths: Vec<_> =
             runs().filter_map(|run| run.figures().final_depth()).collect();
         final_depths.sort_unstable();
@@ -69,7 +73,15 @@ impl Remarks {
             drive_warnings: runs().flat_map(|run| run.repeat.drive_warnings.clone()).collect(),
             shares_cpu: repeats.iter().take(1).flatten().any(|run| shares_cpu(cell, *run)),
             reads_unwritten: direction == Direction::Read
-                && runs().take(1).any(|run| reads_unwritten(cell, run)),
+                && runs().any(|run| {
+                    run.repeat.unwritten_readers.iter().flatten().any(|&job| job == run.index)
+                }),
+            blank_reads: BlankReads::of(
+                runs()
+                    .filter(|_| direction == Direction::Read)
+                    .flat_map(|run| run.repeat.threads(run.index)),
+            ),
+            kernel_queues: runs().filter_map(|run| run.repeat.kernel_queues).min(),
             is_unverified: runs().any(is_unverified),
             final_depths,
             mean_depth: runs()
@@ -90,6 +102,12 @@ pub fn unverified_cells(folder: &Path) -> Result<usize> {
     let rows = Results::open(folder)?.totals();
     let unverified = rows.iter().filter(|row| row.remarks.is_unverified);
     Ok(unverified.map(|row| &row.settings).collect::<BTreeSet<_>>().len())
+}
+
+/// In a job that pauses by itself, only one for which an I/O waited.
+fn stall(run: JobRun) -> Option<Stall> {
+    let (job, stall) = (run.figures(), run.repeat.stalls.iter().find(|it| it.job == run.index)?);
+    (!job.pauses() || job.longest_latency_ns() >= stall.ms as f64 * 1e6 / 2.0).then_some(*stall)
 }
 
 fn retries(run: JobRun) -> u64 {
@@ -130,14 +148,6 @@ fn shares_cpu(cell: &Cell, run: JobRun) -> bool {
     (1..run.job.numjobs as usize).contains(&own.len()) || (0..figures.len()).any(meets)
 }
 
-fn reads_unwritten(cell: &Cell, run: JobRun) -> bool {
-    let order = succession(cell, run.repeat);
-    let wrote_before = |(other, figures): (usize, &JobFigures)| {
-        order.precedes(other, run.index) && figures.of(Direction::Write).total_ios > 0
-    };
-    !run.figures().verifies() && !run.repeat.fio.jobs.iter().enumerate().any(wrote_before)
-}
-
 fn is_unverified(run: JobRun) -> bool {
     let job = run.figures();
     let [reads, writes] = [Direction::Read, Direction::Write].map(|way| job.of(way).total_ios);
@@ -153,6 +163,9 @@ fn is_unverified(run: JobRun) -> bool {
         timed_out && !job.is_on("time_based")
     } else if job.option("do_verify") == Some("0") {
         false
+    } else if job.is_on("verify_backlog") {
+        // It verifies as it goes, and only the last backlog is left.
+        timed_out && reads == 0
     } else if job.asks_for(Direction::Read) {
         timed_out
     } else {

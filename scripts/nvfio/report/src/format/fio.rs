@@ -69,10 +69,9 @@ impl Report {
         self.jobs.iter().map(|job| Direction::ALL.iter().map(|way| job.of(*way).iops).sum())
     }
 
-    /// What all jobs wrote and what they trimmed, in bytes.
-    pub fn written_and_trimmed(&self) -> [f64; 2] {
-        let total = |way| self.jobs.iter().map(|job| job.of(way).bytes()).sum();
-        [Direction::Write, Direction::Trim].map(total)
+    /// In bytes.
+    pub fn written_by_job(&self) -> impl Iterator<Item = f64> {
+        self.jobs.iter().map(|job| job.write.bytes())
     }
 
     /// Each job's median latency, in the direction that did most I/O. It takes the histograms of
@@ -182,6 +181,19 @@ impl JobFigures {
 
     pub(crate) fn flush_latency(&self) -> &Latency {
         &self.sync.lat_ns
+    }
+
+    /// Whether it waits between I/Os of its own accord.
+    pub(crate) fn pauses(&self) -> bool {
+        ["rate", "rate_iops", "thinktime", "flow", "read_iolog"].iter().any(|name| self.is_on(name))
+    }
+
+    /// The longest that an I/O or a flush took.
+    pub(crate) fn longest_latency_ns(&self) -> f64 {
+        Direction::ALL
+            .map(|way| self.of(way).lat_ns.max)
+            .into_iter()
+            .fold(self.sync.lat_ns.max, f64::max)
     }
 
     /// The depth that `latency_target` had come to at the end.

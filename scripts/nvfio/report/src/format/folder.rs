@@ -66,7 +66,7 @@ impl Folder {
                 path.display()
             );
         }
-        run.repeats = run.repeats.max(planned.repeats);
+        (run.repeats, run.notes) = (run.repeats.max(planned.repeats), planned.notes);
         // What has once stopped by its results stays marked so, since its intervals allow for that.
         run.stopping = planned.stopping.or(run.stopping).map(|stopping| Stopping {
             least_repeats: planned.repeats,
@@ -215,6 +215,10 @@ fn difference(old: &Run, new: &Run) -> Option<String> {
         Some(format!("the platform has changed ({change})"))
     } else if texts(old) != texts(new) {
         Some("the job file has changed".into())
+    } else if old.inputs.is_empty() && !new.inputs.is_empty() {
+        Some("an earlier release began it, which did not record its inputs".into())
+    } else if let Some(name) = old.changed_inputs(new).first() {
+        Some(format!("{name} has changed"))
     } else if old.label != new.label {
         Some("its --label was another".into())
     } else if old.counted != new.counted
@@ -336,8 +340,18 @@ fn for_analysis(repeat: Repeat, cell: &Cell, run: &Run) -> Repeat {
     let complete = |(figures, job): (fio::JobFigures, &Job)| {
         figures.with_flags(workload.into_iter().flat_map(|file| file.flags_of(&job.name)))
     };
-    let jobs = repeat.fio.jobs.into_iter().zip(&cell.jobs).map(complete).collect();
-    Repeat { fio: fio::Report { jobs, text: String::new() }, logs: None, ..repeat }
+    let jobs: Vec<_> = repeat.fio.jobs.into_iter().zip(&cell.jobs).map(complete).collect();
+    // Before version 3, a folder knew only whether the drives had been filled.
+    let may_be_unwritten = |&job: &usize| !run.is_filled() && !jobs[job].verifies();
+    let unwritten_readers = repeat
+        .unwritten_readers
+        .or_else(|| Some((0..jobs.len()).filter(may_be_unwritten).collect()));
+    Repeat {
+        fio: fio::Report { jobs, text: String::new() },
+        logs: None,
+        unwritten_readers,
+        ..repeat
+    }
 }
 
 #[cfg(test)]

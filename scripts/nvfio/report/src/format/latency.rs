@@ -10,6 +10,8 @@ pub(crate) const PERCENTILES: [f64; 5] = [50.0, 90.0, 99.0, 99.9, 99.99];
 #[derive(Debug, Default, Deserialize)]
 pub(crate) struct Latency {
     mean: f64,
+    #[serde(default)]
+    pub(super) max: f64,
     #[serde(rename = "N")]
     pub(crate) samples: u64,
     #[serde(default)]
@@ -57,7 +59,7 @@ impl Latency {
     pub(super) fn take_in(&mut self, other: Self) {
         let samples = self.samples.saturating_add(other.samples);
         self.mean = (self.total_ns() + other.total_ns()) / (samples as f64).max(1.0);
-        self.samples = samples;
+        (self.samples, self.max) = (samples, self.max.max(other.max));
         for (middle, count) in other.bins {
             let ours = self.bins.entry(middle).or_default();
             *ours = ours.saturating_add(count);
@@ -86,7 +88,8 @@ mod tests {
     fn the_median_moves_by_less_than_a_bucket() {
         let median = |counts: [u64; 3]| {
             let bins = [9920, 10048, 10176].into_iter().zip(counts).collect();
-            Latency { mean: 0.0, samples: 100, percentile: BTreeMap::new(), bins }.median()
+            Latency { max: 0.0, mean: 0.0, samples: 100, percentile: BTreeMap::new(), bins }
+                .median()
         };
         assert_eq!(median([30, 40, 30]), Some(10048.0));
         assert_eq!(median([20, 40, 40]), Some(10080.0));
@@ -96,6 +99,7 @@ mod tests {
     #[test]
     fn the_percentiles_of_two_threads_are_those_of_all_their_ios() {
         let thread = |ns: u64, samples| Latency {
+            max: 0.0,
             mean: ns as f64,
             samples,
             percentile: BTreeMap::new(),

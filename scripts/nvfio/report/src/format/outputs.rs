@@ -27,7 +27,7 @@ impl OutputFile {
     pub(crate) const ROWS: Self =
         Self::new("summary.csv", &["job,device,emulated,direction,mode,"]);
     pub(crate) const PROBES: Self = Self::new("iotlb.csv", &["emulated,mode,page_size,pages,"]);
-    pub(crate) const ANSWER: Self = Self::new("answer.json", &["{\n  \"comparisons\": ["]);
+    pub(crate) const ANSWER: Self = Self::new("answer.json", &["{\n", "\n  \"comparisons\": ["]);
     pub(super) const OF_ONE_RUN: [Self; 5] =
         [Self::REPORT, Self::SUMMARY, Self::ROWS, Self::PROBES, Self::ANSWER];
 

@@ -76,6 +76,11 @@ pub struct Repeat {
     /// Of a run in a guest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<HostView>,
+    /// The jobs that read blocks which were not known to hold data, as indices into the cell's.
+    pub unwritten_readers: Option<Vec<usize>>,
+    /// Under a kernel engine, how many I/O queues it had on the drive with the fewest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernel_queues: Option<usize>,
     pub(crate) timelines: Vec<Timeline>,
     #[serde(default)]
     pub(crate) stalls: Vec<Stall>,
@@ -121,6 +126,8 @@ impl Repeat {
             counts: None,
             round: None,
             host: None,
+            unwritten_readers: None,
+            kernel_queues: None,
             timelines: Vec::new(),
             stalls: Vec::new(),
             elapsed_ns: elapsed.as_nanos().try_into().ok(),

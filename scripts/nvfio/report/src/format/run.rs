@@ -4,8 +4,9 @@
 //! a new meaning, and a new one is optional. A new variant or a field that older readers must not
 //! overlook needs a new [`VERSION`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::ops::Range;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -38,6 +39,10 @@ pub struct Run {
     /// The drives were filled before reads, and deallocated before each run of writes.
     #[serde(default)]
     pub preconditioned: bool,
+    /// The flags and files that the figures depend on, each with its value or a checksum of its
+    /// contents. Before version 3 there are none.
+    #[serde(default)]
+    pub inputs: BTreeMap<String, String>,
     /// What else a reader should know. These are only ever shown.
     pub notes: Vec<String>,
     pub workloads: Vec<Workload>,
@@ -73,6 +78,9 @@ pub struct Prepared {
     pub method: String,
     /// Whether every block has been written by its end.
     pub is_filled: bool,
+    /// For each drive, the bytes that are known to hold data by then.
+    #[serde(default)]
+    pub written: Vec<Vec<Range<u64>>>,
     /// Of `steady`: for each drive, the IOPS of each round.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rounds: Vec<Vec<f64>>,
@@ -91,6 +99,7 @@ impl Run {
             repeats,
             counted: false,
             preconditioned: false,
+            inputs: BTreeMap::new(),
             notes: Vec::new(),
             workloads: Vec::new(),
             cells: Vec::new(),
@@ -109,13 +118,22 @@ impl Run {
         Self { version: VERSION, ..self }
     }
 
+    /// The names of the inputs that are otherwise in the `other` run, if both have recorded theirs.
+    pub(crate) fn changed_inputs<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a str> {
+        let names = self.inputs.keys().chain(other.inputs.keys());
+        let are_known = !self.inputs.is_empty() && !other.inputs.is_empty();
+        let differs =
+            |name: &&String| are_known && self.inputs.get(*name) != other.inputs.get(*name);
+        names.filter(differs).map(String::as_str).collect()
+    }
+
     /// A cell with fewer repeats than this is unfinished.
     pub(crate) fn repeats_due(&self) -> usize {
         self.stopping.map_or(self.repeats, |stopping| stopping.least_repeats)
     }
 
     /// Whether nvfio wrote every block before the jobs read any.
-    pub(crate) fn is_filled(&self) -> bool {
+    pub(super) fn is_filled(&self) -> bool {
         self.preconditioned || self.prepared.last().is_some_and(|stage| stage.is_filled)
     }
 }

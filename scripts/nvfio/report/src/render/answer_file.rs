@@ -10,7 +10,7 @@ use crate::format::study::Reach;
 use crate::paired::Outcome;
 use crate::text;
 
-pub(super) fn json(findings: &Findings) -> Result<String> {
+pub(super) fn json(findings: &Findings, has_blank_reads: bool) -> Result<String> {
     let (run, study) = (findings.run, findings.study);
     let page_size = findings.page_size().map(|answer| match answer {
         PageSizeAnswer::Any => "any".into(),
@@ -39,6 +39,7 @@ pub(super) fn json(findings: &Findings) -> Result<String> {
     let sentence = |Paragraph { heading, text }| Value::from(format!("{heading}: {text}"));
     let answer = json!({
         "emulated": run.platform.origin() != Origin::Hardware,
+        "blank_reads": has_blank_reads,
         "page_size": page_size,
         "margin": findings.criteria.margin,
         "full_depth": study.saturation.filter(|it| it.depth < it.deepest).map(|it| it.depth),

@@ -39,6 +39,7 @@ impl Summary<'_> {
             self.idle_iotlb(),
             self.unwritten_blocks(),
             self.unsteady_drives(),
+ self.kernel_queues(),
         ];
         let explanations = remarks::explanations(self.rows, self.run);
         explanations.into_iter().chain(caveats.into_iter().flatten()).collect()
@@ -121,12 +122,27 @@ impl Summary<'_> {
     }
 
     fn unwritten_blocks(&self) -> Option<String> {
-        let reads = self.rows_with(|row| row.remarks.reads_unwritten);
-        (reads > 0 && !self.run.is_filled() && !self.run.counted).then(|| {
-            "The blocks that were read may never have been written, and a drive answers for those \
-             without its media. --prepare fill writes them first, which destroys the drive's data."
-                .into()
+        let is_unknown = self.rows_with(|row| row.remarks.reads_unwritten) > 0 && !self.run.counted;
+        let findings = [
+            self.blank_reads.map(|reads| format!("Some reads were blank: {reads}.")),
+            is_unknown.then(|| "The blocks that were read may never have been written.".into()),
+        ];
+        let findings = findings.into_iter().flatten().collect::<Vec<_>>().join(" ");
+        (!findings.is_empty()).then(|| {
+            format!(
+                "{findings} A drive answers for such blocks without its media. --prepare fill \
+                 writes them first, which destroys the drive's data."
+            )
         })
+    }
+
+    fn kernel_queues(&self) -> Option<String> {
+        let of_row = |row: &Row| Some((row.variant.mode, row.remarks.kernel_queues?));
+        let counts: BTreeSet<_> = self.rows.iter().filter_map(of_row).collect();
+        let words =
+            |&(mode, count): &(Mode, _)| format!("{} for {mode}", text::plural(count, "queue"));
+        (!counts.is_empty())
+            .then(|| format!("The kernel's driver had {}.", text::listed(counts.iter().map(words))))
     }
 
     fn unsteady_drives(&self) -> Option<String> {

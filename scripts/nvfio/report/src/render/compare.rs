@@ -1,6 +1,6 @@
 //! What `nvfio compare` prints, for people and for programs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::Result;
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::printout::Printout;
 use super::table::Table;
-use crate::analysis::judgement::{Figure, Judgement};
+use crate::analysis::judgement::{Figure, Judgement, Thresholds};
 use crate::analysis::labels::{Namer, describe_cell};
 use crate::analysis::verdict::{Note, Verdict};
 use crate::format::folder::Results;
@@ -24,13 +24,14 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    /// `threshold` is a fraction. With `common`, the folders may have different cells.
-    pub fn of(base: &Path, new: &Path, threshold: Option<f64>, common: bool) -> Result<Self> {
+    /// With `common`, the folders may have different cells.
+    pub fn of(base: &Path, new: &Path, thresholds: Thresholds, common: bool) -> Result<Self> {
         let (base, new) = (Results::open(base)?, Results::open(new)?);
-        let judgement = Judgement::new(&base, &new, threshold, common)?;
+        let judgement = Judgement::new(&base, &new, thresholds, common)?;
         let warnings = [
             differences(&base.run, &new.run),
             busy_hosts(&base, &new, judgement.threshold),
+            blank_sides(&base, &new),
             new_troubles(&base, &new),
         ];
         let is_emulated = [base, new].iter().any(|it| it.run.platform.origin() != Origin::Hardware);
@@ -40,6 +41,11 @@ impl Comparison {
     /// The worst of any figure.
     pub fn verdict(&self) -> Verdict {
         self.judgement.verdict()
+    }
+
+    /// Whether some figure's estimate is beyond its threshold, be that shown or not.
+    pub fn has_estimated_loss(&self) -> bool {
+        self.judgement.figures.iter().any(Figure::has_estimated_loss)
     }
 
     pub fn printout(&self) -> Printout {
@@ -121,6 +127,18 @@ impl Comparison {
             ));
             sentences.extend(self.remedies());
         }
+        let suspects = figures.iter().filter(|it| it.change.verdict == Verdict::Undecided);
+        let suspects = suspects.filter(|it| it.has_estimated_loss()).count();
+        if suspects > 0 {
+            let suspects = text::plural(suspects, "undecided figure");
+            sentences.push(format!("The estimate is beyond the threshold for {suspects}."));
+        }
+        let own = figures.iter().filter(|it| it.threshold != *threshold);
+        let own: BTreeMap<_, _> = own.map(|it| (it.metric, text::percent(it.threshold))).collect();
+        if !own.is_empty() {
+            let own = own.iter().map(|(metric, limit)| format!("{limit} for {}", metric.name()));
+            sentences.push(format!("The threshold is {}.", text::listed(own)));
+        }
         if !left_out.is_empty() {
             sentences.push("That covers only what both folders have.".into());
         }
@@ -183,6 +201,7 @@ fn figure_as_json(figure: &Figure) -> Value {
         "repeats": repeats,
         "ratio": change.ratio.map(|ratio| ratio.value),
         "interval": change.ratio.and_then(|ratio| ratio.interval),
+        "threshold": figure.threshold,
         "verdict": change.verdict,
         "note": change.note.map(note_in_words),
         "repeats_needed": repeats_needed(figure),
@@ -204,6 +223,13 @@ fn busy_hosts(base: &Results, new: &Results, threshold: f64) -> Vec<String> {
                 text::share(widest)
             )
         })
+    };
+    [("BASE", base), ("NEW", new)].into_iter().filter_map(warning).collect()
+}
+
+fn blank_sides(base: &Results, new: &Results) -> Vec<String> {
+    let warning = |(side, results): (_, &Results)| {
+        Some(format!("{side} has blank reads: {}.", results.blank_reads()?))
     };
     [("BASE", base), ("NEW", new)].into_iter().filter_map(warning).collect()
 }
@@ -230,5 +256,7 @@ fn differences(base: &Run, new: &Run) -> Vec<String> {
     let edited = edited.map(|file| format!("The job file {} has changed.", file.name));
     let origins = BTreeSet::from([base.platform.origin(), new.platform.origin()]);
     let origins = origins.into_iter().filter_map(|origin| origin.warning().map(String::from));
-    origins.chain(platform).chain(edited).collect()
+    let inputs = text::listed(base.changed_inputs(new).into_iter().map(String::from));
+    let inputs = (!inputs.is_empty()).then(|| format!("These inputs differ: {inputs}."));
+    origins.chain(platform).chain(edited).chain(inputs).collect()
 }

@@ -26,14 +26,17 @@ pub fn publish(path: &Path) -> Result<Printout> {
         files.push((OutputFile::ROWS, spreadsheet::summary(run, &results.rows_by_drive())?));
     }
     if let Some(findings) = &summary.findings {
-        files.push((OutputFile::ANSWER, answer_file::json(findings)?));
+        files.push((
+            OutputFile::ANSWER,
+            answer_file::json(findings, summary.blank_reads.is_some())?,
+        ));
     }
     if !run.probes.is_empty() {
         files.push((OutputFile::PROBES, spreadsheet::probes(run)?));
     }
     write_outputs(path, &files)?;
 
-    let title = [&run.platform.drives_in_words(), &summary.namer.common];
+    let title = [&summary.drives(), &summary.namer.common];
     let title = title.map(String::as_str).join(": ").trim_end_matches(": ").to_owned();
     let above: Vec<_> =
         [title].into_iter().chain(run.platform.origin().warning().map(String::from)).collect();

@@ -126,6 +126,8 @@ fn summary_columns() -> &'static [Column<Row>] {
         ("traps_per_io", |_, row| rounded(row.host.as_ref()?.userspace_exits_per_io?, 4)),
         ("host_pin_calls_per_io", |_, row| rounded(row.host.as_ref()?.pin_calls_per_io?, 4)),
         ("host_cpu_ns_per_io", |_, row| rounded(row.host.as_ref()?.cpu_ns_per_io?, 0)),
+        ("blank_read_share", |_, row| rounded(row.remarks.blank_reads.share()?, 2)),
+        ("kernel_queues", |_, row| plain(row.remarks.kernel_queues?)),
     ]
 }
 

@@ -6,6 +6,7 @@ use super::effect::Scale;
 use super::remarks;
 use super::table::{Builder, Table};
 use crate::analysis::baseline::{Baseline, Comparison};
+use crate::analysis::blank::BlankReads;
 use crate::analysis::labels::Namer;
 use crate::analysis::link::NEAR_CEILING;
 use crate::analysis::mapping::MappingFigures;
@@ -23,6 +24,7 @@ pub(super) struct Summary<'a> {
     pub(super) comparisons: Vec<Comparison<'a>>,
     /// A study has these in place of `comparisons`.
     pub(super) findings: Option<Findings<'a>>,
+    pub(super) blank_reads: Option<BlankReads>,
 }
 
 impl<'a> Summary<'a> {
@@ -33,7 +35,13 @@ impl<'a> Summary<'a> {
         // Counted runs are not noisy, and have figures of their own.
         let comparisons =
             if run.counted || findings.is_some() { Vec::new() } else { Comparison::all(rows, run) };
-        Self { run, rows, namer, comparisons, findings }
+        Self { run, rows, namer, comparisons, findings, blank_reads: results.blank_reads() }
+    }
+
+    /// The drives, as the label of all figures.
+    pub(super) fn drives(&self) -> String {
+        let blank = if self.blank_reads.is_some() { " (blank reads)" } else { "" };
+        self.run.platform.drives_in_words() + blank
     }
 
     /// A row in a few words.

@@ -11,11 +11,12 @@ use std::{fs, thread};
 use nvfio_testkit::{Fio, bind, in_guest};
 use serde_json::Value;
 
+use crate::meaning::sweep_in;
 use crate::workspace::Workspace;
 
 /// fio mostly sleeps while it starts and stops.
 const WORKERS: usize = 4;
-const RANDOM_JOBS: u64 = 24;
+const RANDOM_JOBS: u64 = 48;
 
 /// I/Os and bytes, by section and direction.
 type Totals = BTreeMap<(String, &'static str), [u64; 2]>;
@@ -36,11 +37,34 @@ fn totals(fio_json: &Value) -> Totals {
     totals
 }
 
-/// Runs `job` both ways. Returns the words in it for which it cannot be compared, if there are any.
-fn compare(job: &str) -> Result<Option<&'static str>, String> {
+/// A job file, the sweep's flags, and the options that mean the same in each of plain fio's sections.
+#[derive(Debug, Default)]
+struct Case {
+    job: String,
+    flags: &'static str,
+    overrides: &'static str,
+    /// The sweep may refuse it for this option.
+    refusable: Option<&'static str>,
+}
+
+impl From<String> for Case {
+    fn from(job: String) -> Self {
+        Self { job, ..Self::default() }
+    }
+}
+
+/// Runs a case both ways. Returns the words in it for which it cannot be compared, if there are any.
+fn compare(
+    Case { job, flags, overrides, refusable }: &Case,
+) -> Result<Option<&'static str>, String> {
     let here = Workspace::with_job("");
     here.write("job.fio", job);
-    let sweep = here.nvfio("sweep job.fio --device sim --page-sizes 4k --repeat 1 --out out");
+    let sweep = sweep_in(&here, flags);
+    if let Some(name) =
+        refusable.filter(|name| !sweep.status.success() && sweep.to_string().contains(name))
+    {
+        return Ok(Some(name));
+    }
     let mut causes =
         examples::NOT_FOR_THE_SIMULATOR.split(' ').filter(|words| job.contains(words)).peekable();
     if causes.peek().is_some() {
@@ -56,7 +80,7 @@ fn compare(job: &str) -> Result<Option<&'static str>, String> {
     if !sweep.status.success() {
         return Err(sweep.to_string());
     }
-    let plain = plain::run(job)?;
+    let plain = plain::run(job, overrides)?;
     let swept = totals(&here.json("out/runs/001-1.fio.json"));
     if swept != plain.totals {
         return Err(format!("on files: {:?}\nswept:    {swept:?}", plain.totals));
@@ -80,12 +104,13 @@ fn compare(job: &str) -> Result<Option<&'static str>, String> {
 
 /// Compares named jobs, and returns how many of them ran.
 #[track_caller]
-fn compare_all(jobs: Vec<(String, String)>) -> usize {
+fn compare_all(jobs: Vec<(String, Case)>) -> usize {
     let (queue, outcomes) = (Mutex::new(jobs.iter()), Mutex::new(Vec::new()));
     let next = || queue.lock().unwrap().next();
     let work = || {
-        while let Some((name, job)) = next() {
-            let outcome = compare(job).map_err(|why| format!("{name}:\n{job}\n{why}\n"));
+        while let Some((name, case)) = next() {
+            let outcome = compare(case)
+                .map_err(|why| format!("{name} {}:\n{}\n{why}\n", case.flags, case.job));
             outcomes.lock().unwrap().push(outcome);
         }
     };
@@ -109,7 +134,10 @@ fn each_of_fios_examples_does_the_same_io_or_is_refused_for_what_it_is() {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let paths = paths.filter(|path| path.extension().is_some_and(|extension| extension == "fio"));
     let scaled = |path: std::path::PathBuf| {
-        (path.display().to_string(), examples::scaled_down(&fs::read_to_string(path).unwrap()))
+        (
+            path.display().to_string(),
+            examples::scaled_down(&fs::read_to_string(path).unwrap()).into(),
+        )
     };
     assert!(compare_all(paths.map(scaled).collect()) > 40);
 }
@@ -117,8 +145,10 @@ fn each_of_fios_examples_does_the_same_io_or_is_refused_for_what_it_is() {
 #[test]
 fn random_jobs_do_the_same_io() {
     let count = std::env::var("NVFIO_RANDOM_JOBS").map_or(RANDOM_JOBS, |n| n.parse().unwrap());
-    let jobs: Vec<_> = (0..count).map(|seed| (format!("seed {seed}"), random::job(seed))).collect();
-    assert_eq!(compare_all(jobs) as u64, count);
+    let jobs: Vec<_> =
+        (0..count).map(|seed| (format!("seed {seed}"), random::case(seed))).collect();
+    let certain = jobs.iter().filter(|(_, case)| case.refusable.is_none()).count();
+    assert!(compare_all(jobs) >= certain);
 }
 
 #[test]
@@ -132,7 +162,7 @@ fn a_skipping_job_ends_as_it_would_at_its_files_end() {
         "size=46k\noffset=1m",
         "size=48k\nloops=2",
     ];
-    let job = |end: &str| (end.to_owned(), format!("[a]\nrw=write:4k\nbs=12k\n{end}\n"));
+    let job = |end: &str| (end.to_owned(), format!("[a]\nrw=write:4k\nbs=12k\n{end}\n").into());
     assert_eq!(compare_all(ends.map(job).into()), ends.len());
 }
 
@@ -151,7 +181,7 @@ fn in_the_guest_the_engine_and_io_uring_do_the_same_io() {
         let sweep = "sweep job.fio --device 01:00.0 --modes vfio,io_uring --page-sizes 4k \
                      --repeat 1 --destroy-data";
         here.nvfio(&format!("{sweep} --require-all --out both")).succeeded();
-        let plain = plain::run(&here.read("job.fio")).unwrap().totals;
+        let plain = plain::run(&here.read("job.fio"), "").unwrap().totals;
         for cell in ["001", "002"] {
             assert_eq!(
                 totals(&here.json(&format!("both/runs/{cell}-1.fio.json"))),

@@ -13,7 +13,7 @@ const SHAPING: &str = "rw bs blocksize bsrange bssplit blockalign size filesize 
     offset_increment number_ios loops numjobs nrfiles nr_files rwmixread rwmixwrite norandommap \
     randseed random_distribution random_generator zonemode zonesize zoneskip verify \
     do_verify verify_backlog verify_pattern verify_interval stonewall wait_for file_append \
-    filename filename_format";
+    filename filename_format startdelay file_service_type";
 
 pub(super) struct PlainRun {
     pub(super) totals: Totals,
@@ -21,23 +21,37 @@ pub(super) struct PlainRun {
     pub(super) sizes: BTreeMap<(String, &'static str), BTreeSet<u64>>,
 }
 
-pub(super) fn run(job: &str) -> Result<PlainRun, String> {
+/// Stands for a whole device, and is as large as the simulator.
+pub(super) const DEVICE: &str = "Nvme0n1";
+
+/// Every section ends with the `overrides`.
+pub(super) fn run(job: &str, overrides: &str) -> Result<PlainRun, String> {
     let mut text =
         "[global]\nioengine=posixaio\nverify_state_save=0\nwrite_lat_log=log\n".to_owned();
+    let mut sections = 0;
     for line in job.lines() {
+        sections += usize::from(line.starts_with('[') && line != "[global]");
+        if line.starts_with('[') && sections > 1 {
+            text += &format!("{overrides}\n");
+        }
         let (name, value) = line.split_once('=').unwrap_or((line, ""));
         assert!(!name.starts_with("filename") || !value.contains('/'), "{line} may be elsewhere");
         assert!(!line.starts_with('[') || !line.contains('/'), "{line} may be elsewhere");
-        if line.starts_with('[') || SHAPING.split(' ').any(|shaping| shaping == name) {
+        // A file cannot be trimmed, so it is not blank afterwards either.
+        let expects_zeros =
+            matches!(line, "verify=pattern" | "verify_pattern=0") && job.contains("rw=trim");
+        if line.starts_with('[')
+            || SHAPING.split(' ').any(|shaping| shaping == name) && !expects_zeros
+        {
             text += &format!("{line}\n");
         }
-        // A file cannot be trimmed.
         if name == "rw" && value.contains("trim") {
             text += "ioengine=null\n";
         }
     }
     let here = Workspace::with_job("");
-    here.write("job.fio", &text);
+    here.write("job.fio", &format!("{text}{overrides}\n"));
+    std::fs::File::create(here.path(DEVICE)).unwrap().set_len(1 << 30).unwrap();
     let mut fio = Command::new(fio_program());
     fio.current_dir(here.path("")).args(["--output-format=json", "--output=out", "job.fio"]);
     let finished = nvfio_testkit::run(&mut fio);

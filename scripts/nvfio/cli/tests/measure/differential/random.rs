@@ -2,25 +2,51 @@
 
 use fastrand::Rng;
 
-pub(super) fn job(seed: u64) -> String {
-    let mut draw = Draw { random: Rng::with_seed(seed), lines: vec!["[global]".into()] };
+use super::Case;
+use super::plain::DEVICE;
+
+/// Each axis and shortening flag, and what it comes to under plain fio. No job lasts a minute.
+const FLAGS: [(&str, &str); 10] = [
+    ("", ""),
+    ("--runtime 1m", ""),
+    ("--quick --runtime 1m", ""),
+    ("--write-limit 1g", ""),
+    ("--iodepths 16", ""),
+    ("--spans 8m", ""),
+    ("--pages 64", ""),
+    ("--policies strict", ""),
+    ("--numjobs 2", "numjobs=2"),
+    ("--set loops=3", "loops=3"),
+];
+
+pub(super) fn case(seed: u64) -> Case {
+    let random = Rng::with_seed(seed);
+    let mut draw = Draw { random, lines: vec!["[global]".into()], refusable: None };
+    let (mut flags, mut overrides) = FLAGS[draw.random.usize(..FLAGS.len())];
     draw.maybe(0.3, "randseed=1 randseed=99");
-    for number in 0..draw.random.usize(1..=3) {
-        draw.lines.push(format!("[job{number}]"));
-        draw.maybe(0.3, "stonewall");
-        draw.maybe(0.6, "iodepth=2 iodepth=8");
-        match draw.random.u8(..4) {
-            0 => draw.verifying(number),
-            1 => draw.sharing(),
-            _ => draw.plain(),
+    match draw.random.u8(..8) {
+        0 => draw.whole_device(),
+        1 => {
+            draw.trimming();
+            (flags, overrides) = (["--quick", "--runtime 500ms"][draw.random.usize(..2)], "");
         }
+        2 => {
+            draw.one_of("[a]+size=1m+verify=md5+rw=randwrite [a]+size=768k+rw=randrw+numjobs=2");
+            draw.one_of("[b]+size=512k+offset=1m+rw=write [b]+filesize=256k+nrfiles=2");
+            (flags, overrides) = ("--bs 32k", "bs=32k");
+        }
+        _ => (0..draw.random.usize(1..=3)).for_each(|number| draw.section(number)),
     }
-    draw.lines.join("\n") + "\n"
+    let job = draw.lines.join("\n") + "\n";
+    let shares_a_verified_range = flags.contains("numjobs") && job.contains(DEVICE);
+    let refusable = draw.refusable.or(shares_a_verified_range.then_some("would overwrite"));
+    Case { job, flags, overrides, refusable }
 }
 
 struct Draw {
     random: Rng,
     lines: Vec<String>,
+    refusable: Option<&'static str>,
 }
 
 impl Draw {
@@ -35,6 +61,40 @@ impl Draw {
         if self.random.f64() < chance {
             self.one_of(choices);
         }
+    }
+
+    fn section(&mut self, number: usize) {
+        self.lines.push(format!("[job{number}]"));
+        self.maybe(0.3, "stonewall");
+        self.maybe(0.6, "iodepth=2 iodepth=8");
+        self.maybe(0.15, "startdelay=200ms startdelay=100ms-300ms");
+        match self.random.u8(..9) {
+            0 | 1 => self.verifying(number),
+            2 | 3 => self.sharing(),
+            4 => {
+                self.one_of("rw=randread+size=1m+nrfiles=8");
+                self.one_of("file_service_type=zipf:1.5 file_service_type=pareto:0.9");
+                self.refusable = Some("file_service_type");
+            }
+            _ => self.plain(),
+        }
+    }
+
+    /// Shares of a device, which the sections would spoil for each other if they met.
+    fn whole_device(&mut self) {
+        self.one_of("ioengine=spdk_bdev ioengine=libblkio");
+        self.one_of(&format!("filename={DEVICE}+rw=write+bs=1m+verify=crc32c"));
+        self.one_of("[low]+size=1% [low]+size=2m [low]+size=1%+offset=50%");
+        self.one_of("[high]+offset=99% [high]+offset=75%+size=1% [high]+offset=1020m");
+    }
+
+    /// The trim outlasts a short runtime, and the last section fails unless it has ended.
+    fn trimming(&mut self) {
+        self.one_of("filename=one+size=1m+bs=64k");
+        self.one_of("[fill]+rw=write+buffer_pattern=0x5a");
+        self.one_of("[discard]+stonewall [discard]+wait_for=fill");
+        self.one_of("rw=trim+rate_iops=20");
+        self.one_of("[zeroes]+stonewall+rw=read+verify=pattern+verify_pattern=0");
     }
 
     /// It checks its own files, which only works if no other job gets their range.

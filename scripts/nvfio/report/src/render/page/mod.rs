@@ -257,7 +257,7 @@ fn opening(summary: &Summary) -> Value {
     let subject = run.suite.clone().or_else(|| Some(run.workloads.first()?.name.clone()));
     context! {
         subject => subject.unwrap_or("IOTLB probe".into()),
-        drives => run.platform.drives_in_words(),
+        drives => summary.drives(),
         common => summary.namer.common,
         started => run.started,
         label => run.label,
