@@ -56,7 +56,7 @@ jobs:
           persist-credentials: false
 
       # Both sides run this commit's command and job file, so that only the engine differs.
-      - name: Hold the counts against the base's
+      - name: Compare the counts with those of the base
         if: github.event_name == 'pull_request'
         shell: bash
         run: |

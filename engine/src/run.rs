@@ -81,7 +81,7 @@ impl Run {
         Ok(self.prepared.get().ok_or("the run is not prepared")?)
     }
 
-    /// Plans the jobs, and holds each against its drives.
+    /// Plans the jobs, and checks that each suits its drives.
     pub(crate) fn prepare(&self) -> Result<(), Refusal> {
         let began = Instant::now();
         let jobs: Vec<Job> = lock(&self.jobs).iter().map(|(job, _)| job.clone()).collect();

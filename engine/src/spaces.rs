@@ -13,7 +13,7 @@ use crate::job::Job;
 use crate::refusal::Refusal;
 
 /// From this many I/Os a commit, shadow doorbells cost the controller more than they save the CPU:
-/// see docs/performance.md.
+/// see results/README.md.
 const BATCH_WITHOUT_SHADOW: u32 = 4;
 
 pub(crate) type Devices = BTreeMap<Drive, PciDevice>;

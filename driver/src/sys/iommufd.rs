@@ -1,7 +1,7 @@
 //! IOMMUFD's ioctls, from `<linux/iommufd.h>`.
 //!
 //! Declared here because the crate that has them is Apache-2.0 only, which fio's licence rules
-//! out. A test holds them against the kernel's header.
+//! out. A test compares them with the kernel's header.
 
 use std::fs::File;
 use std::io;

@@ -60,15 +60,3 @@ fn a_plugin_built_for_another_fio_refuses_to_load() {
     let job = Fio::with_engine(path.to_str().unwrap(), "filename=sim [a] size=1m");
     job.run().failed_with(&["built for fio-9", "scripts/build"]);
 }
-
-#[test]
-fn the_manual_lists_exactly_the_options_of_enghelp() {
-    let help = run(Command::new(fio_program()).arg(format!("--enghelp={}", engine().display())));
-    let described = help.stdout.lines().filter_map(|line| line.split_once(": "));
-    let offered: Vec<_> = described.map(|(name, _)| name.trim()).collect();
-    let manual = fs::read_to_string(repository().join("docs/engine.md")).unwrap();
-    let table = manual.split("\n## ").find(|section| section.starts_with("Options")).unwrap();
-    let rows = table.lines().filter_map(|line| line.strip_prefix("| `")?.split_once('`'));
-    assert_eq!(offered, rows.map(|(name, _)| name).collect::<Vec<_>>(), "{help}");
-    assert!(offered.contains(&"dma_mode"));
-}

@@ -8,6 +8,7 @@ mod lend;
 mod list;
 mod manuals;
 mod output;
+mod reference;
 mod report;
 mod session;
 mod study;
@@ -88,6 +89,9 @@ enum Command {
     /// Write man pages and completions, for scripts/install and scripts/package
     #[command(hide = true)]
     WriteManuals { share: PathBuf },
+    /// Print docs/reference.md
+    #[command(hide = true)]
+    PrintReference,
     /// Run cells for the sweep on this guest's host
     #[command(hide = true)]
     ServeCells { folder: PathBuf, devices: Vec<String> },
@@ -116,6 +120,7 @@ impl Command {
             }
             Self::EnginePath => print(programs::engine(None)?.display())?,
             Self::OnHost => nvfio_measure::run_for_caller()?,
+            Self::PrintReference => print(reference::page(Self::command()).trim_end())?,
             Self::WriteManuals { share } => manuals::write(Self::command(), &share)?,
         }
         Ok(ExitCode::SUCCESS)

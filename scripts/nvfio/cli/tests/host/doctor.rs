@@ -112,7 +112,7 @@ fn fio_and_the_plugin_must_match() {
     run(nvfio().args(["doctor", "sim"]).env("FIO", "true")).failed_with(&["not the Flexible"]);
 }
 
-/// Holds each of the first drive's cells against what a sweep then does with it.
+/// Compares each of the first drive's cells with what a sweep then does with it.
 fn sweeps_as_diagnosed(cells: &str, blocked: &[(&str, &str)]) {
     let diagnosis = command(&format!("doctor {FIRST} --json"));
     blocked.iter().for_each(|(name, words)| assert_cell(&diagnosis, name, "blocked", words));

@@ -1,4 +1,4 @@
-//! Holds the source to its layers. Cargo does that between crates, and this between their files.
+//! Checks that the source keeps its layers. Cargo does that between crates, and this between files.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;

@@ -1,4 +1,4 @@
-//! Holds a cell's labels against what the engine says that it did.
+//! Compares a cell's labels with what the engine says that it did.
 
 use anyhow::{Result, ensure};
 use nvfio_report::{Assign, Drive, Origin, Repeat};

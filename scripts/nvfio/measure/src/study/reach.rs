@@ -84,8 +84,8 @@ impl Search {
 
     /// The span in the middle of those that are still open, with its base.
     ///
-    /// The smallest pages are held against the next size. The others get a page for each buffer,
-    /// which alone makes every I/O miss, and are held against as many buffers side by side.
+    /// The smallest pages are compared with the next size. The others get a page for each buffer,
+    /// which alone makes every I/O miss, and are compared with as many buffers side by side.
     fn next_pair(&self, reach: &Reach, cells: &mut Cells) -> Option<CellPair> {
         let Limits { stride, largest_span, runtime, .. } = self.limits;
         let is_smallest = reach.page_size == self.page_sizes[0];

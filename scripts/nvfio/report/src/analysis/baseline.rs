@@ -55,7 +55,7 @@ impl Baseline {
             Self::HugePages => *base == on_huge_pages,
             Self::Static => *base == mapped_up_front,
             Self::Identity => *base == untranslated,
-            // The kernel's other engines are held against io_uring alone.
+            // The kernel's other engines are compared with io_uring alone.
             Self::Kernel(mode) => {
                 base.mode == mode && (!own.mode.is_kernel() || mode == Mode::IoUring)
             }
@@ -128,7 +128,7 @@ impl VariantRatios<'_> {
     }
 }
 
-/// All that can be held against one baseline.
+/// All that can be compared with one baseline.
 pub(crate) struct Comparison<'a> {
     pub(crate) baseline: Baseline,
     pub(crate) variants: Vec<VariantRatios<'a>>,

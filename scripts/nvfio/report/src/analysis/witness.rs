@@ -1,4 +1,4 @@
-//! Holds fio's figures against the engine's counts and clock, the sweep's clock, and each other.
+//! Compares fio's figures with the engine's counts and clock, the sweep's clock, and each other.
 
 use nvfio_interface::{Traffic, Transfers};
 

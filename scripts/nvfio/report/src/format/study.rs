@@ -23,7 +23,7 @@ pub struct Saturation {
     pub deepest: u32,
 }
 
-/// A cell and the one that it is held against, as indices into the run's cells.
+/// A cell and the one that it is compared with, as indices into the run's cells.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 pub struct CellPair {
     pub cell: usize,

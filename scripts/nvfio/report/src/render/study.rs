@@ -126,7 +126,7 @@ impl Findings<'_> {
         sentences.reduce(|a, b| format!("{a} {b}"))
     }
 
-    /// One sentence for all that is held against one cell.
+    /// One sentence for all that is compared with one cell.
     fn by_variant(&self, question: Question) -> Option<String> {
         let first = self.on(question).next()?;
         let outcomes = outcomes(&Vec::from_iter(self.on(question)), |finding| {

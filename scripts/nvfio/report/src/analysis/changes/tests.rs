@@ -1,4 +1,4 @@
-//! Planted changes in synthetic histories, from fixed seeds. `docs/history.md` has the rates.
+//! Planted changes in synthetic histories, from fixed seeds. `docs/ci.md` has the rates.
 
 use fastrand::Rng;
 
