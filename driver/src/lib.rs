@@ -18,8 +18,7 @@
 //! ```
 //!
 //! `examples/read_block.rs` does the same on a real drive, and `examples/identify.rs` sends commands
-//! of its own. A message that speaks of a setting gives
-//! its field's name in backticks, so that a program can put its own word there.
+//! of its own. With [`setting::set_names`], error messages use a program's own names for the options.
 
 pub mod dma;
 #[doc(hidden)]
@@ -28,11 +27,13 @@ mod name;
 mod nvme;
 pub mod pci;
 mod pin_channel;
+pub mod setting;
 pub mod sim;
 mod slices;
 mod spec;
 mod sys;
 mod transport;
+#[doc(hidden)]
 pub mod units;
 
 pub use dma::{Mode, PageSize, Policy};
@@ -40,8 +41,9 @@ pub use name::{DeviceName, Drive};
 pub use nvme::{
     Completion, Condition, Controller, ControllerOptions, Error, Failure, Io, IoError, IoQueue,
     Namespace, NamespaceStatistics, Operation, QueueOptions, QueueSize, SglOptions, Statistics,
-    reclaim, unreclaimed_drives,
 };
+#[doc(hidden)]
+pub use nvme::{reclaim, unreclaimed_drives};
 pub use spec::{
     Format, Health, Nsid, PiError, PiField, PiFormat, PiOptions, RawCommand, Status, Zone,
     ZoneState, Zoning,

@@ -24,7 +24,7 @@ use crate::types::JobState;
 const START_POLL: Duration = Duration::from_micros(200);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Stage {
+enum JobStage {
     Described,
     Starting,
     Started,
@@ -36,13 +36,13 @@ enum Stage {
 /// A set of jobs. Its functions may be called from any thread.
 pub struct Run {
     pub(crate) host: Arc<Host>,
-    jobs: Mutex<Vec<(Job, Stage)>>,
+    jobs: Mutex<Vec<(Job, JobStage)>>,
     drives: RwLock<Drives>,
     simulator: Simulator,
-    prepared: OnceLock<Prepared>,
+    prepared: OnceLock<PreparedRun>,
 }
 
-struct Prepared {
+struct PreparedRun {
     plan: Plan,
     plan_time: Duration,
     /// By job and file.
@@ -55,13 +55,14 @@ struct Prepared {
 
 impl Run {
     pub(crate) fn new(host: Host) -> Self {
+        nvfio_driver::setting::set_names(nvfio_interface::SETTING_NAMES);
         let (jobs, drives, simulator, prepared) = Default::default();
         Self { host: Arc::new(host), jobs, drives, simulator, prepared }
     }
 
     pub(crate) fn add_job(&self, job: Job) -> usize {
         let mut jobs = lock(&self.jobs);
-        jobs.push((job, Stage::Described));
+        jobs.push((job, JobStage::Described));
         jobs.len() - 1
     }
 
@@ -73,11 +74,11 @@ impl Run {
         Ok(action(&mut lock(&self.jobs).get_mut(index).ok_or("there is no such job")?.0))
     }
 
-    fn set_stage(&self, index: usize, stage: Stage) {
+    fn set_stage(&self, index: usize, stage: JobStage) {
         lock(&self.jobs)[index].1 = stage;
     }
 
-    fn prepared(&self) -> Result<&Prepared, Refusal> {
+    fn prepared(&self) -> Result<&PreparedRun, Refusal> {
         Ok(self.prepared.get().ok_or("the run is not prepared")?)
     }
 
@@ -96,7 +97,7 @@ impl Run {
         let plan =
             Plan::new(&jobs, &mut *self.drives.write().map_err(|_| "an earlier step crashed")?)?;
         plan.notices.iter().for_each(|notice| self.host.notice(notice));
-        let mut prepared = Prepared {
+        let mut prepared = PreparedRun {
             plan_time: began.elapsed(),
             geometries: plan
                 .assignments
@@ -155,9 +156,9 @@ impl Run {
     /// Opens the job's queue, and returns once the jobs launched with it have theirs.
     pub(crate) fn start(&self, index: usize) -> Result<Queue, Refusal> {
         let job = self.with_job(index, |job| job.clone())?;
-        self.set_stage(index, Stage::Starting);
+        self.set_stage(index, JobStage::Starting);
         let queue = self.open_queue(index, &job).map_err(job.blame());
-        self.set_stage(index, if queue.is_ok() { Stage::Started } else { Stage::Failed });
+        self.set_stage(index, if queue.is_ok() { JobStage::Started } else { JobStage::Failed });
         let mut queue = queue?;
         self.wait_for_peers(&job)?;
         let is_erased = self.reset_initial_zones(index, &queue.started).map_err(job.blame())?;
@@ -170,11 +171,11 @@ impl Run {
         loop {
             let jobs = lock(&self.jobs);
             let mut peers = jobs.iter().filter(|(peer, _)| peer.phase == job.phase);
-            if peers.clone().any(|(_, stage)| *stage == Stage::Failed) {
+            if peers.clone().any(|(_, stage)| *stage == JobStage::Failed) {
                 return Err("jobs that were to run beside one that failed were not started".into());
             }
-            let is_awaited = |(peer, stage): &(Job, Stage)| {
-                matches!(stage, Stage::Described | Stage::Starting)
+            let is_awaited = |(peer, stage): &(Job, JobStage)| {
+                matches!(stage, JobStage::Described | JobStage::Starting)
                     && self.host.is(peer.context, JobState::Launched)
             };
             if !peers.any(is_awaited) {
@@ -295,14 +296,14 @@ impl Run {
     /// Detaches the drives of a space that no job is using, if one has failed or `is_unwanted`. False if in use.
     fn detach_if(
         &self,
-        prepared: &Prepared,
+        prepared: &PreparedRun,
         space: usize,
         is_unwanted: impl FnOnce() -> bool,
     ) -> bool {
         let mut drives = lock(&prepared.attached[space]);
         let is_used = (lock(&self.jobs).iter().zip(&prepared.plan.assignments)).any(
             |((_, stage), assignment)| {
-                assignment.space == space && matches!(stage, Stage::Starting | Stage::Started)
+                assignment.space == space && matches!(stage, JobStage::Starting | JobStage::Started)
             },
         );
         drives.take_if(|drives| !is_used && (drives.has_failed() || is_unwanted()));
@@ -313,7 +314,7 @@ impl Run {
     fn coming(&self) -> Vec<usize> {
         let jobs = lock(&self.jobs);
         let is_coming = |&index: &usize| {
-            jobs[index].1 == Stage::Described
+            jobs[index].1 == JobStage::Described
                 && !self.host.is(jobs[index].0.context, JobState::Ending)
         };
         (0..jobs.len()).filter(is_coming).collect()
@@ -326,10 +327,10 @@ impl Run {
         else {
             return closed;
         };
-        if let (_, stage @ (Stage::Described | Stage::Starting | Stage::Started)) =
+        if let (_, stage @ (JobStage::Described | JobStage::Starting | JobStage::Started)) =
             &mut lock(&self.jobs)[index]
         {
-            *stage = Stage::Finished;
+            *stage = JobStage::Finished;
         }
         let plan = &prepared.plan;
         self.detach_if(prepared, plan.assignments[index].space, || {
@@ -354,7 +355,7 @@ impl Run {
     }
 }
 
-impl Prepared {
+impl PreparedRun {
     /// Checks every file that lies on `drives`, and notes its geometry.
     fn check(&mut self, jobs: &[Job], drives: &mut AttachedDrives) -> Result<(), Refusal> {
         for ((job, assignment), geometries) in

@@ -15,14 +15,14 @@ const MOST_GROUPS: usize = 256;
 const TOTAL_WEIGHT: f64 = (1u64 << 63) as f64;
 
 pub(crate) struct Zipf {
-    groups: Box<[Group]>,
+    groups: Box<[RankGroup]>,
     /// By group, the weight of all ranks up to its last. With a fixed length, the search has no loop.
     ends: Box<[u64; MOST_GROUPS]>,
     theta: f64,
 }
 
 /// Each of its ranks is given the weight of the first, and later rejected by its excess.
-struct Group {
+struct RankGroup {
     first: usize,
     start: u64,
     weight: u64,
@@ -44,7 +44,7 @@ impl Zipf {
         let group = |first| {
             let (start, weight) = (end, weight_of(first).max(1));
             end += weight * width(first);
-            (Group { first, start, weight, least_weight: weight_of(last_of(first)) }, end)
+            (RankGroup { first, start, weight, least_weight: weight_of(last_of(first)) }, end)
         };
         let (groups, ends): (Vec<_>, Vec<_>) = firsts.map(group).unzip();
         let ends = Box::new(std::array::from_fn(|group| *ends.get(group).unwrap_or(&u64::MAX)));

@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use nvfio_driver::pci::PciDevice;
 use nvfio_driver::{Format, Health, Nsid};
 
-use crate::drive::{Controller, Namespace};
+use crate::drive::{KernelController, Namespace};
 
 const GET_LOG_PAGE: u8 = 0x02;
 const IDENTIFY: u8 = 0x06;
@@ -45,7 +45,7 @@ nix::ioctl_readwrite!(admin_command, b'N', 0x41, Passthrough);
 
 /// Runs a command, and returns its result.
 fn send(device: &PciDevice, opcode: u8, nsid: u32, operand: u32, data: &mut [u8]) -> Option<u32> {
-    let node = File::open(Controller::of(device)?.node()).ok()?;
+    let node = File::open(KernelController::of(device)?.node()).ok()?;
     let mut command = Passthrough {
         opcode,
         nsid,

@@ -25,7 +25,7 @@ pub fn resolve(text: &str) -> Result<DeviceName> {
     );
     let name = node::kernel_node(&folder);
     for device in PciDevice::all() {
-        let Some(controller) = Controller::of(&device) else { continue };
+        let Some(controller) = KernelController::of(&device) else { continue };
         let namespaces = controller.namespaces();
         let namespace = namespaces.iter().find(|ns| ns.block == name || ns.generic == name);
         if namespace.is_some() || controller.node() == name {
@@ -142,12 +142,12 @@ pub(crate) struct Volume {
 }
 
 /// A drive that the kernel's `nvme` driver has.
-pub(crate) struct Controller {
+pub(crate) struct KernelController {
     /// `nvmeX`.
     name: String,
 }
 
-impl Controller {
+impl KernelController {
     pub(crate) fn of(device: &PciDevice) -> Option<Self> {
         names_in(device.path().join("nvme")).pop().map(|name| Self { name })
     }
@@ -240,7 +240,8 @@ pub struct KernelQueues {
 
 impl KernelQueues {
     pub fn of(device: &PciDevice) -> Option<Self> {
-        let with_admin: usize = attribute(Controller::of(device)?.folder().join("queue_count"))?;
+        let with_admin: usize =
+            attribute(KernelController::of(device)?.folder().join("queue_count"))?;
         let all = with_admin.checked_sub(1)?;
         // The admin queue has a vector of its own, unless there is only one.
         let vectors = names_in(device.path().join("msi_irqs")).len();

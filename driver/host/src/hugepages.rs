@@ -25,7 +25,7 @@ pub(crate) struct Pool {
 
 /// A pool's size before the first reservation.
 #[derive(Deserialize, Serialize)]
-struct Saved {
+struct SavedPool {
     pool: Pool,
     pages: u64,
 }
@@ -107,9 +107,9 @@ impl Reservation {
             reservation.held = Some((pool.key.clone(), users));
             let grow = || set_attribute(&pool.control(), pool.pages().unwrap_or(0) + missing());
             if missing() > 0 {
-                if state_file.load::<Saved>()?.is_none() {
+                if state_file.load::<SavedPool>()?.is_none() {
                     let pages = pool.pages().context("the hugepage pool is gone")?;
-                    state_file.store(&Saved { pool: Pool::new(size, node), pages })?;
+                    state_file.store(&SavedPool { pool: Pool::new(size, node), pages })?;
                 }
                 grow()?;
             }
@@ -159,7 +159,7 @@ fn restore(key: &str) -> Result<Option<String>> {
     if state_file.lock_file()?.try_lock().is_err() {
         return Ok(None);
     }
-    let Some(Saved { pool, pages }) = state_file.load()? else { return Ok(None) };
+    let Some(SavedPool { pool, pages }) = state_file.load()? else { return Ok(None) };
     set_attribute(&pool.control(), pages)?;
     ensure!(pool.pages() == Some(pages), "{} did not take {pages}", pool.control().display());
     state_file.clear()?;

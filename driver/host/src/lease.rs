@@ -10,7 +10,7 @@ use nvfio_driver::pci::{Binding, Claim, Owner, PciDevice};
 use nvfio_driver::{Mode, Nsid};
 use nvfio_util::{attribute, tell, wait_until};
 
-use crate::drive::{Controller, KernelQueues, Namespace};
+use crate::drive::{KernelController, KernelQueues, Namespace};
 use crate::grant::Grant;
 use crate::names::{self, Name};
 use crate::parameter::{ChangedParameter, POLL_QUEUES};
@@ -70,7 +70,7 @@ impl DriveLease {
             signatures: Vec::new(),
             poll_queues: None,
             names: Name::all_of(&device),
-            instance: Controller::of(&device).and_then(|controller| controller.instance()),
+            instance: KernelController::of(&device).and_then(|controller| controller.instance()),
         });
         record.description = Description::identified(&device).or(record.description);
         let bound_as = record.bound.then(|| device.binding());
@@ -181,7 +181,7 @@ impl DriveLease {
     /// The partition tables and filesystems on a namespace, as of when the kernel last had the
     /// drive. `None` if another tool took it from the kernel, so that we never saw.
     pub fn signatures(&self, nsid: Option<Nsid>) -> Result<Option<Vec<String>>> {
-        if Controller::of(&self.device).is_some() {
+        if KernelController::of(&self.device).is_some() {
             return signatures(&self.namespace(nsid)?).map(Some);
         }
         let mut saved = self.record.signatures.iter();
@@ -309,7 +309,7 @@ impl DriveLease {
         let expected = self.record.description.as_ref().map(|known| known.namespaces.len());
         wait_until(PROBE_LIMIT, || {
             // The kernel drops a controller that fails its probe.
-            Controller::of(&self.device).is_none_or(|controller| {
+            KernelController::of(&self.device).is_none_or(|controller| {
                 let namespaces = controller.namespaces();
                 controller.is_live()
                     && namespaces.len() >= expected.unwrap_or(0)

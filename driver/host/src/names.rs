@@ -9,7 +9,7 @@ use nvfio_driver::pci::PciDevice;
 use nvfio_util::names_in;
 use serde::{Deserialize, Serialize};
 
-use crate::drive::Controller;
+use crate::drive::KernelController;
 use crate::node;
 use crate::state::StateFile;
 
@@ -27,7 +27,7 @@ pub(crate) struct Name {
 impl Name {
     /// None while the kernel's driver does not have the drive.
     pub(crate) fn all_of(device: &PciDevice) -> Vec<Self> {
-        let Some(controller) = Controller::of(device) else { return Vec::new() };
+        let Some(controller) = KernelController::of(device) else { return Vec::new() };
         let name = |node, nsid| Self { node, address: device.address().to_string(), nsid };
         let namespaces = controller.namespaces().into_iter();
         let nodes =

@@ -15,7 +15,7 @@ pub(crate) const POLL_QUEUES: &str = "/sys/module/nvme/parameters/poll_queues";
 pub const MAPPING_LIMIT: &str = "/sys/module/vfio_iommu_type1/parameters/dma_entry_limit";
 
 #[derive(Deserialize, Serialize)]
-struct Saved {
+struct SavedParameter {
     path: PathBuf,
     value: u64,
 }
@@ -38,8 +38,8 @@ impl ChangedParameter {
         }
         let key = path.file_name().unwrap_or_default().display().to_string();
         let state_file = StateFile::new(KIND, &key);
-        if state_file.load::<Saved>()?.is_none() {
-            state_file.store(&Saved { path: path.into(), value })?;
+        if state_file.load::<SavedParameter>()?.is_none() {
+            state_file.store(&SavedParameter { path: path.into(), value })?;
         }
         let changed = Self(key);
         set_attribute(path, change(value)).map(|()| Some(changed))
@@ -56,7 +56,7 @@ impl Drop for ChangedParameter {
 
 fn restore(key: &str) -> Result<Option<String>> {
     let state_file = StateFile::new(KIND, key);
-    let Some(Saved { path, value }) = state_file.load()? else { return Ok(None) };
+    let Some(SavedParameter { path, value }) = state_file.load()? else { return Ok(None) };
     set_attribute(&path, value)?;
     state_file.clear()?;
     Ok(Some(format!("{} is back at {value}", path.display())))

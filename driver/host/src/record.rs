@@ -7,7 +7,7 @@ use nvfio_driver::pci::{Binding, Claim, PciAddress, PciDevice};
 use nvfio_driver::{ControllerOptions, Mode, Nsid};
 use serde::{Deserialize, Serialize};
 
-use crate::drive::{Controller, Identity, Namespace};
+use crate::drive::{Identity, KernelController, Namespace};
 use crate::grant::Grant;
 use crate::names::Name;
 use crate::setup::Setup;
@@ -119,7 +119,7 @@ impl Description {
     /// not asked.
     pub(crate) fn identified(device: &PciDevice) -> Option<Self> {
         let mut description = Self::current(device)?;
-        if Controller::of(device)?.is_live() && usage::visible_uses(device).is_empty() {
+        if KernelController::of(device)?.is_live() && usage::visible_uses(device).is_empty() {
             description.features = admin::features(device);
             description.namespaces.iter_mut().for_each(|it| admin::identify_format(device, it));
         }
@@ -127,7 +127,7 @@ impl Description {
     }
 
     pub(crate) fn current(device: &PciDevice) -> Option<Self> {
-        let controller = Controller::of(device)?;
+        let controller = KernelController::of(device)?;
         Some(Self {
             identity: controller.identity()?,
             namespaces: controller.namespaces(),

@@ -20,7 +20,7 @@ use nvfio_util::{tell, wait_until};
 
 use crate::config_space::ConfigSpace;
 use crate::host::Host;
-use crate::server::Backend;
+use crate::server::LentFunction;
 use crate::service::{Service, run_on};
 use crate::socket::Socket;
 
@@ -90,7 +90,7 @@ fn serve(
         (options.quota.unwrap_or(u64::MAX), |text: &str| tell(format_args!("nvfio: {text}")));
     let host = Host::new(Box::new(drive), quota, options.sidecore.is_some(), complain);
     let (service, is_attached) = (Arc::new(Service::new(host)), Arc::<AtomicBool>::default());
-    let backend = Backend {
+    let backend = LentFunction {
         service: Arc::clone(&service),
         config: ConfigSpace::of(device),
         registers,

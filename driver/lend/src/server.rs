@@ -26,7 +26,7 @@ const MMAP: u32 = 0b100;
 /// A page of any guest.
 const CHANNEL_BAR_SIZE: u64 = 64 << 10;
 
-pub(crate) struct Backend {
+pub(crate) struct LentFunction {
     pub(crate) service: Arc<Service>,
     pub(crate) config: ConfigSpace,
     /// The VFIO device, and where in it the drive's registers lie.
@@ -35,7 +35,7 @@ pub(crate) struct Backend {
     pub(crate) is_attached: Arc<AtomicBool>,
 }
 
-impl Backend {
+impl LentFunction {
     /// Serves until a virtual machine has come and gone, or the listener is shut down.
     pub(crate) fn serve(mut self, listener: OwnedFd) -> Result<(), vfio_user::Error> {
         let no_interrupts = (0..INTERRUPT_KINDS).map(|index| IrqInfo { index, flags: 0, count: 0 });
@@ -76,7 +76,7 @@ impl Backend {
 }
 
 /// Nothing here fails, since QEMU would stop the guest for that.
-impl ServerBackend for Backend {
+impl ServerBackend for LentFunction {
     fn region_read(&mut self, region: u32, offset: u64, data: &mut [u8]) -> io::Result<()> {
         self.is_attached.store(true, Ordering::Relaxed);
         let offset = offset.try_into().unwrap_or(usize::MAX);

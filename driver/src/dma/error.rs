@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Mode, PageSize, Policy};
 use crate::pci::PciAddress;
+use crate::setting::{MODE, PAGE_SIZE, POLICY, QUOTA, SIDECORE};
 use crate::units::Size;
 
 /// Why memory cannot be made reachable in the way that was asked for.
@@ -11,18 +12,18 @@ use crate::units::Size;
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum Error {
     #[error(
-        "{address}: is bound to {driver}, which `mode`={mode} cannot use.\n\
+        "{address}: is bound to {driver}, which {MODE}={mode} cannot use.\n\
          Bind it: sudo nvfio bind {address} --mode {mode}"
     )]
     WrongDriver { address: PciAddress, driver: String, mode: Mode },
     #[error(
         "{0}: has no IOMMU, which vfio and iommufd need.\n\
-         Turn VT-d or AMD-Vi on in the firmware and boot with intel_iommu=on, or use `mode`=phys"
+         Turn VT-d or AMD-Vi on in the firmware and boot with intel_iommu=on, or use {MODE}=phys"
     )]
     NoIommu(PciAddress),
     #[error(
         "{0}: this kernel has no IOMMUFD for it.\n\
-         Use `mode`=vfio, or Linux 6.6 or later with CONFIG_IOMMUFD and CONFIG_VFIO_DEVICE_CDEV"
+         Use {MODE}=vfio, or Linux 6.6 or later with CONFIG_IOMMUFD and CONFIG_VFIO_DEVICE_CDEV"
     )]
     NoIommufd(PciAddress),
     #[error(
@@ -37,8 +38,8 @@ pub enum Error {
     )]
     NoPermission { address: PciAddress, node: PathBuf, mode: Mode },
     #[error(
-        "{0}: `mode`=phys needs root, since it reads physical addresses.\n\
-         Run as root, or use `mode`=vfio or iommufd"
+        "{0}: {MODE}=phys needs root, since it reads physical addresses.\n\
+         Run as root, or use {MODE}=vfio or iommufd"
     )]
     NotRoot(PciAddress),
     #[error(
@@ -47,13 +48,13 @@ pub enum Error {
     )]
     Translating { address: PciAddress, domain: String },
     #[error(
-        "{0}: kernel lockdown (Secure Boot) forbids `mode`=phys.\n\
-         Use `mode`=vfio or iommufd. Without Secure Boot, a disk whose key is in the TPM no longer \
+        "{0}: kernel lockdown (Secure Boot) forbids {MODE}=phys.\n\
+         Use {MODE}=vfio or iommufd. Without Secure Boot, a disk whose key is in the TPM no longer \
          unlocks"
     )]
     Lockdown(PciAddress),
     #[error(
-        "`mode`=phys cannot use `page_size`={}: the kernel may move such pages under the \
+        "{MODE}=phys cannot use {PAGE_SIZE}={}: the kernel may move such pages under the \
          drive.\nUse 2m or 1g",
         PageSize::base()
     )]
@@ -71,7 +72,7 @@ pub enum Error {
         total: u64,
         control: PathBuf,
     },
-    #[error("this machine has no {0} pages.\nUse another `page_size`")]
+    #[error("this machine has no {0} pages.\nUse another {PAGE_SIZE}")]
     NoSuchPages(PageSize),
     #[error(
         "needs {} KiB of pinned memory, and the memlock limit is {} KiB.\n\
@@ -88,15 +89,15 @@ pub enum Error {
     MappingLimit,
     #[error("the IOMMU has no {} of free addresses in one piece.\nUse less memory", Size(*.0))]
     NoAddresses(u64),
-    #[error("`policy`={policy} cannot be used with {with}: {reason}")]
-    Senseless { policy: Policy, with: &'static str, reason: &'static str },
+    #[error("{POLICY}={policy} cannot be used with {with}: {reason}")]
+    Senseless { policy: Policy, with: String, reason: &'static str },
     #[error(
-        "`quota`={} is below the {} that the I/Os in flight need.\n\
+        "{QUOTA}={} is below the {} that the I/Os in flight need.\n\
          Raise it, or lower the depth or block size",
         Size(*quota), Size(*needed)
     )]
     Quota { quota: u64, needed: u64 },
-    #[error("`sidecore`={cpu}: {reason}.\nName a CPU that is online and runs no job")]
+    #[error("{SIDECORE}={cpu}: {reason}.\nName a CPU that is online and runs no job")]
     Sidecore { cpu: usize, reason: &'static str },
     #[error("cannot {action}: {cause}")]
     System { action: String, cause: io::Error },
@@ -123,15 +124,10 @@ pub enum Error {
     )]
     NoInterruptRemapping { address: PciAddress, waiver: &'static str },
     #[error("{address}: the kernel refused to {action}: {cause}.\n{likely}")]
-    KernelRefused {
-        address: PciAddress,
-        action: &'static str,
-        cause: io::Error,
-        likely: &'static str,
-    },
+    KernelRefused { address: PciAddress, action: &'static str, cause: io::Error, likely: String },
     #[error(
-        "{address}: this machine has no {page_size} pages for `mode`={mode}.\n\
-         Use `page_size`={offered}"
+        "{address}: this machine has no {page_size} pages for {MODE}={mode}.\n\
+         Use {PAGE_SIZE}={offered}"
     )]
     PageSizeNotOffered { address: PciAddress, mode: Mode, page_size: PageSize, offered: String },
     #[error(
@@ -140,13 +136,13 @@ pub enum Error {
     )]
     HostQuota,
     #[error(
-        "{0}: is lent by a host that does not poll, so there is no `sidecore`.\n\
+        "{0}: is lent by a host that does not poll, so there is no {SIDECORE}.\n\
          Start nvfio lend there with --sidecore CPU"
     )]
     NoHostSidecore(PciAddress),
     #[error(
         "{0}: is lent by this machine's host, which maps its memory in place of an IOMMU here.\n\
-         Use `mode`=phys: sudo nvfio bind {0} --mode phys"
+         Use {MODE}=phys: sudo nvfio bind {0} --mode phys"
     )]
     Lent(PciAddress),
     #[error(

@@ -12,6 +12,7 @@ mod types;
 pub(crate) mod views;
 
 pub use error::Error;
+#[doc(hidden)]
 pub use memory::limits::{check_hugepages, check_memlock, free_hugepages};
 pub use page_size::PageSize;
 pub use policy::{MappingStatistics, Protection};

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 use nvfio_util::lock;
 
 use super::backend::iommu::IommuDomain;
-use super::backend::lent::{self, Hosts};
+use super::backend::lent::{self, LendingHosts};
 use super::backend::{Backend, Merging, iommufd, physical, platform, vfio};
 use super::memory::pages::{Memory, PageKind};
 use super::region::{MappedMemory, Region};
@@ -21,7 +21,7 @@ pub(crate) struct AddressSpace {
     /// The same again, where it can map at run time.
     iommu: Option<Arc<IommuDomain>>,
     /// Of lent drives.
-    hosts: Option<Arc<Hosts>>,
+    hosts: Option<Arc<LendingHosts>>,
     /// `None` for the simulator.
     mode: Option<Mode>,
     /// Memory comes from the first one's NUMA node.
@@ -133,7 +133,7 @@ impl AddressSpace {
         self.mode.filter(|_| self.hosts.is_none())
     }
 
-    pub(super) fn hosts(&self) -> Option<Arc<Hosts>> {
+    pub(super) fn hosts(&self) -> Option<Arc<LendingHosts>> {
         self.hosts.clone()
     }
 

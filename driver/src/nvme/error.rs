@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use crate::setting::{DEPTH, INTERRUPTS, QUEUE_SIZE, TIMEOUT};
 use crate::spec::{Nsid, PiError, Status};
 use crate::{Drive, dma, pci};
 
@@ -38,23 +39,23 @@ pub enum Error {
     )]
     QueuePairs { drive: Drive, available: usize, needed: usize },
     #[error(
-        "{drive}: `depth`={depth} needs a queue of {} entries, and {limit} is {entries}.\n\
-         Use `depth`={} or less, or a larger queue",
+        "{drive}: {DEPTH}={depth} needs a queue of {} entries, and {limit} is {entries}.\n\
+         Use {DEPTH}={} or less, or a larger queue",
         depth + 1, entries.saturating_sub(1)
     )]
-    Depth { drive: Drive, depth: usize, entries: usize, limit: &'static str },
+    Depth { drive: Drive, depth: usize, entries: usize, limit: String },
     #[error(
-        "{drive}: `queue_size`={entries} is more than its largest queue, {largest}.\n\
+        "{drive}: {QUEUE_SIZE}={entries} is more than its largest queue, {largest}.\n\
          Use that or less, or max"
     )]
     QueueSize { drive: Drive, entries: usize, largest: usize },
     #[error("cannot open a queue: {0}")]
-    Misuse(&'static str),
+    Misuse(String),
     #[error(transparent)]
     Claim(pci::Error),
     #[error(
         "{drive}/{nsid}: is not ready after {waited:?}, as during a format or after a power cut.\n\
-         Try again later, or raise `timeout`"
+         Try again later, or raise {TIMEOUT}"
     )]
     NotReady { drive: Drive, nsid: Nsid, waited: Duration },
     #[error("{drive}/{nsid}: {reason}")]
@@ -62,7 +63,7 @@ pub enum Error {
     #[error("{drive}: the command was not sent: {reason}")]
     NotSent { drive: Drive, reason: String },
     #[error(
-        "{drive}: has {available} MSI-X vectors for queues, and {needed} queues with `interrupts` \
+        "{drive}: has {available} MSI-X vectors for queues, and {needed} queues with {INTERRUPTS} \
          need one each.\nUse fewer, or poll"
     )]
     Vectors { drive: Drive, available: usize, needed: usize },
@@ -93,7 +94,7 @@ pub enum Failure {
     Stuck { action: &'static str, waited: Duration },
     #[error(
         "a command did not complete within {0:?} and could not be aborted, so the controller was \
-         reset.\nIf the drive is merely slow, raise `timeout`"
+         reset.\nIf the drive is merely slow, raise {TIMEOUT}"
     )]
     Timeout(Duration),
     #[error(
@@ -114,7 +115,7 @@ pub enum IoError {
     #[error("{0}")]
     Status(Status),
     /// It took too long, and the drive gave it up when asked.
-    #[error("it did not complete within `timeout`, and was aborted")]
+    #[error("it did not complete within {TIMEOUT}, and was aborted")]
     Aborted,
     /// The whole controller failed.
     #[error(transparent)]

@@ -11,6 +11,7 @@ mod function;
 mod group;
 
 pub use address::PciAddress;
+#[doc(hidden)]
 pub use binding::{Binding, Owner};
 pub(crate) use channel::{ChannelRegisters, no_answer};
 pub use claim::Claim;
@@ -18,4 +19,5 @@ pub(crate) use claim::ControllerLock;
 pub use device::PciDevice;
 pub use error::Error;
 pub(crate) use function::Function;
+#[doc(hidden)]
 pub use group::IommuGroup;

@@ -4,7 +4,7 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::Fault;
 use super::medium::{BLOCK_SHIFTS, Layout};
-use super::queue::Queue;
+use super::queue::SimulatedQueue;
 use super::state::State;
 use crate::spec::command::{Command, EFFECTS_LOG, MemoryRange, admin, feature, io};
 use crate::spec::identify::{
@@ -55,7 +55,7 @@ impl State {
                 self.iommu.write(command.dptr[0], &page).map(drop)
             }
             admin::CREATE_COMPLETION_QUEUE if is_io_queue && high < self.options.queue_entries => {
-                let mut queue = Queue::new(None, command.dptr[0], u32::from(high) + 1);
+                let mut queue = SimulatedQueue::new(None, command.dptr[0], u32::from(high) + 1);
                 queue.interrupt = self.vectors.get(&vector).filter(|_| flags & 0b10 != 0).cloned();
                 self.queues.insert(low, queue).is_none().then_some(())
             }

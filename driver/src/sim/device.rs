@@ -16,13 +16,13 @@ use crate::transport::Transport;
 /// Before each command of a late controller.
 const DELAY: Duration = Duration::from_micros(20);
 
-pub(super) struct Device {
+pub(super) struct SimulatedDevice {
     state: Arc<Mutex<State>>,
     /// The thread of a late controller, which ends once it has the state to itself.
     worker: Option<Thread>,
 }
 
-impl Device {
+impl SimulatedDevice {
     pub(super) fn new(state: State) -> Self {
         let (is_late, state) = (state.options.is_late, Arc::new(Mutex::new(state)));
         let shared = Arc::downgrade(&state);
@@ -95,7 +95,7 @@ impl State {
     }
 }
 
-impl Transport for Device {
+impl Transport for SimulatedDevice {
     fn read(&self, offset: usize) -> u32 {
         let mut state = lock(&self.state);
         // The driver looks when a command is slow. A thread that was not scheduled is no fault.

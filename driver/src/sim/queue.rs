@@ -11,7 +11,7 @@ use crate::spec::command::{Command, StatusDword, completion};
 use crate::sys::event::Event;
 
 /// Its submission ring comes second, and has the same size.
-pub(super) struct Queue {
+pub(super) struct SimulatedQueue {
     pub(super) submissions: Option<u64>,
     completions: u64,
     entries: u32,
@@ -26,7 +26,7 @@ pub(super) struct Queue {
     pub(super) interrupt: Option<Arc<Event>>,
 }
 
-impl Queue {
+impl SimulatedQueue {
     pub(super) fn new(submissions: Option<u64>, completions: u64, entries: u32) -> Self {
         Self {
             submissions,

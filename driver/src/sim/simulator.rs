@@ -2,7 +2,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use super::SimulatorOptions;
-use super::device::Device;
+use super::device::SimulatedDevice;
 use super::iommu::SimulatedIommu;
 use super::medium::Medium;
 use super::state::State;
@@ -31,7 +31,7 @@ impl Simulator {
         let space = Arc::new(AddressSpace::behind(iommu.as_backend()));
         let start = |options: &SimulatorOptions| {
             let state = State::new(options.clone(), Arc::clone(&iommu), Arc::clone(&self.medium));
-            let (device, space) = (Arc::new(Device::new(state)), Arc::clone(&space));
+            let (device, space) = (Arc::new(SimulatedDevice::new(state)), Arc::clone(&space));
             Controller::start(device, space, None, &ControllerOptions::default(), Instant::now())
         };
         each.iter().map(start).collect()

@@ -9,7 +9,7 @@ use nvfio_util::lock;
 use super::iommu::SimulatedIommu;
 use super::iotlb::Iotlb;
 use super::medium::Medium;
-use super::queue::Queue;
+use super::queue::SimulatedQueue;
 use super::throttle::Throttle;
 use super::{Fault, SimulatorOptions};
 use crate::spec::Status;
@@ -26,7 +26,7 @@ pub(super) struct State {
     /// The registers that only hold what was written.
     pub(super) written: BTreeMap<usize, u32>,
     pub(super) status: ControllerStatus,
-    pub(super) queues: BTreeMap<u16, Queue>,
+    pub(super) queues: BTreeMap<u16, SimulatedQueue>,
     pub(super) vectors: BTreeMap<u16, Arc<Event>>,
     /// The I/O commands fetched so far.
     pub(super) io_commands: u64,
@@ -109,7 +109,7 @@ impl State {
         } else if self.options.fault != Some(Fault::NeverReady) {
             let address =
                 |at| u64::from(self.register(at)) | u64::from(self.register(at + 4)) << 32;
-            let admin = Queue::new(
+            let admin = SimulatedQueue::new(
                 Some(address(registers::ADMIN_SUBMISSION_QUEUE)),
                 address(registers::ADMIN_COMPLETION_QUEUE),
                 (self.register(registers::ADMIN_QUEUE_SIZES) & 0xfff) + 1,

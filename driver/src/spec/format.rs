@@ -75,7 +75,7 @@ impl Format {
     }
 
     /// The bytes of a block's metadata that move through a buffer of their own.
-    pub fn separate_metadata_size(&self, by_drive: bool) -> usize {
+    pub(crate) fn separate_metadata_size(&self, by_drive: bool) -> usize {
         if self.is_extended { 0 } else { self.moved_metadata(by_drive) }
     }
 

@@ -6,7 +6,7 @@ use nvfio_testkit::{FioRun, bind, number};
 use serde_json::Value;
 
 use crate::figures::Figures;
-use crate::rows::{Count, DRIVES, Row};
+use crate::rows::{Count, CountedCase, DRIVES};
 use crate::workload::{
     DRIVE, KERNEL_ENGINES, OWN_ENGINES, on_kernel, on_nothing, on_nvfio, with_kernel_driver,
 };
@@ -22,12 +22,12 @@ fn instructions(run: &FioRun) -> impl Iterator<Item = f64> {
 }
 
 /// Those of [`DRIVES`] that the guest has for `rows`, in the order of their buses.
-fn drives(rows: &[&Row]) -> BTreeSet<usize> {
+fn drives(rows: &[&CountedCase]) -> BTreeSet<usize> {
     rows.iter().flat_map(|row| row.drives.clone()).collect()
 }
 
 /// The options of `nvfio vm` for a guest that has no more than `rows` need.
-pub(crate) fn guest_options(rows: &[&Row]) -> Vec<String> {
+pub(crate) fn guest_options(rows: &[&CountedCase]) -> Vec<String> {
     let any = |option| rows.iter().any(|row| row.engine.contains(option));
     let mut options = vec![
         "--count".to_owned(),
@@ -39,21 +39,21 @@ pub(crate) fn guest_options(rows: &[&Row]) -> Vec<String> {
 }
 
 /// Each row's count, by its name.
-pub(crate) fn measure(rows: &[&Row]) -> Figures {
+pub(crate) fn measure(rows: &[&CountedCase]) -> Figures {
     let buses: BTreeMap<usize, u32> = drives(rows).into_iter().zip(1..).collect();
     buses.values().for_each(|&bus| bind(bus, "vfio"));
     let jobs = Vec::from_iter(BTreeSet::from_iter(rows.iter().map(|row| row.job.as_str())));
     let floors: BTreeMap<_, _> =
         jobs.iter().copied().zip(instructions(&on_nothing("floor", LENGTH, &jobs))).collect();
 
-    let section = |row: &&Row| {
+    let section = |row: &&CountedCase| {
         let files = row.drives.clone().map(|drive| format!("0000.{:02x}.00.0", buses[&drive]));
         format!("{} {} filename={}", row.job, row.engine, Vec::from_iter(files).join(":"))
     };
     let sections: Vec<_> = rows.iter().map(section).collect();
     let run = on_nvfio(LENGTH, &Vec::from_iter(sections.iter().map(String::as_str)));
     let mut lines = run.statistics().into_iter();
-    let count = |(row, instructions): (&&Row, f64)| {
+    let count = |(row, instructions): (&&CountedCase, f64)| {
         let line = lines.by_ref().take(row.drives.len()).last().expect("a line for each file");
         let count = match row.count {
             Count::Instructions { commands } => {

@@ -1,10 +1,10 @@
 //! Compares the exact counts with their limits, and with the baseline.
 
 use crate::figures::Figures;
-use crate::rows::{Count, Row};
+use crate::rows::{Count, CountedCase};
 
 /// Whether `count` is no more than noise above its baseline, and within the row's limit if that was.
-fn passes(row: &Row, count: f64, baseline: Option<f64>) -> bool {
+fn passes(row: &CountedCase, count: f64, baseline: Option<f64>) -> bool {
     let noise = match row.count {
         // The dearer an I/O, the fewer a count is taken over.
         Count::Instructions { .. } => f64::max(40.0, 0.03 * row.limit),
@@ -15,8 +15,12 @@ fn passes(row: &Row, count: f64, baseline: Option<f64>) -> bool {
 }
 
 /// Prints a line for each of `rows`, and returns those that fail.
-pub(crate) fn failures<'a>(rows: &[&'a Row], counts: &Figures, baseline: &Figures) -> Vec<&'a Row> {
-    let fails = |row: &&Row| {
+pub(crate) fn failures<'a>(
+    rows: &[&'a CountedCase],
+    counts: &Figures,
+    baseline: &Figures,
+) -> Vec<&'a CountedCase> {
+    let fails = |row: &&CountedCase| {
         let (count, before) = (counts[&row.name], baseline.get(&row.name).copied());
         let has_passed = passes(row, count, before);
         println!(
@@ -35,7 +39,7 @@ pub(crate) fn failures<'a>(rows: &[&'a Row], counts: &Figures, baseline: &Figure
 mod tests {
     use super::*;
 
-    fn row(name: &str) -> Row {
+    fn row(name: &str) -> CountedCase {
         crate::rows::all().into_iter().find(|row| row.name == name).unwrap()
     }
 

@@ -20,7 +20,7 @@ use std::{env, fs};
 use nvfio_testkit::{nvfio, repository, run};
 
 use crate::figures::Figures;
-use crate::rows::Row;
+use crate::rows::CountedCase;
 
 const BASELINE: &str = "results/bench-baseline.json";
 const REPORT: &str = "results/bench.md";
@@ -33,14 +33,14 @@ fn in_guest(options: &[impl AsRef<OsStr>], arguments: &[&str]) -> Figures {
     serde_json::from_str(&guest.succeeded().stdout).expect("figures")
 }
 
-fn count(rows: &[&Row]) -> Figures {
+fn count(rows: &[&CountedCase]) -> Figures {
     let names = rows.iter().map(|row| row.name.as_str());
     in_guest(&counted::guest_options(rows), &Vec::from_iter(["counted"].into_iter().chain(names)))
 }
 
 /// The counts of `rows`, and whether all pass the gate. Those that fail are measured once more:
 /// waiting for a busy host only ever adds instructions, so the lesser count is the truer.
-fn judge(rows: &[&Row], baseline: &Figures) -> (Figures, bool) {
+fn judge(rows: &[&CountedCase], baseline: &Figures) -> (Figures, bool) {
     let mut counts = count(rows);
     let failed = gate::failures(rows, &counts, baseline);
     if !failed.is_empty() {
@@ -53,7 +53,7 @@ fn judge(rows: &[&Row], baseline: &Figures) -> (Figures, bool) {
 }
 
 /// Measures everything, and writes the report. False if a count fails the gate.
-fn report(rows: &[&Row], baseline: &Figures) -> bool {
+fn report(rows: &[&CountedCase], baseline: &Figures) -> bool {
     let (mut figures, have_passed) = judge(rows, baseline);
     figures.extend(in_guest(&["--count", "--drive=null"], &["counted-engines"]));
     figures.extend(in_guest(&["--no-kvm", "--drive=null"], &["timed"]));
@@ -89,8 +89,8 @@ fn verdict(has_passed: bool) -> ExitCode {
 fn main() -> ExitCode {
     let (arguments, all) = (Vec::from_iter(env::args().skip(1)), rows::all());
     let (action, words) = arguments.split_first().map_or(("", &[][..]), |it| (it.0, it.1));
-    let matching = |matches: fn(&str, &str) -> bool| -> Vec<&Row> {
-        let is_named = |row: &&Row| words.iter().any(|word| matches(&row.name, word));
+    let matching = |matches: fn(&str, &str) -> bool| -> Vec<&CountedCase> {
+        let is_named = |row: &&CountedCase| words.iter().any(|word| matches(&row.name, word));
         all.iter().filter(|row| words.is_empty() || is_named(row)).collect()
     };
     let rows = matching(|name, word| name.contains(word));

@@ -15,7 +15,7 @@ const SHORT_LIMITS: [&str; 2] = ["dma_policy_count=4096 dma_policy_age=1h", "dma
 const ORDERS: [&str; 3] = ["sequential", "random", "zipf:1.2"];
 
 /// A walk over a span, and how it is timed.
-pub(crate) struct Walk {
+pub(crate) struct WalkCase {
     pub(crate) name: String,
     options: String,
     /// The host's scheduler moves a run by a third and more, so short runs take many rounds.
@@ -25,7 +25,7 @@ pub(crate) struct Walk {
     milliseconds: u32,
 }
 
-pub(crate) fn walks() -> Vec<Walk> {
+pub(crate) fn walks() -> Vec<WalkCase> {
     let mut walks = Vec::new();
     for (span, rounds, milliseconds) in [("512k", 20, 100), ("64m", 5, 700), ("1g", 2, 6000)] {
         let vfio = ("vfio", ORDERS[0]);
@@ -38,7 +38,7 @@ pub(crate) fn walks() -> Vec<Walk> {
                 _ => [(mode == "iommufd" && order == ORDERS[0]).then_some(25_000), Some(10_000)],
             };
             let options = format!("dma_mode={mode} dma_span={span} dma_span_order={order}");
-            walks.push(Walk {
+            walks.push(WalkCase {
                 name: format!("{mode}, {span}, {order}"),
                 options,
                 rounds,

@@ -37,7 +37,7 @@ pub(crate) enum Count {
     Doorbells,
 }
 
-pub(crate) struct Row {
+pub(crate) struct CountedCase {
     pub(crate) name: String,
     /// fio's options, which the floor gets too.
     pub(crate) job: String,
@@ -49,7 +49,7 @@ pub(crate) struct Row {
     pub(crate) limit: f64,
 }
 
-impl Row {
+impl CountedCase {
     fn new(name: &str, job: &str, engine: &str, limit: u32) -> Self {
         Self {
             name: name.into(),
@@ -67,81 +67,99 @@ impl Row {
 }
 
 /// Those of one mode follow each other, which saves rebinding.
-pub(crate) fn all() -> Vec<Row> {
+pub(crate) fn all() -> Vec<CountedCase> {
     [bare(), spans_and_policies(), general(), protection_information(), doorbells()]
         .into_iter()
         .flatten()
         .collect()
 }
 
-fn bare() -> Vec<Row> {
+fn bare() -> Vec<CountedCase> {
     let cells = [("phys", "2m"), ("vfio", "4k"), ("iommufd", "2m"), ("iommufd", "1g")];
     let mut rows = Vec::from(cells.map(|(mode, pages)| {
         let engine = format!("dma_mode={mode} dma_page_size={pages}");
-        Row::new(&format!("bare: 4k reads, {mode}, {pages} pages"), "", &engine, BARE)
+        CountedCase::new(&format!("bare: 4k reads, {mode}, {pages} pages"), "", &engine, BARE)
     }));
     rows.extend([
-        Row::new("bare: 4k writes", "rw=randwrite", "", BARE),
-        Row::new("bare: 512-byte reads", "bs=512", "", BARE),
-        Row::new("bare: 8k reads", "bs=8k", "", BARE),
-        Row::new("bare: 128k reads", "bs=128k", "", BARE),
-        Row::new("bare: 512k writes", "bs=512k rw=randwrite", "", BARE),
-        Row::new("bare: 4k reads, `iomem_align=512`", "iomem_align=512", "", BARE),
-        Row::new(
+        CountedCase::new("bare: 4k writes", "rw=randwrite", "", BARE),
+        CountedCase::new("bare: 512-byte reads", "bs=512", "", BARE),
+        CountedCase::new("bare: 8k reads", "bs=8k", "", BARE),
+        CountedCase::new("bare: 128k reads", "bs=128k", "", BARE),
+        CountedCase::new("bare: 512k writes", "bs=512k rw=randwrite", "", BARE),
+        CountedCase::new("bare: 4k reads, `iomem_align=512`", "iomem_align=512", "", BARE),
+        CountedCase::new(
             "bare: 128k writes, `iomem_align=4`",
             "bs=128k rw=randwrite iomem_align=4",
             "",
             BARE,
         ),
-        Row::new("bare: reads of 4k, 12k and 256k", "bssplit=4k/50:12k/30:256k/20", "", BARE),
-        Row::new("bare: 4k reads at depth 1024", "", "iodepth=1024", BARE),
+        CountedCase::new(
+            "bare: reads of 4k, 12k and 256k",
+            "bssplit=4k/50:12k/30:256k/20",
+            "",
+            BARE,
+        ),
+        CountedCase::new("bare: 4k reads at depth 1024", "", "iodepth=1024", BARE),
         // A tenth more than a whole I/O takes on one drive. Most of that is fio's choice of a file.
-        Row { drives: PLAIN..GUARD_16, ..Row::new("eight drives: 4k reads", "", "", 320) },
+        CountedCase {
+            drives: PLAIN..GUARD_16,
+            ..CountedCase::new("eight drives: 4k reads", "", "", 320)
+        },
     ]);
     rows
 }
 
-fn spans_and_policies() -> Vec<Row> {
+fn spans_and_policies() -> Vec<CountedCase> {
     let warm = |policy: &str, limit| {
         let engine = format!("dma_policy={policy} dma_page_size=4k dma_policy_age=1h");
-        Row::new(&format!("policy: `{policy}`, warm"), "ramp_time=10ms", &engine, limit)
+        CountedCase::new(&format!("policy: `{policy}`, warm"), "ramp_time=10ms", &engine, limit)
     };
     vec![
-        Row::new("span: 4k reads, `dma_span=1g`", "", "dma_span=1g", 240),
-        Row::new("span: 128k reads, `dma_span=1g`", "bs=128k", "dma_span=1g", 420),
-        Row::new("span: `dma_span_order=zipf:1.2`", "", "dma_span=1g dma_span_order=zipf:1.2", 400),
+        CountedCase::new("span: 4k reads, `dma_span=1g`", "", "dma_span=1g", 240),
+        CountedCase::new("span: 128k reads, `dma_span=1g`", "bs=128k", "dma_span=1g", 420),
+        CountedCase::new(
+            "span: `dma_span_order=zipf:1.2`",
+            "",
+            "dma_span=1g dma_span_order=zipf:1.2",
+            400,
+        ),
         warm("tracked", GENERAL),
         warm("optimistic", 450),
     ]
 }
 
-fn general() -> Vec<Row> {
+fn general() -> Vec<CountedCase> {
     let split = |kib: u32, direction: &str, commands| {
         let name = format!("split: each of the {commands} commands of {kib}k {direction}s");
-        let row = Row::new(&name, &format!("bs={kib}k rw=rand{direction}"), "", GENERAL);
-        Row { count: Count::Instructions { commands }, ..row }
+        let row = CountedCase::new(&name, &format!("bs={kib}k rw=rand{direction}"), "", GENERAL);
+        CountedCase { count: Count::Instructions { commands }, ..row }
     };
     let zones = |name: &str, job: &str, engine| {
         let job = format!("zonemode=zbd zonesize=4m {job}");
-        Row::new(&format!("zones: {name}"), &job, engine, GENERAL).on(ZONED)
+        CountedCase::new(&format!("zones: {name}"), &job, engine, GENERAL).on(ZONED)
     };
     let checked = "pi_act=1 pi_chk=GUARD,REFTAG";
     vec![
         split(516, "write", 2),
         split(4096, "read", 8),
         split(512, "read", 4).on(SHORT_COMMANDS),
-        Row::new("`pi_act=1`: 4k reads", "", "pi_act=1", GENERAL).on(GUARD_16),
-        Row::new("`pi_act=1`: 4k writes, a metadata buffer", "rw=randwrite", checked, GENERAL)
-            .on(GUARD_64),
-        Row::new("SGL: 4k reads", "", "enable_sgl=1", GENERAL),
+        CountedCase::new("`pi_act=1`: 4k reads", "", "pi_act=1", GENERAL).on(GUARD_16),
+        CountedCase::new(
+            "`pi_act=1`: 4k writes, a metadata buffer",
+            "rw=randwrite",
+            checked,
+            GENERAL,
+        )
+        .on(GUARD_64),
+        CountedCase::new("SGL: 4k reads", "", "enable_sgl=1", GENERAL),
         zones("4k reads", "read_beyond_wp=1", ""),
         zones("4k writes", "rw=write", ""),
         zones("4k appends", "rw=write offset=512m", "zone_append=1"),
-        Row::new("trim: 4k", "rw=randtrim", "", GENERAL),
+        CountedCase::new("trim: 4k", "rw=randtrim", "", GENERAL),
     ]
 }
 
-fn protection_information() -> Vec<Row> {
+fn protection_information() -> Vec<CountedCase> {
     let mut rows = Vec::new();
     for (size, remark, drive, limit) in [
         ("4k", "", KEPT_GUARD_16, 2400),
@@ -152,16 +170,20 @@ fn protection_information() -> Vec<Row> {
         rows.extend(["write", "read"].map(|direction| {
             let name = format!("`pi_act=0`: {size} {direction}s{remark}");
             let job = format!("bs={size} rw=rand{direction}");
-            Row::new(&name, &job, "pi_act=0 pi_chk=GUARD", limit).on(drive)
+            CountedCase::new(&name, &job, "pi_act=0 pi_chk=GUARD", limit).on(drive)
         }));
     }
     rows
 }
 
-fn doorbells() -> Vec<Row> {
+fn doorbells() -> Vec<CountedCase> {
     let row = |(name, job, limit): (&str, &str, f64)| {
         let name = format!("doorbell writes per I/O, no shadow: {name}");
-        Row { count: Count::Doorbells, limit, ..Row::new(&name, job, "nvme_shadow_doorbells=0", 0) }
+        CountedCase {
+            count: Count::Doorbells,
+            limit,
+            ..CountedCase::new(&name, job, "nvme_shadow_doorbells=0", 0)
+        }
     };
     [("default", "", 1.05), ("batched", BATCHED, 0.15)].map(row).into()
 }

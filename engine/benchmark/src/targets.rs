@@ -2,7 +2,7 @@
 
 use crate::figures::Figures;
 use crate::reuse::{REUSERS, walks};
-use crate::rows::{self, Count, Row};
+use crate::rows::{self, Count, CountedCase};
 use crate::timed::{MODES, SHAPES};
 
 const MEBIBYTE: f64 = (1 << 20) as f64;
@@ -40,7 +40,7 @@ impl Target {
 
 /// The engine's exact counts.
 pub(crate) fn counts(figures: &Figures) -> Vec<Target> {
-    let target = |row: Row| {
+    let target = |row: CountedCase| {
         let decimals = if row.count == Count::Doorbells { 3 } else { 0 };
         at_most(&row.name, figures[&row.name], decimals, row.limit)
     };
@@ -64,7 +64,7 @@ pub(crate) fn timed(figures: &Figures) -> Vec<Target> {
         let [ours, kernels] =
             ["nvfio", "polled io_uring"].map(|name| figures[&format!("iops: {name}, {shape}")]);
         targets.push(at_least(
-            format!("IOPS against polled io_uring: {shape}"),
+            format!("IOPS compared with polled io_uring: {shape}"),
             ours / kernels,
             limit,
         ));
@@ -91,7 +91,7 @@ fn of_reuse(figures: &Figures) -> Vec<Target> {
             let [share, low, high] =
                 ["", ", low", ", high"].map(|end| figures[&format!("share: {case}{end}")]);
             let measure =
-                format!("IOPS against `static`: {case} (quartiles {low:.2} and {high:.2})");
+                format!("IOPS compared with `static`: {case} (quartiles {low:.2} and {high:.2})");
             targets.push(at_least(measure, share, limit));
             if policy == "tracked" {
                 let measure = format!("pin calls per I/O, warm-up included: {case}");

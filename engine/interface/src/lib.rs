@@ -7,6 +7,7 @@ mod commands;
 mod layout;
 mod options;
 mod pages;
+mod settings;
 mod statistics;
 mod succession;
 
@@ -14,5 +15,6 @@ pub use commands::CommandOptions;
 pub use layout::BufferLayout;
 pub use options::{EngineOption, EngineOptions, OPTIONS, Order, Scope};
 pub use pages::PageDemand;
+pub use settings::SETTING_NAMES;
 pub use statistics::{EngineStatistics, Real, Traffic, Transfers};
 pub use succession::{Start, Succession};

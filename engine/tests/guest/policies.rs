@@ -102,9 +102,13 @@ fn calls_limits_and_ages_are_as_promised() {
         );
         let lines = Fio::new(&job).passes().statistics();
         assert!(lines.iter().all(|line| line["ios"] == 256), "{lines:?}");
-        // Under `tracked` one mapping holds a block.
-        let mut one_page_each = lines.iter().filter(|line| line["policy"] != "tracked");
-        assert!(one_page_each.all(|line| number(&line["peak_pinned_bytes"]) < 48.0 * 4096.0));
+        // Under `tracked` one mapping holds a block of 512 KiB, and the job's buffers lie on three.
+        let most =
+            |line: &Value| if line["policy"] == "tracked" { 3 * (512 << 10) } else { 47 * 4096 };
+        assert!(
+            lines.iter().all(|line| number(&line["peak_pinned_bytes"]) <= f64::from(most(line))),
+            "{lines:?}"
+        );
     });
 }
 

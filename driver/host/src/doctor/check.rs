@@ -47,7 +47,7 @@ impl Named {
 
     /// In the driver's own words, which the engine would refuse with: a cause, and a line of remedy.
     pub(super) fn refused(self, error: &impl std::error::Error) -> Check {
-        let error = error.to_string().replace("`mode`=", "").replace("`page_size`=", "");
+        let error = error.to_string();
         let (found, remedy) = error.split_once(".\n").unwrap_or((&error, ""));
         self.blocked(found, remedy)
     }

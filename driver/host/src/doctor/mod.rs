@@ -8,7 +8,7 @@ mod requirements;
 
 pub use check::{Check, Status};
 pub use machine::iommu_kind;
-pub use report::{Cell, DriveReport, Report};
+pub use report::{DriveReport, ModeStatus, Report};
 pub use requirements::{
     format_obstacle, lasting_polling_obstacle, obstacle, page_size_obstacle, passthrough_obstacle,
     polling_obstacle,

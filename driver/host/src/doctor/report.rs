@@ -29,12 +29,12 @@ pub struct Report {
 pub struct DriveReport {
     pub address: String,
     pub model: Option<String>,
-    pub cells: Vec<Cell>,
+    pub cells: Vec<ModeStatus>,
 }
 
 /// One way to run a drive.
 #[derive(Serialize)]
-pub struct Cell {
+pub struct ModeStatus {
     pub mode: String,
     pub page_size: Option<String>,
     pub status: Status,
@@ -42,7 +42,7 @@ pub struct Cell {
     pub obstacles: Vec<Check>,
 }
 
-impl Cell {
+impl ModeStatus {
     fn new(mode: impl Display, page_size: Option<PageSize>, mut checks: Vec<Check>) -> Self {
         let status = checks.iter().map(|check| check.status).max().unwrap_or(Status::Ready);
         // Set-up is beside the point while something blocks.
@@ -129,7 +129,7 @@ impl Tools {
                     _ => vec![machine::memlock(size)],
                 };
                 memory.push(drive::page_size(device, mode, size));
-                cells.push(Cell::new(mode, Some(size), [common.clone(), memory].concat()));
+                cells.push(ModeStatus::new(mode, Some(size), [common.clone(), memory].concat()));
             }
         }
         let kernel = Setup::Kernel(Domain::of(device).unwrap_or(Domain::Identity));
@@ -140,7 +140,7 @@ impl Tools {
         ] {
             let mut checks = checks_for(&self.fio, kernel, passthrough);
             checks.extend(extra);
-            cells.push(Cell::new(mode, None, checks));
+            cells.push(ModeStatus::new(mode, None, checks));
         }
         let model = Description::of(device).map(|known| known.identity.model);
         DriveReport { address: device.address().to_string(), model, cells }

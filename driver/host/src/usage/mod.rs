@@ -20,7 +20,7 @@ use nvfio_driver::pci::{PciAddress, PciDevice};
 use nvfio_util::{attribute, names_in, wait_until};
 
 use self::mounts::Mount;
-use crate::drive::{Controller, Namespace, Volume};
+use crate::drive::{KernelController, Namespace, Volume};
 use crate::node;
 
 /// udev opens a drive for a moment whenever it appears or was written.
@@ -79,9 +79,10 @@ fn uses_of_volume(volume: &Volume, mounts: &[Mount]) -> Vec<String> {
 /// The drive's namespaces under every name they have: without multipath, a dual-ported drive shows
 /// each one twice.
 fn reachable_namespaces(device: &PciDevice) -> Vec<Namespace> {
-    let Some(controller) = Controller::of(device) else { return Vec::new() };
+    let Some(controller) = KernelController::of(device) else { return Vec::new() };
     let own = controller.namespaces();
-    let mut all: Vec<_> = controller.subsystem().iter().flat_map(Controller::namespaces).collect();
+    let mut all: Vec<_> =
+        controller.subsystem().iter().flat_map(KernelController::namespaces).collect();
     all.retain(|namespace| own.iter().any(|own| own.nsid == namespace.nsid));
     all.sort_by(|a, b| a.block.cmp(&b.block));
     all.dedup_by(|a, b| a.block == b.block);
@@ -97,7 +98,7 @@ pub(crate) fn visible_uses(device: &PciDevice) -> Vec<String> {
     let mut uses = Vec::from_iter(functions.map(|count| {
         format!("it has SR-IOV virtual functions ({count}), which would end with its driver")
     }));
-    if let Some(controller) = Controller::of(device) {
+    if let Some(controller) = KernelController::of(device) {
         let mounts = mounts::all();
         nodes.push(controller.node());
         for namespace in reachable_namespaces(device) {
@@ -150,7 +151,7 @@ pub(crate) struct Exclusion {
 
 /// Refuses, with [`InUse`], a drive that is in use through the kernel's driver.
 pub(crate) fn exclude_others(device: &PciDevice) -> Result<Exclusion> {
-    let found = if Controller::of(device).is_some() { uses(device) } else { Vec::new() };
+    let found = if KernelController::of(device).is_some() { uses(device) } else { Vec::new() };
     if !found.is_empty() {
         return Err(InUse::new(device, found).into());
     }

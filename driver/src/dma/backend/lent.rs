@@ -28,7 +28,7 @@ pub(in crate::dma) struct Channel {
 }
 
 /// The hosts of an address space's drives. Each has an IOMMU domain of its own, so all get every call.
-pub(in crate::dma) struct Hosts {
+pub(in crate::dma) struct LendingHosts {
     pub(in crate::dma) channels: Vec<Arc<Channel>>,
     /// They are polling for us, so a request needs no trap.
     are_polling: bool,
@@ -37,7 +37,7 @@ pub(in crate::dma) struct Hosts {
 /// `None` unless the drives are lent. Their memory space must be enabled.
 pub(in crate::dma) fn open(
     devices: &[&PciDevice],
-) -> Result<Option<(IommuDomain, Arc<Hosts>)>, Error> {
+) -> Result<Option<(IommuDomain, Arc<LendingHosts>)>, Error> {
     let (mut channels, mut own) = (Vec::new(), None);
     for device in devices {
         match Channel::open(device)? {
@@ -50,7 +50,7 @@ pub(in crate::dma) fn open(
         (Some(lent), Some(other)) => return Err(Error::PartlyLent { lent: lent.drive, other }),
         (Some(_), None) => {}
     }
-    let hosts = Arc::new(Hosts { channels, are_polling: false });
+    let hosts = Arc::new(LendingHosts { channels, are_polling: false });
     let (mut first, mut end) = (0, u64::MAX);
     for channel in &hosts.channels {
         let request = Request { operation: operation::OPEN, ..Request::default() };
@@ -90,7 +90,7 @@ impl Drop for Channel {
     }
 }
 
-impl Hosts {
+impl LendingHosts {
     /// The same hosts, polling on CPUs of their own for as long as the result exists.
     pub(in crate::dma) fn polling(&self) -> Result<Arc<Self>, Error> {
         let mut polling = Self { channels: Vec::new(), are_polling: true };
@@ -142,7 +142,7 @@ impl Hosts {
     }
 }
 
-impl Drop for Hosts {
+impl Drop for LendingHosts {
     fn drop(&mut self) {
         let request = Request { operation: operation::STOP_POLLING, ..Request::default() };
         for channel in self.channels.iter().filter(|_| self.are_polling) {
@@ -152,7 +152,7 @@ impl Drop for Hosts {
     }
 }
 
-impl IommuOps for Hosts {
+impl IommuOps for LendingHosts {
     unsafe fn map(&self, mapping: DmaMapping, page_size: PageSize) -> io::Result<()> {
         let DmaMapping { host: address, iova, len, .. } = mapping;
         let request = Request {

@@ -6,6 +6,7 @@ use nvfio_util::{attribute, names_in};
 
 use crate::dma::{Error, Mode, PageSize};
 use crate::pci::PciDevice;
+use crate::setting::MODE;
 
 /// In the capability register of Intel's IOMMU: its bits for 2 MiB and 1 GiB pages (SLLPS).
 const INTEL_LARGE_PAGES: u32 = 34;
@@ -66,9 +67,9 @@ pub(super) fn explain_refusal(
     move |cause| {
         let likely = match cause.raw_os_error() {
             Some(libc::EPERM) if !is_direct_mapped(device) => return no_remapping(device, mode),
-            _ if is_direct_mapped(device) => {
-                "The firmware reserves memory for it (RMRR). Use another slot, or `mode`=phys"
-            }
+            _ if is_direct_mapped(device) => &format!(
+                "The firmware reserves memory for it (RMRR). Use another slot, or {MODE}=phys"
+            ),
             Some(libc::EBUSY) => {
                 "Another process has it, or a device of its group. Stop that first"
             }
@@ -79,7 +80,7 @@ pub(super) fn explain_refusal(
             }
             _ => "The kernel log says why",
         };
-        Error::KernelRefused { address: device.address(), action, cause, likely }
+        Error::KernelRefused { address: device.address(), action, cause, likely: likely.into() }
     }
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::sidecore;
 use crate::dma::{Access, Error, Mode, PageSize, Policy};
+use crate::setting::{COUNT, MODE, PAGE_SIZE, QUOTA, SIDECORE};
 
 /// A policy with its limits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,26 +40,23 @@ impl Protection {
         let needed = usage.bytes_in_flight();
         match (self.policy, self.quota) {
             (Policy::Static, None) if self.sidecore.is_none() => Ok(()),
-            (Policy::Static, None) => {
-                senseless("`sidecore`", "it makes no calls while I/O runs.\nChoose another policy")
-            }
+            (Policy::Static, None) => senseless(
+                SIDECORE.to_string(),
+                "it makes no calls while I/O runs.\nChoose another policy",
+            ),
             (Policy::Static, Some(_)) => {
-                senseless("`quota`", "it keeps everything pinned.\nChoose another policy")
+                senseless(QUOTA.to_string(), "it keeps everything pinned.\nChoose another policy")
             }
             _ if mode == Some(Mode::Phys) => senseless(
-                "`mode`=phys",
+                format!("{MODE}=phys"),
                 "without an IOMMU there is nothing to map.\nUse vfio or iommufd",
             ),
             _ if usage.page_size.is_gigantic() => senseless(
-                if usage.page_size == PageSize::GIGANTIC {
-                    "`page_size`=1g"
-                } else {
-                    "this `page_size`"
-                },
+                format!("{PAGE_SIZE}={}", usage.page_size),
                 "protection is by page, and all buffers would share one.\nUse 4k or 2m",
             ),
             _ if !(1..=Self::LARGEST_COUNT).contains(&self.count) => {
-                senseless("this `count`", "it is out of range.\nUse 1 to 1048576")
+                senseless(format!("this {COUNT}"), "it is out of range.\nUse 1 to 1048576")
             }
             (_, Some(quota)) if quota < needed => Err(Error::Quota { quota, needed }),
             _ => self.sidecore.map_or(Ok(()), sidecore::check),

@@ -26,7 +26,7 @@ struct Sidecore {
 
 struct Post {
     call: Call,
-    mailbox: Arc<Mailbox>,
+    mailbox: Arc<SidecoreMailbox>,
 }
 
 enum Call {
@@ -34,7 +34,7 @@ enum Call {
     Unmap { iova: u64, len: u64 },
 }
 
-struct Mailbox {
+struct SidecoreMailbox {
     ops: Arc<dyn IommuOps>,
     answer: Mutex<io::Result<u64>>,
     is_answered: AtomicBool,
@@ -43,7 +43,7 @@ struct Mailbox {
 /// Passes calls to the sidecore, and waits for each.
 struct Proxy {
     sidecore: Arc<Sidecore>,
-    mailbox: Mutex<Arc<Mailbox>>,
+    mailbox: Mutex<Arc<SidecoreMailbox>>,
 }
 
 pub(super) fn check(cpu: usize) -> Result<(), Error> {
@@ -71,7 +71,8 @@ pub(super) fn on_cpu(cpu: usize, ops: Arc<dyn IommuOps>) -> Result<Arc<dyn Iommu
             sidecore
         }
     };
-    let mailbox = Mailbox { ops, answer: Mutex::new(Ok(0)), is_answered: AtomicBool::new(false) };
+    let mailbox =
+        SidecoreMailbox { ops, answer: Mutex::new(Ok(0)), is_answered: AtomicBool::new(false) };
     Ok(Arc::new(Proxy { sidecore, mailbox: Mutex::new(Arc::new(mailbox)) }))
 }
 
@@ -90,7 +91,7 @@ impl Sidecore {
 
 impl Post {
     fn answer(self) {
-        let Mailbox { ops, answer, is_answered } = &*self.mailbox;
+        let SidecoreMailbox { ops, answer, is_answered } = &*self.mailbox;
         *lock(answer) = match self.call {
             // SAFETY: `Proxy::map`'s caller made the promise, and is waiting for this call.
             Call::Map(mapping, page_size) => unsafe { ops.map(mapping, page_size) }.map(|()| 0),

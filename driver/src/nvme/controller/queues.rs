@@ -6,7 +6,7 @@ use std::time::Duration;
 use nvfio_util::lock;
 
 use super::Controller;
-use super::serial::{Reply, SerialQueue};
+use super::serial::{SerialQueue, SerialReply};
 use crate::dma::Iova;
 use crate::nvme::{Error, Failure};
 use crate::spec::Status;
@@ -116,7 +116,7 @@ impl Controller {
     /// Takes a step on the *service queue*, a queue pair that is created when it is first needed.
     pub(super) fn with_service_queue<T>(
         &self,
-        step: impl FnOnce(&mut SerialQueue) -> Reply<T>,
+        step: impl FnOnce(&mut SerialQueue) -> SerialReply<T>,
     ) -> Result<Result<T, Status>, Error> {
         let mut service = lock(&self.state.service);
         let (_, queue) = match &mut *service {

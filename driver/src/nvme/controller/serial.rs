@@ -16,7 +16,7 @@ use crate::spec::retry::RetryDelays;
 use crate::spec::{PAGE, Status};
 
 /// The outer error means that the controller must be stopped; the inner is its answer.
-pub(super) type Reply<T> = Result<Result<T, Status>, Failure>;
+pub(super) type SerialReply<T> = Result<Result<T, Status>, Failure>;
 
 pub(super) struct SerialQueue {
     submissions: SubmissionRing,
@@ -56,7 +56,7 @@ impl SerialQueue {
         registers: &Registers,
         command: Command,
         limit: Duration,
-    ) -> Reply<[u32; 2]> {
+    ) -> SerialReply<[u32; 2]> {
         let (began, mut retries) = (Instant::now(), 0);
         loop {
             let entry = self.send(registers, command, limit)?;
@@ -103,7 +103,7 @@ impl SerialQueue {
         page: &mut Page,
         command: impl FnOnce(u64) -> Command,
         limit: Duration,
-    ) -> Reply<u32> {
+    ) -> SerialReply<u32> {
         self.data.dwords().write(0, page);
         let outcome = self.execute(registers, command(self.data.iova(0).0), limit)?;
         self.data.dwords().read(0, page);

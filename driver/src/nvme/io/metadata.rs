@@ -4,6 +4,7 @@ use super::QueueOptions;
 use crate::dma::policy::BufferUsage;
 use crate::dma::{Access, AddressMap, PageSize, Policy};
 use crate::nvme::{Error, Namespace};
+use crate::setting::METADATA_SIZE;
 
 /// Each tag has one buffer for each direction, so that a write never sends what a read has brought.
 #[derive(Debug, Clone, Copy)]
@@ -34,7 +35,7 @@ impl QueueOptions {
         let size = self.metadata_size.filter(|_| needed > 0).unwrap_or(needed);
         if size < needed {
             return Err(namespace.unfit(format!(
-                "an I/O of {} bytes has {needed} bytes of metadata, and `metadata_size` is {size}.\n\
+                "an I/O of {} bytes has {needed} bytes of metadata, and {METADATA_SIZE} is {size}.\n\
                  Raise it, or leave it out",
                 self.largest_io
             )));
@@ -42,7 +43,7 @@ impl QueueOptions {
         if size > AddressMap::RUN {
             return Err(namespace.unfit(format!(
                 "an I/O's metadata would take {size} bytes, and can have 2 MiB at most.\n\
-                 Use smaller I/Os, or a smaller `metadata_size`"
+                 Use smaller I/Os, or a smaller {METADATA_SIZE}"
             )));
         }
         Ok(size)

@@ -30,6 +30,7 @@ mod sgl;
 mod slots;
 mod split;
 mod submit;
+mod tags;
 #[cfg(test)]
 mod tests;
 mod types;

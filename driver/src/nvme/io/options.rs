@@ -6,6 +6,7 @@ use super::prp::MOST_DESCRIPTORS;
 use crate::dma::policy::BufferUsage;
 use crate::dma::{self, Access, Mode, PageSize, Policy, Protection};
 use crate::nvme::{Controller, Error, Namespace};
+use crate::setting::{ELEMENT_SIZE, INTERRUPTS, MODE, PI, QUEUE_SIZE, SGL, TRIM_RANGES};
 use crate::spec::PiOptions;
 use crate::spec::identify::MOST_RANGES;
 
@@ -118,24 +119,30 @@ impl QueueOptions {
     /// Refuses what no drive could do in `mode`, which is `None` for the simulator.
     pub fn check(&self, mode: Option<Mode>) -> Result<(), Error> {
         if self.buffer_alignment < 4 || !self.buffer_alignment.is_power_of_two() {
-            return Err(Error::Misuse("the buffers' alignment is no power of two from 4 up"));
+            return Err(Error::Misuse(
+                "the buffers' alignment is no power of two from 4 up".into(),
+            ));
         }
         if self.depth == 0 || self.depth.saturating_mul(self.first_stride()) > self.buffer_size {
-            return Err(Error::Misuse("the depth is 0, or the memory has no room for each tag"));
+            return Err(Error::Misuse(
+                "the depth is 0, or the memory has no room for each tag".into(),
+            ));
         }
         if !(1..=MOST_RANGES).contains(&self.trim_ranges) {
-            return Err(Error::Misuse(
-                "a trim has 1 to 256 ranges.\nSet `trim_ranges` within that",
-            ));
+            return Err(Error::Misuse(format!(
+                "a trim has 1 to 256 ranges.\nSet {TRIM_RANGES} within that"
+            )));
         }
         if self.element_size().is_some_and(|size| size < 512 || !size.is_multiple_of(4)) {
-            return Err(Error::Misuse("`element_size` must be a multiple of 4, from 512 up"));
+            return Err(Error::Misuse(format!(
+                "{ELEMENT_SIZE} must be a multiple of 4, from 512 up"
+            )));
         }
         if mode == Some(Mode::Phys) && self.interrupts {
-            return Err(Error::Misuse(
-                "`interrupts` come through VFIO, which `mode`=phys goes without.\n\
-                 Use vfio or iommufd, or poll",
-            ));
+            return Err(Error::Misuse(format!(
+                "{INTERRUPTS} come through VFIO, which {MODE}=phys goes without.\n\
+                 Use vfio or iommufd, or poll"
+            )));
         }
         if mode == Some(Mode::Phys) && !self.pages().is_huge() {
             self.protection.check(mode, &self.usage())?;
@@ -145,7 +152,7 @@ impl QueueOptions {
     }
 
     /// Refuses a depth or queue size that `controller` cannot give.
-    pub fn check_against(&self, controller: &Controller) -> Result<(), Error> {
+    fn check_against(&self, controller: &Controller) -> Result<(), Error> {
         self.pair_size(controller, None).map(drop)
     }
 
@@ -154,13 +161,15 @@ impl QueueOptions {
         let (controller, format) = (namespace.controller(), namespace.format());
         self.check_against(controller)?;
         if self.sgl.is_some() && !controller.has_sgls() {
-            return Err(namespace.unfit("the drive takes no scatter gather lists.\nRemove `sgl`"));
+            return Err(
+                namespace.unfit(format!("the drive takes no scatter gather lists.\nRemove {SGL}"))
+            );
         }
         if self.pi.checks_reference_tag && format.pi.is_some_and(|pi| pi.pi_type == 3) {
-            return Err(namespace.unfit(
+            return Err(namespace.unfit(format!(
                 "has protection information of type 3, whose reference tags cannot be checked.\n\
-                 Leave them out of `pi`",
-            ));
+                 Leave them out of {PI}"
+            )));
         }
         self.metadata_size_on(namespace).map(drop)
     }
@@ -233,11 +242,12 @@ impl QueueOptions {
             QueueSize::Entries(entries) if entries > largest => {
                 return Err(Error::QueueSize { drive, entries, largest });
             }
-            QueueSize::Entries(entries) => (entries, "`queue_size`"),
-            QueueSize::Largest => (largest, "its largest"),
-            QueueSize::Automatic => {
-                (wanted.saturating_mul(2).max(SMALLEST_AUTOMATIC_QUEUE).min(largest), "its largest")
-            }
+            QueueSize::Entries(entries) => (entries, QUEUE_SIZE.to_string()),
+            QueueSize::Largest => (largest, "its largest".into()),
+            QueueSize::Automatic => (
+                wanted.saturating_mul(2).max(SMALLEST_AUTOMATIC_QUEUE).min(largest),
+                "its largest".into(),
+            ),
         };
         // A full ring has one entry empty (§4.1.2).
         match (u16::try_from(entries), u16::try_from(wanted.min(entries.saturating_sub(1)))) {

@@ -21,7 +21,7 @@ pub(super) enum Dependency {
 
 /// What a request needs of its namespace.
 #[derive(Clone, Default)]
-pub(super) struct Claim {
+pub(super) struct Footprint {
     pub(super) dependency: Dependency,
     pub(super) namespace: usize,
     /// For a write to zones, all of their blocks.
@@ -31,9 +31,9 @@ pub(super) struct Claim {
 /// A request that has not ended, in a circular list by age.
 #[derive(Clone, Default)]
 #[repr(align(64))]
-struct Entry {
+struct OrderedRequest {
     /// It depends on nothing while it is not in the list.
-    claim: Claim,
+    claim: Footprint,
     older: usize,
     newer: usize,
     /// The newest of the older requests that it depends on, or the head.
@@ -42,7 +42,7 @@ struct Entry {
     waiters: usize,
 }
 
-impl Claim {
+impl Footprint {
     #[inline(always)]
     fn depends_on(&self, other: &Self) -> bool {
         use Dependency::{Trim, ZoneWrite};
@@ -57,20 +57,24 @@ impl Claim {
 }
 
 /// Lists the writes to zones, and all other requests only while trims mix with other I/O.
-pub(super) struct Order {
+pub(super) struct RequestOrder {
     /// The requests that need no listing, since none that they depend on is in flight.
     unlisted: Dependency,
     /// By tag. The last is no request, but the list's head.
-    entries: Box<[Entry]>,
+    entries: Box<[OrderedRequest]>,
     listed: usize,
     trims: usize,
     /// Those that may now be sent.
     released: Vec<usize>,
 }
 
-impl Order {
+impl RequestOrder {
     pub(super) fn new(tags: usize) -> Self {
-        let entries = vec![Entry { older: tags, newer: tags, ..Entry::default() }; tags + 1].into();
+        let entries = vec![
+            OrderedRequest { older: tags, newer: tags, ..OrderedRequest::default() };
+            tags + 1
+        ]
+        .into();
         Self {
             unlisted: Dependency::Blocks,
             entries,
@@ -95,7 +99,7 @@ impl Order {
 
     /// Takes a new request. False if it must wait until it is [released](Self::next_released).
     #[inline(always)]
-    pub(super) fn admit(&mut self, tag: usize, claim: Claim) -> bool {
+    pub(super) fn admit(&mut self, tag: usize, claim: Footprint) -> bool {
         self.unlisted = match claim.dependency {
             Dependency::Trim if self.trims == self.listed => Dependency::Trim,
             Dependency::Blocks | Dependency::ZoneWrite if self.trims == 0 => Dependency::Blocks,
@@ -114,13 +118,14 @@ impl Order {
 
     /// Lists a request as the newest.
     #[inline(always)]
-    pub(super) fn insert(&mut self, tag: usize, claim: Claim) {
+    pub(super) fn insert(&mut self, tag: usize, claim: Footprint) {
         let head = self.entries.len() - 1;
         let older = std::mem::replace(&mut self.entries[head].older, tag);
         self.entries[older].newer = tag;
         self.listed += 1;
         self.trims += usize::from(claim.dependency == Dependency::Trim);
-        self.entries[tag] = Entry { claim, older, newer: head, waits_for: head, waiters: 0 };
+        self.entries[tag] =
+            OrderedRequest { claim, older, newer: head, waits_for: head, waiters: 0 };
     }
 
     /// If not, it notes what the request waits for.
@@ -139,7 +144,7 @@ impl Order {
     /// Hears that a listed request has ended.
     #[inline(always)]
     pub(super) fn remove(&mut self, tag: usize) {
-        let Entry { older, mut newer, mut waiters, .. } = self.entries[tag];
+        let OrderedRequest { older, mut newer, mut waiters, .. } = self.entries[tag];
         let dependency = std::mem::take(&mut self.entries[tag].claim.dependency);
         (self.entries[older].newer, self.entries[newer].older) = (newer, older);
         self.listed -= 1;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::buffers::Buffers;
 use super::metadata::MetadataArea;
-use super::order::Order;
+use super::order::RequestOrder;
 use super::pair::QueuePair;
 use super::prp::PrpLists;
 use super::route::Route;
@@ -35,7 +35,7 @@ pub struct IoQueue {
     pub(super) slots_per_tag: usize,
     /// By tag.
     pub(super) requests: Box<[Request]>,
-    pub(super) order: Order,
+    pub(super) order: RequestOrder,
     pub(super) watchdog: Watchdog,
     pub(super) polls_until_watch: u32,
     /// What the pairs' interrupts signal, and how many have come.
@@ -47,10 +47,11 @@ pub struct IoQueue {
 impl IoQueue {
     /// Opens a queue on `namespaces`, whose controllers were attached together.
     pub fn open(namespaces: &[Namespace], options: &QueueOptions) -> Result<Self, Error> {
-        let first = namespaces.first().ok_or(Error::Misuse("it has no namespace"))?.controller();
+        let first =
+            namespaces.first().ok_or(Error::Misuse("it has no namespace".into()))?.controller();
         let space = &first.state.space;
         if namespaces.iter().any(|other| !Arc::ptr_eq(&other.controller().state.space, space)) {
-            return Err(Error::Misuse("its drives were not attached together"));
+            return Err(Error::Misuse("its drives were not attached together".into()));
         }
         options.check(space.limiting_mode())?;
         namespaces.iter().try_for_each(|namespace| options.check_on(namespace))?;
@@ -78,7 +79,7 @@ impl IoQueue {
             lists,
             slots_per_tag,
             requests: (0..tags).map(request).collect(),
-            order: Order::new(tags),
+            order: RequestOrder::new(tags),
             watchdog: Watchdog::new(slots, options.timeout),
             polls_until_watch: 0,
             interrupts: event.map(|event| (event, 0)),
@@ -144,7 +145,8 @@ fn connect(
         let number = pairs.iter().position(|pair| is_its(&pair.controller)).unwrap_or(pairs.len());
         if number == pairs.len() {
             let size = options.pair_size(controller, boundary)?;
-            let number = number.try_into().map_err(|_| Error::Misuse("it has too many drives"))?;
+            let number =
+                number.try_into().map_err(|_| Error::Misuse("it has too many drives".into()))?;
             pairs.push(QueuePair::create(controller, number, size, event)?);
         }
         // One namespace may be listed twice, and its I/O keeps its order all the same.
@@ -152,8 +154,10 @@ fn connect(
             |other: &Namespace| is_its(other.controller()) && other.nsid() == namespace.nsid();
         let first = (namespaces.iter().position(is_same).unwrap_or_default(), namespace);
         for operation in Operation::ALL {
-            let route =
-                routes.len().try_into().map_err(|_| Error::Misuse("it has too many files"))?;
+            let route = routes
+                .len()
+                .try_into()
+                .map_err(|_| Error::Misuse("it has too many files".into()))?;
             let occupancy = Occupancy { route, ..pairs[number].occupancy };
             routes.push(Route::new(operation, first, occupancy, options));
         }

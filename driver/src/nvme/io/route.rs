@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 
 use super::encode::Encoding;
-use super::order::{Claim, Dependency};
+use super::order::{Dependency, Footprint};
 use super::pair::QueuePair;
 use super::prp::MOST_DESCRIPTORS;
 use super::slots::{Blocks, Occupancy, SlotState};
@@ -18,7 +18,7 @@ use crate::spec::{Format, PiOptions};
 
 /// What an I/O must keep to.
 #[derive(Clone, Copy)]
-pub(super) struct Limits {
+pub(super) struct SizeLimits {
     /// In bytes. 0 if the operation is not allowed, or has no range.
     pub(super) largest: usize,
     /// Its offset and length have none of these bits. With the top one, their sum cannot overflow.
@@ -33,12 +33,12 @@ pub(super) struct Route {
     pub(super) occupancy: Occupancy,
     pub(super) pair: Position<QueuePair>,
     /// Nothing is within these while the bare path is closed.
-    pub(super) bare: Limits,
+    pub(super) bare: SizeLimits,
     pub(super) ios: u64,
     /// A block's size is `odd_factor << shift`.
     pub(super) shift: u32,
     pub(super) odd_factor: u64,
-    pub(super) general: Limits,
+    pub(super) general: SizeLimits,
     /// 0 if none of its I/O is bare.
     pub(super) largest_bare: usize,
     /// The longest request that needs no more than its one command. Its blocks' numbers differ only
@@ -153,7 +153,7 @@ impl Route {
             && !encoding.has_sgl();
         let whole_mask = boundary.map_or(u64::MAX, |it| (1 << it.trailing_zeros()) - 1);
         let mut bare =
-            Limits { largest: if is_bare { largest_io.min(largest_command) } else { 0 }, mask };
+            SizeLimits { largest: if is_bare { largest_io.min(largest_command) } else { 0 }, mask };
         if let Some((blocks, size)) = boundary.zip(bare.largest.checked_ilog2()) {
             // What is aligned to its own length crosses no boundary, and needs no further check.
             bare.largest = 1 << size.min(blocks.trailing_zeros() + shift);
@@ -169,7 +169,7 @@ impl Route {
             ios: 0,
             shift,
             odd_factor: (block_size >> shift) as u64,
-            general: Limits { largest: largest_io, mask },
+            general: SizeLimits { largest: largest_io, mask },
             largest_bare: bare.largest,
             longest_whole: match operation {
                 Operation::Trim => trim_limits.blocks.min(trim_limits.range_blocks.into()),
@@ -201,12 +201,12 @@ impl Route {
     }
 
     #[inline(always)]
-    pub(super) fn claim(&self, blocks: Blocks) -> Claim {
+    pub(super) fn claim(&self, blocks: Blocks) -> Footprint {
         let mut blocks = blocks.range();
         if let (Dependency::ZoneWrite, Some(zone)) = (self.dependency, self.zone) {
             blocks = blocks.start - blocks.start % zone..blocks.end.next_multiple_of(zone.get());
         }
-        Claim { dependency: self.dependency, namespace: self.namespace, blocks }
+        Footprint { dependency: self.dependency, namespace: self.namespace, blocks }
     }
 
     /// Whether any of its I/O can take more than one command.

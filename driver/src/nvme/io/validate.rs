@@ -1,6 +1,6 @@
 //! Checking an I/O, and turning its bytes into blocks.
 
-use super::route::{Limits, Route};
+use super::route::{Route, SizeLimits};
 use super::slots::Blocks;
 use super::{Io, IoQueue, Operation};
 use crate::nvme::IoError;
@@ -16,7 +16,8 @@ impl Route {
     /// Whether the I/O is valid, and `path` can take it.
     #[inline(always)]
     pub(super) fn validate(&self, path: Path, io: &Io) -> bool {
-        let Limits { largest, mask } = if path == Path::Bare { self.bare } else { self.general };
+        let SizeLimits { largest, mask } =
+            if path == Path::Bare { self.bare } else { self.general };
         let (offset, len) = (io.offset, io.len as u64);
         let is_whole_blocks = |size| offset.is_multiple_of(size) && len.is_multiple_of(size);
         io.len.wrapping_sub(1) < largest

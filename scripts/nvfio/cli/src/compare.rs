@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
-use nvfio_report::{Comparison, Thresholds, Verdict};
+use nvfio_report::{FolderComparison, Thresholds, Verdict};
 
 use crate::output::print;
 
@@ -46,7 +46,7 @@ pub(crate) struct Compare {
 impl Compare {
     pub(crate) fn run(self) -> Result<ExitCode> {
         let thresholds = Thresholds { all: self.threshold, latency: self.latency_threshold };
-        let comparison = Comparison::of(&self.base, &self.new, thresholds, self.common)?;
+        let comparison = FolderComparison::of(&self.base, &self.new, thresholds, self.common)?;
         print(match (self.json, self.markdown) {
             (true, _) => comparison.json()?,
             (_, true) => comparison.printout().markdown(),

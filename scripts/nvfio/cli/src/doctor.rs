@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use nvfio_host::doctor::{Cell, Check, DriveReport, Report, Status};
+use nvfio_host::doctor::{Check, DriveReport, ModeStatus, Report, Status};
 
 use crate::output::print;
 
@@ -58,7 +58,7 @@ fn write_drive(f: &mut String, drive: &DriveReport) -> fmt::Result {
     drive.model.iter().try_for_each(|model| write!(f, "  {model}"))?;
     // Most obstacles stop several cells, so each is told once, under a number.
     let mut notes: Vec<&Check> = Vec::new();
-    for Cell { mode, page_size, status, obstacles } in &drive.cells {
+    for ModeStatus { mode, page_size, status, obstacles } in &drive.cells {
         let mut line =
             format!("  {:9}{mode:14}{:4}", status.name(), page_size.as_deref().unwrap_or(""));
         for obstacle in obstacles {

@@ -8,7 +8,7 @@ use nvfio_measure::IotlbOptions;
 use crate::session::Session;
 
 #[derive(clap::Args)]
-pub(crate) struct Iotlb {
+pub(crate) struct IotlbFlags {
     #[command(flatten)]
     options: IotlbOptions,
 
@@ -16,7 +16,7 @@ pub(crate) struct Iotlb {
     session: Session,
 }
 
-impl Iotlb {
+impl IotlbFlags {
     pub(crate) fn run(self) -> Result<ExitCode> {
         self.session.check_unassigned()?;
         let executor = self.session.executor()?;

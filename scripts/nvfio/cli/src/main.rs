@@ -34,24 +34,24 @@ enum Command {
     ///
     /// It chooses the depths, spans, modes and page sizes itself, and only reads unless a job file
     /// writes. The drives' bindings and the hugepages are put back at the end.
-    Study(Box<study::Study>),
+    Study(Box<study::StudyFlags>),
     /// Run one job file over a grid of modes, page sizes, depths and more
     ///
     /// Every section is aimed at the chosen drives, whatever it names itself. The drives' bindings
     /// and the hugepages are put back at the end.
-    Sweep(Box<sweep::Sweep>),
+    Sweep(Box<sweep::SweepFlags>),
     /// Estimate the IOTLB's size from the latency of I/O to more and more pages
-    Iotlb(Box<iotlb::Iotlb>),
+    Iotlb(Box<iotlb::IotlbFlags>),
     /// Write a result folder's HTML report, Markdown summary and CSV, and print its table
     ///
     /// Several folders are set side by side, and any that stands out is named.
-    Report(report::Report),
+    Report(report::ReportFlags),
     /// Draw each figure over many runs, and say where it changed
-    Trend(report::Trend),
-    /// Judge one result folder against another
+    Trend(report::TrendFlags),
+    /// Compare one result folder with another, and say whether any figure got worse
     ///
-    /// Exits with 1 if a figure is worse, with 2 after an error, with 3 if a figure is undecided
-    /// under --require-verdict, and otherwise with 0.
+    /// Exits with 1 if a figure is worse, and with 2 after an error. Exits with 3 if a figure's
+    /// estimate is beyond its threshold, but noise leaves it undecided.
     Compare(compare::Compare),
     /// List the NVMe drives, and what uses them
     List(list::List),
@@ -128,6 +128,7 @@ impl Command {
 }
 
 fn main() -> ExitCode {
+    nvfio_driver::setting::set_names(nvfio_interface::SETTING_NAMES);
     Command::parse().run().unwrap_or_else(|error| {
         nvfio_util::tell(format_args!("nvfio: {error:#}"));
         ExitCode::from(ERROR)

@@ -9,7 +9,7 @@ use nvfio_report::{Printout, report, side_by_side, trend};
 use crate::compare::parse_percent;
 
 #[derive(Args)]
-pub(crate) struct Report {
+pub(crate) struct ReportFlags {
     /// The --out of a study, a sweep or an IOTLB probe. Several are set side by side
     #[arg(value_name = "DIR", required = true)]
     folders: Vec<PathBuf>,
@@ -19,7 +19,7 @@ pub(crate) struct Report {
     out: Option<PathBuf>,
 }
 
-impl Report {
+impl ReportFlags {
     pub(crate) fn run(self) -> Result<Printout> {
         match (&self.folders[..], self.out) {
             ([folder], None) => report(folder),
@@ -29,7 +29,7 @@ impl Report {
 }
 
 #[derive(Args)]
-pub(crate) struct Trend {
+pub(crate) struct TrendFlags {
     /// The result folders of one sweep, made again and again, in any order
     #[arg(value_name = "DIR", required = true)]
     folders: Vec<PathBuf>,
@@ -47,7 +47,7 @@ pub(crate) struct Trend {
     markdown: bool,
 }
 
-impl Trend {
+impl TrendFlags {
     pub(crate) fn run(self) -> Result<String> {
         let printout = trend(&self.folders, &self.out, self.threshold)?;
         Ok(if self.markdown { printout.markdown() } else { printout.terminal() })

@@ -11,8 +11,9 @@ use clap::{ArgGroup, Args};
 use nvfio_host::process::INTERRUPTED;
 use nvfio_host::programs::{self, Fio};
 use nvfio_measure::{
-    Caller, CpuList, Ending, Executor, Experiment, GuestExecutor, GuestOptions, HostOptions,
-    Inputs, Invocation, LocalExecutor, OnHost, Order, Outcome, Plan, Readiness, Request, dry_run,
+    Caller, CpuList, Ending, Execution, Executor, Experiment, GuestExecutor, GuestOptions,
+    HostCommand, HostOptions, HostsEnding, Inputs, Invocation, LocalExecutor, OnHost, Plan,
+    Readiness, dry_run,
 };
 use nvfio_report::{Origin, Problem, holds_run, publish, report, unverified_cells};
 use nvfio_util::tell;
@@ -135,7 +136,7 @@ impl Session {
         resumes: bool,
     ) -> Result<ExitCode> {
         let out = self.out.clone().unwrap_or_else(|| new_folder(name));
-        let order = Order {
+        let order = HostCommand {
             command: Caller::here(out.clone(), &BTreeMap::new()).command,
             inputs,
             out: &out,
@@ -146,9 +147,9 @@ impl Session {
             serials: self.serials(),
         };
         match hosts.run(&order)? {
-            Outcome::Planned(plans) => print(plans)?,
-            Outcome::Interrupted => return Ok(INTERRUPTED.into()),
-            Outcome::Ran { unfinished, was_interrupted, how_to_go_on } => {
+            HostsEnding::Planned(plans) => print(plans)?,
+            HostsEnding::Interrupted => return Ok(INTERRUPTED.into()),
+            HostsEnding::Ran { unfinished, was_interrupted, how_to_go_on } => {
                 print(report(&out)?.terminal())?;
                 if was_interrupted {
                     tell(format_args!("nvfio: interrupted. {how_to_go_on}"));
@@ -199,7 +200,7 @@ impl Session {
             &self.caller(plan, &named.map(|(text, target)| (&**text, &*target.device)).collect());
         let (destroys_data, serials) = (self.destroy_data.is_some(), self.serials());
         let guest_drives = &self.guest.drives;
-        let request = Request {
+        let request = Execution {
             experiment,
             invocations,
             caller,

@@ -10,7 +10,7 @@ use nvfio_measure::{Consent, HostOptions, Inputs, StudyOptions, Suite};
 use crate::session::Session;
 
 #[derive(clap::Args)]
-pub(crate) struct Study {
+pub(crate) struct StudyFlags {
     /// A fio job file [default: 4 KiB random reads]
     #[arg(value_name = "JOB.fio")]
     job: Option<PathBuf>,
@@ -37,7 +37,7 @@ pub(crate) struct Study {
     hosts: HostOptions,
 }
 
-impl Study {
+impl StudyFlags {
     pub(crate) fn run(mut self) -> Result<ExitCode> {
         self.session.guest.guest_memory = self.guest_memory;
         let path = self.job.or_else(|| self.session.take_file_after_devices());

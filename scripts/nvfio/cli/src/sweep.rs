@@ -12,7 +12,7 @@ use nvfio_report::{Mode, Origin};
 use crate::session::Session;
 
 #[derive(Args)]
-pub(crate) struct Sweep {
+pub(crate) struct SweepFlags {
     /// A fio job file
     #[arg(value_name = "JOB.fio", conflicts_with = "suite")]
     job: Option<PathBuf>,
@@ -59,7 +59,7 @@ pub(crate) struct Sweep {
     hosts: HostOptions,
 }
 
-impl Sweep {
+impl SweepFlags {
     pub(crate) fn run(mut self) -> Result<ExitCode> {
         self.session.guest.guest_memory = self.guest_memory;
         let job = self.job.or_else(|| self.session.take_file_after_devices());

@@ -22,7 +22,7 @@ mod workload;
 
 pub use dry_run::dry_run;
 pub use executor::{
-    AssignOptions, Caller, Ending, Executor, GuestExecutor, GuestOptions, LocalExecutor, Request,
+    AssignOptions, Caller, Ending, Execution, Executor, GuestExecutor, GuestOptions, LocalExecutor,
     serve_cells,
 };
 pub use experiment::Experiment;
@@ -33,6 +33,8 @@ pub use job::Consent;
 pub use plan::axes::Axes;
 pub use plan::suite::{Suite, suite_names};
 pub use plan::{Plan, RunLength};
-pub use remote::{HostOptions, Inputs, OnHost, Order, Outcome, Readiness, run_for_caller};
+pub use remote::{
+    HostCommand, HostOptions, HostsEnding, Inputs, OnHost, Readiness, run_for_caller,
+};
 pub use study::{Study, StudyOptions};
 pub use sweep::Sweep;

@@ -21,14 +21,15 @@ pub use format::assign::{Assign, HostView};
 pub use format::files::create_folder;
 pub use format::folder::{Folder, check_out, holds_run};
 pub use format::hosts::{HostsFolder, Mirror};
+pub use format::question::Question;
 pub use format::repeat::{Counts, ENGINE_OUTPUT, FIO_OUTPUT, Logging, Repeat, reporting_options};
 pub use format::run::{
     Cell, Drive, Job, Link, Mode, Origin, Platform, Prepared, Probe, ProbePoint, Problem, Run,
     Settings, Stopping, Workload,
 };
-pub use format::study::{CellPair, Contrast, Question, Reach, Saturation, Study};
+pub use format::study::{CellPair, Contrast, Reach, Saturation, Study};
 pub use paired::{Criteria, DEFAULT_PRECISION, Effect, FIRST_LOOK, Outcome, Rates, next_look};
-pub use render::compare::Comparison;
+pub use render::compare::FolderComparison;
 pub use render::many::report::{report, side_by_side};
 pub use render::many::trend::trend;
 pub use render::printout::Printout;

@@ -12,13 +12,13 @@ use crate::dma::policy::{BufferUsage, Protection};
 use crate::sys::clock::Moment;
 
 pub(in crate::dma::policy) struct Optimistic {
-    state: Mutex<State>,
+    state: Mutex<MappingState>,
     pages: usize,
     count: usize,
     age_ns: u64,
 }
 
-struct State {
+struct MappingState {
     extents: Extents<Use>,
     /// The ends of the queue, which links the extents without users by their keys.
     oldest: Option<usize>,
@@ -43,7 +43,7 @@ struct Use {
 
 impl Optimistic {
     pub(in crate::dma::policy) fn new(usage: &BufferUsage, limits: &Protection) -> Self {
-        let state = State {
+        let state = MappingState {
             extents: Extents::new(usage),
             oldest: None,
             newest: None,
@@ -58,7 +58,7 @@ impl Optimistic {
 
     /// Unmaps what is beyond the count or the age, and returns the nanoseconds that the rest has waited.
     #[inline(always)]
-    fn expire(&self, state: &mut State, mapper: &Mapper, now: Moment) -> Outcome<u64> {
+    fn expire(&self, state: &mut MappingState, mapper: &Mapper, now: Moment) -> Outcome<u64> {
         while let Some(oldest) = state.oldest {
             let since = state.extents.get(oldest).state.idle_since;
             let waited = since.map_or(0, |since| now.nanos_since(since));
@@ -74,7 +74,7 @@ impl Optimistic {
     }
 }
 
-impl State {
+impl MappingState {
     #[inline(always)]
     fn enqueue(&mut self, key: usize, now: Moment) {
         let (older, extent) = (self.newest.replace(key), self.extents.get(key));

@@ -12,7 +12,7 @@ use nvfio_util::lock;
 use zerocopy::IntoBytes;
 
 use super::page_table::{Leaf, PageTable};
-use crate::dma::backend::lent::{Channel, Hosts};
+use crate::dma::backend::lent::{Channel, LendingHosts};
 use crate::dma::memory::pages::Memory;
 use crate::dma::policy::mapper::{MapFailure, Mapper, Outcome};
 use crate::dma::policy::strategy::{Placement, Request, Strategy};
@@ -22,7 +22,7 @@ use crate::pin_channel::{self, PAGES_PER_LEAF, Reply, access, operation};
 use crate::sys::clock::Moment;
 
 pub(in crate::dma::policy) struct Cooperative {
-    hosts: Arc<Hosts>,
+    hosts: Arc<LendingHosts>,
     /// One for each host, since each pins by itself.
     tables: Vec<SharedTable>,
     usage: BufferUsage,
@@ -41,7 +41,7 @@ struct SharedTable {
 impl Cooperative {
     /// Leaves the window of `mapper` to the hosts.
     pub(in crate::dma::policy) fn new(
-        (space, hosts): (&AddressSpace, Arc<Hosts>),
+        (space, hosts): (&AddressSpace, Arc<LendingHosts>),
         mapper: &Mapper,
         usage: &BufferUsage,
         limits: &Protection,

@@ -297,7 +297,7 @@ fn a_study_that_may_use_kvm_asks_what_a_guest_costs() {
         let study = here.nvfio(&study);
         println!("{}", study.stdout);
         study.succeeded().said(&[
-            "What a virtual machine costs: Against phys 2m on bare metal",
+            "What a virtual machine costs: Compared with phys 2m on bare metal",
             "Under lent the host pinned",
         ]);
         assert_restored();

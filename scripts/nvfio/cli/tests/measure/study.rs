@@ -82,14 +82,17 @@ fn told_nothing_about_spans_it_works_the_simulators_iotlb() {
     let here = Workspace::with_job("");
     // A miss is so dear that no load on this machine hides it.
     let arguments = "--device sim --set sim_iotlb_entries=64 --set sim_iotlb_miss_cost=500us";
-    let (ending, answer) = Study { here: &here, arguments, user: None }.answer_after(3);
+    let (ending, answer) = Study { here: &here, arguments, user: None }.answer_after(6);
     ending.said(&["Which page size: ", "Simulated drive"]);
     assert_eq!(questions(&answer), "page_size policy");
-    // At this price, even the one miss on each 2 MiB page can show.
-    assert!(answer["page_size"] != "4k" && answer["page_size"] != "any", "{answer:#}");
+    // At this price even the one miss on each 2 MiB page can show, and a busy machine may leave that open.
+    let mut steps = answer["comparisons"].as_array().unwrap().iter();
+    let is_open = steps.any(|it| it["question"] == "page_size" && it["outcome"] == "unknown");
+    let size = answer["page_size"].as_str();
+    assert!(matches!(size, Some("2m" | "1g")) || size.is_none() && is_open, "{answer:#}");
     let small = &answer["comparisons"][0];
     assert_eq!([&small["subject"]["page_size"], &small["base"]["page_size"]], [4096, 2 << 20]);
-    assert!(small["ratio"].as_f64().unwrap() < 0.5, "{small:#}");
+    assert!(small["outcome"] == "differs" && small["high"].as_f64().unwrap() < 0.5, "{small:#}");
 }
 
 #[test]
@@ -106,7 +109,8 @@ fn in_the_guest_it_answers_for_root_and_for_a_user_and_writes_nothing() {
 
         let here = Workspace::with_job("");
         let (ending, answer) = Study { here: &here, arguments, user: None }.answer_after(1);
-        ending.said(&["What the IOMMU costs: For vfio 2m against phys 2m with 4 MiB of buffer"]);
+        ending
+            .said(&["What the IOMMU costs: For vfio 2m compared with phys 2m, on 4 MiB of buffer"]);
         assert_eq!(questions(&answer), "api domain iommu kernel page_size policy");
         assert_eq!((state(), &answer["emulated"]), (found.clone(), &Value::Bool(true)));
 

@@ -59,7 +59,11 @@ fn the_report_of_a_guest_sweep_shows_what_fio_measured() {
     let page = Page::load(&folder);
     assert_contains(
         &page.answer,
-        &["Against physical addresses", "Against static mapping", "Against io_uring"],
+        &[
+            "Compared with physical addresses",
+            "Compared with static mapping",
+            "Compared with io_uring",
+        ],
     );
     assert_contains(
         &page.text,

@@ -86,7 +86,7 @@ fn a_browser_shows_the_answer_the_charts_and_the_figures() {
         &page.answer,
         &[
             // All cells rise alike from round to round, which drops out of their ratios.
-            "Against physical addresses, IOPS differ by -10.0% (-10.0% to -10.0%) for vfio 4k",
+            "Compared with physical addresses, IOPS differ by -10.0% (-10.0% to -10.0%) for vfio 4k",
             "IOPS are alike within 5% for vfio 2m (-0.2% to -0.2%)",
             "2.00× (2.00× to 2.00×) for phys 2m",
             "In 3 rows the PCIe link carried over 85% of its ceiling",
@@ -174,7 +174,7 @@ fn policies_and_probes_have_their_charts() {
     assert_eq!(page.section("Throughput against exposure").rows[2], optimistic);
     let summary = single_spaced(&folder.read("summary.md"));
     assert_contains(&summary, &[&optimistic.join(" | ")]);
-    assert_contains(&page.answer, &["Against static mapping, IOPS differ by -60.0%"]);
+    assert_contains(&page.answer, &["Compared with static mapping, IOPS differ by -60.0%"]);
 
     let study = folder.edited(|run| run["study"] = json!({"contrasts": [], "reaches": []}));
     study.report().succeeded();
@@ -306,8 +306,8 @@ fn the_answer_hides_neither_one_bad_cell_nor_a_handicapped_baseline() {
         &[
             "alike within 5% for vfio 2m (-1.3% ",
             "The worst single case is -10.0% (-10.0% to -10.0%) for vfio 2m (depth 4).",
-            "Against io_uring in a strict domain, IOPS differ by a factor of 2.47×",
-            "Against polled io_uring, IOPS differ by a factor of 1.23×",
+            "Compared with io_uring in a strict domain, IOPS differ by a factor of 2.47×",
+            "Compared with polled io_uring, IOPS differ by a factor of 1.23×",
             "in an identity domain, IOPS differ by -25.0% (",
         ],
     );
@@ -340,7 +340,11 @@ fn a_guest_stands_beside_bare_metal_and_the_papers_and_never_passes_for_the_iomm
         .with_own("host", &host);
     let folder = Folder::new([Cell::steady("phys", Some(HUGE), 1, 8e4), guest]);
     let report = folder.report();
-    report.succeeded().said(&["Against bare metal", "-87.5%", "pinned 4 MiB of the guest's 1 GiB"]);
+    report.succeeded().said(&[
+        "Compared with bare metal",
+        "-87.5%",
+        "pinned 4 MiB of the guest's 1 GiB",
+    ]);
     assert!(!report.stdout.contains("What the IOMMU costs"), "{report}");
     let summary = single_spaced(&folder.read("summary.md"));
     assert_contains(&summary, &["% | 10% | 4 MiB | 3.000 | 2.000 | 1.000 | 5.00 µs | 2.00 s |"]);

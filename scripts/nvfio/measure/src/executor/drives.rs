@@ -30,7 +30,7 @@ const SIMULATED_BYTES: u64 = 1 << 30;
 const FOR_A_GUEST: Setup = Setup::Engine(nvfio_driver::Mode::Vfio);
 
 /// How many there are, by NUMA node and page size.
-pub(super) type Pages = BTreeMap<(Option<u32>, PageSize), u64>;
+pub(super) type PageCounts = BTreeMap<(Option<u32>, PageSize), u64>;
 
 /// With no controllers, it is the simulator.
 #[derive(Default)]
@@ -215,7 +215,7 @@ impl LocalDrives {
     }
 
     /// Sets the machine up for `cell`, or says why it cannot be.
-    pub(super) fn set_up(&mut self, cell: &Settings, pages: Pages) -> Result<Option<Problem>> {
+    pub(super) fn set_up(&mut self, cell: &Settings, pages: PageCounts) -> Result<Option<Problem>> {
         let mode = cell.mode;
         if let Some(setup) = setup(cell)? {
             let mut leases: Vec<_> = self.leases.iter_mut().collect();
@@ -237,7 +237,7 @@ impl LocalDrives {
     /// Raises legacy VFIO's limit to the most that one of `runs` needs.
     pub(super) fn allow_mappings<'a>(
         &mut self,
-        runs: impl IntoIterator<Item = (&'a Settings, Pages)>,
+        runs: impl IntoIterator<Item = (&'a Settings, PageCounts)>,
     ) -> Result<()> {
         self.mapping_limit = None;
         let legacy = runs.into_iter().filter(|(cell, _)| cell.mode == Mode::Vfio);
@@ -281,7 +281,7 @@ impl LocalDrives {
         self.namespaces.iter().map(node).collect()
     }
 
-    pub(super) fn reserve(&mut self, mode: Mode, mut pages: Pages) -> Result<Option<Problem>> {
+    pub(super) fn reserve(&mut self, mode: Mode, mut pages: PageCounts) -> Result<Option<Problem>> {
         let wants_memory =
             |device: &&PciDevice| Description::of(device).is_some_and(|it| it.wants_memory);
         for device in self.controllers.iter().filter(|_| mode == Mode::Phys).filter(wants_memory) {

@@ -12,7 +12,7 @@ use nvfio_guest::{Drive, Guest, Iommu};
 use nvfio_report::{create_folder, holds_run};
 
 use super::assigned::{AssignOptions, guest_memory};
-use super::request::{AtStake, Ending, Executor, Inspection, Request};
+use super::request::{AtStake, Ending, Execution, Executor, Inspection};
 use crate::fio::cpus::CpuList;
 use crate::fio::invocation::Invocation;
 use crate::fio::placement::{TargetDrive, TargetFormat};
@@ -99,13 +99,13 @@ impl Executor for GuestExecutor {
         Ok(self.options.devices().into_iter().enumerate().map(target).collect())
     }
 
-    fn inspect(self: Box<Self>, request: Request<'_>) -> Result<Inspection> {
+    fn inspect(self: Box<Self>, request: Execution<'_>) -> Result<Inspection> {
         let at_stake = self.options.files_at_stake(request.experiment.plan())?;
         Ok(Inspection { obstacles: vec![None; request.invocations.len()], at_stake })
     }
 
-    fn execute(self: Box<Self>, request: Request<'_>) -> Result<Ending> {
-        let Request { experiment, invocations, caller, .. } = request;
+    fn execute(self: Box<Self>, request: Execution<'_>) -> Result<Ending> {
+        let Execution { experiment, invocations, caller, .. } = request;
         request.confirm_destruction(&self.options.files_at_stake(experiment.plan())?)?;
         let (plan, mut all) = (experiment.plan(), invocations.to_vec());
         let targets = self.targets(plan)?;

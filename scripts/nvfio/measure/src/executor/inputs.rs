@@ -9,10 +9,13 @@ use anyhow::{Context, Result};
 use crc_fast::{CrcAlgorithm, Digest};
 
 use super::assigned::AssignOptions;
-use super::request::Request;
+use super::request::Execution;
 
 /// Each input by the name that users know, with its value or the checksum of its contents.
-pub(super) fn of(request: &Request, assigning: &AssignOptions) -> Result<BTreeMap<String, String>> {
+pub(super) fn of(
+    request: &Execution,
+    assigning: &AssignOptions,
+) -> Result<BTreeMap<String, String>> {
     let plan = request.experiment.plan();
     let stages: Vec<_> = plan.preparation.iter().map(|stage| stage.name()).collect();
     let engine = Some(&*request.engine).filter(|path| !path.as_os_str().is_empty());

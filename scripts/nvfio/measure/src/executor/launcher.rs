@@ -21,14 +21,14 @@ use crate::fio::{batch, process};
 use crate::plan::grid::{impossible, skipped};
 use crate::trace::{QemuTrace, TraceCounts};
 
-pub(super) enum Outcome {
+pub(super) enum RunEnding {
     Done(Box<Repeat>, Option<TraceCounts>),
     GivenUp(Problem),
     /// Another run of its batch went wrong, so it is to be made again, alone.
     Undone,
 }
 
-impl Outcome {
+impl RunEnding {
     /// A drive that is in use and a full scratch folder stay errors, since no other cell could run either.
     pub(super) fn of_error(error: anyhow::Error) -> Result<Self> {
         if error.is::<InUse>() || error.is::<NoScratchSpace>() {
@@ -100,9 +100,9 @@ impl Launcher {
     }
 
     /// Makes `runs` in one fio, and gives an outcome for each. One run alone is never undone.
-    pub(super) fn run(&mut self, runs: &[&Invocation]) -> Result<Vec<Outcome>> {
+    pub(super) fn run(&mut self, runs: &[&Invocation]) -> Result<Vec<RunEnding>> {
         let only = |index: usize, outcome| {
-            let mut outcomes: Vec<_> = runs.iter().map(|_| Outcome::Undone).collect();
+            let mut outcomes: Vec<_> = runs.iter().map(|_| RunEnding::Undone).collect();
             outcomes[index] = outcome;
             outcomes
         };
@@ -110,22 +110,26 @@ impl Launcher {
         for (index, run) in runs.iter().enumerate() {
             match self.set_up(run) {
                 Ok(Ok(names)) => filenames.push(names),
-                Ok(Err(problem)) => return Ok(only(index, Outcome::GivenUp(problem))),
-                Err(error) => return Ok(only(index, Outcome::of_error(error)?)),
+                Ok(Err(problem)) => return Ok(only(index, RunEnding::GivenUp(problem))),
+                Err(error) => return Ok(only(index, RunEnding::of_error(error)?)),
             }
         }
         match self.launch(runs, &filenames) {
             Err(error) if runs.len() > 1 && !self.interrupt.happened() => {
                 self.warnings.insert(format!("{error:#}"));
-                Ok(only(0, Outcome::Undone))
+                Ok(only(0, RunEnding::Undone))
             }
-            Err(error) => Ok(only(0, Outcome::of_error(error)?)),
+            Err(error) => Ok(only(0, RunEnding::of_error(error)?)),
             outcomes => outcomes,
         }
     }
 
     /// The error is one that no run in particular is to blame for.
-    fn launch(&mut self, runs: &[&Invocation], filenames: &[Vec<String>]) -> Result<Vec<Outcome>> {
+    fn launch(
+        &mut self,
+        runs: &[&Invocation],
+        filenames: &[Vec<String>],
+    ) -> Result<Vec<RunEnding>> {
         let (mut runs, mut machine) = (batch::chain(runs), self.guests.machine());
         match &machine {
             Some(machine) => runs.iter_mut().for_each(|run| *run = machine.as_in_guest(run)),
@@ -168,11 +172,11 @@ impl Launcher {
                     repeat.host = host.take();
                     repeat.kernel_queues = self.drives.kernel_queues(run.cell.mode);
                     repeat.logs = run.keeps_logs.then_some(folder);
-                    Ok(Outcome::Done(Box::new(repeat), counts.take()))
+                    Ok(RunEnding::Done(Box::new(repeat), counts.take()))
                 }
                 // Those after the first to fail may only have found the drive stopped.
-                Err(_) if std::mem::replace(&mut is_blamed, true) => Ok(Outcome::Undone),
-                Err(error) => Outcome::of_error(error),
+                Err(_) if std::mem::replace(&mut is_blamed, true) => Ok(RunEnding::Undone),
+                Err(error) => RunEnding::of_error(error),
             };
         repeats.into_iter().zip(&runs).zip(folders).map(outcome).collect()
     }

@@ -13,7 +13,7 @@ use nvfio_util::tell;
 use super::assigned::{AssignOptions, Guests};
 use super::drives::LocalDrives;
 use super::launcher::{self, Launcher};
-use super::request::{AtStake, Ending, Executor, Inspection, Request};
+use super::request::{AtStake, Ending, Execution, Executor, Inspection};
 use super::runner::Runner;
 use super::{inputs, platform};
 use crate::fio::cpus::CpuList;
@@ -85,7 +85,7 @@ impl Executor for LocalExecutor {
         Ok(self.drives.targets().to_vec())
     }
 
-    fn inspect(mut self: Box<Self>, request: Request<'_>) -> Result<Inspection> {
+    fn inspect(mut self: Box<Self>, request: Execution<'_>) -> Result<Inspection> {
         let at_stake = self.take_drives(request.experiment.plan())?;
         let obstacle = |run: &Invocation| {
             let of_guest =
@@ -96,11 +96,11 @@ impl Executor for LocalExecutor {
         Ok(Inspection { obstacles, at_stake })
     }
 
-    fn execute(mut self: Box<Self>, request: Request<'_>) -> Result<Ending> {
+    fn execute(mut self: Box<Self>, request: Execution<'_>) -> Result<Ending> {
         let plan = request.experiment.plan();
         request.confirm_destruction(&self.take_drives(plan)?)?;
         let inputs = inputs::of(&request, &self.assigning)?;
-        let Request { experiment, invocations, caller, fio, engine, .. } = request;
+        let Execution { experiment, invocations, caller, fio, engine, .. } = request;
 
         let platform = platform::describe(&fio, self.drives.drives(), invocations)?;
         let mut run = Run::new(caller.command.clone(), platform, plan.repeats);

@@ -19,4 +19,4 @@ pub use guest::{GuestExecutor, GuestOptions};
 pub use local::LocalExecutor;
 pub(crate) use progress::rounded;
 pub(crate) use request::AtStake;
-pub use request::{Caller, Ending, Executor, Request};
+pub use request::{Caller, Ending, Execution, Executor};

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use nvfio_report::{MOST_ROUNDS, Origin, Prepared, Problem, Repeat, Settings, is_steady};
 
-use super::launcher::{Launcher, Outcome};
+use super::launcher::{Launcher, RunEnding};
 use super::progress::Progress;
 use super::written::WrittenRanges;
 use crate::fio::invocation::Invocation;
@@ -26,15 +26,15 @@ pub(super) struct Preparer<'a> {
 }
 
 impl Preparer<'_> {
-    pub(super) fn precondition(&mut self, contents: Contents) -> Result<Outcome> {
+    pub(super) fn precondition(&mut self, contents: Contents) -> Result<RunEnding> {
         let (remark, options) = match contents {
             Contents::Filled => ("filling the drives first", FILL),
             Contents::Deallocated => ("deallocating the drives first", DEALLOCATE),
         };
         self.progress.remark(remark);
         Ok(match self.attempt_own("precondition", options)? {
-            Outcome::GivenUp(Problem::Failed { reason }) => {
-                Outcome::GivenUp(Problem::Failed { reason: format!("preconditioning: {reason}") })
+            RunEnding::GivenUp(Problem::Failed { reason }) => {
+                RunEnding::GivenUp(Problem::Failed { reason: format!("preconditioning: {reason}") })
             }
             outcome => outcome,
         })
@@ -105,15 +105,15 @@ impl Preparer<'_> {
         Invocation::preparing(job, self.cell, self.launcher.drives.targets())
     }
 
-    fn attempt(&mut self, invocation: &Invocation) -> Result<Outcome> {
+    fn attempt(&mut self, invocation: &Invocation) -> Result<RunEnding> {
         Ok(self.launcher.run(&[invocation])?.swap_remove(0))
     }
 
     /// A job of the sweep's own. A zone is filled from its start, so it is reset first.
-    fn attempt_own(&mut self, name: &str, options: &str) -> Result<Outcome> {
+    fn attempt_own(&mut self, name: &str, options: &str) -> Result<RunEnding> {
         if options.starts_with(FILL) && self.has_zones() {
             let outcome = self.attempt_own(name, DEALLOCATE)?;
-            if !matches!(outcome, Outcome::Done(..)) {
+            if !matches!(outcome, RunEnding::Done(..)) {
                 return Ok(outcome);
             }
         }
@@ -125,11 +125,11 @@ impl Preparer<'_> {
     }
 }
 
-fn done(outcome: Outcome) -> Result<Repeat> {
+fn done(outcome: RunEnding) -> Result<Repeat> {
     match outcome {
-        Outcome::Done(repeat, _) => Ok(*repeat),
-        Outcome::GivenUp(Problem::Failed { reason }) => bail!("{reason}"),
-        Outcome::GivenUp(Problem::Skipped { reason, remedy }) => bail!("{reason}. {remedy}"),
-        Outcome::Undone => unreachable!("one run alone is never undone"),
+        RunEnding::Done(repeat, _) => Ok(*repeat),
+        RunEnding::GivenUp(Problem::Failed { reason }) => bail!("{reason}"),
+        RunEnding::GivenUp(Problem::Skipped { reason, remedy }) => bail!("{reason}. {remedy}"),
+        RunEnding::Undone => unreachable!("one run alone is never undone"),
     }
 }

@@ -28,14 +28,14 @@ pub trait Executor {
     /// The drives as the jobs will find them.
     fn targets(&self, plan: &Plan) -> Result<Vec<TargetDrive>>;
     /// What `execute` would meet, as far as that shows without a change to the machine.
-    fn inspect(self: Box<Self>, request: Request<'_>) -> Result<Inspection>;
+    fn inspect(self: Box<Self>, request: Execution<'_>) -> Result<Inspection>;
 
     /// Runs the experiment into the caller's result folder.
-    fn execute(self: Box<Self>, request: Request<'_>) -> Result<Ending>;
+    fn execute(self: Box<Self>, request: Execution<'_>) -> Result<Ending>;
 }
 
 /// An experiment to run, and with what.
-pub struct Request<'a> {
+pub struct Execution<'a> {
     pub experiment: &'a dyn Experiment,
     /// For the executor's `targets`.
     pub invocations: &'a [Invocation],
@@ -50,7 +50,7 @@ pub struct Request<'a> {
     pub guest_drives: &'a [String],
 }
 
-impl Request<'_> {
+impl Execution<'_> {
     /// Fails unless the user has allowed the run to overwrite these drives.
     pub(super) fn confirm_destruction(&self, drives: &[AtStake]) -> Result<()> {
         let is_spared = |drive: &&AtStake| {

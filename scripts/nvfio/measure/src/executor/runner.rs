@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use nvfio_report::{Problem, Settings};
 use nvfio_util::tell;
 
-use super::launcher::{Launcher, Outcome};
+use super::launcher::{Launcher, RunEnding};
 use super::preparation::Preparer;
 use super::progress::Progress;
 use super::written::WrittenRanges;
@@ -125,7 +125,7 @@ impl<'a> Runner<'a> {
     fn record(
         &mut self,
         batch: Vec<Turn>,
-        outcomes: Vec<Outcome>,
+        outcomes: Vec<RunEnding>,
         turns: &mut VecDeque<Turn>,
     ) -> Result<usize> {
         let (mut undone, mut problems) = (Vec::new(), Vec::new());
@@ -133,14 +133,14 @@ impl<'a> Runner<'a> {
             let spent = self.time_spent();
             self.recorder.folder().set_time_spent(spent);
             match outcome {
-                Outcome::Done(mut repeat, counts) => {
+                RunEnding::Done(mut repeat, counts) => {
                     repeat.round = Some(turn.round);
                     repeat.unwritten_readers =
                         Some(self.written().unwritten_readers(&turn.invocation, &repeat));
                     self.recorder.keep(turn.cell, *repeat, counts)?;
                 }
-                Outcome::GivenUp(problem) => problems.push((turn.cell, problem)),
-                Outcome::Undone => undone.push(turn),
+                RunEnding::GivenUp(problem) => problems.push((turn.cell, problem)),
+                RunEnding::Undone => undone.push(turn),
             }
         }
         let count = undone.len();
@@ -204,14 +204,14 @@ impl<'a> Runner<'a> {
     }
 
     /// With `--precondition` there is one run.
-    fn measure(&mut self, runs: &[&Invocation]) -> Result<Vec<Outcome>> {
+    fn measure(&mut self, runs: &[&Invocation]) -> Result<Vec<RunEnding>> {
         let (launcher, cell) = (&mut self.launcher, &runs[0].cell);
         let contents = self.plan.contents_for(cell);
         if let Some(contents) = contents.filter(|&it| it != Contents::Filled || !self.filled) {
             self.filled = false;
             let mut preparer = Preparer { launcher, cell, progress: &self.progress };
-            match preparer.precondition(contents).or_else(Outcome::of_error)? {
-                Outcome::Done(..) => self.filled = contents == Contents::Filled,
+            match preparer.precondition(contents).or_else(RunEnding::of_error)? {
+                RunEnding::Done(..) => self.filled = contents == Contents::Filled,
                 outcome => return Ok(vec![outcome]),
             }
         }

@@ -59,9 +59,9 @@ fn first_thread_of_core(cpu: usize) -> Option<usize> {
 
 /// How many threads each CPU has, among jobs that run together.
 #[derive(Default)]
-pub(crate) struct Occupancy(BTreeMap<usize, u32>);
+pub(crate) struct CpuLoad(BTreeMap<usize, u32>);
 
-impl FromIterator<usize> for Occupancy {
+impl FromIterator<usize> for CpuLoad {
     /// From the CPU of each thread.
     fn from_iter<I: IntoIterator<Item = usize>>(cpus: I) -> Self {
         let mut occupancy = Self::default();
@@ -70,7 +70,7 @@ impl FromIterator<usize> for Occupancy {
     }
 }
 
-impl Occupancy {
+impl CpuLoad {
     /// Puts a thread on the least busy of `cpus`, and tells whether it has that one to itself.
     pub(crate) fn take(&mut self, cpus: &CpuList) -> (usize, bool) {
         let threads = |cpu: &&usize| self.0.get(cpu).copied().unwrap_or(0);

@@ -9,7 +9,7 @@ use nvfio_driver::PageSize;
 use nvfio_interface::PageDemand;
 use nvfio_report::{Assign, Cell, Logging, Mode, Problem, Settings, reporting_options};
 
-use super::cpus::Occupancy;
+use super::cpus::CpuLoad;
 use super::groups;
 use super::limit::limit_writes;
 use super::placement::{PlacedSection, TargetDrive};
@@ -206,7 +206,7 @@ impl Invocation {
         for (index, is_sidecore) in threads.chain(sidecores) {
             let beside =
                 self.sections.iter().enumerate().filter(|(other, _)| order.overlap(index, *other));
-            let mut occupancy: Occupancy = beside
+            let mut occupancy: CpuLoad = beside
                 .flat_map(|(_, other)| other.cpus.iter().copied().chain(other.sidecore))
                 .collect();
             let placed = &mut self.sections[index];

@@ -128,7 +128,7 @@ pub struct PlacedSection {
     pub format: TargetFormat,
 }
 
-type Options = Vec<(&'static str, String)>;
+type FioOptions = Vec<(&'static str, String)>;
 
 impl PlacedSection {
     pub fn new(
@@ -192,7 +192,7 @@ impl PlacedSection {
         }
     }
 
-    pub fn common_options(&self, filenames: &[String]) -> Options {
+    pub fn common_options(&self, filenames: &[String]) -> FioOptions {
         let filenames: Vec<_> = self.targets.iter().map(|&index| &*filenames[index]).collect();
         let mut options =
             vec![("cpus_allowed", cpus::join(&self.cpus)), ("cpus_allowed_policy", "split".into())];
@@ -207,7 +207,7 @@ impl PlacedSection {
     }
 
     /// The kernel at its best, unless `--set` says otherwise.
-    pub fn kernel_options(&self, mode: Mode) -> Options {
+    pub fn kernel_options(&self, mode: Mode) -> FioOptions {
         let mut options = match mode {
             // A character device has no page cache, and refuses O_DIRECT.
             Mode::IoUringCmd => {
@@ -223,7 +223,7 @@ impl PlacedSection {
         ];
         let wanted = best.into_iter().filter(|&(name, on)| on && self.section.get(name).is_none());
         options.extend(wanted.map(|(name, _)| (name, "1")));
-        let mut options: Options =
+        let mut options: FioOptions =
             options.into_iter().map(|(name, value)| (name, value.to_owned())).collect();
         // The engine and the block layer work that out themselves.
         let metadata = self.format.metadata_for(self.workload.largest_io);
@@ -234,7 +234,7 @@ impl PlacedSection {
         options
     }
 
-    pub fn engine_options(&self, cell: &Settings, engine: &Path, scratch: &Path) -> Options {
+    pub fn engine_options(&self, cell: &Settings, engine: &Path, scratch: &Path) -> FioOptions {
         let options = [
             ("ioengine", Some(format!("external:{}", engine.display()))),
             ("dma_mode", (cell.mode != Mode::Sim).then(|| cell.mode.to_string())),

@@ -10,5 +10,6 @@ mod schedule;
 pub(crate) mod suite;
 mod timing;
 
+pub use schedule::Plan;
 pub(crate) use schedule::{Contents, Detail};
-pub use schedule::{Plan, RunLength};
+pub use timing::RunLength;

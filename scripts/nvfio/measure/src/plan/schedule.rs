@@ -16,7 +16,7 @@ use super::adjust::{
 use super::axes::{Axes, DriveLayout};
 use super::preparation::PrepareStage;
 use super::suite::Suite;
-use super::timing::shorten;
+use super::timing::{RunLength, shorten};
 use super::{fitness, grid, order};
 use crate::job::{Consent, Job, Section, check_override, retarget};
 use crate::workload::{Reliance, SectionIo};
@@ -26,16 +26,6 @@ const QUICK_REPEATS: u16 = 2;
 const QUICK_RUNTIME: Duration = Duration::from_millis(500);
 /// 200 million instructions. fio reports whole milliseconds, and must start and stop.
 const COUNTED_RUNTIME: Duration = Duration::from_millis(200);
-
-/// How long the jobs run.
-#[derive(Clone, Copy, Default)]
-pub struct RunLength {
-    pub quick: bool,
-    /// Every job runs for the same number of instructions.
-    pub counted: bool,
-    /// Every job runs for the same short time, as a study has it.
-    pub studied: bool,
-}
 
 /// What preconditioning leaves on a drive.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]

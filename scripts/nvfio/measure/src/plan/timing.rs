@@ -4,8 +4,17 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use super::schedule::RunLength;
 use crate::job::{Job, succession};
+
+/// How long the jobs run.
+#[derive(Clone, Copy, Default)]
+pub struct RunLength {
+    pub quick: bool,
+    /// Every job runs for the same number of instructions.
+    pub counted: bool,
+    /// Every job runs for the same short time, as a study has it.
+    pub studied: bool,
+}
 
 /// How a section stands to one that starts later, and does not wait for it.
 #[derive(Clone, Copy, PartialEq)]

@@ -14,7 +14,7 @@ use nvfio_report::{Mirror, printable};
 use nvfio_util::{lock, tell, wait_until};
 
 use super::inputs::Inputs;
-use super::link::{LONGEST_SILENCE, Link};
+use super::link::{FrameLink, LONGEST_SILENCE};
 use super::message::{Message, Readiness};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -29,7 +29,7 @@ const BLOCK: usize = 4096;
 
 pub(super) struct Connection {
     ssh: Child,
-    link: Link,
+    link: FrameLink,
     relay: JoinHandle<()>,
     /// The last message on standard error.
     last_words: Arc<Mutex<String>>,
@@ -49,7 +49,7 @@ impl Connection {
         let last_words = Arc::<Mutex<String>>::default();
         let (name, kept) = (name.to_owned(), Arc::clone(&last_words));
         let relay = thread::spawn(move || relay(&name, messages, &kept));
-        Ok(Self { ssh, link: Link::new(input, output, LONGEST_SILENCE), relay, last_words })
+        Ok(Self { ssh, link: FrameLink::new(input, output, LONGEST_SILENCE), relay, last_words })
     }
 
     /// `check` is the message of that name.

@@ -18,7 +18,7 @@ use nvfio_host::process::{Interrupt, signal_when_orphaned, stop_signal};
 use nvfio_report::Mirror;
 use nvfio_util::tell;
 
-use super::link::{Frame, LONGEST_SILENCE, Link, MOST_BODY_BYTES};
+use super::link::{Frame, FrameLink, LONGEST_SILENCE, MOST_BODY_BYTES};
 use super::message::{Message, OnHost};
 
 /// Seldom enough not to disturb what is measured.
@@ -31,7 +31,7 @@ pub fn run_for_caller() -> Result<()> {
     let scratch = tempfile::Builder::new().prefix("nvfio-").tempdir();
     let scratch = scratch.context("cannot make a scratch folder")?;
     let mut delegate = Delegate {
-        link: Link::new(io::stdin(), io::stdout(), LONGEST_SILENCE),
+        link: FrameLink::new(io::stdin(), io::stdout(), LONGEST_SILENCE),
         interrupt: Interrupt::catch()?,
         working_folder: scratch.path().join("in/".repeat(DEPTH)),
         answer: scratch.path().join("answer"),
@@ -48,7 +48,7 @@ pub fn run_for_caller() -> Result<()> {
 }
 
 struct Delegate {
-    link: Link,
+    link: FrameLink,
     interrupt: Interrupt,
     working_folder: PathBuf,
     /// The command's standard output.

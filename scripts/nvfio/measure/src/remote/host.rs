@@ -8,12 +8,12 @@ const URI: &str = "ssh://";
 
 /// A machine as `ssh` names it, with any drives that only it has.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Host {
+pub(super) struct SshHost {
     pub(super) destination: String,
     pub(super) devices: Vec<String>,
 }
 
-impl Host {
+impl SshHost {
     /// In messages, and of its folder.
     pub(super) fn name(&self) -> &str {
         self.destination.strip_prefix(URI).unwrap_or(&self.destination)
@@ -38,7 +38,7 @@ impl Host {
     }
 }
 
-impl FromStr for Host {
+impl FromStr for SshHost {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -56,7 +56,7 @@ impl FromStr for Host {
                 && host.name().split('@').all(starts_well)
                 && device != Some(""),
             "write HOST, USER@HOST or ssh://USER@HOST:PORT, with =DEV after it if its drive is another. \
-             Any other name needs a Host entry in ssh's configuration"
+             Any other name needs a SshHost entry in ssh's configuration"
         );
         Ok(host)
     }
@@ -71,13 +71,13 @@ mod tests {
         for text in
             ["", "-oProxyCommand=id", "a@-b", "a b", "a;b", "$(id)", "..", "a/b", "a=", "ssh://"]
         {
-            assert!(text.parse::<Host>().is_err(), "{text}");
+            assert!(text.parse::<SshHost>().is_err(), "{text}");
         }
         let entries =
             ["ssh://me@[::1]:2222", "b=01:00.0", "b=/dev/nvme1n1"].map(|it| it.parse().unwrap());
-        let hosts = Host::merged(&entries).unwrap();
-        assert_eq!(Vec::from_iter(hosts.iter().map(Host::name)), ["me@[::1]:2222", "b"]);
+        let hosts = SshHost::merged(&entries).unwrap();
+        assert_eq!(Vec::from_iter(hosts.iter().map(SshHost::name)), ["me@[::1]:2222", "b"]);
         assert_eq!(hosts[1].devices, ["01:00.0", "/dev/nvme1n1"]);
-        assert!(Host::merged(&[entries[0].clone(), entries[0].clone()]).is_err());
+        assert!(SshHost::merged(&[entries[0].clone(), entries[0].clone()]).is_err());
     }
 }

@@ -12,7 +12,7 @@ use nvfio_report::{HostsFolder, printable};
 use nvfio_util::{in_parallel, lock};
 
 use super::connection::Connection;
-use super::host::Host;
+use super::host::SshHost;
 use super::inputs::Inputs;
 use super::message::{Message, Readiness};
 use crate::executor::AtStake;
@@ -26,7 +26,7 @@ const MOST_HOSTS: usize = 256;
 pub struct HostOptions {
     /// Run on these machines at once, through ssh. HOST=DEV names a drive in place of --device
     #[arg(long = "host", value_name = "LIST", value_delimiter = ',', group = "where")]
-    hosts: Vec<Host>,
+    hosts: Vec<SshHost>,
 
     /// The command that reaches a host, such as 'ssh -F lab.conf' [default: ssh]
     #[arg(long, value_name = "COMMAND", requires = "hosts")]
@@ -38,7 +38,7 @@ pub struct HostOptions {
 }
 
 /// What the hosts are to do.
-pub struct Order<'a> {
+pub struct HostCommand<'a> {
     /// As the user typed it.
     pub command: Vec<String>,
     pub inputs: Inputs,
@@ -52,7 +52,7 @@ pub struct Order<'a> {
     pub serials: &'a [String],
 }
 
-pub enum Outcome {
+pub enum HostsEnding {
     /// What each host would do.
     Planned(String),
     /// Before any host was changed.
@@ -69,17 +69,17 @@ impl HostOptions {
         !self.hosts.is_empty()
     }
 
-    pub fn run(&self, order: &Order) -> Result<Outcome> {
-        let hosts = Host::merged(&self.hosts)?;
+    pub fn run(&self, order: &HostCommand) -> Result<HostsEnding> {
+        let hosts = SshHost::merged(&self.hosts)?;
         check_order(&hosts, order)?;
         let interrupt = Interrupt::catch()?;
         let ready = self.check(&hosts, order, &interrupt);
         if interrupt.happened() {
-            return Ok(Outcome::Interrupted);
+            return Ok(HostsEnding::Interrupted);
         }
         let (connections, readiness): (Vec<_>, Vec<_>) = ready?.into_iter().unzip();
         if order.is_dry_run {
-            return Ok(Outcome::Planned(plans(&hosts, &readiness)));
+            return Ok(HostsEnding::Planned(plans(&hosts, &readiness)));
         }
         confirm_destruction(&hosts, &readiness, order.serials)?;
 
@@ -93,7 +93,7 @@ impl HostOptions {
             let unfinished = problem.is_some().then(|| host.name().to_owned());
             lock(&folder).set_problem(host.name(), problem).map(|()| unfinished)
         })?;
-        Ok(Outcome::Ran {
+        Ok(HostsEnding::Ran {
             unfinished: unfinished.into_iter().flatten().collect(),
             was_interrupted: interrupt.happened(),
             how_to_go_on: how_to_resume(&order.command, order.out),
@@ -103,11 +103,11 @@ impl HostOptions {
     /// Fails unless every host is ready.
     fn check(
         &self,
-        hosts: &[Host],
-        order: &Order,
+        hosts: &[SshHost],
+        order: &HostCommand,
         interrupt: &Interrupt,
     ) -> Result<Vec<(Connection, Readiness)>> {
-        let connect = |host| Ok((host, Connection::open(Host::name(host), self.ssh_to(host)?)?));
+        let connect = |host| Ok((host, Connection::open(SshHost::name(host), self.ssh_to(host)?)?));
         let connections = hosts.iter().map(connect).collect::<Result<Vec<_>>>()?;
         let arguments: Vec<_> =
             order.command[1..].iter().map(|it| order.inputs.redirect(it)).collect();
@@ -132,7 +132,7 @@ impl HostOptions {
         checks.into_iter().collect()
     }
 
-    fn ssh_to(&self, host: &Host) -> Result<Command> {
+    fn ssh_to(&self, host: &SshHost) -> Result<Command> {
         let words = |flag: &str, text: &Option<String>, default: &str| {
             let words = shlex::split(text.as_deref().unwrap_or(default));
             words
@@ -149,7 +149,7 @@ impl HostOptions {
     }
 }
 
-fn check_order(hosts: &[Host], order: &Order) -> Result<()> {
+fn check_order(hosts: &[SshHost], order: &HostCommand) -> Result<()> {
     ensure!(
         hosts.len() <= MOST_HOSTS,
         "--host takes at most {MOST_HOSTS} machines. Split the list"
@@ -166,13 +166,17 @@ fn check_order(hosts: &[Host], order: &Order) -> Result<()> {
 }
 
 /// One address leads to another drive on each machine, so only a serial says which is meant.
-fn confirm_destruction(hosts: &[Host], readiness: &[Readiness], serials: &[String]) -> Result<()> {
-    let drives: Vec<(&Host, &AtStake)> = hosts
+fn confirm_destruction(
+    hosts: &[SshHost],
+    readiness: &[Readiness],
+    serials: &[String],
+) -> Result<()> {
+    let drives: Vec<(&SshHost, &AtStake)> = hosts
         .iter()
         .zip(readiness)
         .flat_map(|(host, it)| std::iter::repeat(host).zip(&it.at_stake))
         .collect();
-    let line = |(host, drive): &(&Host, &AtStake)| {
+    let line = |(host, drive): &(&SshHost, &AtStake)| {
         let unnamed =
             if serials.is_empty() || drive.is_among(serials) { "" } else { " (not named)" };
         format!("\n       {}: {}{unnamed}", host.name(), printable(&drive.description))
@@ -194,8 +198,8 @@ fn confirm_destruction(hosts: &[Host], readiness: &[Readiness], serials: &[Strin
     Ok(())
 }
 
-fn plans(hosts: &[Host], readiness: &[Readiness]) -> String {
-    let plan = |(host, readiness): (&Host, &Readiness)| {
+fn plans(hosts: &[SshHost], readiness: &[Readiness]) -> String {
+    let plan = |(host, readiness): (&SshHost, &Readiness)| {
         let drives =
             readiness.at_stake.iter().map(|it| format!("# It would overwrite {}", it.description));
         let lines = readiness.plan.iter().flat_map(|plan| plan.lines()).map(String::from);

@@ -24,14 +24,14 @@ const MOST_STRAY_LINES: usize = 1000;
 pub(super) type Frame = (Message, Vec<u8>);
 
 /// Dropping it closes the way out, once all has been sent.
-pub(super) struct Link {
+pub(super) struct FrameLink {
     outgoing: Sender<Frame>,
     incoming: Receiver<Result<Frame>>,
     last_heard: Arc<Mutex<Instant>>,
     longest_silence: Duration,
 }
 
-impl Link {
+impl FrameLink {
     pub(super) fn new(
         input: impl Read + Send + 'static,
         output: impl Write + Send + 'static,
@@ -140,7 +140,7 @@ fn read_line(input: &mut impl BufRead) -> Result<String> {
 mod tests {
     use super::*;
 
-    fn first_error(link: &Link) -> String {
+    fn first_error(link: &FrameLink) -> String {
         let receipts = std::iter::repeat_with(|| link.receive(Duration::from_millis(10)));
         format!("{:#}", receipts.filter_map(Result::err).next().unwrap())
     }
@@ -148,14 +148,14 @@ mod tests {
     #[test]
     fn a_peer_that_falls_silent_is_given_up_although_its_pipe_stays_open() {
         let (input, _open) = io::pipe().unwrap();
-        let link = Link::new(input, io::sink(), Duration::from_millis(50));
+        let link = FrameLink::new(input, io::sink(), Duration::from_millis(50));
         assert_eq!(first_error(&link), "nothing was heard for 50ms");
     }
 
     #[test]
     fn a_side_with_nothing_to_say_is_heard_all_the_same() {
         let (heard, output) = io::pipe().unwrap();
-        let _link = Link::new(io::empty(), output, Duration::from_millis(6));
+        let _link = FrameLink::new(io::empty(), output, Duration::from_millis(6));
         let lines: Vec<_> = BufReader::new(heard).lines().take(5).map(Result::unwrap).collect();
         assert_eq!(lines, ["", GREETING, "", "", ""]);
     }
@@ -170,7 +170,8 @@ mod tests {
             (format!("{GREETING}\n[\"start\",{}]\n", u64::MAX), "more than 256 MiB"),
             (format!("{GREETING}\n[\"start\",9]\nshort"), "was closed"),
         ] {
-            let error = first_error(&Link::new(io::Cursor::new(sent), io::sink(), LONGEST_SILENCE));
+            let error =
+                first_error(&FrameLink::new(io::Cursor::new(sent), io::sink(), LONGEST_SILENCE));
             assert!(error.contains(why), "{error}");
         }
     }

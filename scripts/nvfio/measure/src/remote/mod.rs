@@ -13,6 +13,6 @@ mod link;
 mod message;
 
 pub use delegate::run_for_caller;
-pub use hosts::{HostOptions, Order, Outcome};
+pub use hosts::{HostCommand, HostOptions, HostsEnding};
 pub use inputs::Inputs;
 pub use message::{OnHost, Readiness};

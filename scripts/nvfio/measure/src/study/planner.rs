@@ -148,7 +148,8 @@ impl Planner {
         let Available { sizes, usual, .. } = available;
         let (full, span) = (saturation.depth, Some(self.unrepeated_span(saturation, cells)));
         let mut contrasts = Vec::new();
-        let mut add = |question, subject: &Settings, base: &Settings, depth, span| {
+        let mut add = |question: Question, subject: &Settings, base: &Settings, depth, span| {
+            debug_assert!(question.compares(subject, base), "{question:?}: {subject:?}, {base:?}");
             let pair = cells.pair(at(subject, depth, span), at(base, depth, span));
             contrasts.push(Contrast { question, pair });
         };

@@ -26,10 +26,10 @@ const WILD: f64 = 3.0;
 const CLEARANCE: f64 = 4.0;
 
 /// A figure's value in the run with this index.
-pub(crate) type Place = (usize, f64);
+pub(crate) type RunValue = (usize, f64);
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub(crate) enum Kind {
+pub(crate) enum MovementKind {
     Step,
     Drift,
     /// The last run lies apart. Only further runs can tell a step from a wild run.
@@ -37,30 +37,30 @@ pub(crate) enum Kind {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Finding {
-    pub(crate) kind: Kind,
-    pub(crate) from: Place,
-    pub(crate) to: Place,
+pub(crate) struct Movement {
+    pub(crate) kind: MovementKind,
+    pub(crate) from: RunValue,
+    pub(crate) to: RunValue,
 }
 
 /// What a figure has done.
 #[derive(Default)]
 pub(crate) struct Course {
     /// The two ends of each piece of the fitted line.
-    pub(crate) lines: Vec<[Place; 2]>,
-    pub(crate) findings: Vec<Finding>,
+    pub(crate) lines: Vec<[RunValue; 2]>,
+    pub(crate) findings: Vec<Movement>,
 }
 
 impl Course {
     /// `None` for fewer than [`LEAST_RUNS`].
-    pub(crate) fn of(runs: &[Place], metric: Metric, rules: &Rules) -> Option<Self> {
+    pub(crate) fn of(runs: &[RunValue], metric: Metric, rules: &Rules) -> Option<Self> {
         if runs.len() < LEAST_RUNS {
             return None;
         }
         let history = History::new(runs, metric, rules);
         let segments = history.segments();
         let lines: Vec<_> = segments.iter().map(|segment| history.ends(segment)).collect();
-        let matters = |finding: &Finding| {
+        let matters = |finding: &Movement| {
             let (from, to) = (finding.from.1, finding.to.1);
             (to - from).abs() > (from * rules.threshold).max(metric.least_change())
         };
@@ -72,12 +72,12 @@ impl Course {
 }
 
 /// Slopes, and steps that are too small to matter, add up to a drift while they go one way.
-fn join_small(movements: Vec<Finding>, matters: impl Fn(&Finding) -> bool) -> Vec<Finding> {
-    let is_gradual = |it: &Finding| it.kind == Kind::Drift || !matters(it);
-    let rises = |it: &Finding| it.to.1 > it.from.1;
+fn join_small(movements: Vec<Movement>, matters: impl Fn(&Movement) -> bool) -> Vec<Movement> {
+    let is_gradual = |it: &Movement| it.kind == MovementKind::Drift || !matters(it);
+    let rises = |it: &Movement| it.to.1 > it.from.1;
     let runs = movements.chunk_by(|a, b| is_gradual(a) && is_gradual(b) && rises(a) == rises(b));
-    let join = |run: &[Finding]| match run {
-        [first, .., last] => Finding { kind: Kind::Drift, from: first.from, to: last.to },
+    let join = |run: &[Movement]| match run {
+        [first, .., last] => Movement { kind: MovementKind::Drift, from: first.from, to: last.to },
         _ => run[0],
     };
     runs.map(join).collect()
@@ -99,7 +99,7 @@ fn noise_between(logs: &[f64]) -> f64 {
 }
 
 struct History<'a> {
-    runs: &'a [Place],
+    runs: &'a [RunValue],
     /// Added before the logarithm is taken, since a figure may be zero.
     offset: f64,
     xs: Vec<f64>,
@@ -112,7 +112,7 @@ struct History<'a> {
 }
 
 impl<'a> History<'a> {
-    fn new(runs: &'a [Place], metric: Metric, rules: &Rules) -> Self {
+    fn new(runs: &'a [RunValue], metric: Metric, rules: &Rules) -> Self {
         let offset = metric.least_change().max(1e-3);
         let xs: Vec<_> = runs.iter().map(|(run, _)| *run as f64).collect();
         let logs: Vec<_> = runs.iter().map(|(_, value)| (value + offset).ln()).collect();
@@ -129,11 +129,11 @@ impl<'a> History<'a> {
         Self { runs, offset, xs, logs, ys, segmenter, risk }
     }
 
-    fn place(&self, index: usize, y: f64) -> Place {
+    fn place(&self, index: usize, y: f64) -> RunValue {
         (self.runs[index].0, (y.exp() - self.offset).max(0.0))
     }
 
-    fn ends(&self, segment: &Segment) -> [Place; 2] {
+    fn ends(&self, segment: &Segment) -> [RunValue; 2] {
         [segment.range.start, segment.range.end - 1]
             .map(|it| self.place(it, segment.at(self.xs[it])))
     }
@@ -220,18 +220,18 @@ impl<'a> History<'a> {
     }
 
     /// Every slope and step, in order.
-    fn movements(&self, segments: &[Segment]) -> Vec<Finding> {
+    fn movements(&self, segments: &[Segment]) -> Vec<Movement> {
         let (noise, mut movements) = (self.noise(segments), Vec::new());
         for (index, segment) in segments.iter().enumerate() {
             let [from, to] = self.ends(segment);
             let before = segments[..index].last().filter(|it| self.has_step(it, segment, noise));
-            movements.extend(before.map(|it| Finding {
-                kind: Kind::Step,
+            movements.extend(before.map(|it| Movement {
+                kind: MovementKind::Step,
                 from: self.ends(it)[1],
                 to: from,
             }));
-            movements.extend(segment.is_sloped().then_some(Finding {
-                kind: Kind::Drift,
+            movements.extend(segment.is_sloped().then_some(Movement {
+                kind: MovementKind::Drift,
                 from,
                 to,
             }));
@@ -239,12 +239,12 @@ impl<'a> History<'a> {
         movements
     }
 
-    fn latest_run(&self, segments: &[Segment]) -> Option<Finding> {
+    fn latest_run(&self, segments: &[Segment]) -> Option<Movement> {
         let (last, to) = (self.runs.len() - 1, *self.runs.last()?);
         let expected = segments.last()?.at(self.xs[last]);
         let value = self.logs[last] - expected;
         let from = self.place(last - 1, expected);
-        let finding = Finding { kind: Kind::LatestRun, from, to };
+        let finding = Movement { kind: MovementKind::LatestRun, from, to };
         self.is_clear(Uncertain { value, ..self.noise(segments) }, 1).then_some(finding)
     }
 }

@@ -19,7 +19,7 @@ const TIMED_THRESHOLD: f64 = 0.05;
 /// More missing cells than this are only counted.
 const MOST_NAMED: usize = 10;
 
-pub(crate) struct Figure {
+pub(crate) struct ComparedFigure {
     pub(crate) subject: Subject,
     pub(crate) variant: Variant,
     pub(crate) metric: Metric,
@@ -28,7 +28,7 @@ pub(crate) struct Figure {
     pub(crate) change: Change,
 }
 
-impl Figure {
+impl ComparedFigure {
     pub(crate) fn has_estimated_loss(&self) -> bool {
         let is_beyond = |ratio: Estimate| (ratio.value - 1.0) * self.metric.sign() > self.threshold;
         self.change.verdict != Verdict::NotWorse && self.change.ratio.is_some_and(is_beyond)
@@ -55,7 +55,7 @@ impl Thresholds {
 pub(crate) struct Judgement {
     /// Of the figures that have none of their own.
     pub(crate) threshold: f64,
-    pub(crate) figures: Vec<Figure>,
+    pub(crate) figures: Vec<ComparedFigure>,
     /// The cells that ran in the base and now fail, each with the reason.
     pub(crate) failures: Vec<(Settings, String)>,
     /// What only one folder has, in words.
@@ -117,7 +117,7 @@ impl Judgement {
 fn judge(
     [base, new]: &[BTreeMap<Subject, Readings>; 2],
     threshold: impl Fn(Metric) -> f64,
-) -> Vec<Figure> {
+) -> Vec<ComparedFigure> {
     let mut pairs = Vec::new();
     for (subject, new) in new {
         let Some(base) = base.get(subject) else { continue };
@@ -132,15 +132,16 @@ fn judge(
     let varies = |side: &Option<&Reading>| matches!(side, Some(Reading::Sampled(it)) if it.least() < it.most());
     let figures = pairs.iter().filter(|(_, _, sides, _)| sides.iter().any(varies)).count();
 
-    let figure =
-        |(subject, metric, [base, new], rows): (&Subject, _, [_; 2], [&Readings; 2])| Figure {
+    let figure = |(subject, metric, [base, new], rows): (&Subject, _, [_; 2], [&Readings; 2])| {
+        ComparedFigure {
             subject: subject.clone(),
             variant: rows[1].variant.clone(),
             metric,
             repeats: rows.map(|row| row.repeats),
             threshold: threshold(metric),
             change: Rules { threshold: threshold(metric), figures }.judge(metric, base, new),
-        };
+        }
+    };
     pairs.into_iter().map(figure).collect()
 }
 

@@ -1,9 +1,9 @@
 //! From repeats to figures (`rows`), and from figures to conclusions.
 
-pub(crate) mod baseline;
 pub(crate) mod blank;
 pub(crate) mod changes;
 pub(crate) mod collection;
+pub(crate) mod comparison;
 pub(crate) mod host;
 pub(crate) mod judgement;
 pub(crate) mod labels;
@@ -12,6 +12,7 @@ pub(crate) mod mapping;
 pub(crate) mod metrics;
 pub(crate) mod outliers;
 pub(crate) mod precision;
+mod question;
 pub(crate) mod remarks;
 pub(crate) mod rows;
 mod segments;

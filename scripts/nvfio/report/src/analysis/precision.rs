@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::baseline::Comparison;
+use super::comparison::Comparison;
 use super::rows::Row;
 use crate::format::folder::Folder;
 use crate::format::run::Settings;

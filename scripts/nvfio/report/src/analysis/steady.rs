@@ -12,14 +12,14 @@ const MOST_SLOPE: f64 = 0.1;
 
 /// The last rounds.
 #[derive(Clone, Copy)]
-pub(crate) struct Window {
+pub(crate) struct SteadyWindow {
     pub(crate) mean: f64,
     /// As shares of the mean.
     pub(crate) range: f64,
     pub(crate) slope: f64,
 }
 
-impl Window {
+impl SteadyWindow {
     pub(crate) fn of(rounds: &[f64]) -> Option<Self> {
         let window = rounds.last_chunk::<WINDOW>()?;
         let (mean, places) = (window.mean(), [0.0, 1.0, 2.0, 3.0, 4.0]);
@@ -34,7 +34,8 @@ impl Window {
 
 /// Whether a drive with these IOPS in its rounds so far has reached a steady state.
 pub fn is_steady(rounds: &[f64]) -> bool {
-    Window::of(rounds).is_some_and(|last| last.range <= MOST_RANGE && last.slope <= MOST_SLOPE)
+    SteadyWindow::of(rounds)
+        .is_some_and(|last| last.range <= MOST_RANGE && last.slope <= MOST_SLOPE)
 }
 
 #[cfg(test)]

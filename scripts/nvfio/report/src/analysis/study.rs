@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use super::witness::JobRun;
 use crate::format::fio::Direction;
 use crate::format::folder::{Folder, Results};
+use crate::format::question::Question;
 use crate::format::run::{Run, Settings};
-use crate::format::study::{CellPair, Question, Study};
+use crate::format::study::{CellPair, Study};
 use crate::paired::{Criteria, Effect, Outcome, Rates};
 
 impl Folder {

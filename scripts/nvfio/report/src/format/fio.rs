@@ -121,9 +121,9 @@ pub(crate) struct JobFigures {
     pub(crate) total_err: u64,
     #[serde(default, rename = "job options")]
     options: BTreeMap<String, String>,
-    read: Figures,
-    write: Figures,
-    trim: Figures,
+    read: DirectionFigures,
+    write: DirectionFigures,
+    trim: DirectionFigures,
     #[serde(default)]
     sync: Flushes,
     /// Milliseconds, summed over threads.
@@ -136,7 +136,7 @@ pub(crate) struct JobFigures {
 }
 
 impl JobFigures {
-    pub(crate) fn of(&self, direction: Direction) -> &Figures {
+    pub(crate) fn of(&self, direction: Direction) -> &DirectionFigures {
         match direction {
             Direction::Read => &self.read,
             Direction::Write => &self.write,
@@ -243,7 +243,7 @@ impl JobFigures {
 
 /// One direction of a job.
 #[derive(Debug, Default, Deserialize)]
-pub(crate) struct Figures {
+pub(crate) struct DirectionFigures {
     pub(crate) total_ios: u64,
     pub(crate) io_bytes: Option<u64>,
     pub(crate) iops: f64,
@@ -253,7 +253,7 @@ pub(crate) struct Figures {
     pub(crate) lat_ns: Latency,
 }
 
-impl Figures {
+impl DirectionFigures {
     pub(crate) fn milliseconds(&self) -> f64 {
         self.runtime.unwrap_or(if self.iops > 0.0 {
             self.total_ios as f64 / self.iops * 1e3
@@ -287,10 +287,10 @@ struct Flushes {
 #[derive(Debug, Deserialize)]
 struct SteadyState {
     attained: u8,
-    data: SteadyWindow,
+    data: SteadyData,
 }
 
 #[derive(Debug, Deserialize)]
-struct SteadyWindow {
+struct SteadyData {
     iops_mean: f64,
 }

@@ -8,6 +8,7 @@ pub(crate) mod hosts;
 pub(crate) mod latency;
 pub(crate) mod outputs;
 mod platform;
+pub(crate) mod question;
 pub(crate) mod repeat;
 pub(crate) mod run;
 pub(crate) mod study;

@@ -5,8 +5,6 @@ use std::fmt;
 use super::run::{Drive, Link, Origin, Platform};
 use crate::text;
 
-const SETTINGS: &str = "Settings of";
-
 impl Origin {
     /// What goes with every figure that is not from hardware.
     pub(crate) fn warning(self) -> Option<&'static str> {
@@ -49,22 +47,26 @@ impl Platform {
         let drive = |drive: &Drive| (format!("Drive {}", drive.device), drive.describe());
         let settings = self.drives.iter().filter(|drive| !drive.settings.is_empty());
         let settings = settings
-            .map(|drive| (format!("{SETTINGS} {}", drive.device), drive.settings.join(", ")));
+            .map(|drive| (format!("Settings of {}", drive.device), drive.settings.join(", ")));
         self.machine_facts().chain(self.drives.iter().map(drive)).chain(settings).collect()
     }
 
     /// Each fact that is otherwise on the `other` platform.
     pub(crate) fn differences(&self, other: &Self) -> Vec<String> {
         let mut facts = std::collections::BTreeMap::<String, [Option<String>; 2]>::new();
-        for (side, platform) in [self, other].into_iter().enumerate() {
+        for (side, [ours, theirs]) in [[self, other], [other, self]].into_iter().enumerate() {
+            let mut platform = ours.clone();
+            // A run may not have been able to read them.
+            let has_settings = |device: &str| {
+                theirs.drives.iter().any(|it| it.device == device && !it.settings.is_empty())
+            };
+            let unmatched = platform.drives.iter_mut().filter(|it| !has_settings(&it.device));
+            unmatched.for_each(|drive| drive.settings.clear());
             for (name, value) in platform.facts() {
                 facts.entry(name).or_default()[side] = Some(value);
             }
         }
-        let changed = facts.into_iter().filter(|(name, [old, new])| {
-            // A run may not have been able to read them.
-            old != new && !(name.starts_with(SETTINGS) && (old.is_none() || new.is_none()))
-        });
+        let changed = facts.into_iter().filter(|(_, [old, new])| old != new);
         changed
             .map(|(name, values)| {
                 let [old, new] = values.map(|value| value.unwrap_or("none".into()));

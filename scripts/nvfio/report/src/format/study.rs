@@ -3,6 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::question::Question;
+
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Study {
     pub saturation: Option<Saturation>,
@@ -36,27 +38,6 @@ pub struct Contrast {
     pub question: Question,
     #[serde(flatten)]
     pub pair: CellPair,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Question {
-    /// A mode with an IOMMU against physical addresses.
-    Iommu,
-    /// IOMMUFD against legacy VFIO.
-    Api,
-    /// A page size against the next larger.
-    PageSize,
-    /// Buffers on a page each, against as many on few pages.
-    Reach,
-    /// A mapping policy against `static`.
-    Policy,
-    /// The engine against the kernel's fastest.
-    Kernel,
-    /// That engine in a translating domain against `identity`.
-    Domain,
-    /// A guest that has the drive against bare metal.
-    Assign,
 }
 
 /// The search for the span at which one page size outgrows the IOTLB.

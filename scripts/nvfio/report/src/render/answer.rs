@@ -1,8 +1,8 @@
 //! What a run found, in a few sentences.
 
 use super::effect::{EffectGroup, Paragraph, Scale};
-use super::summary::{Summary, scale};
-use crate::analysis::baseline::{Baseline, Comparison, VariantRatios};
+use super::summary::Summary;
+use crate::analysis::comparison::{Comparison, VariantRatios};
 use crate::format::run::Probe;
 use crate::paired::Outcome;
 use crate::text;
@@ -13,7 +13,8 @@ impl Summary<'_> {
         if let Some(findings) = &self.findings {
             return findings.answer().into_iter().chain(self.hosts_in_words()).collect();
         }
-        let comparisons = self.comparisons.iter().filter_map(|comparison| self.against(comparison));
+        let comparisons =
+            self.comparisons.iter().filter_map(|comparison| self.compared(comparison));
         let extremes =
             if self.run.counted { self.counts_in_words() } else { Vec::from_iter(self.fastest()) };
         let probes = self.probe_findings().map(|text| Paragraph { heading: "IOTLB", text });
@@ -28,8 +29,8 @@ impl Summary<'_> {
     /// Those that the answer speaks of.
     pub(super) fn effects(&self) -> Vec<EffectGroup> {
         let group = |comparison: &Comparison| EffectGroup {
-            title: format!("Against {}", comparison.in_words()),
-            scale: scale(comparison.baseline),
+            title: format!("Compared with {}", comparison.base_in_words()),
+            scale: comparison.question.scale(),
             effects: comparison.subjects().map(|it| (it.variant.to_string(), it.overall)).collect(),
         };
         let mut groups = match &self.findings {
@@ -47,23 +48,15 @@ impl Summary<'_> {
         Some(Paragraph { heading: "The highest rate", text })
     }
 
-    fn against(&self, comparison: &Comparison) -> Option<Paragraph> {
-        let scale = scale(comparison.baseline);
+    fn compared(&self, comparison: &Comparison) -> Option<Paragraph> {
+        let scale = comparison.question.scale();
         let mut variants: Vec<_> = comparison.subjects().collect();
         variants.sort_by(|a, b| a.overall.ratio.value.total_cmp(&b.overall.ratio.value));
         let case = |it: &&VariantRatios| (format!("for {}", it.variant), it.overall);
         let clauses = scale.clauses(&Vec::from_iter(variants.iter().map(case)))?;
         let worst = self.worst_case(&variants, scale).unwrap_or_default();
-        let heading = match comparison.baseline {
-            Baseline::Phys => "What the IOMMU costs",
-            Baseline::HugePages => "Page size",
-            Baseline::Static => "What tighter protection costs",
-            Baseline::Identity => "What the IOMMU costs the kernel",
-            Baseline::BareMetal => "What a virtual machine costs",
-            Baseline::Kernel(_) => "How far ahead of the kernel",
-        };
-        let text = format!("Against {}, {clauses}.{worst}", comparison.in_words());
-        Some(Paragraph { heading, text })
+        let text = format!("Compared with {}, {clauses}.{worst}", comparison.base_in_words());
+        Some(Paragraph { heading: comparison.question.heading(), text })
     }
 
     /// A loss in one cell that the mean over all cells would hide.

@@ -3,11 +3,11 @@
 use super::effect::Paragraph;
 use super::summary::Summary;
 use super::table::Table;
-use crate::analysis::baseline::Baseline;
 use crate::analysis::host::HostFigures;
 use crate::analysis::labels::Variant;
 use crate::analysis::rows::Row;
 use crate::format::assign::Assign;
+use crate::format::question::Question;
 use crate::text;
 
 pub(super) const EXPLANATION: &str = "An exit is the guest's CPU stopping for its host, and a trap \
@@ -42,8 +42,8 @@ impl Summary<'_> {
         }
         let share = |row: &Row| {
             let own =
-                if row.variant.assign.is_guest() { Baseline::BareMetal } else { Baseline::Static };
-            let comparison = self.comparisons.iter().find(|it| it.baseline == own)?;
+                if row.variant.assign.is_guest() { Question::Assign } else { Question::Policy };
+            let comparison = self.comparisons.iter().find(|it| it.question == own)?;
             Some(text::share(comparison.effect(row)?.ratio.value))
         };
         let pinned = |row: &Row| match &row.host {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::printout::Printout;
 use super::table::Table;
-use crate::analysis::judgement::{Figure, Judgement, Thresholds};
+use crate::analysis::judgement::{ComparedFigure, Judgement, Thresholds};
 use crate::analysis::labels::{Namer, describe_cell};
 use crate::analysis::verdict::{Note, Verdict};
 use crate::format::folder::Results;
@@ -17,13 +17,13 @@ use crate::format::run::{Origin, Run};
 use crate::text;
 
 /// One result folder, judged against another.
-pub struct Comparison {
+pub struct FolderComparison {
     judgement: Judgement,
     warnings: Vec<String>,
     is_emulated: bool,
 }
 
-impl Comparison {
+impl FolderComparison {
     /// With `common`, the folders may have different cells.
     pub fn of(base: &Path, new: &Path, thresholds: Thresholds, common: bool) -> Result<Self> {
         let (base, new) = (Results::open(base)?, Results::open(new)?);
@@ -45,7 +45,7 @@ impl Comparison {
 
     /// Whether some figure's estimate is beyond its threshold, be that shown or not.
     pub fn has_estimated_loss(&self) -> bool {
-        self.judgement.figures.iter().any(Figure::has_estimated_loss)
+        self.judgement.figures.iter().any(ComparedFigure::has_estimated_loss)
     }
 
     pub fn printout(&self) -> Printout {
@@ -84,7 +84,7 @@ impl Comparison {
         for (part, heading) in namer.headings().enumerate() {
             table = table.label(heading, |figure| namer.value(part, &figure.subject.condition));
         }
-        let verdict = |figure: &Figure| match figure.change.verdict {
+        let verdict = |figure: &ComparedFigure| match figure.change.verdict {
             Verdict::NotWorse => "not worse",
             Verdict::Undecided => "undecided",
             Verdict::Worse => "WORSE",
@@ -157,7 +157,8 @@ impl Comparison {
             format!("About {most} repeats on each side would settle {settled}{fewer}.")
         });
         let remedy = |notes: &[Note], words: &str| {
-            let has_note = |it: &&Figure| it.change.note.is_some_and(|note| notes.contains(&note));
+            let has_note =
+                |it: &&ComparedFigure| it.change.note.is_some_and(|note| notes.contains(&note));
             let count = figures.iter().filter(has_note).count();
             (count > 0).then(|| format!("For {}, {words}.", text::plural(count, "figure")))
         };
@@ -174,7 +175,7 @@ impl Comparison {
     }
 }
 
-fn repeats_needed(figure: &Figure) -> Option<usize> {
+fn repeats_needed(figure: &ComparedFigure) -> Option<usize> {
     if let Some(Note::NeedsRepeats(repeats)) = figure.change.note { Some(repeats) } else { None }
 }
 
@@ -189,8 +190,8 @@ fn note_in_words(note: Note) -> String {
     }
 }
 
-fn figure_as_json(figure: &Figure) -> Value {
-    let Figure { subject, metric, repeats, change, .. } = figure;
+fn figure_as_json(figure: &ComparedFigure) -> Value {
+    let ComparedFigure { subject, metric, repeats, change, .. } = figure;
     json!({
         "cell": subject.settings,
         "job": subject.condition.job,

@@ -12,6 +12,7 @@ mod page;
 mod preparation;
 pub(crate) mod printout;
 pub(crate) mod publish;
+mod question;
 mod remarks;
 mod spreadsheet;
 mod study;

@@ -1,6 +1,6 @@
 //! What was done to the drives before the grid, in words.
 
-use crate::analysis::steady::{WINDOW, Window, is_steady};
+use crate::analysis::steady::{SteadyWindow, WINDOW, is_steady};
 use crate::format::run::{Drive, Run};
 use crate::text;
 
@@ -16,7 +16,7 @@ pub(super) fn in_words(run: &Run) -> Vec<String> {
 }
 
 fn convergence(rounds: &[f64], drive: &Drive) -> Option<String> {
-    let Window { mean, range, slope } = Window::of(rounds)?;
+    let SteadyWindow { mean, range, slope } = SteadyWindow::of(rounds)?;
     let outcome = if is_steady(rounds) { "a steady state" } else { "no steady state" };
     Some(format!(
         "Drive {} reached {outcome} in {} rounds. The last {WINDOW} had {} IOPS, a range of {} and \

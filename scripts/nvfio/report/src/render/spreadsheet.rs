@@ -10,9 +10,9 @@ use crate::format::run::{Origin, Probe, ProbePoint, Run};
 use crate::text::spreadsheet;
 
 /// A heading, and its value where there is one.
-type Column<T> = (&'static str, fn(&Run, &T) -> Option<String>);
+type CsvColumn<T> = (&'static str, fn(&Run, &T) -> Option<String>);
 
-fn write<T>(run: &Run, columns: &[Column<T>], items: &[T]) -> Result<String> {
+fn write<T>(run: &Run, columns: &[CsvColumn<T>], items: &[T]) -> Result<String> {
     let mut csv = csv::Writer::from_writer(Vec::new());
     csv.write_record(columns.iter().map(|(heading, _)| heading))?;
     for item in items {
@@ -55,7 +55,7 @@ pub(super) fn fields(run: &Run, row: &Row) -> impl Iterator<Item = String> {
     summary_columns().iter().map(|(_, value)| value(run, row).unwrap_or_default())
 }
 
-fn summary_columns() -> &'static [Column<Row>] {
+fn summary_columns() -> &'static [CsvColumn<Row>] {
     &[
         ("job", |_, row| Some(spreadsheet(&row.condition.job))),
         ("device", |_, row| Some(spreadsheet(&row.devices.join(" ")))),
@@ -132,7 +132,7 @@ fn summary_columns() -> &'static [Column<Row>] {
 }
 
 pub(super) fn probes(run: &Run) -> Result<String> {
-    let columns: &[Column<(&Probe, &ProbePoint)>] = &[
+    let columns: &[CsvColumn<(&Probe, &ProbePoint)>] = &[
         ("emulated", |run, _| emulated(run)),
         ("mode", |_, (probe, _)| plain(probe.mode)),
         ("page_size", |_, (probe, _)| plain(probe.page_size)),

@@ -1,55 +1,14 @@
 //! A study's findings as sentences, and as a table.
 
-use super::effect::{self, EffectGroup, Paragraph, Scale};
+use super::effect::{self, EffectGroup, Paragraph};
 use super::table::Table;
 use crate::analysis::labels::Variant;
 use crate::analysis::study::{Finding, Findings, PageSizeAnswer};
-use crate::format::run::{Cell, Mode, Origin, Problem, Settings};
-use crate::format::study::{Question, Reach};
+use crate::format::question::Question;
+use crate::format::run::{Cell, Origin, Problem, Settings};
+use crate::format::study::Reach;
 use crate::paired::{FIRST_LOOK, Outcome};
 use crate::text;
-
-const QUESTIONS: [Question; 8] = [
-    Question::Iommu,
-    Question::Api,
-    Question::PageSize,
-    Question::Reach,
-    Question::Policy,
-    Question::Kernel,
-    Question::Domain,
-    Question::Assign,
-];
-
-impl Question {
-    fn heading(self) -> &'static str {
-        match self {
-            Self::Iommu => "What the IOMMU costs",
-            Self::Api => "IOMMUFD against legacy VFIO",
-            Self::PageSize => "Which page size",
-            Self::Reach => "From what buffer size it matters",
-            Self::Policy => "What tighter protection costs",
-            Self::Kernel => "How far ahead of the kernel",
-            Self::Domain => "What the IOMMU costs the kernel",
-            Self::Assign => "What a virtual machine costs",
-        }
-    }
-
-    fn scale(self) -> Scale {
-        if self == Self::Kernel { Scale::Factor } else { Scale::Percent }
-    }
-
-    /// Whether it cannot be answered without cells like this one.
-    fn needs(self, cell: &Settings) -> bool {
-        let translates = matches!(cell.mode, Mode::Vfio | Mode::Iommufd);
-        match self {
-            Self::Iommu => cell.mode == Mode::Phys || cell.mode == Mode::Vfio,
-            Self::Api | Self::PageSize | Self::Reach | Self::Policy => translates,
-            Self::Kernel => cell.mode.is_kernel(),
-            Self::Domain => cell.mode.is_kernel() && cell.domain.as_deref() != Some("identity"),
-            Self::Assign => cell.assign.is_guest(),
-        }
-    }
-}
 
 fn memory(bytes: u64) -> String {
     text::memory(bytes as f64)
@@ -73,12 +32,12 @@ impl Finding<'_> {
         memory(self.subject.span.unwrap_or(0))
     }
 
-    /// `vfio 4k against vfio 2m`.
+    /// `vfio 4k compared with vfio 2m`.
     fn sides(&self) -> String {
         let [subject, base] = [self.subject, self.base].map(Variant::of);
         match self.question {
             Question::Reach if subject == base => format!("{subject}, a page for each buffer"),
-            _ => format!("{subject} against {base}"),
+            _ => format!("{subject} compared with {base}"),
         }
     }
 
@@ -110,7 +69,7 @@ impl Findings<'_> {
                 .into(),
         });
         let depth = self.saturation_in_words().map(|text| Paragraph { heading: "Depth", text });
-        QUESTIONS.into_iter().filter_map(paragraph).chain(depth).chain(elsewhere).collect()
+        Question::ALL.into_iter().filter_map(paragraph).chain(depth).chain(elsewhere).collect()
     }
 
     /// A sentence for each pair of set-ups, with its outcome at each depth.
@@ -118,7 +77,7 @@ impl Findings<'_> {
         let mut findings: Vec<_> = self.on(question).collect();
         findings.sort_by_key(|finding| (finding.subject.page_size, finding.depth()));
         let sentence = |depths: &[&Finding]| {
-            let span = depths[0].subject.span.map(|it| format!(" with {} of buffer", memory(it)));
+            let span = depths[0].subject.span.map(|it| format!(", on {} of buffer", memory(it)));
             let outcomes = outcomes(depths, |it| format!("at depth {}", it.depth()));
             format!("For {}{}, {outcomes}.", depths[0].sides(), span.unwrap_or_default())
         };
@@ -133,10 +92,9 @@ impl Findings<'_> {
             let Settings { policy, domain, .. } = finding.subject;
             format!("under {}", domain.as_ref().or(policy.as_ref()).map_or("", String::as_str))
         });
-        let base =
-            if question == Question::Policy { "static mapping" } else { "an identity domain" };
         let (variant, depth) = (Variant::of(first.base), first.depth());
-        Some(format!("Against {base}, for {variant} at depth {depth}, {outcomes}."))
+        let base = question.names_of(&variant).1;
+        Some(format!("For {variant} at depth {depth}, compared with {base}, {outcomes}."))
     }
 
     /// Nothing where KVM was not allowed.
@@ -148,13 +106,13 @@ impl Findings<'_> {
         let findings = Vec::from_iter(self.on(Question::Assign));
         let outcomes = outcomes(&findings, |it| format!("for {}", Variant::of(it.subject)));
         let (base, depth) = (Variant::of(first.base), first.depth());
-        Some(format!("Against {base} on bare metal at depth {depth}, {outcomes}."))
+        Some(format!("Compared with {base} on bare metal at depth {depth}, {outcomes}."))
     }
 
     fn page_size_in_words(&self) -> Option<String> {
         let evidence = self.by_depth(Question::PageSize)?;
         let choice = match self.page_size() {
-            Some(PageSizeAnswer::Any) => "Any will do.".into(),
+            Some(PageSizeAnswer::Any) => "Any page size will do.".into(),
             Some(PageSizeAnswer::Size(bytes)) => {
                 format!("Use {} pages, the smallest that lose nothing measurable.", memory(bytes))
             }
@@ -169,7 +127,11 @@ impl Findings<'_> {
         match self.page_size() {
             Some(PageSizeAnswer::Any) => {
                 let span = memory(self.on(Question::PageSize).find_map(|it| it.subject.span)?);
-                Some(format!("From none up to {span}, which is as far as it looked."))
+                let margin = text::percent(self.criteria.margin);
+                Some(format!(
+                    "With {span} of buffer, the page sizes are still alike within {margin}. The \
+                     study did not try more."
+                ))
             }
             answer => sentences.reduce(|a, b| format!("{a} {b}")).or_else(|| {
                 answer.map(|_| "The study could not tell, since it has not got that far.".into())
@@ -193,16 +155,16 @@ impl Findings<'_> {
             }
             ([None, Some(outgrows)], _) => format!("{pages} have outgrown the IOTLB by {outgrows}"),
             (_, [Some(fits), None]) => {
-                format!("For {pages} it found no limit, and looked as far as {}", fits.span())
+                format!("For {pages} it found no limit with up to {} of buffer", fits.span())
             }
             _ => format!("For {pages} it could not tell"),
         };
         let layout = match first.base.page_size.filter(|&base| base != reach.page_size) {
-            Some(base) => format!("against {} pages", memory(base)),
-            None => "with a page for each buffer against buffers side by side".into(),
+            Some(base) => format!("compared with {} pages", memory(base)),
+            None => "with a page for each buffer compared with buffers side by side".into(),
         };
-        let outcomes = outcomes(&tried, |it| format!("with {}", it.span()));
-        format!("{limit}: at depth {}, {layout}, {outcomes}.", first.depth())
+        let outcomes = outcomes(&tried, |it| format!("when the buffer has {}", it.span()));
+        format!("{limit}. At depth {}, {layout}, {outcomes}.", first.depth())
     }
 
     /// The largest span that was shown to fit, and the smallest that was shown not to.
@@ -228,7 +190,7 @@ impl Findings<'_> {
         } else {
             // Only this depth goes on being measured, and the machine's speed may change meanwhile.
             format!(
-                "The drive, its link or the job's CPU is full at depth {depth}. In the first rounds, \
+                "The drive, its link or the job's CPU is saturated at depth {depth}. In the first rounds, \
                  that came within a tenth of the highest rate at any depth up to {deepest}. Over \
                  the whole study it gave {iops} IOPS."
             )
@@ -285,7 +247,7 @@ impl Findings<'_> {
             scale: question.scale(),
             effects: self.on(question).filter_map(named).collect(),
         };
-        QUESTIONS.map(group).into()
+        Question::ALL.map(group).into()
     }
 
     pub(super) fn table(&self) -> Table {
@@ -295,7 +257,7 @@ impl Findings<'_> {
             .figure("depth", |it| Some(it.depth().to_string()))
             .figure("span", |it| it.subject.span.map(text::size))
             .figure("IOPS", |it| iops(it.pair.cell))
-            .figure("against", |it| iops(it.pair.base))
+            .figure("base IOPS", |it| iops(it.pair.base))
             .figure("rounds", |it| Some(it.effect?.rounds.to_string()))
             .figure("effect", |it| Some(it.question.scale().format()(it.effect?.ratio.value)))
             .label("outcome", |it| {

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use super::effect::Scale;
 use super::remarks;
 use super::table::{Builder, Table};
-use crate::analysis::baseline::{Baseline, Comparison};
 use crate::analysis::blank::BlankReads;
+use crate::analysis::comparison::Comparison;
 use crate::analysis::labels::Namer;
 use crate::analysis::link::NEAR_CEILING;
 use crate::analysis::mapping::MappingFigures;
 use crate::analysis::rows::Row;
 use crate::analysis::study::Findings;
 use crate::format::folder::Results;
+use crate::format::question::Question;
 use crate::format::run::Run;
 use crate::paired::Outcome;
 use crate::text;
@@ -102,8 +102,8 @@ impl<'a> Summary<'a> {
         let table = self.latencies(self.rates(), &[50.0, 99.0]);
         let mut table = self.flush_latencies(table, &[50.0, 99.0]);
         for comparison in self.main_comparisons() {
-            let format = scale(comparison.baseline).format();
-            table = table.figure(&format!("vs {}", comparison.baseline), |row| {
+            let format = comparison.question.scale().format();
+            table = table.figure(&format!("vs {}", comparison.base_in_a_word()), |row| {
                 let effect = comparison.effect(row)?;
                 let mark = match effect.outcome() {
                     Outcome::Differs => "",
@@ -119,14 +119,11 @@ impl<'a> Summary<'a> {
             .build()
     }
 
-    /// One of our own baselines, and one of the kernel's.
+    /// One with a base of our own, and one with the kernel's.
     fn main_comparisons(&self) -> impl Iterator<Item = &Comparison<'a>> {
-        let against = |baseline| self.comparisons.iter().find(|c| c.baseline == baseline);
-        let own = [Baseline::BareMetal, Baseline::Static, Baseline::Phys, Baseline::HugePages]
-            .into_iter()
-            .find_map(against);
-        let kernel = self.comparisons.iter().find(|c| matches!(c.baseline, Baseline::Kernel(_)));
-        own.into_iter().chain(kernel)
+        let on = |question| self.comparisons.iter().find(|it| it.question == question);
+        let own = [Question::Assign, Question::Policy, Question::Iommu, Question::PageSize];
+        own.into_iter().find_map(on).into_iter().chain(on(Question::Kernel))
     }
 
     /// How to read [`Self::short_table`].
@@ -184,7 +181,7 @@ impl<'a> Summary<'a> {
 
     /// Variants down, conditions across.
     pub(super) fn comparison_table(&self, comparison: &Comparison) -> Table {
-        let entry = |effect| scale(comparison.baseline).entry(&effect);
+        let entry = |effect| comparison.question.scale().entry(&effect);
         let pairs = comparison.variants.iter().flat_map(|ratios| &ratios.pairs);
         let conditions = pairs.map(|pair| &pair.row.condition).collect::<BTreeSet<_>>();
         let namer = Namer::new(conditions.iter().copied());
@@ -226,10 +223,6 @@ impl<'a> Summary<'a> {
             .figure("start-up", |(_, mapping)| Some(text::time(mapping.startup_ns)))
             .build()
     }
-}
-
-pub(super) fn scale(baseline: Baseline) -> Scale {
-    if matches!(baseline, Baseline::Kernel(_)) { Scale::Factor } else { Scale::Percent }
 }
 
 pub(super) fn is_near_ceiling(row: &Row) -> bool {

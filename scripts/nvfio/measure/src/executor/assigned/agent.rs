@@ -9,8 +9,8 @@ use nvfio_host::process::Interrupt;
 use nvfio_report::Settings;
 use serde::Serialize;
 
-use super::messages::{self, POLL_INTERVAL, Ran, Request, SetUp};
-use crate::executor::drives::{LocalDrives, Pages};
+use super::messages::{self, AgentRequest, POLL_INTERVAL, Ran, SetUp};
+use crate::executor::drives::{LocalDrives, PageCounts};
 use crate::fio::process;
 use crate::plan::axes::page_size;
 
@@ -28,10 +28,10 @@ pub fn serve_cells(folder: &Path, devices: &[String]) -> Result<()> {
                 sleep(POLL_INTERVAL);
                 continue;
             }
-            Some(Request::SetUp { cell, pages }) => {
+            Some(AgentRequest::SetUp { cell, pages }) => {
                 answer(folder, number, set_up(&mut drives, &cell, &pages))
             }
-            Some(Request::Fio { program, arguments, log }) => {
+            Some(AgentRequest::Fio { program, arguments, log }) => {
                 let health = drives.health();
                 let ran = process::execute(&program, &arguments, &log, &interrupt);
                 let ran = ran.map(|(status, elapsed)| Ran {
@@ -53,7 +53,7 @@ fn answer(folder: &Path, number: usize, outcome: Result<impl Serialize>) -> Resu
 
 fn set_up(drives: &mut LocalDrives, cell: &Settings, pages: &[(u64, u64)]) -> Result<SetUp> {
     let on_any_node = |&(size, count)| Some(((None, page_size(size)?), count));
-    let pages: Option<Pages> = pages.iter().map(on_any_node).collect();
+    let pages: Option<PageCounts> = pages.iter().map(on_any_node).collect();
     let pages = pages.context("the guest has other page sizes than its host")?;
     drives.allow_mappings([(cell, pages.clone())])?;
     match drives.set_up(cell, pages)? {

@@ -20,7 +20,7 @@ use tempfile::TempDir;
 
 use super::keeper::Keeper;
 use super::marks::Marks;
-use super::messages::{self, POLL_INTERVAL, Ran, Request, SetUp};
+use super::messages::{self, AgentRequest, POLL_INTERVAL, Ran, SetUp};
 use super::observer::{Observer, Processes};
 use super::resources::Resources;
 use crate::executor::drives::LocalDrives;
@@ -186,7 +186,10 @@ impl Machine {
         for ((_, size), count) in run.pages() {
             *pages.entry(size.bytes() as u64).or_default() += count;
         }
-        self.send(&Request::SetUp { cell: run.cell.clone(), pages: pages.into_iter().collect() })?;
+        self.send(&AgentRequest::SetUp {
+            cell: run.cell.clone(),
+            pages: pages.into_iter().collect(),
+        })?;
         self.wait(PATIENCE, interrupt, None)
     }
 
@@ -201,7 +204,7 @@ impl Machine {
             .expected_time()
             .map_or(Duration::MAX, |time| time.saturating_mul(10).saturating_add(PATIENCE));
         let mut observer = Observer::start(&self.processes);
-        self.send(&Request::Fio {
+        self.send(&AgentRequest::Fio {
             program: program.into(),
             arguments: arguments.into(),
             log: log.into(),
@@ -212,7 +215,7 @@ impl Machine {
         Ok(((ExitStatus::from_raw(ran.wait_status), ran.elapsed), view, warnings))
     }
 
-    fn send(&mut self, request: &Request) -> Result<()> {
+    fn send(&mut self, request: &AgentRequest) -> Result<()> {
         self.requests += 1;
         messages::send(&messages::request(self.folder.path(), self.requests), request)
     }

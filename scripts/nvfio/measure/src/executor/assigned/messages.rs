@@ -14,7 +14,7 @@ pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Each is answered with a `Result<T, String>`. So is the agent's start, as number 0, with `()`.
 #[derive(Deserialize, Serialize)]
-pub(super) enum Request {
+pub(super) enum AgentRequest {
     /// `pages` has a count for each size. `T` is [`SetUp`].
     SetUp { cell: Settings, pages: Vec<(u64, u64)> },
     /// `T` is [`Ran`].

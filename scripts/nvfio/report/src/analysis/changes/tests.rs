@@ -11,7 +11,7 @@ const RULES: Rules = Rules { threshold: 0.02, figures: 48 };
 type Level<'a> = &'a dyn Fn(usize) -> f64;
 
 /// Noise of `spread`, which is skewed towards losses, and one wild run in fifty.
-fn changes(random: &mut Rng, runs: usize, spread: f64, level: Level) -> Vec<Finding> {
+fn changes(random: &mut Rng, runs: usize, spread: f64, level: Level) -> Vec<Movement> {
     let mut run = |index| {
         let skewed = noisy(random, 1.0, 0.7 * spread) + 0.7 * spread * random.f64().ln();
         let wild = if random.f64() < 0.02 { 1.0 - 0.4 * random.f64() } else { 1.0 };
@@ -20,9 +20,9 @@ fn changes(random: &mut Rng, runs: usize, spread: f64, level: Level) -> Vec<Find
     exact_changes(&(0..runs).map(&mut run).collect::<Vec<_>>())
 }
 
-fn exact_changes(runs: &[Place]) -> Vec<Finding> {
+fn exact_changes(runs: &[RunValue]) -> Vec<Movement> {
     let mut findings = Course::of(runs, Metric::Iops, &RULES).unwrap().findings;
-    findings.retain(|finding| finding.kind != Kind::LatestRun);
+    findings.retain(|finding| finding.kind != MovementKind::LatestRun);
     findings
 }
 
@@ -63,7 +63,7 @@ fn a_step_is_found_at_its_run() {
         let level = |run| if run < at { 1.0 } else { keeps };
         let found = percent_of(if runs < 100 { 400 } else { 40 }, |random| {
             matches!(changes(random, runs, 0.01, &level)[..],
-                [Finding { kind: Kind::Step, to, .. }] if to.0.abs_diff(at) <= 1)
+                [Movement { kind: MovementKind::Step, to, .. }] if to.0.abs_diff(at) <= 1)
         });
         println!("a step to {keeps} at run {at} of {runs}: found in {found}%");
         assert!(found >= least);
@@ -78,14 +78,14 @@ fn a_drift_of_one_percent_a_run_is_found() {
         let level = |run: usize| 0.99f64.powf(run.saturating_sub(from) as f64);
         let found = percent_of(400, |random| {
             let findings = changes(random, runs, spread, &level);
-            findings.iter().any(|it| it.kind == Kind::Drift && it.to.1 < it.from.1)
+            findings.iter().any(|it| it.kind == MovementKind::Drift && it.to.1 < it.from.1)
         });
         println!("1% a run from run {from} of {runs}, noise {spread}: found in {found}%");
         assert!(found >= least);
     }
 }
 
-fn kinds(runs: usize, level: Level) -> Vec<(Kind, usize)> {
+fn kinds(runs: usize, level: Level) -> Vec<(MovementKind, usize)> {
     let runs: Vec<_> = (0..runs).map(|run| (run, level(run))).collect();
     let course = Course::of(&runs, Metric::Instructions, &RULES).unwrap();
     course.findings.iter().map(|finding| (finding.kind, finding.to.0)).collect()
@@ -97,9 +97,12 @@ fn exact_figures_show_each_step_and_small_ones_add_up() {
     assert_eq!(kinds(20, &|_| 0.0), []);
     assert_eq!(kinds(20, &|run| if run == 9 { 3000.0 } else { 1700.0 }), []);
     assert_eq!(kinds(20, &|run| if run < 9 { 1700.0 } else { 1717.0 }), []);
-    assert_eq!(kinds(20, &|run| if run < 18 { 1700.0 } else { 1800.0 }), [(Kind::LatestRun, 19)]);
+    assert_eq!(
+        kinds(20, &|run| if run < 18 { 1700.0 } else { 1800.0 }),
+        [(MovementKind::LatestRun, 19)]
+    );
     let bump = |run| if (400..405).contains(&run) { 1800.0 } else { 1700.0 };
-    assert_eq!(kinds(1000, &bump), [(Kind::Step, 400), (Kind::Step, 405)]);
-    assert_eq!(kinds(40, &|run| 1700.0 + 17.0 * (run / 10) as f64), [(Kind::Drift, 30)]);
-    assert_eq!(kinds(8, &|run| 1700.0 * 1.01f64.powf(run as f64)), [(Kind::Drift, 7)]);
+    assert_eq!(kinds(1000, &bump), [(MovementKind::Step, 400), (MovementKind::Step, 405)]);
+    assert_eq!(kinds(40, &|run| 1700.0 + 17.0 * (run / 10) as f64), [(MovementKind::Drift, 30)]);
+    assert_eq!(kinds(8, &|run| 1700.0 * 1.01f64.powf(run as f64)), [(MovementKind::Drift, 7)]);
 }

@@ -27,7 +27,7 @@ pub fn report(path: &Path) -> Result<Printout> {
     if !holds_hosts(path) {
         return publish(path);
     }
-    let mut report = Report::new("host")?;
+    let mut report = JointReport::new("host")?;
     for host in Hosts::read(path)?.hosts {
         let (name, folder) = (&host.name, folder_of_host(path, &host.name));
         report.problems.extend(host.problem.map(|problem| format!("{name} failed: {problem}")));
@@ -42,7 +42,7 @@ pub fn report(path: &Path) -> Result<Printout> {
 
 /// Sets the folders side by side in `out`. One of several machines stands for its hosts.
 pub fn side_by_side(paths: &[PathBuf], out: &Path) -> Result<Printout> {
-    let (mut report, mut all) = (Report::new("folder")?, Vec::new());
+    let (mut report, mut all) = (JointReport::new("folder")?, Vec::new());
     for path in paths {
         if !holds_hosts(path) {
             all.push(path.clone());
@@ -64,7 +64,7 @@ pub fn side_by_side(paths: &[PathBuf], out: &Path) -> Result<Printout> {
 }
 
 /// The folders as they are gathered.
-struct Report {
+struct JointReport {
     /// What a folder stands for.
     noun: &'static str,
     collection: Collection,
@@ -77,7 +77,7 @@ struct Report {
     page_sizes: BTreeMap<String, Vec<String>>,
 }
 
-impl Report {
+impl JointReport {
     fn new(noun: &'static str) -> Result<Self> {
         let mut csv = csv::Writer::from_writer(Vec::new());
         csv.write_record([noun, "label"].into_iter().chain(spreadsheet::headings()))?;

@@ -23,7 +23,7 @@ const MOST_BARS: usize = 24;
 const MOST_DESCRIBED: usize = 10;
 pub(super) const SPREADSHEET: &str = "summary.csv";
 
-struct Figure<'a> {
+struct FigureByFolder<'a> {
     key: &'a Key,
     series: &'a Series,
     reference: &'a Point,
@@ -31,7 +31,7 @@ struct Figure<'a> {
     deviations: Vec<Deviation>,
 }
 
-impl Figure<'_> {
+impl FigureByFolder<'_> {
     fn points(&self) -> impl Iterator<Item = (&Point, Deviation)> {
         self.series.points.iter().zip(self.deviations.iter().copied())
     }
@@ -42,7 +42,7 @@ impl Figure<'_> {
     }
 }
 
-type Outlier<'a> = (&'a Figure<'a>, &'a Point, Deviation);
+type Outlier<'a> = (&'a FigureByFolder<'a>, &'a Point, Deviation);
 
 fn distance((figure, point, _): &Outlier) -> f64 {
     (point.value / figure.reference.value).ln().abs()
@@ -57,7 +57,7 @@ pub(super) struct SideBySide<'a> {
     noun: &'static str,
     namer: Namer,
     threshold: f64,
-    figures: Vec<Figure<'a>>,
+    figures: Vec<FigureByFolder<'a>>,
     /// For each fact, the value that most folders have.
     usual_facts: BTreeMap<String, String>,
 }
@@ -67,7 +67,7 @@ impl<'a> SideBySide<'a> {
         let threshold = default_threshold(collection.is_counted);
         let figures = collection.series.values().filter(|series| series.varies()).count();
         let rules = Rules { threshold, figures };
-        let figure = |(key, series): (&'a Key, &'a Series)| Figure {
+        let figure = |(key, series): (&'a Key, &'a Series)| FigureByFolder {
             key,
             series,
             reference: series.reference(),
@@ -136,7 +136,7 @@ impl<'a> SideBySide<'a> {
                 odd[MOST_DESCRIBED..].iter().map(|(member, _)| self.name(*member).to_owned());
             answer.push(format!("These stand out too: {}.", first_few(rest)));
         }
-        let is_open = |figure: &&Figure| figure.deviations.contains(&Deviation::Undecided);
+        let is_open = |figure: &&FigureByFolder| figure.deviations.contains(&Deviation::Undecided);
         let (open, limit) =
             (self.figures.iter().filter(is_open).count(), text::percent(self.threshold));
         if open > 0 {
@@ -169,7 +169,7 @@ impl<'a> SideBySide<'a> {
         });
         let facts = Some(self.unusual_facts(member)).filter(|facts| !facts.is_empty());
         format!(
-            "{} stands out. Against {}, it is {} of {}.{}{}",
+            "{} stands out. Compared with {}, it is {} of {}.{}{}",
             self.name(member),
             self.reference_in_words(),
             text::listed(ways),
@@ -190,10 +190,10 @@ impl<'a> SideBySide<'a> {
                 .fold(table, |table, (index, it)| table.figure(&it.name, |row| entry(row, index)))
                 .build();
         }
-        let extreme = |figure: &Figure, pick: fn(f64, f64) -> f64| {
+        let extreme = |figure: &FigureByFolder, pick: fn(f64, f64) -> f64| {
             figure.series.points.iter().map(|it| it.value).reduce(pick).map(figure.key.0.format())
         };
-        let marked = |figure: &Figure| {
+        let marked = |figure: &FigureByFolder| {
             let apart = figure.points().filter(|(_, deviation)| *deviation != Deviation::Ordinary);
             first_few(
                 apart.map(|(it, deviation)| format!("{}{}", mark(deviation), self.name(it.member))),
@@ -236,7 +236,7 @@ impl<'a> SideBySide<'a> {
         })
     }
 
-    fn draw(&self, figure: &Figure) -> Result<Drawing> {
+    fn draw(&self, figure: &FigureByFolder) -> Result<Drawing> {
         let runs = self.collection.members.len();
         let named = |(point, _): (&Point, _)| (point.member, self.name(point.member).to_owned());
         let chart = RunChart {
@@ -262,7 +262,7 @@ fn mark(deviation: Deviation) -> &'static str {
     }
 }
 
-fn entry(figure: &Figure, member: usize) -> Option<Entry> {
+fn entry(figure: &FigureByFolder, member: usize) -> Option<Entry> {
     let (point, deviation) = figure.points().find(|(point, _)| point.member == member)?;
     let ratio = Some(point.value / figure.reference.value).filter(|ratio| ratio.is_finite());
     Some(Entry {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::folders::{self, caption, change_in_words, first_few};
-use crate::analysis::changes::{Course, Finding, Kind, LEAST_RUNS, Place};
+use crate::analysis::changes::{Course, LEAST_RUNS, Movement, MovementKind, RunValue};
 use crate::analysis::collection::{Collection, Key, Series};
 use crate::analysis::labels::{BlockSize, Namer, describe_cell};
 use crate::analysis::verdict::Rules;
@@ -46,19 +46,19 @@ pub fn trend(paths: &[PathBuf], out: &Path, threshold: Option<f64>) -> Result<Pr
     Ok(Printout { above: folders::warnings(&collection), table: trend.table(), below })
 }
 
-struct Figure<'a> {
+struct FigureHistory<'a> {
     key: &'a Key,
     series: &'a Series,
     /// `None` where there are too few runs.
     course: Option<Course>,
 }
 
-impl Figure<'_> {
-    fn findings(&self) -> &[Finding] {
+impl FigureHistory<'_> {
+    fn findings(&self) -> &[Movement] {
         self.course.as_ref().map_or(&[], |course| &course.findings)
     }
 
-    fn is_worse(&self, finding: &Finding) -> bool {
+    fn is_worse(&self, finding: &Movement) -> bool {
         (finding.to.1 - finding.from.1) * self.key.0.sign() > 0.0
     }
 }
@@ -67,10 +67,10 @@ struct Trend<'a> {
     collection: &'a Collection,
     namer: Namer,
     threshold: f64,
-    figures: Vec<Figure<'a>>,
+    figures: Vec<FigureHistory<'a>>,
 }
 
-fn places(series: &Series) -> Vec<Place> {
+fn places(series: &Series) -> Vec<RunValue> {
     series.points.iter().map(|point| (point.member, point.value)).collect()
 }
 
@@ -78,7 +78,7 @@ impl<'a> Trend<'a> {
     fn new(collection: &'a Collection, threshold: f64) -> Self {
         let figures = collection.series.values().filter(|series| series.varies()).count();
         let rules = Rules { threshold, figures };
-        let figure = |(key, series): (&'a Key, _)| Figure {
+        let figure = |(key, series): (&'a Key, _)| FigureHistory {
             key,
             series,
             course: Course::of(&places(series), key.0, &rules),
@@ -88,7 +88,7 @@ impl<'a> Trend<'a> {
     }
 
     /// The newest first.
-    fn findings(&self) -> Vec<(&Figure<'a>, &Finding)> {
+    fn findings(&self) -> Vec<(&FigureHistory<'a>, &Movement)> {
         let figures = self.figures.iter();
         let mut all: Vec<_> =
             figures.flat_map(|figure| repeat(figure).zip(figure.findings())).collect();
@@ -100,14 +100,16 @@ impl<'a> Trend<'a> {
         format!("run {} ({})", run + 1, self.collection.members[run].name)
     }
 
-    fn when(&self, finding: &Finding) -> String {
+    fn when(&self, finding: &Movement) -> String {
         match finding.kind {
-            Kind::Drift => format!(
+            MovementKind::Drift => format!(
                 "from {} to {}",
                 self.run_in_words(finding.from.0),
                 self.run_in_words(finding.to.0)
             ),
-            Kind::Step | Kind::LatestRun => format!("at {}", self.run_in_words(finding.to.0)),
+            MovementKind::Step | MovementKind::LatestRun => {
+                format!("at {}", self.run_in_words(finding.to.0))
+            }
         }
     }
 
@@ -119,7 +121,7 @@ impl<'a> Trend<'a> {
     }
 
     /// The same, and the label.
-    fn circumstances(&self, finding: &Finding) -> String {
+    fn circumstances(&self, finding: &Movement) -> String {
         let (from, to) = (finding.from.0, finding.to.0);
         let [was, is] = [from, to].map(|run| self.collection.members[run].label.as_deref());
         let label = (was != is)
@@ -128,9 +130,9 @@ impl<'a> Trend<'a> {
     }
 
     fn table(&self) -> Table {
-        let each_run = |Finding { kind, from, to }: &Finding| {
+        let each_run = |Movement { kind, from, to }: &Movement| {
             let ratio = (to.1 / from.1).powf(((to.0 - from.0) as f64).recip());
-            (*kind == Kind::Drift && ratio.is_finite()).then(|| text::change(ratio))
+            (*kind == MovementKind::Drift && ratio.is_finite()).then(|| text::change(ratio))
         };
         Table::of(&self.findings())
             .label("found", |(figure, it)| {
@@ -162,7 +164,7 @@ impl<'a> Trend<'a> {
         let (figures, limit) = (text::plural(searched, "figure"), text::percent(self.threshold));
         let mut answer = Vec::new();
         let mut steps = BTreeMap::<_, Vec<_>>::new();
-        for (figure, finding) in of_kind(Kind::Step) {
+        for (figure, finding) in of_kind(MovementKind::Step) {
             steps.entry(finding.to.0).or_default().push(figure.is_worse(finding));
         }
         if !steps.is_empty() {
@@ -172,18 +174,18 @@ impl<'a> Trend<'a> {
             answer.push(format!("There is a step {}.", first_few(steps.iter().rev().map(at))));
         }
         let ways = |kind| tally(of_kind(kind).map(|(figure, it)| figure.is_worse(it)));
-        if of_kind(Kind::Drift).next().is_some() {
-            answer.push(format!("There is a drift, in which {}.", ways(Kind::Drift)));
+        if of_kind(MovementKind::Drift).next().is_some() {
+            answer.push(format!("There is a drift, in which {}.", ways(MovementKind::Drift)));
         }
         if answer.is_empty() {
             answer.push(format!(
                 "In {figures} over {runs}, no lasting change of more than {limit} stands out from the noise."
             ));
         }
-        if of_kind(Kind::LatestRun).next().is_some() {
+        if of_kind(MovementKind::LatestRun).next().is_some() {
             answer.push(format!(
                 "In the latest run, {}. It takes three runs to tell a lasting change from a wild run.",
-                ways(Kind::LatestRun)
+                ways(MovementKind::LatestRun)
             ));
         }
         answer
@@ -212,7 +214,7 @@ impl<'a> Trend<'a> {
         for figures in self.figures.chunk_by(|a, b| a.key.0 == b.key.0) {
             let mut figures: Vec<_> = figures.iter().collect();
             figures.sort_by_key(|figure| figure.findings().is_empty());
-            let draw = |figure: &&Figure| self.draw(figure, &marks);
+            let draw = |figure: &&FigureHistory| self.draw(figure, &marks);
             let introduction = if sections.len() == 1 { key } else { "" };
             sections.push(Section::charts(figures[0].key.0.name(), introduction, &figures, draw)?);
         }
@@ -236,8 +238,8 @@ impl<'a> Trend<'a> {
         })
     }
 
-    fn draw(&self, figure: &Figure, marks: &[(usize, String)]) -> Result<Drawing> {
-        let steps = figure.findings().iter().filter(|finding| finding.kind == Kind::Step);
+    fn draw(&self, figure: &FigureHistory, marks: &[(usize, String)]) -> Result<Drawing> {
+        let steps = figure.findings().iter().filter(|finding| finding.kind == MovementKind::Step);
         let chart = RunChart {
             metric: figure.key.0,
             noun: "Run",
@@ -293,11 +295,11 @@ impl<'a> Trend<'a> {
     }
 }
 
-fn kind_in_words(kind: Kind) -> &'static str {
+fn kind_in_words(kind: MovementKind) -> &'static str {
     match kind {
-        Kind::Step => "step",
-        Kind::Drift => "drift",
-        Kind::LatestRun => "latest run",
+        MovementKind::Step => "step",
+        MovementKind::Drift => "drift",
+        MovementKind::LatestRun => "latest run",
     }
 }
 

@@ -27,11 +27,11 @@ pub(super) struct Forest {
 #[derive(Serialize)]
 struct Group {
     title: String,
-    rows: Vec<Row>,
+    rows: Vec<ForestRow>,
 }
 
 #[derive(Serialize)]
-struct Row {
+struct ForestRow {
     name: String,
     outcome: Outcome,
     figure: String,
@@ -56,7 +56,7 @@ impl Forest {
             let percent = 8.0 + 84.0 * (ratio.ln() - low) / (high - low);
             (percent.clamp(0.0, 100.0) * 10.0).round() / 10.0
         };
-        let row = |scale: Scale, (name, effect): &(String, Effect)| Row {
+        let row = |scale: Scale, (name, effect): &(String, Effect)| ForestRow {
             name: name.clone(),
             outcome: effect.outcome(),
             figure: scale.format()(effect.ratio.value),

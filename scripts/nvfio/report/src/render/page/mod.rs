@@ -19,7 +19,7 @@ use self::plot::Kind;
 use super::preparation;
 use super::summary::Summary;
 use super::table::Table;
-use crate::analysis::baseline::{Baseline, Comparison};
+
 use crate::analysis::labels::BlockSize;
 use crate::analysis::rows::Row;
 use crate::format::fio::Direction;
@@ -113,7 +113,7 @@ fn sections(summary: &Summary) -> Result<Vec<Section>> {
     let mut sections = Sections::default();
     for comparison in &summary.comparisons {
         let table = summary.comparison_table(comparison);
-        sections.add(&heading(comparison), explanation(comparison), Vec::new(), table)?;
+        sections.add(&comparison.title(), &comparison.explanation(), Vec::new(), table)?;
     }
     if let Some(findings) = &summary.findings {
         sections.add("Comparisons", &summary.key(), Vec::new(), findings.table())?;
@@ -191,35 +191,6 @@ fn add_timed(sections: &mut Sections, summary: &Summary, charts: &Charts) -> Res
     let cpu = "User and system time of fio's job threads. A polling job keeps its CPU busy however \
         slow the drive is. Work on other CPUs, as by a sidecore or an interrupt, is not in it.";
     sections.add_charts("CPU time per I/O", cpu, charts.cpu())
-}
-
-fn heading(comparison: &Comparison) -> String {
-    match comparison.baseline {
-        Baseline::Phys => "Overhead against physical addresses".into(),
-        Baseline::HugePages => "Page size".into(),
-        Baseline::Static => "Cost of the mapping policies".into(),
-        Baseline::Identity => "Cost of the IOMMU to the kernel's engines".into(),
-        Baseline::BareMetal => "Cost of a virtual machine".into(),
-        Baseline::Kernel(_) => format!("Ratio to {}", comparison.in_words()),
-    }
-}
-
-fn explanation(comparison: &Comparison) -> &'static str {
-    match comparison.baseline {
-        Baseline::Phys => {
-            "The change in IOPS from phys on the same page size, or on its smallest where it has \
-            no such pages: so a 4k figure holds the cost of small pages too."
-        }
-        Baseline::HugePages => "The change in IOPS from 2 MiB pages in the same mode.",
-        Baseline::Static => "The change in IOPS from mapping all buffers up front.",
-        Baseline::Identity => {
-            "The change in IOPS from an identity domain, which translates nothing."
-        }
-        Baseline::BareMetal => {
-            "The change in IOPS from the same kind of engine without a guest, mapped up front."
-        }
-        Baseline::Kernel(_) => "Where no domain is named, the kernel had its best case: identity.",
-    }
 }
 
 /// What each drive's link can carry at the run's block sizes.

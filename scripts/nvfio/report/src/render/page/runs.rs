@@ -8,7 +8,7 @@ use super::axis::Axis;
 use super::label::FONT;
 use super::plot::{GRID, HEIGHT, INK, Kind, Plot, Point, Series, WIDTH, layer};
 use super::style::Style;
-use crate::analysis::changes::Place;
+use crate::analysis::changes::RunValue;
 use crate::analysis::metrics::Metric;
 use crate::statistics::Estimate;
 
@@ -22,8 +22,8 @@ pub(crate) struct RunChart<'a> {
     /// The title of the axis along which the folders lie.
     pub(crate) noun: &'a str,
     pub(crate) runs: usize,
-    pub(crate) dots: Vec<Place>,
-    pub(crate) lines: &'a [[Place; 2]],
+    pub(crate) dots: Vec<RunValue>,
+    pub(crate) lines: &'a [[RunValue; 2]],
     /// The folders to point out, each with a tooltip.
     pub(crate) highlights: Vec<(usize, String)>,
     /// The same, more faintly.
@@ -57,7 +57,7 @@ impl RunChart<'_> {
             mesh.x_desc(&x.title).y_desc(&y.title).label_style(FONT.into_font().color(&INK));
             mesh.bold_line_style(GRID).axis_style(INK.mix(0.5)).set_all_tick_mark_size(4).draw()?;
 
-            let pixel = |(run, value): Place| chart.backend_coord(&(run as f64 + 1.0, value));
+            let pixel = |(run, value): RunValue| chart.backend_coord(&(run as f64 + 1.0, value));
             for (class, list) in [("mark", self.marks), ("highlight", &self.highlights)] {
                 for (run, words) in list.iter().rev().take(MOST_MARKS) {
                     let [(x, top), (_, bottom)] =
@@ -87,7 +87,7 @@ impl RunChart<'_> {
 
     /// A bar for each folder.
     pub(crate) fn bars<'a>(&self, name: impl Fn(usize) -> &'a str) -> Result<String> {
-        let bar = |(place, &(run, value)): (i32, &Place)| {
+        let bar = |(place, &(run, value)): (i32, &RunValue)| {
             let is_odd = self.highlights.iter().any(|(odd, _)| *odd == run);
             let style = Style { colour: if is_odd { HIGHLIGHT } else { DOTS }, ..Style::PLAIN };
             let (x, y) = (Estimate::exact(value), Estimate::exact(place.into()));
@@ -102,7 +102,7 @@ impl RunChart<'_> {
 }
 
 /// Places between two ends, at an even rate of growth.
-fn curve([(first, from), (last, to)]: [Place; 2]) -> impl Iterator<Item = Place> {
+fn curve([(first, from), (last, to)]: [RunValue; 2]) -> impl Iterator<Item = RunValue> {
     let share = move |run: usize| (run - first) as f64 / (last - first) as f64;
     let runs = (first..last).step_by((last - first).div_ceil(8).max(1));
     runs.map(move |run| (run, from.powf(1.0 - share(run)) * to.powf(share(run))))

@@ -1,0 +1,84 @@
+//! The questions in words, for sweeps and studies alike.
+
+use super::effect::Scale;
+use crate::analysis::comparison::Comparison;
+use crate::analysis::labels::Variant;
+use crate::format::question::Question;
+use crate::format::run::Mode;
+
+impl Question {
+    pub(super) fn heading(self) -> &'static str {
+        match self {
+            Self::Iommu => "What the IOMMU costs",
+            Self::Api => "Whether IOMMUFD is faster than legacy VFIO",
+            Self::PageSize => "Which page size",
+            Self::Reach => "From what buffer size it matters",
+            Self::Policy => "What tighter protection costs",
+            Self::Kernel => "How far ahead of the kernel",
+            Self::Domain => "What the IOMMU costs the kernel",
+            Self::Assign => "What a virtual machine costs",
+        }
+    }
+
+    pub(super) fn scale(self) -> Scale {
+        if self == Self::Kernel { Scale::Factor } else { Scale::Percent }
+    }
+
+    /// What a base stands for under this question: in a word, and in full.
+    pub(super) fn names_of(self, base: &Variant) -> (String, String) {
+        let (short, full) = match (self, base.mode) {
+            (Self::Iommu, _) => ("phys", "physical addresses"),
+            (Self::PageSize, _) => ("2m", "2 MiB pages in the same mode"),
+            (Self::Policy, _) => ("static", "static mapping"),
+            (Self::Domain, _) => ("identity", "the same kernel engine in an identity domain"),
+            (Self::Assign, _) => ("bare metal", "bare metal"),
+            (_, Mode::IoUringPoll) => ("io_uring-poll", "polled io_uring"),
+            (_, mode) => return (mode.to_string(), mode.to_string()),
+        };
+        (short.into(), full.into())
+    }
+}
+
+impl Comparison<'_> {
+    fn names(&self) -> (String, String) {
+        self.bases().next().map(|base| self.question.names_of(base)).unwrap_or_default()
+    }
+
+    pub(super) fn base_in_a_word(&self) -> String {
+        self.names().0
+    }
+
+    /// A kernel engine that did not have its best case is named with its domain.
+    pub(super) fn base_in_words(&self) -> String {
+        let name = self.names().1;
+        match self.bases().find_map(|base| Some((base.domain.as_ref()?, base.assign))) {
+            Some((domain, assign)) if self.bases().all(|base| base.assign == assign) => {
+                format!("{name} in a {domain} domain")
+            }
+            Some((domain, assign)) => format!("{name} (under {assign}, in a {domain} domain)"),
+            None => name,
+        }
+    }
+
+    pub(super) fn title(&self) -> String {
+        match self.question {
+            Question::Kernel => format!("Ratio to {}", self.base_in_words()),
+            question => question.heading().into(),
+        }
+    }
+
+    pub(super) fn explanation(&self) -> String {
+        let detail = match self.question {
+            Question::Iommu => {
+                " Those have the same page size where they can. They cannot have 4 KiB pages, so a \
+                 4k figure includes the cost of small pages."
+            }
+            Question::Assign => " That has the same kind of engine, with static mapping.",
+            Question::Kernel => {
+                " Where no domain is named, the kernel had its best case: identity."
+            }
+            _ => "",
+        };
+        format!("IOPS compared with {}.{detail}", self.base_in_words())
+    }
+}
