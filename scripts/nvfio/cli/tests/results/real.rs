@@ -8,19 +8,27 @@ use serde_json::Value;
 use crate::browser::Page;
 use crate::synthetic::{Folder, assert_contains};
 
-/// The folders under `version-1/` were written by the first release, in the guest. They are never
+/// The folders under `version-N/` were written by the release of that format version. They are never
 /// made again: every later release must read from them what that one did.
+fn copy_of(name: &str) -> Folder {
+    let (kept, folder) = (repository().join("scripts/nvfio/cli/tests/results"), Folder::empty());
+    run(Command::new("cp").arg("-RT").arg(kept.join(name)).arg(folder.path())).succeeded();
+    folder
+}
+
 #[test]
-fn folders_of_format_version_1_open_whole() {
-    let kept = repository().join("scripts/nvfio/cli/tests/results/version-1");
+fn folders_of_every_released_format_version_open_whole() {
     for (name, csv) in [
-        ("sweep", "summary.csv"),
-        ("skipped", "summary.csv"),
-        ("counted", "summary.csv"),
-        ("probe", "iotlb.csv"),
+        ("version-1/sweep", "summary.csv"),
+        ("version-1/skipped", "summary.csv"),
+        ("version-1/counted", "summary.csv"),
+        ("version-1/probe", "iotlb.csv"),
+        ("version-2/sweep", "summary.csv"),
+        ("version-2/study", "summary.csv"),
+        ("version-2/assign", "summary.csv"),
+        ("version-2/hosts", "summary.csv"),
     ] {
-        let folder = Folder::empty();
-        run(Command::new("cp").arg("-RT").arg(kept.join(name)).arg(folder.path())).succeeded();
+        let folder = copy_of(name);
         let then = folder.rows(csv);
         std::fs::remove_file(folder.file(csv)).unwrap();
         folder.report().succeeded().said(&["say nothing about hardware"]);
@@ -30,6 +38,19 @@ fn folders_of_format_version_1_open_whole() {
             assert!(then.iter().all(|(column, value)| now[column] == *value), "{then:?}\n{now:?}");
         }
     }
+}
+
+#[test]
+fn an_earlier_releases_answer_and_preconditioning_are_read_as_they_were() {
+    let study = copy_of("version-2/study");
+    let answer = || serde_json::from_str::<Value>(&study.read("answer.json")).unwrap();
+    let then = answer();
+    study.report().succeeded();
+    for (field, value) in then.as_object().unwrap().iter().filter(|it| it.0 != "sentences") {
+        assert_eq!(answer()[field], *value, "{field}");
+    }
+    let says_unwritten = |name| copy_of(name).report().stdout.contains("never have been written");
+    assert!(says_unwritten("version-2/assign") && !says_unwritten("version-2/sweep"));
 }
 
 #[test]
