@@ -12,7 +12,8 @@ use nix::errno::Errno;
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::{Pid, getpid, getppid};
-use nvfio_util::{attribute, wait_until};
+use nvfio_util::wait_until;
+use procfs::process::Process;
 
 /// The shell's status for a command ended by Ctrl-C.
 pub const INTERRUPTED: u8 = 130;
@@ -21,10 +22,8 @@ const ENDINGS: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
 
 /// Whether whoever started the command wants `signal` ignored, as `nohup` does SIGHUP.
 fn is_ignored(signal: Signal) -> bool {
-    let status = attribute::<String>("/proc/self/status").unwrap_or_default();
-    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    let mask = mask.and_then(|hex| u64::from_str_radix(hex.trim(), 16).ok());
-    mask.is_some_and(|mask| mask >> (signal as u32 - 1) & 1 != 0)
+    let status = Process::myself().and_then(|process| process.status());
+    status.is_ok_and(|status| status.sigign >> (signal as u32 - 1) & 1 != 0)
 }
 
 /// A signal that reaches a child of [`signal_when_orphaned`], and lets fio and QEMU end in order.

@@ -7,6 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use nix::unistd::User;
+use procfs::process::{Process, Status};
 
 use crate::grant::Ownership;
 use crate::record::DriveRecord;
@@ -62,17 +63,11 @@ pub(crate) fn update() -> Result<()> {
 /// Lifts the memlock limit of the user's shell that ran us through sudo: the limits file reaches
 /// only later logins. Returns whether there was one.
 pub(crate) fn lift_memlock_of_caller(user: &User) -> bool {
-    let field = |pid: u32, name: &str| -> Option<Vec<u32>> {
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-        let values = status.lines().find_map(|line| line.strip_prefix(name))?;
-        values.split_whitespace().map(|value| value.parse().ok()).collect()
-    };
-    let is_users = |&pid: &u32| {
-        field(pid, "Uid:").is_some_and(|ids| ids.iter().all(|&id| id == user.uid.as_raw()))
-    };
-    let mut ancestors =
-        std::iter::successors(Some(std::process::id()), |&pid| field(pid, "PPid:")?.pop());
-    ancestors.find(is_users).is_some_and(|pid| {
+    let status = |pid| Process::new(pid).and_then(|process| process.status()).ok();
+    let is_users = |it: &Status| [it.ruid, it.euid, it.suid, it.fuid] == [user.uid.as_raw(); 4];
+    let ours = status(std::process::id().cast_signed());
+    let mut ancestors = std::iter::successors(ours, |child| status(child.ppid));
+    ancestors.find(is_users).is_some_and(|Status { pid, .. }| {
         let lifted = Command::new("prlimit")
             .args(["--memlock=unlimited", "--pid", &pid.to_string()])
             .status();

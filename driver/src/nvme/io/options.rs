@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use super::prp::MOST_DESCRIPTORS;
 use crate::dma::policy::BufferUsage;
 use crate::dma::{self, Access, Mode, PageSize, Policy, Protection};
 use crate::nvme::{Controller, Error, Namespace};
@@ -10,6 +9,8 @@ use crate::setting::{ELEMENT_SIZE, INTERRUPTS, MODE, PI, QUEUE_SIZE, SGL, TRIM_R
 use crate::spec::PiOptions;
 use crate::spec::identify::MOST_RANGES;
 
+/// As many SGL or range descriptors as fit a page.
+pub(super) const MOST_DESCRIPTORS: usize = 256;
 /// With this many entries, few completions need a doorbell even at depth 1.
 const SMALLEST_AUTOMATIC_QUEUE: usize = 256;
 /// About as many commands beyond the depth are for the children of I/Os that are split.

@@ -14,8 +14,6 @@ const ENTRIES_PER_PAGE: usize = PAGE / size_of::<u64>();
 const LIST_ALIGNMENT: usize = 512 / size_of::<u64>();
 /// An SGL's descriptor and a trim's range each take this many entries.
 const DESCRIPTOR_ENTRIES: usize = 2;
-/// As many as fit a page.
-pub(super) const MOST_DESCRIPTORS: usize = ENTRIES_PER_PAGE / DESCRIPTOR_ENTRIES;
 
 // A command moves a run of memory at most. Its list then fits a page, and never chains: where a
 // list chains depends on the length.

@@ -3,9 +3,9 @@
 use std::num::NonZeroU64;
 
 use super::encode::Encoding;
+use super::options::MOST_DESCRIPTORS;
 use super::order::{Dependency, Footprint};
 use super::pair::QueuePair;
-use super::prp::MOST_DESCRIPTORS;
 use super::slots::{Blocks, Occupancy, SlotState};
 use super::{Operation, QueueOptions};
 use crate::dma::{Access, Policy};

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
 use nvfio_host::process::{end_child, signal_when_orphaned};
-use nvfio_util::{attribute, names_in};
+use procfs::process::{Process, Stat};
 
 use crate::lockstep;
 
@@ -106,12 +106,10 @@ pub(crate) struct Running {
 
 /// The ID of the thread that runs one of the guest's CPUs, once QEMU has made it.
 pub fn cpu_thread(qemu: u32, cpu: usize) -> Option<i32> {
-    let threads = Path::new("/proc").join(qemu.to_string()).join("task");
-    let runs_it = |thread: &String| {
-        let name = attribute::<String>(threads.join(thread).join("comm")).unwrap_or_default();
-        name.starts_with(&format!("CPU {cpu}/")) || name.starts_with("ALL CPUs/")
-    };
-    names_in(&threads).into_iter().find(runs_it)?.parse().ok()
+    let threads = Process::new(qemu.cast_signed()).and_then(|qemu| qemu.tasks()).ok()?;
+    let runs_it =
+        |it: &Stat| it.comm.starts_with(&format!("CPU {cpu}/")) || it.comm.starts_with("ALL CPUs/");
+    threads.flatten().flat_map(|thread| thread.stat()).find(runs_it).map(|thread| thread.pid)
 }
 
 impl Running {

@@ -308,3 +308,20 @@ fn buffers_on_a_single_page_give_no_verdict_on_page_sizes() {
         assert_eq!(finished.succeeded().stdout.contains(words), has_verdict, "{finished}");
     }
 }
+
+#[test]
+fn no_flag_leaves_a_section_to_verify_what_was_never_written() {
+    let job = |writer: &str, reader: &str| {
+        format!(
+            "[global] filename=/dev/x size=2m [w] rw=write buffer_pattern=0x11 {writer}
+             [r] rw=read verify=pattern verify_pattern=0x11 {reader}"
+        )
+    };
+    sweep(&job("rate=2m runtime=3", "startdelay=3"), "--quick").1.succeeded();
+    sweep(&job("rate=2m", "stonewall"), "--set runtime=300ms").1.succeeded();
+    let counted = job("bs=64k number_ios=32", "stonewall");
+    sweep(&counted, "").1.succeeded();
+    sweep(&counted, "--bs 4k").1.failed_with(&["number_ios", "io_size"]);
+    let delayed = "[global] time_based runtime=10 [a] [b] startdelay=3";
+    sweep(delayed, "--set runtime=2").1.failed_with(&["the startdelay of [b]"]);
+}

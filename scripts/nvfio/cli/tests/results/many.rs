@@ -109,7 +109,8 @@ fn the_odd_folder_is_named_with_what_sets_it_apart() {
     let name = odd.path().file_name().unwrap().to_str().unwrap().to_owned();
     folders.insert(1, odd);
     let (finished, out) = gather("report", &folders);
-    let answer = format!("{name} stands out. Against the median, it is worse in 2 of 4 figures.");
+    let answer =
+        format!("{name} stands out. Compared with the median, it is worse in 2 of 4 figures.");
     finished.succeeded().said(&[&answer, "Its platform differs in Kernel: 6.1.0."]);
     assert_eq!(finished.stdout.matches(" stands out.").count(), 1, "{finished}");
 

@@ -94,7 +94,7 @@ fn a_browser_shows_the_answer_the_charts_and_the_figures() {
     );
     assert_contains(&page.text, &["3.94 GB/s each way, at most 913k reads of 4 KiB a second"]);
     assert_eq!(page.active_elements, 0);
-    let overhead = page.section("Overhead against physical addresses");
+    let overhead = page.section("What the IOMMU costs");
     assert_eq!(overhead.rows[2][..2], ["vfio 2m", "-0.2%\nalike within 5%: -0.2% to -0.2%"]);
 
     assert_eq!(page.effects.iter().filter(|it| it.outcome == "differs").count(), 5);

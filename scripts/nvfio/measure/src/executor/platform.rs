@@ -11,6 +11,7 @@ use nvfio_host::drive::{self, Identity, Namespace};
 use nvfio_host::programs::Fio;
 use nvfio_report::{Drive, Link, Origin, Platform};
 use nvfio_util::attribute;
+use procfs::{CpuInfo, Current};
 
 use crate::fio::cpus;
 use crate::fio::invocation::Invocation;
@@ -32,14 +33,10 @@ pub(super) fn describe(
     };
     let governor =
         |cpu| attribute(format!("/sys/devices/system/cpu/cpu{cpu}/cpufreq/scaling_governor"));
-    let cpuinfo = fs::read_to_string("/proc/cpuinfo")?;
-    let values = |key: &'static str| {
-        let pairs = cpuinfo.lines().filter_map(|line| line.split_once(':'));
-        pairs.filter(move |pair| pair.0.trim() == key).map(|pair| pair.1.trim())
-    };
+    let cpus = CpuInfo::current()?;
     Ok(Platform {
-        cpu: values("model name").next().unwrap_or(std::env::consts::ARCH).to_owned(),
-        cpus: values("processor").count(),
+        cpu: cpus.model_name(0).unwrap_or(std::env::consts::ARCH).to_owned(),
+        cpus: cpus.num_cores(),
         governor: sections().flat_map(|placed| &placed.cpus).next().and_then(governor),
         kernel: nix::sys::utsname::uname()?.release().to_string_lossy().into_owned(),
         kernel_command_line: attribute("/proc/cmdline").unwrap_or_default(),

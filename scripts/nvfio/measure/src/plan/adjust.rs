@@ -34,6 +34,15 @@ pub(super) fn at_place_of(cell: &Settings, job: &Job) -> Job {
     job
 }
 
+/// Gives the sections whose data others verify the runtime that they have in the `original`.
+pub(super) fn keep_verified_writes_whole(job: &mut Job, original: &Job, reliances: &[Reliance]) {
+    let sections = job.sections.iter_mut().zip(&original.sections).zip(reliances);
+    for ((section, original), _) in sections.filter(|it| *it.1 == Reliance::IsVerified) {
+        section.remove("runtime");
+        original.get("runtime").into_iter().for_each(|runtime| section.set("runtime", runtime));
+    }
+}
+
 /// Two writes to one block may end in either order, and the wrong one would then be verified.
 pub(super) fn keep_overlapping_writes_apart(job: &mut Job) {
     for section in job.sections.iter_mut().filter(|it| it.verifies() && it.may_write()) {

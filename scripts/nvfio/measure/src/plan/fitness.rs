@@ -1,9 +1,12 @@
-//! What a job asks for that only some modes can do.
+//! What a job asks for that only some cells can do.
+
+use std::collections::BTreeSet;
 
 use nvfio_report::{Mode, Problem, Settings};
 
 use super::grid::{applies, skipped};
 use crate::job::{CellScope, Job, Section};
+use crate::workload::Reliance;
 
 /// The section's options that change its I/O, and that only the modes of `scope` obey.
 pub(crate) fn demands(section: &Section, scope: CellScope) -> Vec<String> {
@@ -48,4 +51,13 @@ pub(crate) fn problem(job: &Job, cell: &Settings) -> Option<Problem> {
     reasons.dedup();
     let remedy = "choose those --modes, or take the option out of the job";
     (!reasons.is_empty()).then(|| skipped(reasons.join("; "), remedy))
+}
+
+/// Why another block size would leave a section verifying what none has written.
+pub(super) fn problem_with_other_sizes(job: &Job, reliances: &[Reliance]) -> Option<Problem> {
+    let sections = job.sections.iter().zip(reliances);
+    let involved = sections.filter(|it| *it.1 == Reliance::IsVerified || it.0.verifies_others());
+    let counts: BTreeSet<_> = involved.map(|(section, _)| section.get("number_ios")).collect();
+    let reason = "with number_ios, another block size would change what is written or verified";
+    (counts.len() > 1).then(|| skipped(reason, "give those amounts in bytes, with io_size"))
 }

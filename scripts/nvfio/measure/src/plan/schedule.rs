@@ -10,15 +10,15 @@ use nvfio_driver::units::Size;
 use nvfio_report::{Problem, Settings, Stopping};
 
 use super::adjust::{
-    at_place_of, count, keep_options_of, keep_overlapping_writes_apart, reliances, set_everywhere,
-    study,
+    at_place_of, count, keep_options_of, keep_overlapping_writes_apart, keep_verified_writes_whole,
+    reliances, set_everywhere, study,
 };
 use super::axes::{Axes, DriveLayout};
 use super::preparation::PrepareStage;
 use super::suite::Suite;
-use super::timing::{RunLength, shorten};
+use super::timing::{RunLength, check_overlaps, shorten};
 use super::{fitness, grid, order};
-use crate::job::{Consent, Job, Section, check_override, retarget};
+use crate::job::{BLOCK_SIZE_OPTIONS, Consent, Job, Section, check_override, retarget};
 use crate::workload::{Reliance, SectionIo};
 
 const DEFAULT_REPEATS: u16 = 5;
@@ -58,6 +58,8 @@ pub struct Plan {
     pub detail: Detail,
     pub keeps_logs: bool,
     job: Job,
+    /// Before the flags changed it.
+    original: Job,
     /// By section, the most in any cell.
     pub(crate) reliances: Vec<Reliance>,
     /// The names of the options that `--set` gives.
@@ -105,7 +107,8 @@ impl Plan {
             "--precondition would undo what --prepare does. Choose one of them"
         );
         let preparation = axes.prepare.iter().map(|name| PrepareStage::named(name, consent));
-        let (mut job, changes) = retarget(&suite.source, consent)?;
+        let (original, changes) = retarget(&suite.source, consent)?;
+        let mut job = original.clone();
         set_everywhere(&mut job, &axes);
         let mut cells = grid::cells(&suite.name, &axes)?;
         for axes in &further {
@@ -146,21 +149,30 @@ impl Plan {
             detail: if length.counted { Detail::None } else { Detail::IopsOverTime },
             keeps_logs: consent.keeps_logs,
             job,
+            original,
             reliances,
             uncut,
             overrides: axes.set.iter().map(|option| option.name().to_owned()).collect(),
             one_buffer_a_page: !axes.pages.is_empty(),
         };
+        if plan.overrides.contains("runtime") && !plan.overrides.contains("startdelay") {
+            let mut jobs = plan.cells.iter().map(|cell| plan.job_in(cell));
+            jobs.try_for_each(|job| check_overlaps(&plan.original, &job))?;
+        }
         let problems: Option<Vec<_>> = plan.cells.iter().map(|cell| plan.problem(cell)).collect();
         if let Some([Problem::Skipped { reason, remedy }, ..]) = problems.as_deref() {
-            bail!("no mode of this sweep can run the job: {reason}.\n       Remedy: {remedy}");
+            bail!("no cell of this sweep can run the job: {reason}.\n       Remedy: {remedy}");
         }
         Ok(plan)
     }
 
-    /// Why the cell's mode cannot do what the job asks.
+    /// Why the cell cannot do what the job asks.
     pub fn problem(&self, cell: &Settings) -> Option<Problem> {
-        fitness::problem(&at_place_of(cell, &self.job), cell)
+        let sets_sizes =
+            cell.bs.is_some() || BLOCK_SIZE_OPTIONS.iter().any(|&it| self.overrides.contains(it));
+        let resized =
+            || fitness::problem_with_other_sizes(&self.job, &self.reliances).filter(|_| sets_sizes);
+        fitness::problem(&at_place_of(cell, &self.job), cell).or_else(resized)
     }
 
     /// The job file with a cell's place on the axes written in, and the options that its mode has.
@@ -172,6 +184,9 @@ impl Plan {
             for section in job.sections.iter_mut().filter(|it| SectionIo::of(it).is_ok_and(fits)) {
                 section.set("dma_stride", stride);
             }
+        }
+        if self.overrides.contains("runtime") {
+            keep_verified_writes_whole(&mut job, &self.original, &self.reliances);
         }
         if cell.iodepth.is_some() || self.overrides.contains("iodepth") {
             keep_overlapping_writes_apart(&mut job);

@@ -50,23 +50,27 @@ pub(super) fn shorten(
     }
     let proportion = Some(longest[1].div_duration_f64(longest[0])).filter(|it| it.is_finite());
     let factors = [is_brief.then_some(0.0), proportion, Some(1.0)].into_iter().flatten();
-    let mut spoilt = None;
+    let mut outcome = Ok(());
     for factor in factors.take(if starts_at_once { 1 } else { usize::MAX }) {
         let scaled = with_delays_scaled(job, factor)?;
-        spoilt = changed_pair(&original, &scaled)?;
-        if spoilt.is_none() {
+        outcome = check_overlaps(&original, &scaled);
+        if outcome.is_ok() {
             *job = scaled;
             break;
         }
     }
-    if let Some([first, second]) = spoilt.map(|pair| pair.map(|index| &job.sections[index].name)) {
-        bail!(
-            "the startdelay of [{second}] decides whether it runs together with [{first}], and that \
-             would not hold in a run of another length. Put a stonewall between them, start them \
-             together with --set startdelay=0, or leave the job its own runtime"
-        );
-    }
-    Ok(())
+    outcome
+}
+
+/// Fails unless the same sections run together in the `new` job as in the `old` one.
+pub(super) fn check_overlaps(old: &Job, new: &Job) -> Result<()> {
+    let Some(pair) = changed_pair(old, new)? else { return Ok(()) };
+    let [first, second] = pair.map(|index| &old.sections[index].name);
+    bail!(
+        "the startdelay of [{second}] decides whether it runs together with [{first}], and that would \
+         not hold in a run of another length. Put a stonewall between them, start them together \
+         with --set startdelay=0, or leave the job its own runtime"
+    );
 }
 
 fn milliseconds(time: Duration) -> String {

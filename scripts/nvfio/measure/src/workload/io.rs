@@ -67,6 +67,8 @@ pub struct SectionIo {
     pub loops: u64,
     /// The share of its I/Os that are writes.
     pub write_share: f64,
+    /// Its `startdelay`.
+    pub(super) delay: Duration,
     /// Only its `runtime` ends it.
     pub time_based: bool,
     /// How long it takes at most, where it has a limit.
@@ -98,7 +100,8 @@ impl SectionIo {
         let has_buffers = !section.only_trims() || section.verifies() || replay.is_some();
         let largest = asked.iter().chain(&sizes[..TRIM]).map(|size| size.most).max();
         let runtime = Some(section.time("runtime")?).filter(|runtime| !runtime.is_zero());
-        let waits = section.time("startdelay")?.saturating_add(section.time("ramp_time")?);
+        let delay = section.time("startdelay")?;
+        let waits = delay.saturating_add(section.time("ramp_time")?);
         let syncs = ["fsync", "fdatasync", "end_fsync", "fsync_on_close"];
         Ok(Self {
             skip: skip(section)?,
@@ -113,6 +116,7 @@ impl SectionIo {
             number_ios: section.integer("number_ios")?,
             loops: section.integer("loops")?.unwrap_or(1),
             write_share: write_share(section, directions)?,
+            delay,
             time_based: section.is_on("time_based") && runtime.is_some(),
             duration: runtime.map(|runtime| runtime.saturating_add(waits)),
             largest_io: largest.filter(|_| has_buffers).unwrap_or(0),

@@ -22,10 +22,13 @@ impl Reliance {
         let jobs: Vec<_> = job.sections.iter().zip(workloads).collect();
         let (files, order) = (Files::of(&jobs)?, succession(&job.sections));
         let on = |(index, workload): (usize, &SectionIo)| {
+            let checks_after_a_delay = |later: usize| {
+                job.sections[later].verifies_others() && workloads[later].delay > workload.delay
+            };
             let follows = |&later: &usize| {
                 job.sections[index].may_write()
                     && !job.sections[index].is_on("verify_only")
-                    && order.precedes(index, later)
+                    && (order.precedes(index, later) || checks_after_a_delay(later))
                     && files.are_shared(index, later)
             };
             let reliance = |later: usize| match workload.duration {

@@ -95,7 +95,7 @@ pub(super) fn explanations(rows: &[Row], run: &Run) -> Vec<String> {
         explain(
             |row| row.remarks.is_unverified,
             "the job ended before it had verified all its data, so the rest was not verified. \
-             Give it a longer --runtime, or set verify_backlog.",
+             Give it a longer --runtime and no time_based, or set verify_backlog.",
         ),
         explain(
             did_not_fit,

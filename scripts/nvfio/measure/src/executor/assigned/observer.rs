@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use nix::unistd::{SysconfVar, sysconf};
 use nvfio_guest::Counters;
 use nvfio_report::HostView;
-use nvfio_util::{PeakTimeline, attribute};
+use nvfio_util::PeakTimeline;
+use procfs::process::{Process, Stat};
 
 /// The processes of a guest: QEMU, and the servers of its lent drives.
 pub(super) struct Processes {
@@ -24,28 +24,19 @@ pub(super) struct Observer {
 impl Processes {
     /// Legacy VFIO counts pinned pages as locked, and IOMMUFD as pinned.
     fn pinned_bytes(&self) -> u64 {
-        let kibibytes = |line: &str| -> Option<u64> {
-            let value = line.strip_prefix("VmLck:").or(line.strip_prefix("VmPin:"))?;
-            value.trim_end_matches("kB").trim().parse().ok()
-        };
-        self.each("status")
-            .map(|status| status.lines().filter_map(kibibytes).sum::<u64>() << 10)
-            .sum()
+        let statuses = self.each().flat_map(|process| process.status());
+        statuses.map(|it| it.vmlck.unwrap_or(0) + it.vmpin.unwrap_or(0)).sum::<u64>() << 10
     }
 
-    /// User and system time, less that in the guest itself: see proc_pid_stat(5).
+    /// User and system time, less that in the guest itself.
     fn cpu_ns(&self) -> Option<u64> {
-        let ticks = |stat: String| {
-            let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
-            let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
-            Some((field(14)? + field(15)?).saturating_sub(field(43)?))
-        };
-        let tick_ns = 1_000_000_000 / sysconf(SysconfVar::CLK_TCK).ok()??.unsigned_abs();
-        self.each("stat").map(|stat| Some(ticks(stat)? * tick_ns)).sum()
+        let ticks = |it: Stat| Some((it.utime + it.stime).saturating_sub(it.guest_time?));
+        let ticks: Option<u64> = self.each().flat_map(|process| process.stat()).map(ticks).sum();
+        Some(ticks? * (1_000_000_000 / procfs::ticks_per_second()))
     }
 
-    fn each(&self, file: &str) -> impl Iterator<Item = String> {
-        self.ids.iter().filter_map(move |id| attribute(format!("/proc/{id}/{file}")))
+    fn each(&self) -> impl Iterator<Item = Process> {
+        self.ids.iter().flat_map(|id| Process::new(id.cast_signed()))
     }
 }
 
