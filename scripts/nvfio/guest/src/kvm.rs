@@ -10,7 +10,6 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use nvfio_host::obstacle::Obstacle;
-use procfs::{CpuInfo, Current};
 
 use crate::{Guest, cache, inside};
 
@@ -66,8 +65,8 @@ pub(crate) fn is_used(guest: &Guest, trial: impl FnOnce() -> Result<()>) -> Resu
 }
 
 fn is_bare_metal() -> bool {
-    let cpus = CpuInfo::current();
-    cpus.is_ok_and(|cpus| cpus.flags(0).is_some_and(|flags| !flags.contains(&"hypervisor")))
+    let cpus = fs::read_to_string("/proc/cpuinfo");
+    cpus.is_ok_and(|cpus| !cpus.split_whitespace().any(|flag| flag == "hypervisor"))
 }
 
 fn once_per_boot(folder: &Path, boot: &str, boots: impl FnOnce() -> bool) -> bool {

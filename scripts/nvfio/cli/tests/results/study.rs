@@ -61,7 +61,7 @@ fn the_three_outcomes_are_the_same_in_words_in_the_chart_and_for_programs() {
             "For vfio 2m compared with phys 2m, on 64 MiB of buffer, IOPS are alike within 5% at depth 8 (",
             "For iommufd 2m compared with vfio 2m, on 64 MiB of buffer, the runs could not tell at depth 8 (",
             "Use 2 MiB pages",
-            "full at depth 8. In the first rounds, that came within a tenth of the highest rate at any \
+            "saturated at depth 8. In the first rounds, that came within a tenth of the highest rate at any \
              depth up to 256. Over the whole study it gave 99.9k IOPS.",
             "IOPS differ by -10.0% (",
             "4 KiB pages outgrow the IOTLB between 256 KiB and 512 KiB",
