@@ -63,7 +63,8 @@ impl BareDevice {
     pub unsafe fn map(
         &self,
         iova: u64,
-        (start, len): (NonNull<u8>, u64),
+        start: NonNull<u8>,
+        len: u64,
         access: Access,
     ) -> io::Result<()> {
         let mapping = access.mapping(start.as_ptr().expose_provenance() as u64, iova, len);

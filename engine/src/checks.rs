@@ -106,7 +106,8 @@ impl Geometry {
 /// Those that manage zones share one more pair.
 pub(crate) fn check_queue_pairs(
     controller: &Controller,
-    (plan, jobs): (&Plan, &[Job]),
+    plan: &Plan,
+    jobs: &[Job],
     geometries: &[Vec<Geometry>],
 ) -> Result<(), Refusal> {
     let (drive, pairs, vectors) =

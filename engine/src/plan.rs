@@ -63,7 +63,7 @@ impl Plan {
         plan.stages = order.stages();
         let spaces_of = |stage: &Vec<usize>| {
             let members = stage.iter().map(|&job| (job, &*plan.assignments[job].files));
-            Space::separate(members, (jobs, &order), &devices)
+            Space::separate(members, jobs, &order, &devices)
         };
         let stages = plan.stages.iter().map(spaces_of).collect::<Result<Vec<_>, _>>()?;
         devices.values().try_for_each(|device| drives.claim(device))?;

@@ -368,8 +368,7 @@ impl PreparedRun {
                 }
             }
         }
-        let check =
-            |controller| check_queue_pairs(controller, (&self.plan, jobs), &self.geometries);
+        let check = |controller| check_queue_pairs(controller, &self.plan, jobs, &self.geometries);
         drives.controllers.iter().try_for_each(check)
     }
 }

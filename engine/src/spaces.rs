@@ -37,7 +37,8 @@ impl Space {
     /// As many spaces as there can be for these jobs, each given with its files.
     pub(crate) fn separate<'a>(
         members: impl Iterator<Item = (usize, &'a [DeviceName])>,
-        (jobs, order): (&[Job], &Succession),
+        jobs: &[Job],
+        order: &Succession,
         devices: &Devices,
     ) -> Result<Vec<Self>, Refusal> {
         let mut all: Vec<TiedJobs> = Vec::new();

@@ -29,7 +29,7 @@ impl Device for BareDevice {
 
     fn map(&self, iova: u64, bytes: &GuestBytes, access: Access) -> io::Result<()> {
         // SAFETY: it is the guest's memory, which this process only ever sees as atomics.
-        unsafe { self.map(iova, (bytes.start(), bytes.len()), access) }
+        unsafe { self.map(iova, bytes.start(), bytes.len(), access) }
     }
 
     fn unmap(&self, iova: u64, len: u64) -> io::Result<u64> {

@@ -243,11 +243,19 @@ impl Host {
 
     fn track(&mut self, request: &Request) -> io::Result<()> {
         let tracked: u64 = self.windows.iter().map(|it| it.iovas().end - it.iovas().start).sum();
-        let pages = self.pages(request, self.memory.len().saturating_sub(tracked))?;
-        if self.windows.len() >= MOST_WINDOWS || !self.pins.is_free(&pages.0) {
+        let (iovas, page_size, access) =
+            self.pages(request, self.memory.len().saturating_sub(tracked))?;
+        if self.windows.len() >= MOST_WINDOWS || !self.pins.is_free(&iovas) {
             return Err(invalid("it tracks too many windows, or one with a mapping in it"));
         }
-        self.windows.push(Window::new(pages, request, &self.memory, &self.pins)?);
+        self.windows.push(Window::new(
+            iovas,
+            page_size,
+            access,
+            request,
+            &self.memory,
+            &self.pins,
+        )?);
         Ok(())
     }
 

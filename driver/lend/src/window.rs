@@ -50,7 +50,9 @@ impl Window {
     /// Copies and checks the table's directory, which is never read again. `iovas` are whole pages,
     /// and no more than the guest has.
     pub(crate) fn new(
-        (iovas, page_size, access): (Range<u64>, PageSize, Access),
+        iovas: Range<u64>,
+        page_size: PageSize,
+        access: Access,
         request: &Request,
         memory: &GuestMemory,
         pins: &Pins,

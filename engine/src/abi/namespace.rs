@@ -78,7 +78,8 @@ pub unsafe extern "C" fn nvfio_job_report_zones(
 fn for_each_zone(
     run: &Run,
     place: [u32; 2],
-    (offset, len): (u64, u64),
+    offset: u64,
+    len: u64,
     action: fn(&Namespace, u64) -> Result<(), Error>,
 ) -> c_int {
     let each = |namespace: &Namespace, size: u64| {
@@ -101,7 +102,7 @@ pub extern "C" fn nvfio_job_reset_zones(
     offset: u64,
     len: u64,
 ) -> c_int {
-    for_each_zone(run, [job, file], (offset, len), Namespace::reset_zone)
+    for_each_zone(run, [job, file], offset, len, Namespace::reset_zone)
 }
 
 /// Makes them full, so that they count against no limit.
@@ -113,7 +114,7 @@ pub extern "C" fn nvfio_job_finish_zones(
     offset: u64,
     len: u64,
 ) -> c_int {
-    for_each_zone(run, [job, file], (offset, len), Namespace::finish_zone)
+    for_each_zone(run, [job, file], offset, len, Namespace::finish_zone)
 }
 
 /// Stores up to `most` of a file's placement identifiers, and returns how many it has; 0 on error.

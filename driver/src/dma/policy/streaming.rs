@@ -129,7 +129,7 @@ pub(crate) fn streaming_buffers(
         (Policy::Tracked, None) => Streaming::start(Tracked::new(&usage, limits), mapper, domain),
         (Policy::Tracked, Some(hosts)) => {
             let mapper = mapper(usage.pages)?;
-            let strategy = Cooperative::new((space, hosts), &mapper, &usage, limits)?;
+            let strategy = Cooperative::new(space, hosts, &mapper, &usage, limits)?;
             Streaming::start(strategy, |_| Ok(mapper), domain)
         }
     }

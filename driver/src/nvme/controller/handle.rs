@@ -79,11 +79,11 @@ impl Controller {
         began: Instant,
     ) -> Result<Self, Error> {
         let state = Arc::new(ControllerState::enable(transport, space, claim, options.timeout)?);
-        let info =
-            Arc::new(state.configure(
-                (options.shadow_doorbells, options.host_memory_limit),
-                began.elapsed(),
-            )?);
+        let info = Arc::new(state.configure(
+            options.shadow_doorbells,
+            options.host_memory_limit,
+            began.elapsed(),
+        )?);
         *lock(&state.health) = state.read_health()?;
         Ok(Self { state, info })
     }

@@ -128,7 +128,8 @@ impl ControllerState {
     /// Learns what the controller can do, and settles on its queues and doorbells.
     pub(super) fn configure(
         &self,
-        (may_shadow, host_memory_limit): (bool, usize),
+        may_shadow: bool,
+        host_memory_limit: usize,
         reset_time: Duration,
     ) -> Result<ControllerInfo, Error> {
         let capabilities = self.registers.capabilities();

@@ -98,11 +98,9 @@ impl Buffers {
 
     /// Under `static`, works out the PRPs of a free tag for all its I/Os to come.
     #[inline(always)]
-    pub(super) fn describe(&self, (tag, slot): (usize, &mut Slot), lists: &mut PrpLists) {
+    pub(super) fn describe(&self, tag: usize, slot: &mut Slot, lists: &mut PrpLists) {
         if let BufferMemory::Static(region) = &self.memory {
-            lists.describe((tag, &mut slot.prps), slot.offset, self.largest_io, |at| {
-                region.iova(at)
-            });
+            lists.describe(tag, &mut slot.prps, slot.offset, self.largest_io, |at| region.iova(at));
         }
     }
 
@@ -110,7 +108,8 @@ impl Buffers {
     #[inline(always)]
     pub(super) fn map(
         &mut self,
-        (tag, slot): (usize, &mut Slot),
+        tag: usize,
+        slot: &mut Slot,
         len: usize,
         access: Access,
         lists: &mut PrpLists,
@@ -118,7 +117,7 @@ impl Buffers {
         let BufferMemory::Streaming(buffers) = &mut self.memory else { return Ok(()) };
         let (offset, start) =
             (slot.offset, buffers.acquire(tag, slot.offset..slot.offset + len, access)?);
-        lists.describe((tag, &mut slot.prps), offset, len, move |at| start + (at - offset));
+        lists.describe(tag, &mut slot.prps, offset, len, move |at| start + (at - offset));
         Ok(())
     }
 
@@ -146,14 +145,15 @@ impl Buffers {
     #[inline(always)]
     pub(super) fn release(
         &mut self,
-        (tag, slot): (usize, &mut Slot),
+        tag: usize,
+        slot: &mut Slot,
         offset: usize,
         lists: &mut PrpLists,
     ) -> Result<(), Box<dma::Error>> {
         slot.occupancy.state = SlotState::Free;
         let BufferMemory::Streaming(buffers) = &mut self.memory else {
             if offset != slot.offset {
-                self.describe((tag, slot), lists);
+                self.describe(tag, slot, lists);
             }
             return Ok(());
         };

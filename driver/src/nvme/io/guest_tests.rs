@@ -39,7 +39,7 @@ fn aim_read_at(queue: &mut IoQueue, address: Iova) {
         queue.copy_to_buffer(tag, &IN_MEMORY);
         queue.submit(tag, io(Operation::Read, 0, PAGE)).unwrap();
         if tag == DEPTH / 2 {
-            queue.lists.describe((0, &mut queue.slots[0].prps), 0, PAGE, |_| address);
+            queue.lists.describe(0, &mut queue.slots[0].prps, 0, PAGE, |_| address);
             // The bare path maps nothing.
             let read = io(Operation::Read, 0, PAGE);
             let usual = std::mem::replace(&mut queue.routes[read.route()].bare.largest, PAGE);

@@ -32,7 +32,8 @@ fn for_each_block<E>(
 /// Visits, in place, some `blocks` of a tag's request, which no command in flight may name.
 #[inline(always)]
 fn visit_blocks<E>(
-    (tag, request): (usize, &Request),
+    tag: usize,
+    request: &Request,
     route: &Route,
     buffers: &mut Buffers,
     blocks: Blocks,
@@ -56,12 +57,14 @@ fn visit_blocks<E>(
 /// For the blocks of a child that is about to be sent.
 #[inline(never)]
 pub(super) fn make_tuples(
-    request: (usize, &Request),
+    tag: usize,
+    request: &Request,
     route: &Route,
     buffers: &mut Buffers,
     blocks: Blocks,
 ) {
     let Ok(()) = visit_blocks::<Infallible>(
+        tag,
         request,
         route,
         buffers,
@@ -76,15 +79,17 @@ pub(super) fn make_tuples(
 /// Checks what a request has read.
 #[inline(never)]
 pub(super) fn check_tuples(
-    request: (usize, &Request),
+    tag: usize,
+    request: &Request,
     route: &Route,
     buffers: &mut Buffers,
 ) -> Result<(), Box<IoError>> {
     let checked = visit_blocks(
+        tag,
         request,
         route,
         buffers,
-        request.1.blocks,
+        request.blocks,
         |tuples, data, metadata, number| tuples.check(data, metadata, number, &route.pi),
     );
     checked.map_err(|error| IoError::Pi(error.into()).into())

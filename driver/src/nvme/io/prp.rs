@@ -102,7 +102,8 @@ impl PrpLists {
     #[inline(always)]
     pub(super) fn describe(
         &mut self,
-        (tag, prps): (usize, &mut Prps),
+        tag: usize,
+        prps: &mut Prps,
         offset: usize,
         len: usize,
         address: impl Fn(usize) -> Iova,
@@ -110,7 +111,7 @@ impl PrpLists {
         prps.start_at(address(offset).0);
         let first_len = prps.first_len();
         if len > first_len && self.element_size.is_none() {
-            self.describe_rest((tag, prps), offset + first_len, len - first_len, address);
+            self.describe_rest(tag, prps, offset + first_len, len - first_len, address);
         }
     }
 
@@ -118,7 +119,8 @@ impl PrpLists {
     #[inline(never)]
     fn describe_rest(
         &mut self,
-        (tag, prps): (usize, &mut Prps),
+        tag: usize,
+        prps: &mut Prps,
         mut offset: usize,
         len: usize,
         address: impl Fn(usize) -> Iova,
@@ -142,7 +144,8 @@ impl PrpLists {
     #[inline]
     pub(super) fn part(
         &mut self,
-        (tag, whole): (usize, &Prps),
+        tag: usize,
+        whole: &Prps,
         slot: usize,
         skipped: usize,
         len: usize,
@@ -236,17 +239,17 @@ mod tests {
             const RUN: usize = AddressMap::RUN;
             let scattered = |at: usize| Iova(((1000 - at / RUN) * 3 * RUN + at % RUN) as u64);
             let mut whole = lists.blank(1);
-            lists.describe((1, &mut whole), start, largest_io, scattered);
+            lists.describe(1, &mut whole, start, largest_io, scattered);
             for neighbour in [0, 2] {
                 let mut prps = lists.blank(neighbour);
-                lists.describe((neighbour, &mut prps), 4, largest_io, |at| Iova(0) + at);
+                lists.describe(neighbour, &mut prps, 4, largest_io, |at| Iova(0) + at);
             }
 
             let first_piece = first_piece.map_or(piece, |blocks| piece.min(blocks * 512));
             for skipped in [0].into_iter().chain((first_piece..len).step_by(piece)) {
                 let room = if skipped == 0 { first_piece } else { piece };
                 let (start, len) = (start + skipped, room.min(len - skipped));
-                let entries = lists.part((1, &whole), 2, skipped, len);
+                let entries = lists.part(1, &whole, 2, skipped, len);
                 let later_pages = start / PAGE + 1..(start + len).div_ceil(PAGE);
                 let later_pages: Vec<_> = later_pages.map(|page| scattered(page * PAGE).0).collect();
                 prop_assert_eq!(entries[0], scattered(start).0);

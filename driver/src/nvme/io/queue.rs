@@ -86,8 +86,8 @@ impl IoQueue {
             namespaces: namespaces.into(),
             options: *options,
         };
-        for tag in queue.slots[..tags].iter_mut().enumerate() {
-            queue.buffers.describe(tag, &mut queue.lists);
+        for (tag, slot) in queue.slots[..tags].iter_mut().enumerate() {
+            queue.buffers.describe(tag, slot, &mut queue.lists);
         }
         Ok(queue)
     }
@@ -152,14 +152,14 @@ fn connect(
         // One namespace may be listed twice, and its I/O keeps its order all the same.
         let is_same =
             |other: &Namespace| is_its(other.controller()) && other.nsid() == namespace.nsid();
-        let first = (namespaces.iter().position(is_same).unwrap_or_default(), namespace);
+        let first = namespaces.iter().position(is_same).unwrap_or_default();
         for operation in Operation::ALL {
             let route = routes
                 .len()
                 .try_into()
                 .map_err(|_| Error::Misuse("it has too many files".into()))?;
             let occupancy = Occupancy { route, ..pairs[number].occupancy };
-            routes.push(Route::new(operation, first, occupancy, options));
+            routes.push(Route::new(operation, first, namespace, occupancy, options));
         }
     }
     Ok((pairs, routes))

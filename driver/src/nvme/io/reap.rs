@@ -91,19 +91,19 @@ impl IoQueue {
         let (mut sender, slots) = self.sender(tag);
         let whole = slots.at(tag).prps;
         sender.route.extra_commands += 1;
-        sender.send_child((index, slots.at(index)), &whole);
+        sender.send_child(index, slots.at(index), &whole);
         sender.ring.commit();
     }
 
     #[inline(always)]
     fn end_request(&mut self, tag: usize) -> Result<(), Box<IoError>> {
         let (request, slot) = (&mut self.requests[tag], self.slots.at(tag));
-        if let Err(cause) = self.buffers.release((tag, slot), request.offset, &mut self.lists) {
+        if let Err(cause) = self.buffers.release(tag, slot, request.offset, &mut self.lists) {
             request.fail(IoError::Mapping(cause));
         }
         if std::mem::take(&mut request.needs_check) && request.error.is_none() {
             request.error =
-                check_tuples((tag, request), &self.routes[request.route], &mut self.buffers).err();
+                check_tuples(tag, request, &self.routes[request.route], &mut self.buffers).err();
         }
         let outcome = request.error.take().map_or(Ok(()), Err);
         if self.order.is_listed(tag) {
@@ -205,7 +205,7 @@ impl IoQueue {
             let tag = self.slots.owner(index);
             let (mut sender, slots) = self.sender(tag);
             sender.route.retries += 1;
-            sender.repost((index, &slots[index]), &slots[tag].prps);
+            sender.repost(index, &slots[index], &slots[tag].prps);
             sender.ring.commit();
         }
     }

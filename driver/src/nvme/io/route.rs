@@ -111,7 +111,8 @@ impl Route {
     /// `index` is the namespace's among the queue's.
     pub(super) fn new(
         operation: Operation,
-        (index, namespace): (usize, &Namespace),
+        index: usize,
+        namespace: &Namespace,
         occupancy: Occupancy,
         options: &QueueOptions,
     ) -> Self {

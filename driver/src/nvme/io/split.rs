@@ -43,7 +43,7 @@ impl IoQueue {
         let (mut sender, slots) = self.sender(tag);
         let (whole, mut index) = (slots.at(tag).prps, tag);
         loop {
-            sender.send_child((index, slots.at(index)), &whole);
+            sender.send_child(index, slots.at(index), &whole);
             index += depth;
             if sender.request.unsent.count == 0
                 || index >= end
@@ -67,12 +67,12 @@ impl Sender<'_> {
         }
         self.protect(blocks);
         slot.occupy(self.route.occupancy, blocks);
-        self.post(self.tag, slot.cid, blocks, (&slot.prps, 0));
+        self.post(self.tag, slot.cid, blocks, &slot.prps, 0);
     }
 
     /// Sends the request's next child. `whole` describes its buffer.
     #[inline(always)]
-    pub(super) fn send_child(&mut self, (index, slot): (usize, &mut Slot), whole: &Prps) {
+    pub(super) fn send_child(&mut self, index: usize, slot: &mut Slot, whole: &Prps) {
         let blocks = self.take_child(index);
         self.protect(blocks);
         slot.occupy(self.route.occupancy, blocks);
@@ -81,7 +81,8 @@ impl Sender<'_> {
             index,
             slot.cid,
             blocks,
-            (whole, blocks.first.wrapping_sub(self.request.blocks.first)),
+            whole,
+            blocks.first.wrapping_sub(self.request.blocks.first),
         );
     }
 
@@ -105,7 +106,7 @@ impl Sender<'_> {
             Some(_) if self.route.access == Some(Access::DeviceWrites) => {
                 self.request.needs_check = true
             }
-            Some(_) => make_tuples((self.tag, self.request), self.route, self.buffers, blocks),
+            Some(_) => make_tuples(self.tag, self.request, self.route, self.buffers, blocks),
         }
     }
 
@@ -131,14 +132,14 @@ impl Sender<'_> {
     }
 
     /// Posts the child that is in a slot once more.
-    pub(super) fn repost(&mut self, (index, slot): (usize, &Slot), whole: &Prps) {
+    pub(super) fn repost(&mut self, index: usize, slot: &Slot, whole: &Prps) {
         let skipped = slot.blocks().first.wrapping_sub(self.request.blocks.first);
-        self.post(index, slot.cid, slot.blocks(), (whole, skipped));
+        self.post(index, slot.cid, slot.blocks(), whole, skipped);
     }
 
     /// Writes one command into the ring. Its data starts `skipped` blocks into the `whole` buffer.
     #[inline(always)]
-    fn post(&mut self, index: usize, cid: u16, blocks: Blocks, (whole, skipped): (&Prps, u64)) {
+    fn post(&mut self, index: usize, cid: u16, blocks: Blocks, whole: &Prps, skipped: u64) {
         let Self { request, route, lists, .. } = self;
         let mut dptr = [0; 2];
         if route.access.is_some() {
@@ -150,7 +151,7 @@ impl Sender<'_> {
             } else if skipped == 0 {
                 whole.entries(len)
             } else {
-                lists.part((self.tag, whole), index, start, len)
+                lists.part(self.tag, whole, index, start, len)
             };
         } else if let Operation::Flush | Operation::Trim = route.operation {
             let (nsid, ranges) = (route.encoding.nsid(), blocks.count.try_into().unwrap_or(1));

@@ -56,7 +56,7 @@ impl IoQueue {
         let request = &mut self.requests[tag];
         (request.route, request.blocks, request.offset) = (io.route(), blocks, slot.offset);
         if let Some(access) = route.access {
-            self.buffers.map((tag, slot), io.len, access, &mut self.lists)?;
+            self.buffers.map(tag, slot, io.len, access, &mut self.lists)?;
             if route.metadata_size > 0 {
                 request.mptr =
                     self.buffers.map_metadata(tag, route.metadata_bytes(blocks.count), access)?;

@@ -28,7 +28,7 @@ impl IoQueue {
         match self.slots.get_mut(tag).filter(|_| has_room) {
             Some(slot) if slot.is_free() => {
                 slot.offset = offset;
-                self.buffers.describe((tag, slot), &mut self.lists);
+                self.buffers.describe(tag, slot, &mut self.lists);
             }
             // A command in flight may be reading the tag's list, so that waits for its end.
             Some(_) if tag < self.options.depth => {

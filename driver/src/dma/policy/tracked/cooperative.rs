@@ -41,7 +41,8 @@ struct SharedTable {
 impl Cooperative {
     /// Leaves the window of `mapper` to the hosts.
     pub(in crate::dma::policy) fn new(
-        (space, hosts): (&AddressSpace, Arc<LendingHosts>),
+        space: &AddressSpace,
+        hosts: Arc<LendingHosts>,
         mapper: &Mapper,
         usage: &BufferUsage,
         limits: &Protection,

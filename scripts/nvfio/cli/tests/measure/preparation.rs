@@ -142,4 +142,5 @@ fn a_study_of_blank_blocks_says_so_to_programs() {
     let here = Workspace::with_job("");
     here.nvfio("study --device sim --time 5s --out out").succeeded().said(&[BLANK]);
     assert_eq!(here.json("out/answer.json")["blank_reads"], true);
+    here.nvfio("trend out --out history").succeeded().said(&["Blank reads: in out,"]);
 }

@@ -146,12 +146,12 @@ impl Launcher {
         let (fio, health) = (&self.fio.path, self.drives.health());
         let trace = self.trace.as_deref().map(QemuTrace::from_now).transpose()?;
         let (mut host, mut warnings) = (None, BTreeSet::new());
-        let ended = process::run((&runs[0], &text), folders[0].path(), |arguments, log| {
+        let ended = process::run(&runs[0], &text, folders[0].path(), |arguments, log| {
             let Some(machine) = &mut machine else {
                 return process::execute(fio, arguments, log, &self.interrupt);
             };
             let (ending, view, warned) =
-                machine.execute(&runs[0], (fio, arguments, log), &self.interrupt)?;
+                machine.execute(&runs[0], fio, arguments, log, &self.interrupt)?;
             (host, warnings) = (Some(view), BTreeSet::from_iter(warned));
             Ok(ending)
         })?;

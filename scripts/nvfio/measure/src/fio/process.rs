@@ -110,7 +110,8 @@ pub(crate) struct Ended {
 /// Runs `text` to its end, with the arguments of `invocation`, which it starts with. `execute` is
 /// like [`execute`], and gets those and the log.
 pub(crate) fn run(
-    (invocation, text): (&Invocation, &str),
+    invocation: &Invocation,
+    text: &str,
     scratch: &Path,
     execute: impl FnOnce(&[OsString], &Path) -> Result<(ExitStatus, Duration)>,
 ) -> Result<Ended> {

@@ -20,7 +20,8 @@ pub(super) struct FileExtent {
 impl FileExtent {
     /// On each of `parts` devices that have this `capacity`.
     pub(super) fn on_device(
-        (section, workload): (&Section, &SectionIo),
+        section: &Section,
+        workload: &SectionIo,
         thread: u64,
         parts: u64,
         capacity: u64,
@@ -64,7 +65,8 @@ impl FileExtent {
     /// In each of `parts` plain files. `laid_out` is their size so far, and grows as fio would
     /// extend them.
     pub(super) fn in_file(
-        (section, workload): (&Section, &SectionIo),
+        section: &Section,
+        workload: &SectionIo,
         thread: u64,
         parts: u64,
         laid_out: &mut Option<u64>,
@@ -74,7 +76,7 @@ impl FileExtent {
         let size = laid_out.filter(|&size| size >= sizes.most);
         let fills = section.is_on("fill_device");
         let whole = size.filter(|_| !fills).unwrap_or(capacity);
-        let mut extent = Self::on_device((section, workload), thread, parts, whole)?;
+        let mut extent = Self::on_device(section, workload, thread, parts, whole)?;
         if section.original.is_on("file_append") {
             extent.offset = size.unwrap_or(0);
         }

@@ -92,9 +92,9 @@ impl<'a> JobsOnDrive<'a> {
                 let (size, parts) = (&mut laid_out[run.set], run.count.saturating_mul(width));
                 let extent = match files.sets[run.set].kind {
                     FileKind::Regular => {
-                        FileExtent::in_file((section, workload), thread, parts, size, capacity)
+                        FileExtent::in_file(section, workload, thread, parts, size, capacity)
                     }
-                    _ => FileExtent::on_device((section, workload), thread, parts, capacity),
+                    _ => FileExtent::on_device(section, workload, thread, parts, capacity),
                 };
                 let extent = extent.with_context(|| format!("[{}]", section.name))?;
                 needs[run.set].take_in(extent, section.may_write(), workload.numjobs);
@@ -155,7 +155,7 @@ impl<'a> JobsOnDrive<'a> {
         let ranges: Vec<(u64, u64)> = runs.iter().zip(&self.extents[index]).map(range).collect();
         let as_it_is = |thread| {
             let extent =
-                FileExtent::on_device((section, workload), thread, self.width, self.capacity);
+                FileExtent::on_device(section, workload, thread, self.width, self.capacity);
             let extent = extent.ok()?;
             Some((extent.offset, extent.len.or(self.capacity.checked_sub(extent.offset))?))
         };

@@ -20,6 +20,7 @@ pub(crate) struct Member {
     pub(crate) started: String,
     pub(crate) label: Option<String>,
     pub(crate) origin: Origin,
+    pub(crate) has_blank_reads: bool,
     /// By name. A drive's address is none, so that it may differ between machines.
     pub(crate) facts: BTreeMap<String, String>,
     /// What went wrong or is missing, in words.
@@ -90,6 +91,7 @@ impl Collection {
             started: run.started.clone(),
             label: run.label.clone(),
             origin: run.platform.origin(),
+            has_blank_reads: results.blank_reads().is_some(),
             facts: facts(run),
             troubles: troubles(run, errors, withheld),
         });

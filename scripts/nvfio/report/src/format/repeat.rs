@@ -138,7 +138,7 @@ impl Repeat {
             let threads = repeat.threads(index).into_iter();
             let gaps = threads.filter_map(|line| Some(line.traffic?.longest_gap_ns));
             let (timelines, stall) =
-                timeline::read(scratch, (index, job), &repeat.fio.jobs[index], gaps.min())?;
+                timeline::read(scratch, index, job, &repeat.fio.jobs[index], gaps.min())?;
             repeat.timelines.extend(timelines);
             repeat.stalls.extend(stall);
         }

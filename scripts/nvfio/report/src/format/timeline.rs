@@ -41,7 +41,8 @@ pub(super) fn log_stem(job: usize) -> String {
 /// The timelines and the longest stall of a job. `longest_gap_ns` is the engine's bound on that.
 pub(super) fn read(
     scratch: &Path,
-    (job, section): (usize, &Job),
+    job: usize,
+    section: &Job,
     figures: &JobFigures,
     longest_gap_ns: Option<u64>,
 ) -> Result<(Vec<Timeline>, Option<Stall>)> {

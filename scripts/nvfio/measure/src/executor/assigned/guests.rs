@@ -116,10 +116,9 @@ impl Guests {
             self.end();
             self.resources = self.resources.clone().with(run);
             drives.set_up_for_guest(self.resources.memory / PageSize::base().bytes() as u64)?;
-            let (kind, kernel) =
-                ((run.cell.assign, self.resources.clone()), self.options.kernel.clone());
-            self.last_boot =
-                self.running.insert(Machine::boot(kind, kernel, drives, interrupt)?).start_time;
+            let (resources, kernel) = (self.resources.clone(), self.options.kernel.clone());
+            let machine = Machine::boot(run.cell.assign, resources, kernel, drives, interrupt)?;
+            self.last_boot = self.running.insert(machine).start_time;
         }
         Ok(self.running.as_mut().expect("it has just booted"))
     }

@@ -53,7 +53,8 @@ fn address_in_guest(index: usize) -> String {
 impl Machine {
     /// The drives must be bound to VFIO.
     pub(super) fn boot(
-        (assign, resources): (Assign, Resources),
+        assign: Assign,
+        resources: Resources,
         kernel: Option<PathBuf>,
         drives: &LocalDrives,
         interrupt: &Interrupt,
@@ -197,7 +198,9 @@ impl Machine {
     pub(in crate::executor) fn execute(
         &mut self,
         run: &Invocation,
-        (program, arguments, log): (&Path, &[OsString], &Path),
+        program: &Path,
+        arguments: &[OsString],
+        log: &Path,
         interrupt: &Interrupt,
     ) -> Result<((ExitStatus, Duration), HostView, Vec<String>)> {
         let limit = run

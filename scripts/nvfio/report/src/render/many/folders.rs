@@ -64,7 +64,13 @@ pub(super) fn warnings(collection: &Collection) -> Vec<String> {
     let mixed =
         "The folders mix real, emulated or simulated drives. Their table says which is which.";
     let warnings = origins.iter().filter_map(|origin| origin.warning());
-    warnings.chain((origins.len() > 1).then_some(mixed)).map(String::from).collect()
+    let warnings = warnings.chain((origins.len() > 1).then_some(mixed)).map(String::from);
+    let blank = collection.members.iter().filter(|member| member.has_blank_reads);
+    let blank = Some(first_few(blank.map(|it| it.name.clone()))).filter(|names| !names.is_empty());
+    let blank = blank.map(|names| {
+        format!("Blank reads: in {names}, the drive returned no data for some blocks.")
+    });
+    warnings.chain(blank).collect()
 }
 
 /// A sentence that names the folders in which something went wrong, if there are any.
