@@ -63,20 +63,12 @@ fn traps_and_pins(row: &Row) -> [f64; 2] {
 }
 
 #[test]
-fn each_way_of_giving_a_guest_the_drive_verifies_and_pins_as_it_should() {
+fn a_lent_drive_verifies_and_traps_for_each_map_and_unmap() {
     in_host(&["--drive=size=16m"], || {
         let rows = verify("lent", "--page-sizes 4k --policies strict,tracked");
         assert_eq!(traps_and_pins(cell(&rows, "strict", false)), [2.0, 1.0]);
         // Of a guest of 512 MiB.
         assert!(rows.iter().all(|row| (2e6..5e6).contains(&number(row, "host_pinned_bytes"))));
-
-        let rows = verify("pinned", "--modes phys");
-        assert!(number(&rows[0], "host_pinned_bytes") >= f64::from(510 << 20));
-        assert_eq!(traps_and_pins(&rows[0]), [0.0, 0.0]);
-
-        let rows = verify("viommu", "--modes iommufd --page-sizes 4k --policies strict");
-        let [traps, pins] = traps_and_pins(&rows[0]);
-        assert!(traps >= 2.0 && pins == 1.0 && number(&rows[0], "host_pinned_bytes") < 5e6);
     });
 }
 
@@ -87,6 +79,26 @@ fn with_the_sidecore_a_lent_drive_makes_no_traps() {
         let rows = verify("lent", "--page-sizes 4k --policies strict,tracked --sidecore on");
         assert_eq!(traps_and_pins(cell(&rows, "strict", true)), [0.0, 1.0]);
         assert_eq!(traps_and_pins(cell(&rows, "tracked", true))[0], 0.0);
+    });
+}
+
+#[test]
+#[ignore = "scripts/test-assign runs it"]
+fn a_pinned_guest_verifies_with_all_its_memory_pinned() {
+    in_host(&["--drive=size=16m"], || {
+        let rows = verify("pinned", "--modes phys");
+        assert!(number(&rows[0], "host_pinned_bytes") >= f64::from(510 << 20));
+        assert_eq!(traps_and_pins(&rows[0]), [0.0, 0.0]);
+    });
+}
+
+#[test]
+#[ignore = "scripts/test-assign runs it"]
+fn a_guest_behind_an_emulated_iommu_verifies_and_its_host_pins_for_each_io() {
+    in_host(&["--drive=size=16m"], || {
+        let rows = verify("viommu", "--modes iommufd --page-sizes 4k --policies strict");
+        let [traps, pins] = traps_and_pins(&rows[0]);
+        assert!(traps >= 2.0 && pins == 1.0 && number(&rows[0], "host_pinned_bytes") < 5e6);
     });
 }
 
@@ -285,7 +297,7 @@ fn a_study_that_may_use_kvm_asks_what_a_guest_costs() {
         let study = here.nvfio(&study);
         println!("{}", study.stdout);
         study.succeeded().said(&[
-            "What a virtual machine costs: Compared with phys 2m on bare metal",
+            "What a virtual machine costs: Against phys 2m on bare metal",
             "Under lent the host pinned",
         ]);
         assert_restored();
