@@ -36,17 +36,19 @@ impl WrittenRanges {
     }
 
     pub(super) fn cover(&self, drives: &[TargetDrive]) -> bool {
-        self.0.iter().zip(drives).all(|(written, drive)| {
+        drives.iter().enumerate().all(|(index, drive)| {
             let end = if let Capacity::Known(bytes) = drive.capacity { bytes } else { u64::MAX };
-            written.gaps(&(0..end)).next().is_none()
+            !self.has_gap(index, 0..end)
         })
+    }
+
+    fn has_gap(&self, drive: usize, range: Range<u64>) -> bool {
+        self.0[drive].gaps(&range).next().is_some()
     }
 
     /// Leaves out what the section may trim, reset or deallocate.
     pub(super) fn forget(&mut self, placed: &PlacedSection) {
-        if placed.section.may_empty()
-            || placed.workload.replay.as_ref().is_some_and(|it| it.trims())
-        {
+        if placed.section.may_empty() || placed.workload.replays_trims() {
             // A reset may take every zone.
             let (all, is_reset) = (0..u64::MAX, placed.section.is_on("initial_zone_reset"));
             for (drive, range) in ranges_of(placed) {
@@ -63,10 +65,11 @@ impl WrittenRanges {
     /// The run's sections that read what may hold no data. Those that verify would notice.
     pub(super) fn unwritten_readers(&self, run: &Invocation, repeat: &Repeat) -> Vec<usize> {
         let reads_unwritten = |&index: &usize| {
-            let (placed, written) = (&run.sections[index], self.during(Some(index), run, repeat));
-            let has_gap =
-                |(drive, range): (usize, _)| written.0[drive].gaps(&range).next().is_some();
-            placed.workload.reads() && !placed.section.verifies() && ranges_of(placed).any(has_gap)
+            let placed = &run.sections[index];
+            placed.workload.reads() && !placed.section.verifies() && {
+                let written = self.during(Some(index), run, repeat);
+                ranges_of(placed).any(|(drive, range)| written.has_gap(drive, range))
+            }
         };
         (0..run.sections.len()).filter(reads_unwritten).collect()
     }

@@ -45,8 +45,8 @@ pub(crate) fn obstacle(fio: &Fio, invocation: &Invocation) -> Option<Problem> {
     let is_old = fio.is_older_than([3, 39]);
     let workloads = || invocation.sections.iter().map(|placed| &placed.workload);
     let flushes = workloads().any(|workload| workload.flushes);
-    let trims = invocation.any(Section::may_trim)
-        || workloads().filter_map(|workload| workload.replay.as_ref()).any(|replay| replay.trims());
+    let trims =
+        invocation.any(Section::may_trim) || workloads().any(|workload| workload.replays_trims());
     let too_old =
         |what: &str| Some(skipped(format!("{} {what}", fio.version), "use fio 3.39 or later"));
     let is_lacking = |(name, release): &(&str, _)| {

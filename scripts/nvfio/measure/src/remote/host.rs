@@ -56,7 +56,7 @@ impl FromStr for SshHost {
                 && host.name().split('@').all(starts_well)
                 && device != Some(""),
             "write HOST, USER@HOST or ssh://USER@HOST:PORT, with =DEV after it if its drive is another. \
-             Any other name needs a SshHost entry in ssh's configuration"
+             Any other name needs a Host entry in ssh's configuration"
         );
         Ok(host)
     }

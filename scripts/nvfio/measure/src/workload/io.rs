@@ -143,6 +143,10 @@ impl SectionIo {
         self.replay.as_ref().map_or(self.directions[READ], |replay| replay.sizes[READ].is_some())
     }
 
+    pub fn replays_trims(&self) -> bool {
+        self.replay.as_ref().is_some_and(|replay| replay.sizes[TRIM].is_some())
+    }
+
     /// Whether it writes data to every block of its range before it comes to any a second time.
     pub fn writes_each_block(&self, section: &Section) -> bool {
         let leaves_blocks_out = [

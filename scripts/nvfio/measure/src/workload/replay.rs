@@ -48,10 +48,6 @@ impl Replay {
         Ok(Some(replay))
     }
 
-    pub fn trims(&self) -> bool {
-        self.sizes[TRIM].is_some()
-    }
-
     fn read(&mut self, path: &str) -> Result<()> {
         ensure!(fs::metadata(path)?.is_file(), "every run reads it anew, so use a plain file");
         let mut log = BufReader::new(File::open(path)?);
