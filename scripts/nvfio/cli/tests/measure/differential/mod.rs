@@ -81,9 +81,11 @@ fn compare(
         return Err(sweep.to_string());
     }
     let plain = plain::run(job, overrides)?;
-    let swept = totals(&here.json("out/runs/001-1.fio.json"));
-    if swept != plain.totals {
-        return Err(format!("on files: {:?}\nswept:    {swept:?}", plain.totals));
+    for cell in 1..=here.json("out/run.json")["cells"].as_array().unwrap().len() {
+        let swept = totals(&here.json(&format!("out/runs/{cell:03}-1.fio.json")));
+        if swept != plain.totals {
+            return Err(format!("on files: {:?}\nswept:    {swept:?}", plain.totals));
+        }
     }
     let rows = here.rows("out/summary.csv");
     for ((job, direction), sizes) in &plain.sizes {

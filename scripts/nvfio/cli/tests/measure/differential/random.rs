@@ -6,7 +6,7 @@ use super::Case;
 use super::plain::DEVICE;
 
 /// Each axis and shortening flag, and what it comes to under plain fio. No job lasts a minute.
-const FLAGS: [(&str, &str); 10] = [
+const FLAGS: [(&str, &str); 13] = [
     ("", ""),
     ("--runtime 1m", ""),
     ("--quick --runtime 1m", ""),
@@ -15,6 +15,9 @@ const FLAGS: [(&str, &str); 10] = [
     ("--spans 8m", ""),
     ("--pages 64", ""),
     ("--policies strict", ""),
+    ("--page-sizes 2m", ""),
+    ("--layout stripe", ""),
+    ("--loads 4x2", "numjobs=2"),
     ("--numjobs 2", "numjobs=2"),
     ("--set loops=3", "loops=3"),
 ];
@@ -22,7 +25,7 @@ const FLAGS: [(&str, &str); 10] = [
 pub(super) fn case(seed: u64) -> Case {
     let random = Rng::with_seed(seed);
     let mut draw = Draw { random, lines: vec!["[global]".into()], refusable: None };
-    let (mut flags, mut overrides) = FLAGS[draw.random.usize(..FLAGS.len())];
+    let (mut flags, mut overrides) = FLAGS[usize::try_from(seed).unwrap() % FLAGS.len()];
     draw.maybe(0.3, "randseed=1 randseed=99");
     match draw.random.u8(..8) {
         0 => draw.whole_device(),
@@ -38,8 +41,13 @@ pub(super) fn case(seed: u64) -> Case {
         _ => (0..draw.random.usize(1..=3)).for_each(|number| draw.section(number)),
     }
     let job = draw.lines.join("\n") + "\n";
-    let shares_a_verified_range = flags.contains("numjobs") && job.contains(DEVICE);
-    let refusable = draw.refusable.or(shares_a_verified_range.then_some("would overwrite"));
+    let shares_a_verified_range = overrides.contains("numjobs") && job.contains(DEVICE);
+    // 64 pages cannot hold one of its blocks.
+    let outgrows_its_span = flags == "--pages 64" && job.contains(DEVICE);
+    let refusable = draw
+        .refusable
+        .or(shares_a_verified_range.then_some("would overwrite"))
+        .or(outgrows_its_span.then_some("dma_span=256k is less than the 1m"));
     Case { job, flags, overrides, refusable }
 }
 
