@@ -29,6 +29,7 @@ provided() {
     fio) [[ -n ${FIO-}${FIO_SRC-} ]] || have fio ;;
     gcc-aarch64-linux-gnu) have aarch64-linux-gnu-gcc ;;
     golang-go) have actionlint || have go ;;
+    libaio-dev) have_header libaio.h ;;
     libc6-dev-arm64-cross) [[ -f /usr/aarch64-linux-gnu/include/stdio.h ]] ;;
     libc6-dev) have_header stdio.h ;;
     nvme-cli) have nvme ;;
@@ -79,7 +80,7 @@ need_tools_for() {
         guest) packages+=("${guest_packages[@]}") ;;
         test)
             packages+=(rustfmt-web rust-web-clippy shellcheck golang-go chromium valgrind)
-            packages+=(git e2fsprogs dmsetup dpkg-dev)
+            packages+=(git e2fsprogs dmsetup dpkg-dev libaio-dev)
             ;;
         esac
     done

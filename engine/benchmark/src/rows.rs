@@ -169,7 +169,9 @@ fn protection_information() -> Vec<CountedCase> {
     ] {
         rows.extend(["write", "read"].map(|direction| {
             let name = format!("`pi_act=0`: {size} {direction}s{remark}");
-            let job = format!("bs={size} rw=rand{direction}");
+            // QEMU writes a block and its guard in two steps. If two writes to one block overlap,
+            // only equal data leaves the right guard.
+            let job = format!("bs={size} rw=rand{direction} buffer_pattern=0x5a");
             CountedCase::new(&name, &job, "pi_act=0 pi_chk=GUARD", limit).on(drive)
         }));
     }
