@@ -40,7 +40,8 @@ pub use dma::{Mode, PageSize, Policy};
 pub use name::{DeviceName, Drive};
 pub use nvme::{
     Completion, Condition, Controller, ControllerOptions, Error, Failure, Io, IoError, IoQueue,
-    Namespace, NamespaceStatistics, Operation, QueueOptions, QueueSize, SglOptions, Statistics,
+    Namespace, NamespaceStatistics, Operation, PollingTime, QueueOptions, QueueSize, SglOptions,
+    Statistics,
 };
 #[doc(hidden)]
 pub use nvme::{reclaim, unreclaimed_drives};

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Instant;
 
 use crate::sys::event::Event;
 use crate::sys::mmio::Register;
@@ -12,6 +13,12 @@ pub(crate) trait Transport: Send + Sync {
     fn read(&self, offset: usize) -> u32;
 
     fn write(&self, offset: usize, value: u32);
+
+    /// A simulated controller has no thread to post the completions that are due by `now`, and does
+    /// so here. It returns when the queue's next one is due.
+    fn advance(&self, _queue: u16, _now: Instant) -> Option<Instant> {
+        None
+    }
 
     /// How many bytes of registers there are.
     fn size(&self) -> usize;

@@ -123,6 +123,7 @@ impl Job {
         options.queue_size = self.options.queue_size;
         options.timeout = self.options.timeout();
         options.interrupts = self.options.interrupts;
+        options.times_polling = self.options.statistics.is_some();
         let commands = &self.options.commands;
         (options.pi, options.metadata_size) = (commands.pi, commands.metadata_size);
         (options.durable_reads, options.durable_writes) =

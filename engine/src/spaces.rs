@@ -110,6 +110,9 @@ impl TiedJobs {
     }
 
     fn options(&self, jobs: &[Job], devices: &Devices) -> Result<AttachOptions, Refusal> {
+        let is_ever_read = jobs.iter().any(|job| {
+            job.workload.reads || job.workload.verifies || job.options.commands.compares
+        });
         let jobs: Vec<&Job> = self.jobs.iter().map(|&job| &jobs[job]).collect();
         let devices: Vec<_> = self.drives.iter().filter_map(|drive| devices.get(drive)).collect();
         let asked = agreed(&jobs, "dma_mode", |job| job.options.mode)?;
@@ -143,7 +146,9 @@ impl TiedJobs {
         let mut controller = ControllerOptions::default();
         (controller.shadow_doorbells, controller.timeout) =
             (jobs.iter().any(wants_shadow), options.timeout());
-        let (drives, simulator) = (self.drives.clone(), options.simulator.clone());
+        let (drives, mut simulator) = (self.drives.clone(), options.simulator.clone());
+        // The simulator forgets its data at the end of the run, so nobody can tell.
+        simulator.keeps_data = is_ever_read || simulator.profile.is_none();
         Ok(AttachOptions { drives, mode, controller, simulator })
     }
 }

@@ -11,7 +11,7 @@ use nvfio_driver::units::Size;
 use nvfio_driver::{
     Condition, ControllerOptions, Drive, Namespace, NamespaceStatistics, PageSize, Statistics,
 };
-use nvfio_interface::{BufferLayout, EngineStatistics, Real, Traffic};
+use nvfio_interface::{BufferLayout, EngineStatistics, Polling, Real, Traffic};
 
 use crate::attach::mode_label;
 use crate::blank::SampledReads;
@@ -113,6 +113,10 @@ impl StartedJob {
             zone_size: namespace.zoning().map(|zoning| zoning.zone_blocks * namespace.block_size()),
             features: features::in_use(&self.job, namespace),
             interrupts: self.job.options.interrupts.then_some(all.interrupts),
+            polling: all.polling.map(|it| Polling {
+                total_ns: nanoseconds(it.total),
+                period_ns: nanoseconds(it.period),
+            }),
             mode: mode_label(controller.mode()),
             lent: matches!(controller.drive(), Drive::Pci(at) if PciDevice::find(at).is_ok_and(|it| it.is_lent())),
             page_size: self.page_size.bytes() as u64,

@@ -52,6 +52,13 @@ impl Fio {
         is_older_than(&self.version, release)
     }
 
+    pub fn has_libaio(&self) -> bool {
+        let engines = Command::new(&self.path).arg("--enghelp").stdin(Stdio::null()).output();
+        engines.is_ok_and(|it| {
+            String::from_utf8_lossy(&it.stdout).lines().any(|it| it.trim() == "libaio")
+        })
+    }
+
     /// Proves that this fio and the plugin match, by one read from the simulator.
     pub fn try_engine(&self, engine: &Path) -> Result<()> {
         let mut ioengine = std::ffi::OsString::from("--ioengine=");

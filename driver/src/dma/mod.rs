@@ -1,5 +1,6 @@
 //! Memory that a device can reach: pages, IOVAs, the three modes, and when buffers are mapped.
 
+mod aliases;
 pub(crate) mod backend;
 mod error;
 pub(crate) mod memory;
@@ -11,6 +12,7 @@ mod space;
 mod types;
 pub(crate) mod views;
 
+pub(crate) use aliases::Aliases;
 pub use error::Error;
 #[doc(hidden)]
 pub use memory::limits::{check_hugepages, check_memlock, free_hugepages};

@@ -64,6 +64,11 @@ impl Region {
         self.addresses.iova(offset)
     }
 
+    /// The memory that it is a part of, and where in that it starts.
+    pub(super) fn place(&self) -> (&Arc<MappedMemory>, usize) {
+        (&self.mapped, self.offset)
+    }
+
     /// The whole pages that are pinned for it.
     pub(crate) fn pinned_bytes(&self) -> u64 {
         self.mapped.memory.len() as u64

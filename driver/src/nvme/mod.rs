@@ -12,6 +12,6 @@ pub use controller::{
 };
 pub use error::{Error, Failure, IoError};
 pub use io::{
-    Completion, Io, IoQueue, NamespaceStatistics, Operation, QueueOptions, QueueSize, SglOptions,
-    Statistics,
+    Completion, Io, IoQueue, NamespaceStatistics, Operation, PollingTime, QueueOptions, QueueSize,
+    SglOptions, Statistics,
 };

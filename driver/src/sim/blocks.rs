@@ -94,15 +94,16 @@ impl State {
         staged: &mut [u8],
     ) -> Result<(), Status> {
         let ((pi, reference), tuples) = (pi_fields(command), Tuples::of(&layout.format));
-        let data_size = layout.format.data_size;
+        let (data_size, medium) = (layout.format.data_size, lock(&self.medium));
         for ((block, number), reference) in
             staged.chunks_mut(layout.stored_size()).zip(blocks).zip(reference..)
         {
-            lock(&self.medium).read(layout, number, block)?;
+            medium.read(layout, number, block)?;
             let (data, metadata) = block.split_at(data_size);
             let checked = tuples.map_or(Ok(()), |it| it.check(data, metadata, reference, &pi));
             checked.map_err(|error| error.field.status())?;
         }
+        drop(medium);
         match command.opcode {
             io::READ => self.move_blocks(command, layout, staged, Towards::Host),
             io::COMPARE => {
@@ -149,8 +150,9 @@ impl State {
             }
         }
         let mut medium = lock(&self.medium);
-        for (block, number) in staged.chunks(layout.stored_size()).zip(start..) {
-            medium.write(layout.nsid, number, (opcode != io::WRITE_UNCORRECTABLE).then_some(block));
+        let kept = staged.chunks(layout.stored_size()).filter(|_| self.options.keeps_data);
+        for (block, number) in kept.zip(start..) {
+            medium.write(layout.nsid, number, block, opcode != io::WRITE_UNCORRECTABLE);
         }
         medium.advance_zone(layout, start, blocks.end - blocks.start);
         Ok(())

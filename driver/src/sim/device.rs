@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nvfio_util::lock;
 
@@ -73,18 +73,25 @@ impl State {
         self.fetch_io();
         let Some(index) = random.choice(0..self.pending.len()) else { return false };
         let (queue, command, number) = self.pending.swap_remove(index);
-        self.run_io(queue, &command, number);
-        self.post_backlog(queue);
+        self.run_io(queue, &command, number, Instant::now());
+        self.advance(queue, self.timing.finish_if_synchronous(Instant::now()));
         true
     }
 
+    fn advance(&mut self, queue: u16, now: Instant) -> Option<Instant> {
+        self.queues.get_mut(&queue)?.advance(now, &self.iommu)
+    }
+
     /// Runs every command that waits, the admin queue's last.
-    fn run_all(&mut self) {
+    fn run_all(&mut self, now: Instant) {
         self.fetch_io();
         let mut pending = std::mem::take(&mut self.pending);
-        pending.drain(..).for_each(|(queue, command, number)| self.run_io(queue, &command, number));
+        for (queue, command, number) in pending.drain(..) {
+            self.run_io(queue, &command, number, now);
+        }
         self.pending = pending;
-        self.queues.values_mut().for_each(|queue| queue.post_backlog(&self.iommu));
+        let now = self.timing.finish_if_synchronous(now);
+        self.queues.values_mut().for_each(|queue| _ = queue.advance(now, &self.iommu));
         while !self.status.fatal()
             && let Some(command) =
                 self.queues.get_mut(&0).and_then(|admin| admin.fetch(&self.iommu))
@@ -99,13 +106,13 @@ impl Transport for SimulatedDevice {
     fn read(&self, offset: usize) -> u32 {
         let mut state = lock(&self.state);
         // The driver looks when a command is slow. A thread that was not scheduled is no fault.
-        state.run_all();
+        state.run_all(Instant::now());
         let is_status = offset == registers::STATUS || state.status.is_absent();
         if is_status { state.status.into_bits() } else { state.register(offset) }
     }
 
     fn write(&self, offset: usize, value: u32) {
-        let mut state = lock(&self.state);
+        let (now, mut state) = (Instant::now(), lock(&self.state));
         if state.status.is_absent() {
             return;
         }
@@ -119,8 +126,12 @@ impl Transport for SimulatedDevice {
         match (state.has_doorbells.then(|| state.ring(doorbell, value)).flatten(), &self.worker) {
             (None, _) => {}
             (Some(1..), Some(worker)) => worker.unpark(),
-            (Some(_), _) => state.run_all(),
+            (Some(_), _) => state.run_all(now),
         }
+    }
+
+    fn advance(&self, queue: u16, now: Instant) -> Option<Instant> {
+        lock(&self.state).advance(queue, now)
     }
 
     fn size(&self) -> usize {

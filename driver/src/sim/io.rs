@@ -1,8 +1,11 @@
 //! The simulated controller's I/O commands, and the faults that strike them.
 
+use std::time::Instant;
+
 use super::Fault;
 use super::medium::Layout;
 use super::state::State;
+use super::timing::Dma;
 use super::transfer::Towards;
 use crate::spec::command::{Command, StatusDword, io};
 use crate::spec::registers::ControllerStatus;
@@ -10,7 +13,7 @@ use crate::spec::{PAGE, Status};
 
 impl State {
     /// `number` counts the I/O commands in the order fetched.
-    pub(super) fn run_io(&mut self, queue: u16, command: &Command, number: u64) {
+    pub(super) fn run_io(&mut self, queue: u16, command: &Command, number: u64, arrival: Instant) {
         let id = command.cid;
         match self.options.fault {
             _ if self.status.fatal() => {}
@@ -48,13 +51,15 @@ impl State {
                 );
             }
             fault => {
+                self.dma = Dma::default();
                 let outcome = if self.options.moves_data { self.execute(command) } else { Ok(()) };
-                if let Some(throttle) = &mut self.throttle {
-                    throttle.wait(self.iotlb.take_miss_time());
-                }
-                self.complete(queue, id, outcome.map(|()| 0));
-                if fault == Some(Fault::RepeatedId(number)) {
-                    self.complete(queue, id, Ok(0));
+                let status = StatusDword::new(id, outcome.err().unwrap_or(Status::SUCCESS), None);
+                let end = self.timing.end_of(command.opcode, &self.dma, arrival);
+                if let Some(queue) = self.queues.get_mut(&queue) {
+                    queue.schedule(end, status);
+                    if fault == Some(Fault::RepeatedId(number)) {
+                        queue.schedule(end, StatusDword::new(id, Status::SUCCESS, None));
+                    }
                 }
             }
         }

@@ -31,6 +31,7 @@ struct Paging {
 pub(crate) struct MappedPage {
     pub(super) serial: u64,
     pub(super) number: u64,
+    pub(super) size: PageSize,
 }
 
 impl Default for SimulatedIommu {
@@ -64,7 +65,8 @@ impl SimulatedIommu {
         let is_inside = iova - mapping.iova + len as u64 <= mapping.len;
         let is_allowed = if is_write { mapping.writable } else { mapping.readable };
         let host = usize::try_from(mapping.host + (iova - mapping.iova)).ok()?;
-        let page = MappedPage { serial: paging.serial, number: iova >> paging.page_size.shift() };
+        let (serial, size) = (paging.serial, paging.page_size);
+        let page = MappedPage { serial, number: iova >> size.shift(), size };
         (is_inside && is_allowed).then(|| access(ptr::with_exposed_provenance_mut(host), page))
     }
 
@@ -76,6 +78,20 @@ impl SimulatedIommu {
     /// DMA to memory.
     pub(super) fn write(&self, iova: u64, data: &[u8]) -> Option<MappedPage> {
         self.access(iova, data.len(), true, |memory| memory.write(0, data))
+    }
+
+    /// DMA of a command's data, which is several times as fast as that of rings and lists.
+    pub(super) fn copy(&self, iova: u64, data: &mut [u8], to_memory: bool) -> Option<MappedPage> {
+        self.translate(iova, data.len(), to_memory, |host, page| {
+            let own = data.as_mut_ptr();
+            let (from, to) = if to_memory { (own, host) } else { (host, own) };
+            (host.addr() | data.len()).is_multiple_of(4).then(|| {
+                // SAFETY: the memory is allocated while it is mapped, and the host leaves a
+                // command's buffer alone until it has seen the completion.
+                unsafe { ptr::copy_nonoverlapping(from, to, data.len()) };
+                page
+            })
+        })?
     }
 
     /// NVMe moves whole, aligned dwords.

@@ -1,6 +1,6 @@
 //! What the simulated drive stores. Only what was written takes memory.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::ops::Range;
 
 use super::DriveFormat;
@@ -44,12 +44,34 @@ impl Layout {
     }
 }
 
+/// Blocks are stored in groups of this many, since a small I/O must take well under a microsecond.
+const GROUP: usize = 8;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Contents {
+    Unwritten,
+    Written,
+    Uncorrectable,
+}
+
+struct Group {
+    contents: [Contents; GROUP],
+    /// Each block's data and then its metadata.
+    bytes: Box<[u8]>,
+}
+
 #[derive(Default)]
 pub(super) struct Medium {
-    /// By namespace and number: the data and then the metadata, or `None` if it is uncorrectable.
-    blocks: BTreeMap<(u32, u64), Option<Box<[u8]>>>,
+    /// By namespace, from the first.
+    groups: [Vec<Option<Group>>; BLOCK_SHIFTS.len()],
     /// By namespace and first block, how many blocks of a zone are written.
     pub(super) zones: HashMap<(u32, u64), u64>,
+}
+
+/// A block's group, and its place in that.
+#[expect(clippy::cast_possible_truncation, reason = "a namespace has 2 million blocks")]
+fn place(number: u64) -> (usize, usize) {
+    (number as usize / GROUP, number as usize % GROUP)
 }
 
 impl Medium {
@@ -60,9 +82,12 @@ impl Medium {
         number: u64,
         block: &mut [u8],
     ) -> Result<(), Status> {
-        match self.blocks.get(&(layout.nsid, number)) {
-            Some(None) => return Err(Status::UNRECOVERED_READ_ERROR),
-            Some(Some(stored)) if stored.len() == block.len() => block.copy_from_slice(stored),
+        let ((group, index), len) = (place(number), block.len());
+        let group = self.groups[layout.nsid as usize - 1].get(group).and_then(Option::as_ref);
+        let group = group.filter(|group| group.bytes.len() == GROUP * len);
+        match group.map(|group| (group.contents[index], &group.bytes[index * len..][..len])) {
+            Some((Contents::Uncorrectable, _)) => return Err(Status::UNRECOVERED_READ_ERROR),
+            Some((Contents::Written, stored)) => block.copy_from_slice(stored),
             _ => {
                 block.fill(0);
                 Tuples::of(&layout.format)
@@ -73,15 +98,27 @@ impl Medium {
         Ok(())
     }
 
-    pub(super) fn write(&mut self, nsid: u32, number: u64, block: Option<&[u8]>) {
-        self.blocks.insert((nsid, number), block.map(Box::from));
+    pub(super) fn write(&mut self, nsid: u32, number: u64, block: &[u8], is_readable: bool) {
+        let ((group, index), len) = (place(number), block.len());
+        let groups = &mut self.groups[nsid as usize - 1];
+        groups.resize_with(groups.len().max(group + 1), || None);
+        groups[group].take_if(|group| group.bytes.len() != GROUP * len);
+        let group = groups[group].get_or_insert_with(|| Group {
+            contents: [Contents::Unwritten; GROUP],
+            bytes: vec![0; GROUP * len].into(),
+        });
+        group.contents[index] =
+            if is_readable { Contents::Written } else { Contents::Uncorrectable };
+        group.bytes[index * len..][..len].copy_from_slice(block);
     }
 
     pub(super) fn deallocate(&mut self, nsid: u32, blocks: Range<u64>) {
-        while let Some((&key, _)) =
-            self.blocks.range((nsid, blocks.start)..(nsid, blocks.end)).next()
-        {
-            self.blocks.remove(&key);
+        let groups = &mut self.groups[nsid as usize - 1];
+        let stored = blocks.start..blocks.end.min((groups.len() * GROUP) as u64);
+        for (group, index) in stored.map(place) {
+            if let Some(group) = &mut groups[group] {
+                group.contents[index] = Contents::Unwritten;
+            }
         }
     }
 }

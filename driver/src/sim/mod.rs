@@ -1,7 +1,7 @@
 //! A software controller behind the same traits as a real one.
 //!
 //! It is for unit tests, injected faults and trying job files out. It proves nothing about VFIO or
-//! NVMe, and its speed means nothing.
+//! NVMe. Its speed means nothing, or with a [`Profile`] is a model of another machine's.
 
 mod admin;
 mod blocks;
@@ -13,14 +13,16 @@ pub(crate) mod iommu;
 mod iotlb;
 mod medium;
 mod options;
+mod profile;
 mod queue;
 mod simulator;
 mod state;
-mod throttle;
+mod timing;
 mod transfer;
 mod zones;
 
 pub use fault::Fault;
 pub use format::DriveFormat;
 pub use options::SimulatorOptions;
+pub use profile::Profile;
 pub use simulator::Simulator;

@@ -1,22 +1,28 @@
 use std::time::Duration;
 
-use super::{DriveFormat, Fault};
+use super::{DriveFormat, Fault, Profile};
 
 /// How the simulated controller behaves.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SimulatorOptions {
-    /// The pages of buffer that its IOTLB holds, least recently used first out. 0 is no IOTLB.
-    pub iotlb_entries: usize,
+    /// The machine whose latencies, link and IOTLBs it has. The next three options override its
+    /// parts. Without one it runs one command at a time.
+    pub profile: Option<Profile>,
+    /// The pages of each size that its IOTLB holds, least recently used first out. 0 is no IOTLB.
+    pub iotlb_entries: Option<usize>,
     /// How much longer an I/O takes for each page that is not there.
-    pub iotlb_miss_cost: Duration,
-    /// The most commands that it takes in a second, less the time of its misses. 0 is no limit.
-    /// Where the CPU keeps up with this, the rate does not depend on the CPU's speed.
+    pub iotlb_miss_cost: Option<Duration>,
+    /// The most commands that it takes in a second. 0 is no limit. Where the CPU keeps up with
+    /// this, the rate does not depend on the CPU's speed.
     pub iops: usize,
     /// What goes wrong.
     pub fault: Option<Fault>,
     /// If false, reads and writes succeed and do nothing: for measuring the driver alone.
     pub moves_data: bool,
+    /// If false, writes are checked and then forgotten. Storing a block for the first time can take
+    /// longer than a profile allows a write.
+    pub keeps_data: bool,
     /// What its namespaces have beyond plain blocks.
     pub format: DriveFormat,
     /// Works on a thread of its own, some time after the doorbell and in a random order, as a real
@@ -39,11 +45,13 @@ pub struct SimulatorOptions {
 impl Default for SimulatorOptions {
     fn default() -> Self {
         Self {
-            iotlb_entries: 0,
-            iotlb_miss_cost: Duration::from_micros(1),
+            profile: None,
+            iotlb_entries: None,
+            iotlb_miss_cost: None,
             iops: 0,
             fault: None,
             moves_data: true,
+            keeps_data: true,
             format: DriveFormat::default(),
             is_late: false,
             queue_pairs: 64,

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
+use std::time::Instant;
 
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -20,6 +21,8 @@ pub(super) struct SimulatedQueue {
     pub(super) completion_head: u32,
     completion_tail: u32,
     phase: u32,
+    /// The commands that have yet to end, the soonest first.
+    scheduled: VecDeque<(Instant, StatusDword)>,
     /// The status and result of the completions that have no room yet.
     pub(super) backlog: VecDeque<(StatusDword, u32)>,
     /// What each completion signals.
@@ -37,6 +40,7 @@ impl SimulatedQueue {
             completion_head: 0,
             completion_tail: 0,
             phase: StatusDword::PHASE,
+            scheduled: VecDeque::new(),
             backlog: VecDeque::new(),
             interrupt: None,
         }
@@ -49,6 +53,19 @@ impl SimulatedQueue {
         iommu.read(ring + u64::from(offset), command.as_mut_bytes())?;
         self.submission_head = (self.submission_head + 1) % self.entries;
         Some(command)
+    }
+
+    pub(super) fn schedule(&mut self, end: Instant, status: StatusDword) {
+        let place = self.scheduled.partition_point(|(other, _)| *other <= end);
+        self.scheduled.insert(place, (end, status));
+    }
+
+    /// Posts the commands that have ended by `now`, the later ones first. Returns when the next does.
+    pub(super) fn advance(&mut self, now: Instant, iommu: &SimulatedIommu) -> Option<Instant> {
+        let ended = self.scheduled.partition_point(|(end, _)| *end <= now);
+        self.scheduled.drain(..ended).for_each(|(_, status)| self.backlog.push_front((status, 0)));
+        self.post_backlog(iommu);
+        self.scheduled.front().map(|(end, _)| *end)
     }
 
     pub(super) fn post_backlog(&mut self, iommu: &SimulatedIommu) {

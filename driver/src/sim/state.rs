@@ -10,7 +10,7 @@ use super::iommu::SimulatedIommu;
 use super::iotlb::Iotlb;
 use super::medium::Medium;
 use super::queue::SimulatedQueue;
-use super::throttle::Throttle;
+use super::timing::{Dma, Timing};
 use super::{Fault, SimulatorOptions};
 use crate::spec::Status;
 use crate::spec::command::{Command, MemoryRange, StatusDword};
@@ -22,7 +22,9 @@ pub(super) struct State {
     pub(super) iommu: Arc<SimulatedIommu>,
     pub(super) medium: Arc<Mutex<Medium>>,
     pub(super) iotlb: Iotlb,
-    pub(super) throttle: Option<Throttle>,
+    pub(super) timing: Timing,
+    /// Of the command that is running.
+    pub(super) dma: Dma,
     /// The registers that only hold what was written.
     pub(super) written: BTreeMap<usize, u32>,
     pub(super) status: ControllerStatus,
@@ -65,8 +67,9 @@ impl State {
             (registers::VERSION, version(2, 0)),
         ];
         Self {
-            iotlb: Iotlb::new(options.iotlb_entries, options.iotlb_miss_cost),
-            throttle: Throttle::new(options.iops),
+            iotlb: Iotlb::new(&options),
+            timing: Timing::new(&options, Instant::now()),
+            dma: Dma::default(),
             is_stuck: options.fault == Some(Fault::StuckReset),
             status: ControllerStatus::new().with_ready(options.fault == Some(Fault::StuckReset)),
             options,

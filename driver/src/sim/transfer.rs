@@ -82,11 +82,10 @@ impl State {
     ) -> Option<()> {
         while !data.is_empty() {
             let part = data.split_off_mut(..data.len().min(PAGE - (iova & 0xfff) as usize))?;
-            let iommu = &self.iommu;
-            self.iotlb.timed(|| match towards {
-                Towards::Host => iommu.write(iova, part),
-                Towards::Drive => iommu.read(iova, part),
-            })?;
+            let page = self.iommu.copy(iova, part, towards == Towards::Host)?;
+            self.dma.miss_time += self.iotlb.look_up(page);
+            self.dma.pages += 1;
+            self.dma.bytes += part.len();
             iova += part.len() as u64;
         }
         Some(())

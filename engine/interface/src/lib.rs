@@ -16,5 +16,5 @@ pub use layout::BufferLayout;
 pub use options::{EngineOption, EngineOptions, OPTIONS, Order, Scope};
 pub use pages::PageDemand;
 pub use settings::SETTING_NAMES;
-pub use statistics::{EngineStatistics, Real, Traffic, Transfers};
+pub use statistics::{EngineStatistics, Polling, Real, Traffic, Transfers};
 pub use succession::{Start, Succession};

@@ -66,9 +66,20 @@ pub struct EngineStatistics {
     pub interrupts: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub traffic: Option<Traffic>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub polling: Option<Polling>,
     /// What a later engine has added, kept as it came.
     #[serde(flatten)]
     pub rest: serde_json::Map<String, serde_json::Value>,
+}
+
+/// How long a job polled for completions that had not come.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(default)]
+#[allow(missing_docs, reason = "docs/engine.md describes each")]
+pub struct Polling {
+    pub total_ns: u64,
+    pub period_ns: u64,
 }
 
 /// What a job handed to its drives, counted and timed without fio.

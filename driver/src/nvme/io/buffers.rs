@@ -58,6 +58,11 @@ impl Buffers {
         Ok(buffers)
     }
 
+    /// `None` under a policy.
+    pub(super) fn region(&self) -> Option<&Region> {
+        if let BufferMemory::Static(region) = &self.memory { Some(region) } else { None }
+    }
+
     pub(super) fn dwords(&self) -> Dwords<'_> {
         match &self.memory {
             BufferMemory::Static(region) => region.dwords(),

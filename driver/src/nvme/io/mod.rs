@@ -5,6 +5,7 @@
 //! maps the buffer, lets the request wait for those that it depends on (`order`), and sends it as
 //! one or more *children* (`split`). Both use `validate`, `encode` and `reap`.
 
+mod aliases;
 mod buffers;
 #[cfg(test)]
 mod drive_tests;
@@ -20,6 +21,7 @@ mod order;
 #[cfg(test)]
 mod order_tests;
 mod pair;
+mod polling;
 mod prp;
 mod queue;
 #[cfg(test)]
@@ -39,4 +41,4 @@ mod watchdog;
 
 pub use options::{QueueOptions, QueueSize, SglOptions};
 pub use queue::IoQueue;
-pub use types::{Completion, Io, NamespaceStatistics, Operation, Statistics};
+pub use types::{Completion, Io, NamespaceStatistics, Operation, PollingTime, Statistics};

@@ -80,6 +80,8 @@ pub struct QueueOptions {
     pub orders_appends: bool,
     /// Waiting sleeps until an interrupt, and does not spin. It needs an IOMMU.
     pub interrupts: bool,
+    /// Each wait that finds no completion reads the clock twice, for [`Statistics::polling`](super::Statistics::polling).
+    pub times_polling: bool,
 }
 
 /// The size of one queue pair.
@@ -114,6 +116,7 @@ impl QueueOptions {
             uses_placement: false,
             orders_appends: false,
             interrupts: false,
+            times_polling: false,
         }
     }
 

@@ -7,11 +7,14 @@ use super::buffers::Buffers;
 use super::metadata::MetadataArea;
 use super::order::RequestOrder;
 use super::pair::QueuePair;
+use super::polling::PollingClock;
 use super::prp::PrpLists;
 use super::route::Route;
 use super::slots::{MOST_SLOTS, Occupancy, Request, Slots};
 use super::watchdog::Watchdog;
 use super::{NamespaceStatistics, Operation, QueueOptions, Statistics};
+use crate::Drive;
+use crate::dma::Aliases;
 use crate::nvme::{Controller, Error, IoError, Namespace};
 use crate::slices::Cycle;
 use crate::sys::event::Event;
@@ -28,6 +31,7 @@ pub struct IoQueue {
     /// The current one is polled first. Its turn ends when it is empty and after each batch of
     /// completions, so that a busy drive cannot starve the others.
     pub(super) pairs: Cycle<QueuePair>,
+    pub(super) aliases: Option<Aliases>,
     pub(super) buffers: Buffers,
     pub(super) lists: PrpLists,
     pub(super) slots: Slots,
@@ -38,6 +42,8 @@ pub struct IoQueue {
     pub(super) order: RequestOrder,
     pub(super) watchdog: Watchdog,
     pub(super) polls_until_watch: u32,
+    pub(super) polling: Option<PollingClock>,
+    pub(super) is_simulated: bool,
     /// What the pairs' interrupts signal, and how many have come.
     pub(super) interrupts: Option<(Arc<Event>, u64)>,
     pub(super) namespaces: Box<[Namespace]>,
@@ -74,6 +80,7 @@ impl IoQueue {
         let mut queue = Self {
             routes: routes.into(),
             pairs: Cycle::new(pairs.into()),
+            aliases: None,
             buffers,
             slots: Slots::new(slots, options, &lists),
             lists,
@@ -82,6 +89,8 @@ impl IoQueue {
             order: RequestOrder::new(tags),
             watchdog: Watchdog::new(slots, options.timeout),
             polls_until_watch: 0,
+            polling: (options.times_polling && !options.interrupts).then(PollingClock::new),
+            is_simulated: first.drive() == Drive::Sim,
             interrupts: event.map(|event| (event, 0)),
             namespaces: namespaces.into(),
             options: *options,
@@ -108,7 +117,7 @@ impl IoQueue {
     pub fn close(mut self) -> Result<Statistics, Error> {
         self.commit();
         while self.wait().is_some() {}
-        let Self { routes, pairs, buffers, interrupts, .. } = self;
+        let Self { routes, pairs, aliases, buffers, interrupts, polling, .. } = self;
         let mut is_counted = vec![false; pairs.len()];
         let describe = |own: &[Route]| {
             let number = own[0].occupancy.pair();
@@ -123,10 +132,10 @@ impl IoQueue {
             }
         };
         let namespaces = routes.chunks(Operation::ALL.len()).map(describe).collect();
-        drop(pairs);
+        drop((pairs, aliases));
         let interrupts = interrupts.map_or(0, |(event, count)| count + event.take(Duration::ZERO));
-        let pin_time = buffers.pin_time;
-        Ok(Statistics { namespaces, pin_time, interrupts, mapping: buffers.finish()? })
+        let (pin_time, polling) = (buffers.pin_time, polling.map(PollingClock::finish));
+        Ok(Statistics { namespaces, pin_time, interrupts, polling, mapping: buffers.finish()? })
     }
 }
 

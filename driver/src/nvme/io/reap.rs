@@ -1,6 +1,7 @@
 //! Taking completions, waiting for them, and sending failed commands again.
 
 use std::hint;
+use std::time::{Duration, Instant};
 
 use super::integrity::check_tuples;
 use super::pair::QueuePair;
@@ -8,11 +9,14 @@ use super::slots::{Slot, SlotState};
 use super::{Completion, IoQueue};
 use crate::nvme::{Failure, IoError};
 use crate::spec::command::StatusDword;
+use crate::sys::clock::Moment;
 
 /// Empty polls between two looks at the clock.
 const POLLS_PER_WATCH: u32 = 1024;
 /// What a batch of completions counts as, so that deadlines are kept when no poll comes up empty.
 const POLLS_PER_BATCH: u32 = 64;
+/// The longest wait for a simulated controller that counts as one poll.
+const LONGEST_POLL: Duration = Duration::from_micros(100);
 
 impl IoQueue {
     /// An I/O that has ended, if there is one. Deadlines are kept only while this or
@@ -135,10 +139,18 @@ impl IoQueue {
                 self.pairs.turn();
             }
             if !waits {
+                if self.is_simulated {
+                    self.advance_simulator(Instant::now());
+                }
                 self.count_polls(1);
                 return None;
             }
-            self.spin()?;
+            let began = self.polling.is_some().then(Moment::now);
+            let is_busy = self.spin();
+            if let Some((clock, began)) = self.polling.as_mut().zip(began) {
+                clock.add_wait_since(began);
+            }
+            is_busy?;
         }
     }
 
@@ -213,6 +225,10 @@ impl IoQueue {
     /// Spins until a drive has news or the watchdog has looked. `None` if nothing is in flight.
     #[inline(never)]
     fn spin(&mut self) -> Option<()> {
+        if self.is_simulated && self.await_simulator() {
+            self.count_polls(1);
+            return Some(());
+        }
         if self.interrupts.is_some() {
             return self.sleep();
         }
@@ -231,7 +247,29 @@ impl IoQueue {
         (polls > 1 || self.slots.iter().any(Slot::is_in_flight)).then_some(())
     }
 
-    /// The same for a queue with interrupts. One that comes before the sleep ends it at once.
+    /// Has a simulated controller post what is due, and returns when its next command is.
+    fn advance_simulator(&self, now: Instant) -> Option<Instant> {
+        let advance = |pair: &QueuePair| {
+            pair.controller.state.registers.transport().advance(pair.number, now)
+        };
+        self.pairs.iter().filter_map(advance).min()
+    }
+
+    /// Waits for a simulated command to end, or for a while. False if none is under way.
+    #[cold]
+    fn await_simulator(&self) -> bool {
+        let now = Instant::now();
+        let next = self.advance_simulator(now);
+        if self.pairs.iter().any(|pair| pair.completions.peek().is_some()) {
+            return true;
+        }
+        let Some(end) = next.map(|end| end.min(now + LONGEST_POLL)) else { return false };
+        while Instant::now() < end {}
+        self.advance_simulator(end);
+        true
+    }
+
+    /// As `spin`, for a queue with interrupts. One that comes before the sleep ends it at once.
     #[inline(never)]
     fn sleep(&mut self) -> Option<()> {
         self.slots.iter().find(|slot| slot.is_in_flight())?;

@@ -93,6 +93,17 @@ pub struct Statistics {
     pub pin_time: Duration,
     /// The interrupts that its drives have raised for it.
     pub interrupts: u64,
+    /// If it was asked to time its polling, and has no interrupts.
+    pub polling: Option<PollingTime>,
+}
+
+/// How long a queue polled for completions that had not come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PollingTime {
+    /// Of all its waits together.
+    pub total: Duration,
+    /// From the start of the first wait to the end of the last.
+    pub period: Duration,
 }
 
 /// What a queue did on one namespace.

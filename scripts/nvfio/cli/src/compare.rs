@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
-use nvfio_report::{FolderComparison, Thresholds, Verdict};
+use nvfio_report::{FolderComparison, Metric, Thresholds, Verdict};
 
 use crate::output::print;
 
@@ -17,14 +17,25 @@ pub(crate) struct Compare {
     /// The same sweep after a change
     new: PathBuf,
 
-    /// How much worse any figure may get [default: 5, and more for latencies; 2 under --count]
+    /// How much worse a figure may get. CPU time and percentiles beyond p99 keep their defaults as a
+    /// minimum, unless --metric names them [default: 5, 50 for CPU time, and more for latencies; 2
+    /// under --count]
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     threshold: Option<f64>,
 
     /// How much worse a latency or an exposure time may get [default: --threshold if it is given;
-    /// else 25 for means, 50 for the 99th percentile and 900 for the longest exposure]
+    /// else 25 for means and up to p90, 50 up to p99, 400 beyond it, and 900 for the longest exposure]
     #[arg(long, value_name = "PERCENT", value_parser = parse_rise)]
     latency_threshold: Option<f64>,
+
+    /// Judge only these, and errors: iops, bandwidth, cpu, mean, or a percentile such as p50
+    /// [default: what NEW was swept with]
+    #[arg(long = "metric", value_name = "LIST", value_delimiter = ',')]
+    metrics: Vec<Metric>,
+
+    /// Also write each figure as a test case to this JUnit file
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
 
     /// Exit with 3 if any figure is undecided, even one whose estimate is within its threshold
     #[arg(long)]
@@ -46,7 +57,11 @@ pub(crate) struct Compare {
 impl Compare {
     pub(crate) fn run(self) -> Result<ExitCode> {
         let thresholds = Thresholds { all: self.threshold, latency: self.latency_threshold };
-        let comparison = FolderComparison::of(&self.base, &self.new, thresholds, self.common)?;
+        let comparison =
+            FolderComparison::of(&self.base, &self.new, &self.metrics, thresholds, self.common)?;
+        self.junit
+            .iter()
+            .try_for_each(|file| comparison.write_junit(file, self.require_verdict))?;
         print(match (self.json, self.markdown) {
             (true, _) => comparison.json()?,
             (_, true) => comparison.printout().markdown(),

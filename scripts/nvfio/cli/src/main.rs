@@ -32,15 +32,15 @@ use crate::output::print;
 enum Command {
     /// Find out what DMA protection costs on this machine, and say so in a few sentences
     ///
-    /// It chooses the depths, spans, modes and page sizes itself, and only reads unless a job file
-    /// writes. The drives' bindings and the hugepages are put back at the end.
+    /// It chooses the depths, spans, modes and page sizes itself, and only reads unless it gets
+    /// --destroy-data. The drives' bindings and the hugepages are put back at the end.
     Study(Box<study::StudyFlags>),
     /// Run one job file over a grid of modes, page sizes, depths and more
     ///
     /// Every section is aimed at the chosen drives, whatever it names itself. The drives' bindings
     /// and the hugepages are put back at the end.
     Sweep(Box<sweep::SweepFlags>),
-    /// Estimate the IOTLB's size from the latency of I/O to more and more pages
+    /// Measure how many entries the IOTLB has, and what a miss costs
     Iotlb(Box<iotlb::IotlbFlags>),
     /// Write a result folder's HTML report, Markdown summary and CSV, and print its table
     ///
@@ -107,7 +107,7 @@ impl Command {
             Self::Sweep(sweep) => return sweep.run(),
             Self::Iotlb(probe) => return probe.run(),
             Self::Report(report) => print(report.run()?.terminal())?,
-            Self::Trend(trend) => print(trend.run()?)?,
+            Self::Trend(trend) => return trend.run(),
             Self::Compare(compare) => return compare.run(),
             Self::List(list) => print(list.run()?)?,
             Self::Doctor(doctor) => return doctor.run(),

@@ -1,12 +1,14 @@
 //! `nvfio report` and `nvfio trend`.
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
-use nvfio_report::{Printout, report, side_by_side, trend};
+use nvfio_report::{Metric, Printout, report, side_by_side, trend};
 
 use crate::compare::parse_percent;
+use crate::output::print;
 
 #[derive(Args)]
 pub(crate) struct ReportFlags {
@@ -45,11 +47,29 @@ pub(crate) struct TrendFlags {
     /// Print Markdown, for a CI page
     #[arg(long)]
     markdown: bool,
+
+    /// Print JSON, for a program
+    #[arg(long, conflicts_with = "markdown")]
+    json: bool,
+
+    /// Follow only these: iops, bandwidth, cpu, mean, or a percentile such as p50 [default: what
+    /// each folder was swept with]
+    #[arg(long = "metric", value_name = "LIST", value_delimiter = ',')]
+    metrics: Vec<Metric>,
+
+    /// Exit with 1 if the latest lasting change of any figure was for the worse
+    #[arg(long)]
+    fail_if_worse: bool,
 }
 
 impl TrendFlags {
-    pub(crate) fn run(self) -> Result<String> {
-        let printout = trend(&self.folders, &self.out, self.threshold)?;
-        Ok(if self.markdown { printout.markdown() } else { printout.terminal() })
+    pub(crate) fn run(self) -> Result<ExitCode> {
+        let history = trend(&self.folders, &self.out, &self.metrics, self.threshold)?;
+        print(match (self.json, self.markdown) {
+            (true, _) => history.json,
+            (_, true) => history.printout.markdown(),
+            _ => history.printout.terminal(),
+        })?;
+        Ok(ExitCode::from(u8::from(self.fail_if_worse && history.is_worse)))
     }
 }

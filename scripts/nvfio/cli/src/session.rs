@@ -77,6 +77,10 @@ impl Session {
         own.unwrap_or(&self.devices)
     }
 
+    pub(crate) fn may_write(&self) -> bool {
+        self.destroy_data.is_some()
+    }
+
     fn serials(&self) -> &[String] {
         self.destroy_data.as_deref().unwrap_or_default()
     }
@@ -184,8 +188,14 @@ impl Session {
         let needs_plugin = plan.cells.iter().any(|cell| !cell.mode.is_kernel());
         let engine = needs_plugin.then(|| programs::engine(self.engine.as_deref())).transpose()?;
         let engine = engine.unwrap_or_default();
-        let planned =
-            self.dry_run.then(|| dry_run(plan, invocations, &targets, &engine)).transpose()?;
+        let planned = self
+            .dry_run
+            .then(|| {
+                experiment
+                    .own_description()
+                    .map_or_else(|| dry_run(plan, invocations, &targets, &engine), Ok)
+            })
+            .transpose()?;
         if let Some(planned) = planned.as_ref().filter(|_| !only_checks) {
             print(planned)?;
             return Ok(ExitCode::SUCCESS);
@@ -198,7 +208,7 @@ impl Session {
         let named = self.devices().iter().zip(&targets).filter(|(text, _)| text.starts_with('/'));
         let caller =
             &self.caller(plan, &named.map(|(text, target)| (&**text, &*target.device)).collect());
-        let (destroys_data, serials) = (self.destroy_data.is_some(), self.serials());
+        let (destroys_data, serials) = (self.may_write(), self.serials());
         let guest_drives = &self.guest.drives;
         let request = Execution {
             experiment,

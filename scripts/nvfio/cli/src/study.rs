@@ -53,7 +53,13 @@ impl StudyFlags {
         }
         let consent = Consent { allowed: self.allow, keeps_logs: false };
         let executor = self.session.executor()?;
-        let study = self.options.study(job, &consent, &*executor, self.session.origin())?;
+        let study = self.options.study(
+            job,
+            &consent,
+            &*executor,
+            self.session.origin(),
+            self.session.may_write(),
+        )?;
         self.session.run(&study, executor)
     }
 }

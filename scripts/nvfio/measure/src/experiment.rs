@@ -9,6 +9,7 @@ use nvfio_report::{Folder, Problem, Repeat, Run};
 use crate::fio::invocation::Invocation;
 use crate::fio::placement::TargetDrive;
 use crate::plan::Plan;
+use crate::probe::ProbeTurn;
 use crate::trace::TraceCounts;
 
 /// A plan, and the result folder that it makes.
@@ -16,6 +17,11 @@ pub trait Experiment {
     fn plan(&self) -> &Plan;
     /// Whether a guest is to log exact counts.
     fn is_traced(&self) -> bool;
+    /// For `--dry-run`, in place of fio's commands, if none of them is to run.
+    fn own_description(&self) -> Option<String> {
+        None
+    }
+
     /// Starts the result folder. There is an invocation for each of the plan's cells.
     fn open(
         &self,
@@ -37,11 +43,18 @@ pub struct Turn {
 
 /// Says what is to run, and keeps the results.
 pub trait Recorder {
+    /// A probe that is due before any further run.
+    fn next_probe(&mut self) -> Option<ProbeTurn> {
+        None
+    }
+
     /// The runs to make before it is asked again, in order. None are left at the end.
-    fn next_turns(&mut self) -> Result<Vec<Turn>>;
-    fn keep(&mut self, cell: usize, repeat: Repeat, counts: Option<TraceCounts>) -> Result<()>;
-    /// The cell is not to be due again.
-    fn give_up(&mut self, cell: usize, problem: Problem) -> Result<()>;
+    fn next_turns(&mut self) -> Result<Vec<Turn>> {
+        Ok(Vec::new())
+    }
+    fn keep(&mut self, cell: usize, repeat: Repeat, _: Option<TraceCounts>) -> Result<()> {
+        self.folder().add_repeat(cell, repeat)
+    }
     fn folder(&mut self) -> &mut Folder;
     /// For each thing measured, what kept it from being so.
     fn outcomes(&self) -> Vec<Option<&Problem>>;

@@ -14,6 +14,7 @@ mod fio;
 mod iotlb;
 mod job;
 mod plan;
+mod probe;
 mod remote;
 mod study;
 mod sweep;

@@ -128,10 +128,6 @@ impl Recorder for CellRecorder<'_> {
         self.folder.add_repeat(cell, repeat)
     }
 
-    fn give_up(&mut self, cell: usize, problem: Problem) -> Result<()> {
-        self.folder.set_problem(cell, problem)
-    }
-
     fn outcomes(&self) -> Vec<Option<&Problem>> {
         self.folder.run().cells.iter().map(Cell::problem).collect()
     }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -30,17 +31,38 @@ impl QemuTrace {
         Ok(Self(file))
     }
 
-    pub(crate) fn counts(mut self) -> Result<TraceCounts> {
+    pub(crate) fn counts(self) -> Result<TraceCounts> {
+        let mut counts = TraceCounts::default();
+        self.for_each(|line| {
+            counts.doorbells += u64::from(DOORBELLS.iter().any(|event| line.starts_with(event)));
+            counts.iotlb_misses += u64::from(line.starts_with(IOTLB_MISS));
+        })?;
+        Ok(counts)
+    }
+
+    /// How many misses lay in each of these ranges of IOVAs.
+    pub(crate) fn misses_in<const N: usize>(self, ranges: [Range<u64>; N]) -> Result<[u64; N]> {
+        let iova = |line: &str| {
+            let (_, rest) = line.strip_prefix(IOTLB_MISS)?.split_once(" iova 0x")?;
+            u64::from_str_radix(rest.split(' ').next()?, 16).ok()
+        };
+        let mut counts = [0; N];
+        self.for_each(|line| {
+            let range = iova(line).and_then(|iova| ranges.iter().position(|it| it.contains(&iova)));
+            range.into_iter().for_each(|range| counts[range] += 1);
+        })?;
+        Ok(counts)
+    }
+
+    fn for_each(mut self, mut take: impl FnMut(&str)) -> Result<()> {
         // Reading a shared folder can log more events.
         let length = self.0.metadata()?.len().saturating_sub(self.0.stream_position()?);
-        let mut lines = BufReader::with_capacity(1 << 20, self.0.take(length));
-        let (mut counts, mut line) = (TraceCounts::default(), Vec::new());
-        while lines.read_until(b'\n', &mut line).context("cannot read QEMU's trace")? > 0 {
-            let is = |event: &str| line.starts_with(event.as_bytes());
-            counts.doorbells += u64::from(DOORBELLS.into_iter().any(is));
-            counts.iotlb_misses += u64::from(is(IOTLB_MISS));
+        let (mut lines, mut line) =
+            (BufReader::with_capacity(1 << 20, self.0.take(length)), String::new());
+        while lines.read_line(&mut line).context("cannot read QEMU's trace")? > 0 {
+            take(&line);
             line.clear();
         }
-        Ok(counts)
+        Ok(())
     }
 }

@@ -12,26 +12,32 @@ mod render;
 mod statistics;
 mod text;
 
+pub use analysis::iotlb::IotlbEstimate;
 pub use analysis::judgement::Thresholds;
+pub use analysis::page_size::USUAL_SPAN;
 pub use analysis::remarks::unverified_cells;
 pub use analysis::steady::{MOST_ROUNDS, is_steady};
-pub use analysis::study::{PageSizeAnswer, PageSizeStep};
+
 pub use analysis::verdict::Verdict;
 pub use format::assign::{Assign, HostView};
 pub use format::files::create_folder;
 pub use format::folder::{Folder, check_out, holds_run};
 pub use format::hosts::{HostsFolder, Mirror};
+pub use format::metric::Metric;
+pub use format::probe::Probe;
 pub use format::question::Question;
 pub use format::repeat::{Counts, ENGINE_OUTPUT, FIO_OUTPUT, Logging, Repeat, reporting_options};
 pub use format::run::{
-    Cell, Drive, Job, Link, Mode, Origin, Platform, Prepared, Probe, ProbePoint, Problem, Run,
-    Settings, Stopping, Workload,
+    Cell, Drive, Job, Link, Mode, Origin, Platform, Prepared, Problem, Run, Settings, Stopping,
+    Workload,
 };
-pub use format::study::{CellPair, Contrast, Reach, Saturation, Study};
-pub use paired::{Criteria, DEFAULT_PRECISION, Effect, FIRST_LOOK, Outcome, Rates, next_look};
+pub use format::study::{CellPair, Contrast, Peak, Saturation, Study};
+pub use paired::{
+    Criteria, DEFAULT_PRECISION, Effect, FIRST_LOOK, Measurements, Outcome, next_look,
+};
 pub use render::compare::FolderComparison;
 pub use render::many::report::{report, side_by_side};
-pub use render::many::trend::trend;
+pub use render::many::trend::{TrendReport, trend};
 pub use render::printout::Printout;
 pub use render::publish::publish;
 pub use text::{capacity, printable};

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use statrs::statistics::Statistics;
 
+use crate::format::metric::{Metric, Percentile};
 use crate::statistics::{Estimate, RISK, Uncertain, trimmed_mean};
 
 /// Half of the margin within which two set-ups are alike, unless more precision is asked for.
@@ -18,6 +19,8 @@ pub const FIRST_LOOK: usize = 6;
 const LOOKS: f64 = 10.0;
 /// With fewer rounds than this, trimming leaves too few to go by alone.
 const ENOUGH_TO_TRIM: usize = 10;
+/// How many times as wide the margin is for a tail, and for CPU time.
+const NOISY_MARGIN: f64 = 5.0;
 const MOST_ROUNDS_FORETOLD: usize = 1_000_000;
 
 /// After how many rounds the next look is due.
@@ -32,6 +35,8 @@ pub struct Criteria {
     pub risk: f64,
     /// Two set-ups are alike if they are shown to be within this share of each other.
     pub margin: f64,
+    /// 1 where a rise is a loss, and -1 where a fall is.
+    pub sign: f64,
 }
 
 impl Criteria {
@@ -40,19 +45,30 @@ impl Criteria {
     pub fn new(comparisons: usize, precision: Option<f64>, stops_early: bool) -> Self {
         let looks = if stops_early { LOOKS } else { 1.0 };
         let precision = precision.map_or(DEFAULT_PRECISION, |asked| asked.min(DEFAULT_PRECISION));
-        Self { risk: RISK / looks / comparisons.max(1) as f64, margin: 2.0 * precision }
+        Self { risk: RISK / looks / comparisons.max(1) as f64, margin: 2.0 * precision, sign: -1.0 }
+    }
+
+    /// Those for IOPS, made to suit another metric and its noise.
+    pub fn for_metric(self, metric: Metric) -> Self {
+        let is_noisy = metric > Metric::Latency(Percentile::P90);
+        let margin = if is_noisy { NOISY_MARGIN * self.margin } else { self.margin };
+        Self { margin, sign: metric.sign(), ..self }
     }
 }
 
-/// A set-up's IOPS in each round that it ran in.
+/// One metric of a set-up, in each round that it ran in.
 #[derive(Clone, Debug, Default)]
-pub struct Rates {
+pub struct Measurements {
     pub by_round: BTreeMap<usize, f64>,
-    /// The share of a rate that fio's rounding may account for.
+    /// The share of a value that fio's rounding may account for.
     pub resolution: f64,
 }
 
-impl Rates {
+impl Measurements {
+    pub(crate) fn mean(&self) -> Option<f64> {
+        (!self.by_round.is_empty()).then(|| self.by_round.values().mean())
+    }
+
     pub fn median(&self) -> Option<f64> {
         let rates: crate::statistics::Sample = self.by_round.values().copied().collect();
         (rates.len() > 0).then(|| rates.median())
@@ -61,38 +77,40 @@ impl Rates {
     /// `None` if the two have no round in common.
     pub fn over(&self, base: &Self) -> Option<Ratios> {
         let log = |(round, rate): (&usize, &f64)| {
-            Some((*round, (rate / base.by_round.get(round)?).ln())).filter(|it| it.1.is_finite())
+            let base = base.by_round.get(round)?;
+            Some((*round, [(rate / base).ln(), base.ln()])).filter(|it| it.1[0].is_finite())
         };
         let logs = self.by_round.iter().filter_map(log).collect();
         Ratios::new(logs, self.resolution.max(base.resolution))
     }
 }
 
-/// The logarithm of one set-up's rate over another's, in at least one round.
+/// The logarithms of one set-up's value over its base's and of the base's, in at least one round.
 #[derive(Clone, Debug)]
 pub struct Ratios {
-    logs: BTreeMap<usize, f64>,
+    logs: BTreeMap<usize, [f64; 2]>,
     resolution: f64,
 }
 
 impl Ratios {
-    fn new(logs: BTreeMap<usize, f64>, resolution: f64) -> Option<Self> {
+    fn new(logs: BTreeMap<usize, [f64; 2]>, resolution: f64) -> Option<Self> {
         (!logs.is_empty()).then_some(Self { logs, resolution })
     }
 
     /// The geometric mean of `all`, round by round, in the rounds that each of them has.
     pub(crate) fn pooled(all: &[&Self]) -> Option<Self> {
         let mean = |round: &usize| {
-            let logs: Option<Vec<f64>> = all.iter().map(|it| it.logs.get(round).copied()).collect();
-            Some((*round, logs?.mean()))
+            let logs: Vec<_> = all.iter().map(|it| it.logs.get(round)).collect::<Option<_>>()?;
+            Some((*round, [0, 1].map(|part| logs.iter().map(|it| it[part]).mean())))
         };
         let logs = all.first()?.logs.keys().filter_map(mean).collect();
         Self::new(logs, all.iter().map(|ratios| ratios.resolution).mean())
     }
 
     pub fn effect(&self, criteria: Criteria) -> Effect {
-        let mut logs: Vec<f64> = self.logs.values().copied().collect();
-        logs.sort_by(f64::total_cmp);
+        let mut sorted = Vec::from_iter(self.logs.values());
+        sorted.sort_by(|a, b| a[0].total_cmp(&b[0]));
+        let logs = Vec::from_iter(sorted.iter().map(|[ratio, _]| *ratio));
         let rounds = logs.len();
         let trim = if rounds < 3 { 0 } else { (rounds / 5).max(1) };
         let [plain, trimmed] = [0, trim].map(|trim| trimmed_mean(&logs, trim));
@@ -110,8 +128,10 @@ impl Ratios {
         let rounded = |(low, high): (f64, f64)| {
             (low.min(value - self.resolution), high.max(value + self.resolution))
         };
+        let base = sorted[trim..rounds - trim].iter().map(|[_, base]| base).mean();
         Effect {
             ratio: Estimate { value, interval: interval.map(rounded) }.map(f64::exp),
+            values: [base + value, base].map(f64::exp),
             rounds,
             criteria,
             noise: interval.map(|(low, high)| (value - low).max(high - value)),
@@ -132,10 +152,12 @@ pub enum Outcome {
     Unknown,
 }
 
-/// What one set-up does to the rate of another.
+/// How one set-up compares with another.
 #[derive(Clone, Copy, Debug)]
 pub struct Effect {
     pub ratio: Estimate,
+    /// Those of the set-up and of its base, over the rounds that the ratio is from. So they give it.
+    pub values: [f64; 2],
     pub rounds: usize,
     pub criteria: Criteria,
     /// How far the noise alone takes the interval. This and the rest are on the scale of logarithms.
@@ -156,7 +178,7 @@ impl Effect {
     }
 
     pub fn is_loss(&self) -> bool {
-        self.outcome() == Outcome::Differs && self.ratio.value < 1.0
+        self.outcome() == Outcome::Differs && (self.ratio.value - 1.0) * self.criteria.sign > 0.0
     }
 
     /// Whether the noise is within this share of the ratio. More rounds would not mend the rounding.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use nvfio_testkit::{Finished, fio_program, run};
 
-use crate::workspace::Workspace;
+use crate::workspace::{Workspace, number};
 
 const JOB: &str = "[a] rw=randread norandommap time_based runtime=50ms";
 
@@ -76,4 +76,31 @@ fn a_sweep_whose_buffers_cannot_have_worked_the_iotlb_says_so() {
         ending.succeeded().stdout.contains("which an IOTLB may hold")
     };
     assert_eq!(["--out near", "--spans 64m --out far"].map(warns), [true, false]);
+}
+
+#[test]
+fn an_axis_can_apply_to_one_section() {
+    let here = Workspace::with_job(&format!(
+        "{JOB} iodepth=2 percentile_list=95 [load] time_based runtime=50ms"
+    ));
+    sweep(&here, "--page-sizes 4k --repeat 1 --set load:iodepth=1,8 --out out")
+        .0
+        .succeeded()
+        .said(&["p95"]);
+    let rows = [
+        "a 2 load:iodepth=1",
+        "a 2 load:iodepth=8",
+        "load 1 load:iodepth=1",
+        "load 8 load:iodepth=8",
+    ];
+    assert_eq!(here.summary("out", "job iodepth options"), rows);
+    sweep(&here, "--set lode:iodepth=1,8").0.failed_with(&["no such section", "a, load"]);
+}
+
+#[test]
+fn the_engine_times_its_polling() {
+    let here = Workspace::with_job("[a] rw=randread time_based runtime=300ms sim_iops=1000");
+    sweep(&here, "--page-sizes 4k --repeat 1 --out out").0.succeeded();
+    let row = &here.rows("out/summary.csv")[0];
+    assert!(5.0 * number(row, "useful_cpu_ns_per_io") < number(row, "cpu_ns_per_io"), "{row:?}");
 }

@@ -81,15 +81,15 @@ fn questions(answer: &Value) -> String {
 fn told_nothing_about_spans_it_works_the_simulators_iotlb() {
     let here = Workspace::with_job("");
     // A miss is so dear that no load on this machine hides it.
-    let arguments = "--device sim --set sim_iotlb_entries=64 --set sim_iotlb_miss_cost=500us";
+    let arguments = "--device sim --set sim_iotlb_entries=64 --set sim_iotlb_miss_cost=100us";
     let (ending, answer) = Study { here: &here, arguments, user: None }.answer_after(6);
     ending.said(&["Which page size: ", "Simulated drive"]);
     assert_eq!(questions(&answer), "page_size policy");
-    // At this price even the one miss on each 2 MiB page can show, and a busy machine may leave that open.
-    let mut steps = answer["comparisons"].as_array().unwrap().iter();
-    let is_open = steps.any(|it| it["question"] == "page_size" && it["outcome"] == "unknown");
-    let size = answer["page_size"].as_str();
-    assert!(matches!(size, Some("2m" | "1g")) || size.is_none() && is_open, "{answer:#}");
+    let entries = answer["iotlb"].as_array().unwrap().iter().map(|it| &it["entries"]);
+    assert_eq!(
+        (Vec::from_iter(entries), &answer["page_size"]),
+        (vec![&Value::from(64); 3], &Value::from("2m"))
+    );
     let small = &answer["comparisons"][0];
     assert_eq!([&small["subject"]["page_size"], &small["base"]["page_size"]], [4096, 2 << 20]);
     assert!(small["outcome"] == "differs" && small["high"].as_f64().unwrap() < 0.5, "{small:#}");
@@ -109,8 +109,9 @@ fn in_the_guest_it_answers_for_root_and_for_a_user_and_writes_nothing() {
 
         let here = Workspace::with_job("");
         let (ending, answer) = Study { here: &here, arguments, user: None }.answer_after(1);
-        ending
-            .said(&["What the IOMMU costs: For vfio 2m compared with phys 2m, on 4 MiB of buffer"]);
+        ending.said(&["vfio 2m compared with phys 2m"]);
+        assert!(answer["iotlb"][0]["miss_cost_high_ns"].is_f64(), "{answer:#}");
+        assert!(here.summary("out", "mode").contains(&"libaio".into()));
         assert_eq!(questions(&answer), "api domain iommu kernel page_size policy");
         assert_eq!((state(), &answer["emulated"]), (found.clone(), &Value::Bool(true)));
 
@@ -151,6 +152,38 @@ fn a_study_of_writes_ends_at_its_limit_and_goes_on_under_a_higher_one() {
     let limit = first + first / 8;
     here.nvfio(&format!("{study} --resume --write-limit {limit}")).succeeded();
     assert!((first + 1..=limit).contains(&written()), "{first} and then {}", written());
+}
+
+#[test]
+fn a_jobs_own_span_order_and_rate_are_kept_and_each_run_is_warmed_up() {
+    let here = Workspace::with_job(
+        "[oltp] rw=randread rate_iops=4000 iodepth=2 dma_span=128m dma_span_order=random",
+    );
+    let arguments =
+        "job.fio --device sim --set sim_iotlb_entries=16 --set sim_iotlb_miss_cost=40us";
+    let (ending, answer) = Study { here: &here, arguments, user: None }.answer_after(6);
+    ending.said(&["Use 1 GiB pages", "median latency is"]);
+    assert_eq!((&answer["page_size"], &answer["full_depth"]), (&Value::from("1g"), &Value::Null));
+    assert_eq!(answer["comparisons"][0]["metric"], "p50");
+    let options = &here.json("out/runs/002-2.fio.json")["jobs"][0]["job options"];
+    let names = ["dma_span", "dma_span_order", "iodepth", "ramp_time"];
+    assert_eq!(names.map(|name| &options[name]), ["128m", "random", "2", "20ms"]);
+}
+
+#[test]
+fn the_probe_writes_only_if_it_may_and_within_the_limit() {
+    for (flags, most) in [
+        ("", 0),
+        ("--destroy-data --write-limit 1g", 0),
+        ("--destroy-data --write-limit 8g", 128 << 20),
+    ] {
+        let here = Workspace::with_job("");
+        let arguments = &format!("--device sim {flags}");
+        Study { here: &here, arguments, user: None }
+            .run_until("", |run| !run["probes"][0].is_null());
+        let written = here.json("out/run.json")["probes"][0]["written_bytes"].as_u64().unwrap();
+        assert!(written <= most && (written > 0) == (most > 0), "{flags}: {written}");
+    }
 }
 
 #[test]

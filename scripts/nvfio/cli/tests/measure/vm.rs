@@ -12,15 +12,15 @@ use crate::workspace::{Workspace, number};
 fn every_mode_verifies_and_the_platform_is_recorded() {
     let here = Workspace::with_job("[v] rw=randwrite size=1m iodepth=4 verify=crc32c");
     here.nvfio(
-        "sweep job.fio --vm --cpus 1 --iommu lazy --modes phys,vfio,iommufd,io_uring-poll,io_uring_cmd \
+        "sweep job.fio --vm --cpus 1 --iommu lazy --modes phys,vfio,iommufd,io_uring-poll,io_uring_cmd,libaio \
          --page-sizes 4k,1g --domains strict --repeat 1 --require-all --out out",
     )
     .succeeded()
-    .said(&["Emulated drive", "Report: out/report.html"]);
+    .said(&["Emulated drive", "The data verified in 8 set-ups", "Report: out/report.html"]);
     let mut cells = here.summary("out", "mode page_size domain emulated");
     cells.dedup();
     let expected = "io_uring-poll strict true,io_uring_cmd strict true,iommufd 1073741824 true,\
-                    iommufd 4096 true,phys 1073741824 true,vfio 1073741824 true,\
+                    iommufd 4096 true,libaio strict true,phys 1073741824 true,vfio 1073741824 true,\
                     vfio 4096 true";
     assert_eq!(cells.join(","), expected);
 

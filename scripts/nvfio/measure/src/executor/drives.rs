@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use nix::unistd::geteuid;
 use nvfio_driver::pci::{PciAddress, PciDevice};
 use nvfio_driver::{ControllerOptions, DeviceName, Drive, Health, Nsid, PageSize};
@@ -325,8 +325,9 @@ fn skip(obstacle: Obstacle) -> Problem {
 fn setup(cell: &Settings) -> Result<Option<Setup>> {
     if cell.mode.is_kernel() {
         let mut domains = [Domain::Identity, Domain::Strict, Domain::Lazy].into_iter();
+        // Without an IOMMU a cell has no domain, and nothing is translated.
         let domain = domains.find(|domain| cell.domain == Some(domain.to_string()));
-        Ok(Some(Setup::Kernel(domain.context("a kernel cell has no IOMMU domain")?)))
+        Ok(Some(Setup::Kernel(domain.unwrap_or(Domain::Identity))))
     } else if cell.mode == Mode::Sim {
         Ok(None)
     } else {

@@ -30,11 +30,15 @@ pub(super) enum RunEnding {
 
 impl RunEnding {
     /// A drive that is in use and a full scratch folder stay errors, since no other cell could run either.
-    pub(super) fn of_error(error: anyhow::Error) -> Result<Self> {
+    pub(super) fn problem_of(error: anyhow::Error) -> Result<Problem> {
         if error.is::<InUse>() || error.is::<NoScratchSpace>() {
             return Err(error);
         }
-        Ok(Self::GivenUp(Problem::Failed { reason: format!("{error:#}") }))
+        Ok(Problem::Failed { reason: format!("{error:#}") })
+    }
+
+    pub(super) fn of_error(error: anyhow::Error) -> Result<Self> {
+        Self::problem_of(error).map(Self::GivenUp)
     }
 }
 
@@ -87,7 +91,7 @@ impl Launcher {
     }
 
     /// Sets up the machine that `run` is for. Gives what fio is to call each target there.
-    fn set_up(&mut self, run: &Invocation) -> Result<Result<Vec<String>, Problem>> {
+    pub(super) fn set_up(&mut self, run: &Invocation) -> Result<Result<Vec<String>, Problem>> {
         if run.cell.assign.is_guest() {
             let machine = self.guests.machine_for(run, &mut self.drives, &self.interrupt)?;
             return machine.set_up(run, &self.interrupt);

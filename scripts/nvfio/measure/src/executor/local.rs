@@ -106,6 +106,7 @@ impl Executor for LocalExecutor {
         let mut run = Run::new(caller.command.clone(), platform, plan.repeats);
         (run.counted, run.stopping) = (plan.counted, plan.stopping);
         (run.label, run.inputs) = (caller.label.clone(), inputs);
+        run.choose(&plan.metrics)?;
         run.workloads = vec![plan.workload.clone()];
         (run.preconditioned, run.notes) = (plan.preconditions, plan.notes());
         if invocations.iter().any(|invocation| invocation.crowded && !invocation.cell.sidecore) {

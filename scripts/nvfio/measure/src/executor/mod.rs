@@ -9,6 +9,7 @@ mod launcher;
 mod local;
 mod platform;
 mod preparation;
+mod probing;
 mod progress;
 mod request;
 mod runner;

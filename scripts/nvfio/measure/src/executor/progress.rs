@@ -39,6 +39,11 @@ impl Progress {
         self.start = Instant::now();
     }
 
+    /// The same for such work between runs.
+    pub(super) fn leave_out(&mut self, time: Duration) {
+        self.start += time;
+    }
+
     /// How long a run will take at the pace so far.
     pub(super) fn foresee(&self, invocation: &Invocation) -> Duration {
         self.at_pace(invocation.expected_time())

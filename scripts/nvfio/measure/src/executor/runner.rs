@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use nvfio_report::{Problem, Settings};
+use nvfio_report::{Probe, Problem, Settings};
 use nvfio_util::tell;
 
 use super::launcher::{Launcher, RunEnding};
@@ -14,13 +14,18 @@ use super::written::WrittenRanges;
 use crate::experiment::{Recorder, Turn};
 use crate::fio::invocation::Invocation;
 use crate::job::Section;
+use crate::plan::grid::label;
 use crate::plan::{Contents, Plan};
+use crate::probe::ProbeTurn;
 
 /// An interruption loses the batch that is under way. So that is no longer than this, nor than all
 /// the runs before it.
 const LONGEST_BATCH: Duration = Duration::from_secs(10);
 /// Of a time limit, this much and a hundredth is kept for putting the machine back, and the report.
 const TIME_TO_END: Duration = Duration::from_secs(1);
+
+/// Of the time that is left, a probe gets at most this part.
+const PROBES_IN_TIME: u32 = 4;
 
 pub(super) struct Runner<'a> {
     launcher: Launcher,
@@ -80,12 +85,39 @@ impl<'a> Runner<'a> {
 
     fn run_to_the_end(&mut self) -> Result<()> {
         loop {
-            let turns = self.recorder.next_turns()?;
-            if turns.is_empty() || !self.take(turns.into())? {
+            let goes_on = match self.recorder.next_probe() {
+                Some(turn) => self.probe(turn)?,
+                None => {
+                    let turns = self.recorder.next_turns()?;
+                    !turns.is_empty() && self.take(turns.into())?
+                }
+            };
+            if !goes_on {
                 break;
             }
         }
         if self.launcher.interrupt.happened() { Ok(()) } else { self.recorder.folder().end() }
+    }
+
+    /// False if there is no time for it, or it was interrupted.
+    fn probe(&mut self, mut turn: ProbeTurn) -> Result<bool> {
+        self.prepare(&turn.invocation.cell)?;
+        let left = self.time_left().unwrap_or(Duration::MAX);
+        if left < TIME_TO_END {
+            return Ok(false);
+        }
+        turn.goal.time = turn.goal.time.min(left / PROBES_IN_TIME);
+        let began = Instant::now();
+        self.progress.show(&format!(
+            "Probing the IOTLB in {}",
+            label(&Settings { iodepth: None, ..turn.invocation.cell.clone() })
+        ));
+        self.launcher.probe(&mut turn)?;
+        self.progress.leave_out(began.elapsed());
+        let spent = self.time_spent();
+        self.recorder.folder().set_time_spent(spent);
+        self.recorder.folder().set_probe(Probe { has_ended: true, ..turn.probe })?;
+        Ok(!self.launcher.interrupt.happened())
     }
 
     /// False if the time ran out first, or it was interrupted.
@@ -162,7 +194,7 @@ impl<'a> Runner<'a> {
 
     fn give_up(&mut self, cell: usize, problem: Problem, turns: &mut VecDeque<Turn>) -> Result<()> {
         turns.retain(|turn| turn.cell != cell);
-        self.recorder.give_up(cell, problem)
+        self.recorder.folder().set_problem(cell, problem)
     }
 
     fn time_spent(&self) -> Duration {

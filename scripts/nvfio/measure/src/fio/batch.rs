@@ -66,6 +66,15 @@ impl Invocation {
 /// `runs`, changed so that each starts when the one before it has ended.
 pub(crate) fn chain(runs: &[&Invocation]) -> Vec<Invocation> {
     let mut chained: Vec<Invocation> = runs.iter().copied().cloned().collect();
+    // The engine resets a drive when it attaches it in another mode.
+    let mut mode = None;
+    for run in chained.iter_mut().filter(|run| mode.replace(run.cell.mode) != Some(run.cell.mode)) {
+        let Some(least) = run.first_ramp else { continue };
+        for section in run.sections.iter_mut().map(|placed| &mut placed.section) {
+            let ramp = section.time("ramp_time").unwrap_or_default().max(least);
+            section.set("ramp_time", format!("{}ms", ramp.as_millis()));
+        }
+    }
     // fio starts a job that waits for one other 100 ms sooner than one behind a stonewall.
     let are_single = chained.iter().all(|run| run.sections.len() == 1);
     for index in 1..chained.len() {

@@ -29,6 +29,8 @@ pub struct Invocation {
     pub crowded: bool,
     pub detail: Detail,
     pub keeps_logs: bool,
+    /// See [`Plan::first_ramp`].
+    pub first_ramp: Option<Duration>,
     /// Why the cell's mode cannot do what the job asks.
     pub problem: Option<Problem>,
     /// The drives' size as the layout took it. For a drive that is yet to be made, it is the need.
@@ -65,7 +67,7 @@ impl Invocation {
     pub(crate) fn new(plan: &Plan, cell: &Settings, targets: &[TargetDrive]) -> Result<Self> {
         let mut invocation = Self::lay_out(&plan.job_in(cell), cell, plan.layout, targets)?;
         (invocation.detail, invocation.keeps_logs) = (plan.detail, plan.keeps_logs);
-        invocation.problem = plan.problem(cell);
+        (invocation.problem, invocation.first_ramp) = (plan.problem(cell), plan.first_ramp);
         let reliances = plan.reliances.iter();
         for (copies, reliance) in invocation.sections.chunk_by_mut(is_copy).zip(reliances) {
             copies
@@ -134,6 +136,7 @@ impl Invocation {
             crowded: false,
             detail: Detail::None,
             keeps_logs: false,
+            first_ramp: None,
             problem: None,
             capacity: 0,
             notes: BTreeSet::new(),

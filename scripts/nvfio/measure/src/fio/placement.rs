@@ -213,6 +213,7 @@ impl PlacedSection {
             Mode::IoUringCmd => {
                 vec![("ioengine", "io_uring_cmd"), ("cmd_type", "nvme"), ("direct", "0")]
             }
+            Mode::Libaio => return vec![("ioengine", "libaio".into())],
             Mode::IoUringPoll => vec![("ioengine", "io_uring"), ("hipri", "1")],
             _ => vec![("ioengine", "io_uring")],
         };

@@ -17,7 +17,7 @@ use nvfio_report::{FIO_OUTPUT, Mode, Problem};
 use super::invocation::Invocation;
 use super::scratch::{NoScratchSpace, check_room};
 use crate::job::{CellScope, Section};
-use crate::plan::Detail;
+
 use crate::plan::fitness::demands;
 use crate::plan::grid::skipped;
 
@@ -62,6 +62,10 @@ pub(crate) fn obstacle(fio: &Fio, invocation: &Invocation) -> Option<Problem> {
         {
             too_old("may send no buffer for the metadata under io_uring_cmd")
         }
+        Mode::Libaio if !fio.has_libaio() => Some(skipped(
+            format!("this {} was built without libaio", fio.version),
+            "install your distribution's fio",
+        )),
         Mode::IoUringPoll if flushes => {
             Some(skipped("a polled io_uring cannot flush", "compare with the mode io_uring"))
         }
@@ -73,7 +77,7 @@ pub(crate) fn obstacle(fio: &Fio, invocation: &Invocation) -> Option<Problem> {
         {
             too_old("lacks options that the job has for io_uring_cmd")
         }
-        Mode::IoUring | Mode::IoUringPoll
+        Mode::IoUring | Mode::IoUringPoll | Mode::Libaio
             if is_old
                 && invocation.any(|s| s.uses_drive() && s.pattern().ends_with("trimwrite")) =>
         {
@@ -87,12 +91,8 @@ pub(crate) fn obstacle(fio: &Fio, invocation: &Invocation) -> Option<Problem> {
 pub(crate) fn arguments(invocation: &Invocation, scratch: &Path) -> Vec<OsString> {
     let mut output = OsString::from("--output=");
     output.push(scratch.join(FIO_OUTPUT));
-    // The percentiles of several threads come from their histograms.
-    let by_thread = invocation.sections.iter().any(|placed| placed.job.by_thread);
-    let format =
-        if by_thread || invocation.detail == Detail::LatencyHistogram { "json+" } else { "json" };
-    let mut arguments =
-        vec!["--eta=never".into(), format!("--output-format={format}").into(), output];
+    // Percentiles are worked out from the histograms of json+.
+    let mut arguments = vec!["--eta=never".into(), "--output-format=json+".into(), output];
     if !invocation.any(|section| !section.is_read_only()) {
         arguments.push("--readonly".into());
     }

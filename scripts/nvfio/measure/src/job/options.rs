@@ -32,7 +32,7 @@ const WORKLOAD: &str = "description wait_for rw rw_sequencer iodepth iodepth_bat
     ignore_zone_limits zone_reset_threshold zone_reset_frequency lockmem rwmixread rwmixwrite \
     nice thinktime thinktime_spin thinkcycles thinktime_blocks thinktime_blocks_type \
     thinktime_iotime rate rate_min rate_iops rate_iops_min rate_process rate_cycle \
-    rate_ignore_thinktime max_latency latency_target latency_window latency_percentile \
+    rate_ignore_thinktime max_latency latency_target latency_window latency_percentile percentile_list \
     latency_run exitall exit_what exitall_on_error stonewall zero_buffers refill_buffers \
     scramble_buffers buffer_pattern buffer_compress_percentage buffer_compress_chunk \
     dedupe_percentage dedupe_global dedupe_mode dedupe_working_set_percentage gtod_reduce \
@@ -93,7 +93,7 @@ const REPLACED: &[(&str, &str)] = &[
          log_compression log_compression_cpus log_store_compressed log_alternate_epoch \
          log_alternate_epoch_clock_id block_error_percentiles bwavgtime iopsavgtime \
          group_reporting new_group stats clat_percentiles lat_percentiles slat_percentiles \
-         percentile_list significant_figures unit_base disk_util job_start_clock_id \
+         significant_figures unit_base disk_util job_start_clock_id \
          unified_rw_reporting verify_dump verify_state_save",
     ),
     (
@@ -147,8 +147,9 @@ pub(crate) enum CellScope {
     /// The engine, under a policy that maps at run time.
     Policy,
     Simulator,
+    Kernel,
     IoUring,
-    /// `io_uring`, polled or not.
+    /// `io_uring`, polled or not, and `libaio`.
     BlockLayer,
     /// The engine and `io_uring_cmd`.
     Passthrough,

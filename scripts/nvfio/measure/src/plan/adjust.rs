@@ -5,18 +5,18 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use nvfio_report::Settings;
 
-use super::axes::Axes;
+use super::axes::{Axes, Override};
 use super::grid::applies;
 use crate::job::{BLOCK_SIZE_OPTIONS, CellScope, Job, Section, Setting};
 use crate::workload::{Reliance, SectionIo};
 
 /// Writes in each `--set` that has one value.
-pub(super) fn set_everywhere(job: &mut Job, axes: &Axes) {
-    for option in &axes.set {
-        if let [Setting { name, value: Some(value) }] = &option.0[..] {
-            replace(job, name, value);
-        }
-    }
+pub(super) fn set_everywhere<'a>(job: &mut Job, axes: &'a Axes) {
+    let single = |option: &'a Override| match &option.values[..] {
+        [Setting { value: Some(value), .. }] => Some((option.key(), value)),
+        _ => None,
+    };
+    replace_all(job, axes.set.iter().filter_map(single).collect());
 }
 
 /// The job with the cell's place on the axes written in.
@@ -30,7 +30,7 @@ pub(super) fn at_place_of(cell: &Settings, job: &Job) -> Job {
     let mut job = job.clone();
     let numbers = numbers.iter().filter_map(|(name, value)| Some((*name, (*value)?)));
     numbers.for_each(|(name, value)| replace(&mut job, name, &value.to_string()));
-    cell.options.iter().for_each(|(name, value)| replace(&mut job, name, value));
+    replace_all(&mut job, cell.options.iter().map(|(key, value)| (key.clone(), value)).collect());
     job
 }
 
@@ -81,7 +81,7 @@ pub(super) fn count(section: &mut Section, reliance: Reliance) -> Result<()> {
     Ok(())
 }
 
-/// Makes the section fit for a study, which chooses its span, and repeats it in short runs.
+/// Makes the section fit for a study, which repeats it in short runs.
 pub(super) fn study(section: &mut Section, reliance: Reliance) -> Result<()> {
     ensure!(
         reliance == Reliance::None,
@@ -90,7 +90,7 @@ pub(super) fn study(section: &mut Section, reliance: Reliance) -> Result<()> {
         section.name
     );
     run_for_a_time(section);
-    section.retain(|name| name != "dma_span" && !name.starts_with("latency_"));
+    section.retain(|name| !name.starts_with("latency_"));
     Ok(())
 }
 
@@ -114,9 +114,19 @@ pub(crate) fn keep_options_of(cell: &Settings, job: &mut Job) {
     }
 }
 
-/// In every section that uses the drive. Also removes the options that would win over the new one.
-fn replace(job: &mut Job, name: &str, value: &str) {
-    for section in job.sections.iter_mut().filter(|section| section.uses_drive()) {
+/// Those for one section win over those for all.
+fn replace_all(job: &mut Job, mut options: Vec<(String, &String)>) {
+    options.sort_by_key(|(key, _)| key.contains(':'));
+    options.iter().for_each(|(key, value)| replace(job, key, value));
+}
+
+/// In every section that uses the drive, or in the one that the `key` starts with. Also removes the
+/// options that would win over the new one.
+fn replace(job: &mut Job, key: &str, value: &str) {
+    let (only, name) = key.rsplit_once(':').map_or((None, key), |(only, name)| (Some(only), name));
+    let is_meant =
+        |section: &&mut Section| section.uses_drive() && only.is_none_or(|it| it == section.name);
+    for section in job.sections.iter_mut().filter(is_meant) {
         if BLOCK_SIZE_OPTIONS.contains(&name) {
             section.retain(|other| !BLOCK_SIZE_OPTIONS.contains(&other));
         }

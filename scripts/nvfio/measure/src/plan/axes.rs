@@ -8,7 +8,7 @@ use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Parser, ValueEnum, value_parser};
 use nvfio_driver::units::{parse_duration, parse_size};
 use nvfio_driver::{PageSize, Policy};
-use nvfio_report::{Assign, Mode};
+use nvfio_report::{Assign, Metric, Mode};
 
 use crate::job::Setting;
 
@@ -77,9 +77,14 @@ pub struct Axes {
     pub pages: Vec<u32>,
 
     /// Any other option of fio, the engine or io_uring, for every section in the modes that have
-    /// it. Repeatable
-    #[arg(long, value_name = "NAME=LIST")]
+    /// it, or with SECTION: in front for that section alone. Repeatable
+    #[arg(long, value_name = "[SECTION:]NAME=LIST")]
     pub set: Vec<Override>,
+
+    /// What to judge by, the main one first: iops, bandwidth, cpu, mean, or a percentile such as p50
+    /// [default: iops,p50,p99,p99.9,cpu, and for a job that limits its rate no iops]
+    #[arg(long = "metric", value_name = "LIST", value_delimiter = ',')]
+    pub metrics: Vec<Metric>,
 
     /// How often each cell runs, or with --precision or --time, the least number of runs [default: 5]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1000))]
@@ -149,7 +154,7 @@ impl Axes {
         } else if self.precondition == Some(true) {
             base.prepare.clear();
         }
-        base.set.retain(|old| self.set.iter().all(|new| new.name() != old.name()));
+        base.set.retain(|old| self.set.iter().all(|new| new.key() != old.key()));
         base.set.append(&mut self.set);
         Self {
             modes: list(self.modes, base.modes),
@@ -165,6 +170,7 @@ impl Axes {
             spans: list(self.spans, base.spans),
             pages: list(self.pages, base.pages),
             set: base.set,
+            metrics: list(self.metrics, base.metrics),
             repeat: self.repeat.or(base.repeat),
             precision: self.precision.or(base.precision),
             time: self.time.or(base.time),
@@ -193,13 +199,24 @@ impl FromStr for DepthAndJobs {
     }
 }
 
-/// The values of one `--set`; at least one.
+/// One `--set`.
 #[derive(Clone, Debug)]
-pub struct Override(pub Vec<Setting>);
+pub struct Override {
+    pub section: Option<String>,
+    /// At least one.
+    pub values: Vec<Setting>,
+}
 
 impl Override {
     pub fn name(&self) -> &str {
-        &self.0[0].name
+        &self.values[0].name
+    }
+
+    /// What a cell's `options` call it.
+    pub fn key(&self) -> String {
+        self.section
+            .as_ref()
+            .map_or(self.name().into(), |section| format!("{section}:{}", self.name()))
     }
 }
 
@@ -208,8 +225,11 @@ impl FromStr for Override {
 
     fn from_str(text: &str) -> Result<Self> {
         let (name, values) = text.split_once('=').context("write NAME=VALUE or NAME=A,B")?;
+        let (section, name) = name
+            .rsplit_once(':')
+            .map_or((None, name), |(section, name)| (Some(section.into()), name));
         let setting = |value: &str| Setting::new(name.trim(), Some(value.trim()));
-        values.split(',').map(setting).collect::<Result<_>>().map(Self)
+        Ok(Self { section, values: values.split(',').map(setting).collect::<Result<_>>()? })
     }
 }
 

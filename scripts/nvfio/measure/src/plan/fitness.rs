@@ -20,7 +20,9 @@ pub(crate) fn demands(section: &Section, scope: CellScope) -> Vec<String> {
 fn has_another_way(option: &str, cell: &Settings) -> bool {
     match option.split('=').next() {
         Some("writefua") => true,
-        Some("enable_interrupts") => matches!(cell.mode, Mode::IoUring | Mode::IoUringCmd),
+        Some("enable_interrupts") => {
+            matches!(cell.mode, Mode::IoUring | Mode::IoUringCmd | Mode::Libaio)
+        }
         _ => false,
     }
 }
@@ -30,10 +32,10 @@ pub(crate) fn problem(job: &Job, cell: &Settings) -> Option<Problem> {
     let mut reasons = Vec::new();
     for section in job.sections.iter().filter(|section| section.uses_drive()) {
         for (scope, modes) in [
-            (CellScope::BlockLayer, "io_uring and io_uring-poll"),
+            (CellScope::BlockLayer, "libaio, io_uring and io_uring-poll"),
             (CellScope::Passthrough, "the engine's modes and io_uring_cmd"),
             (CellScope::OwnCommand, "the engine's modes"),
-            (CellScope::Interrupts, "vfio, iommufd, io_uring and io_uring_cmd"),
+            (CellScope::Interrupts, "vfio, iommufd, libaio, io_uring and io_uring_cmd"),
         ] {
             let mut options = demands(section, scope);
             options.retain(|option| !has_another_way(option, cell));

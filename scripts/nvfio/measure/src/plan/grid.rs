@@ -30,7 +30,7 @@ pub(crate) fn cells(workload: &str, axes: &Axes) -> Result<Vec<Settings>> {
         span: None,
         options: BTreeMap::new(),
     }]);
-    let (every, engine, kernel) = (CellScope::Every, CellScope::Engine, CellScope::IoUring);
+    let (every, engine, kernel) = (CellScope::Every, CellScope::Engine, CellScope::Kernel);
     grid.cross(every, &axes.assign, |cell, &assign| cell.assign = assign)?;
     grid.cross(every, or(&axes.modes, &DEFAULT_MODES), |cell, &mode| cell.mode = mode)?;
     let levels: Vec<_> = PageSize::levels().iter().map(|size| size.bytes() as u64).collect();
@@ -59,11 +59,11 @@ pub(crate) fn cells(workload: &str, axes: &Axes) -> Result<Vec<Settings>> {
     grid.cross(engine, &axes.pages, |cell, &pages| {
         cell.span = cell.page_size.map(|size| size * u64::from(pages));
     })?;
-    for option in axes.set.iter().filter(|option| option.0.len() > 1) {
+    for option in axes.set.iter().filter(|option| option.values.len() > 1) {
         // A mode that lacks such an option must not stand beside the others as if it had obeyed.
         let scope = Some(CellScope::of(option.name())).filter(|scope| !scope.changes_io());
-        grid.cross(scope.unwrap_or(every), &option.0, |cell, setting| {
-            cell.options.insert(setting.name.clone(), setting.value.clone().unwrap_or_default());
+        grid.cross(scope.unwrap_or(every), &option.values, |cell, setting| {
+            cell.options.insert(option.key(), setting.value.clone().unwrap_or_default());
         })?;
     }
     Ok(grid.0)
@@ -131,8 +131,11 @@ pub(crate) fn applies(scope: CellScope, cell: &Settings) -> bool {
         CellScope::Engine | CellScope::OwnCommand => !cell.mode.is_kernel(),
         CellScope::Policy => cell.policy.as_ref().is_some_and(|policy| policy != STATIC),
         CellScope::Simulator => cell.mode == Mode::Sim,
-        CellScope::IoUring => cell.mode.is_kernel(),
-        CellScope::BlockLayer => matches!(cell.mode, Mode::IoUring | Mode::IoUringPoll),
+        CellScope::Kernel => cell.mode.is_kernel(),
+        CellScope::IoUring => cell.mode.is_kernel() && cell.mode != Mode::Libaio,
+        CellScope::BlockLayer => {
+            matches!(cell.mode, Mode::IoUring | Mode::IoUringPoll | Mode::Libaio)
+        }
         CellScope::Passthrough => !applies(CellScope::BlockLayer, cell),
         CellScope::Interrupts => !cell.mode.is_kernel() && cell.mode != Mode::Phys,
     }

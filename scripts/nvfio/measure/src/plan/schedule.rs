@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use nvfio_driver::units::Size;
-use nvfio_report::{Problem, Settings, Stopping};
+use nvfio_report::{Metric, Problem, Settings, Stopping};
 
 use super::adjust::{
     at_place_of, count, keep_options_of, keep_overlapping_writes_apart, keep_verified_writes_whole,
@@ -39,7 +39,6 @@ pub enum Contents {
 pub enum Detail {
     None,
     IopsOverTime,
-    LatencyHistogram,
 }
 
 pub struct Plan {
@@ -57,6 +56,11 @@ pub struct Plan {
     pub counted: bool,
     pub detail: Detail,
     pub keeps_logs: bool,
+    pub metrics: Vec<Metric>,
+    /// The IOTLB probe writes, whatever the job does.
+    pub probe_writes: bool,
+    /// In place of the ramp of a run that follows a reset of its drive.
+    pub first_ramp: Option<Duration>,
     job: Job,
     /// Before the flags changed it.
     original: Job,
@@ -84,6 +88,7 @@ impl Plan {
         }
         if length.counted {
             base = Axes { write_limit: None, ..brief(COUNTED_RUNTIME, None).over(base) };
+            ensure!(axes.metrics.is_empty(), "--count measures no time or rate. Remove --metric");
             ensure!(axes.write_limit.is_none(), "--count runs for a set time, not --write-limit");
         }
         let further = suite.also.into_iter().map(|also| axes.clone().over(also.over(base.clone())));
@@ -108,6 +113,15 @@ impl Plan {
         );
         let preparation = axes.prepare.iter().map(|name| PrepareStage::named(name, consent));
         let (original, changes) = retarget(&suite.source, consent)?;
+        for name in axes.set.iter().filter_map(|option| option.section.as_ref()) {
+            let sections =
+                || original.sections.iter().filter(|it| it.uses_drive()).map(|it| it.name.as_str());
+            ensure!(
+                sections().any(|it| it == name),
+                "--set {name}:…: no such section uses the drive. These do: {}",
+                Vec::from_iter(sections()).join(", ")
+            );
+        }
         let mut job = original.clone();
         set_everywhere(&mut job, &axes);
         let mut cells = grid::cells(&suite.name, &axes)?;
@@ -148,6 +162,9 @@ impl Plan {
             counted: length.counted,
             detail: if length.counted { Detail::None } else { Detail::IopsOverTime },
             keeps_logs: consent.keeps_logs,
+            metrics: axes.metrics.clone(),
+            probe_writes: false,
+            first_ramp: None,
             job,
             original,
             reliances,
@@ -212,6 +229,7 @@ impl Plan {
         let writes =
             |stage: &PrepareStage| stage.job().is_none_or(|job| job.any(Section::may_write));
         self.preconditions
+            || self.probe_writes
             || self.preparation.iter().any(writes)
             || self.any_section(Section::may_write)
     }
@@ -276,7 +294,7 @@ fn check_overrides(axes: &Axes, consent: &Consent) -> Result<()> {
             _ => false,
         };
         ensure!(
-            !has_axis && axes.set[..index].iter().all(|earlier| earlier.name() != name),
+            !has_axis && axes.set[..index].iter().all(|earlier| earlier.key() != option.key()),
             "--set {name}: another flag or the suite already sweeps it. Give all values there"
         );
     }

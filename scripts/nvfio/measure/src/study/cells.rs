@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use nvfio_report::{CellPair, Criteria, Effect, Rates, Settings};
+use nvfio_report::{CellPair, Criteria, Effect, Measurements, Settings};
 
 /// Rounds to run before the next choice.
 #[derive(Debug)]
@@ -18,18 +18,28 @@ pub(super) type Choice<T = ()> = ControlFlow<Rounds, T>;
 /// What the job and the machine allow. Sizes are those of one thread, in bytes.
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
+    /// Of a run on a fast drive, and of the warm-up before it.
     pub(super) runtime: Duration,
+    pub(super) ramp: Duration,
     /// From one buffer to the next.
     pub(super) stride: u64,
     pub(super) largest_span: u64,
     pub(super) threads: u32,
+    /// How many threads each of them could become, with a CPU for each.
+    pub(super) spare_threads: u32,
+    pub(super) own_depth: Option<u32>,
+    pub(super) has_own_span: bool,
+    /// The job limits its own rate.
+    pub(super) is_paced: bool,
 }
 
 pub(super) struct Observed {
     pub(super) settings: Settings,
     pub(super) runs: usize,
     pub(super) is_given_up: bool,
-    pub(super) rates: Rates,
+    pub(super) rates: Measurements,
+    /// In the metric that the work is judged by first.
+    pub(super) main: Measurements,
 }
 
 pub(super) struct Cells(pub(super) Vec<Observed>);
@@ -42,7 +52,8 @@ impl Cells {
                 settings,
                 runs: 0,
                 is_given_up: false,
-                rates: Rates::default(),
+                rates: Measurements::default(),
+                main: Measurements::default(),
             });
             self.0.len() - 1
         })
@@ -56,10 +67,10 @@ impl Cells {
         &self.0[cell].settings
     }
 
-    /// False if it cannot run, or most of its rates are withheld.
+    /// False if it cannot run, or most of its figures are withheld.
     pub(super) fn is_usable(&self, cell: usize) -> bool {
-        let Observed { runs, is_given_up, rates, .. } = &self.0[cell];
-        !is_given_up && 2 * (rates.by_round.len() + 1) >= *runs
+        let Observed { runs, is_given_up, main, .. } = &self.0[cell];
+        !is_given_up && 2 * (main.by_round.len() + 1) >= *runs
     }
 
     pub(super) fn are_usable(&self, pair: CellPair) -> bool {
@@ -79,12 +90,6 @@ impl Cells {
     }
 
     pub(super) fn effect(&self, pair: CellPair, criteria: Criteria) -> Option<Effect> {
-        Some(self.0[pair.cell].rates.over(&self.0[pair.base].rates)?.effect(criteria))
+        Some(self.0[pair.cell].main.over(&self.0[pair.base].main)?.effect(criteria))
     }
-}
-
-/// The least power of two that is not below `number`.
-#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it saturates")]
-pub(super) fn power_above(number: f64) -> u64 {
-    (number.ceil() as u64).checked_next_power_of_two().unwrap_or(1 << 63)
 }

@@ -1,10 +1,11 @@
 //! A study: a sweep that chooses its next cells by what the earlier ones show.
 
 mod cells;
+mod contrasts;
 mod experiment;
+mod load;
 mod options;
 mod planner;
-mod reach;
 
 pub use experiment::Study;
 pub use options::StudyOptions;

@@ -1,5 +1,6 @@
 //! The flags of a study, and the plan and limits that they come to.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -9,18 +10,19 @@ use nix::sys::resource::{Resource, getrlimit};
 use nvfio_driver::PageSize;
 use nvfio_driver::dma::free_hugepages;
 use nvfio_driver::units::{Size, parse_size};
-use nvfio_report::{Mode, Origin, Settings};
+use nvfio_report::{Metric, Mode, Origin, Settings};
 
 use super::cells::Limits;
 use super::experiment::Study;
 use super::planner::Planner;
 use crate::executor::Executor;
 use crate::fio::invocation::Invocation;
-use crate::fio::placement::PlacedSection;
-use crate::job::{Consent, JobFile, Section};
+use crate::fio::placement::{PlacedSection, TargetDrive};
+use crate::job::{Consent, JobFile, Section, retarget};
 use crate::plan::axes::{Axes, Override, parse_positive_size, parse_precision, parse_time};
 use crate::plan::suite::Suite;
 use crate::plan::{Plan, RunLength};
+use crate::probe::{MOST_PAGES, ProbeGoal, largest_span};
 
 const BLOCK_SIZE: u64 = 4096;
 /// Low enough for any CPU to keep up, so that the simulator's rates are its IOTLB's doing alone.
@@ -33,7 +35,8 @@ const RUNS_FOR_A_SEARCH_ROUND: f64 = 240.0;
 const MOST_SEARCH_ROUNDS: usize = 5;
 /// A study takes some hundred runs, so one run may write only this part of the limit.
 const RUNS_IN_WRITE_LIMIT: u64 = 256;
-const CHOSEN_BY_THE_STUDY: [&str; 4] = ["iodepth", "dma_span", "runtime", "ramp_time"];
+const PACES: [&str; 2] = ["rate", "rate_iops"];
+const CHOSEN_BY_THE_STUDY: [&str; 3] = ["iodepth", "runtime", "ramp_time"];
 
 #[derive(Args)]
 pub struct StudyOptions {
@@ -52,12 +55,17 @@ pub struct StudyOptions {
     #[arg(long, value_name = "SIZE", value_parser = parse_positive_size)]
     max_span: Option<u64>,
 
-    /// The most that a job which writes may write to each drive, in all runs together. The study
+    /// The most that the study may write to each drive, in all runs and probes together. The study
     /// ends there, and one run gets at most a 256th of it. --prepare does not count
     #[arg(long, value_name = "SIZE", default_value = "256g", value_parser = parse_positive_size)]
     write_limit: u64,
 
-    /// An option of fio or the engine, such as sim_iotlb_entries=64. Repeatable
+    /// What to judge by, the main one first: iops, bandwidth, cpu, mean, or a percentile such as p50
+    /// [default: iops,p50,p99,p99.9,cpu, and for a job that limits its rate no iops]
+    #[arg(long = "metric", value_name = "LIST", value_delimiter = ',')]
+    metrics: Vec<Metric>,
+
+    /// An option of fio or the engine, such as sim_profile=xeon or dma_span=1g. Repeatable
     #[arg(long, value_name = "NAME=VALUE")]
     set: Vec<Override>,
 
@@ -70,19 +78,44 @@ pub struct StudyOptions {
     pub resume: bool,
 }
 
+/// How long a study's runs and probes take.
+struct Times {
+    runtime: Duration,
+    /// The warm-up before each run, and before the first one after a reset.
+    ramp: Duration,
+    first_ramp: Duration,
+    probe: Duration,
+}
+
+impl Times {
+    /// A ramp and a run end just before a multiple of the 100 ms at which fio starts jobs. A loss
+    /// of 1% in the user's own job shows only in runs that fio's rounding blurs by less.
+    fn of(origin: Origin, has_own_job: bool) -> Self {
+        let [runtime, ramp, first_ramp, probe] = match origin {
+            Origin::Hardware => [380, 100, 500, 60_000],
+            Origin::Emulated => [170, 100, 200, 3000],
+            Origin::Simulated => [if has_own_job { 270 } else { 70 }, 20, 20, 60_000],
+        }
+        .map(Duration::from_millis);
+        Self { runtime, ramp, first_ramp, probe }
+    }
+}
+
 impl StudyOptions {
     /// The study of the drives of this `origin`, which `executor` has. Without a `job`, it reads.
+    /// Its probe writes if it `may_write`.
     pub fn study(
         self,
         job: Option<Suite>,
         consent: &Consent,
         executor: &dyn Executor,
         origin: Origin,
+        may_write: bool,
     ) -> Result<Study> {
         for option in &self.set {
             let name = option.name();
             ensure!(
-                option.0.len() == 1,
+                option.values.len() == 1,
                 "--set {name}: a study takes one value. A sweep takes more"
             );
             ensure!(
@@ -90,20 +123,28 @@ impl StudyOptions {
                 "--set {name}: a study chooses that itself. Use a sweep"
             );
         }
-        // Just under a multiple of the 100 ms at which fio starts jobs.
-        let runtime = Duration::from_millis(match origin {
-            Origin::Hardware => 380,
-            Origin::Emulated => 170,
-            Origin::Simulated => 70,
-        });
-        let mut plan =
-            self.plan(job.map_or_else(|| reads(executor), Ok)?, consent, origin, runtime)?;
-        let first = Invocation::new(&plan, &plan.cells[0], &executor.targets(&plan)?)?;
-        let limits = self.limits(&first, origin, runtime)?;
+        let has_own_job =
+            job.is_some() || self.set.iter().any(|it| it.name().starts_with("dma_span"));
+        let (job, times) =
+            (job.map_or_else(|| reads(executor), Ok)?, Times::of(origin, has_own_job));
+        let own_depth = own_depth(&job, consent)?.filter(|_| has_own_job);
+        let mut plan = self.plan(job, consent, origin, &times)?;
+        let targets = executor.targets(&plan)?;
+        let first = Invocation::new(&plan, &plan.cells[0], &targets)?;
+        let limits = Limits { own_depth, ..self.limits(&first, &targets, origin, &times)? };
+        // A zone is written in order, and a job that verifies may rely on what is there.
+        let is_zoned = targets[0].format.zone_size.is_some()
+            || first.any(|it| it.get("sim_format").is_some() || it.is_on("zonemode"));
+        plan.probe_writes =
+            may_write && !is_zoned && !first.any(|it| it.verifies() && !it.may_write());
         let largest =
             |cell: &Settings| Settings { span: Some(limits.largest_span), ..cell.clone() };
-        plan.largest_cells = plan.cells.iter().map(largest).collect();
-
+        plan.largest_cells = if limits.has_own_span {
+            plan.cells.clone()
+        } else {
+            plan.cells.iter().map(largest).collect()
+        };
+        let runtime = times.runtime;
         let runs = self.time.div_duration_f64(first.duration().unwrap_or(runtime));
         let affords = |rounds: &usize| *rounds as f64 * RUNS_FOR_A_SEARCH_ROUND <= runs;
         let search_rounds = (1..=MOST_SEARCH_ROUNDS).rfind(affords).unwrap_or(1);
@@ -114,36 +155,51 @@ impl StudyOptions {
             limits,
             asks_guests: executor.allows_guests(),
         };
-        Ok(Study { plan, planner, write_limit: self.write_limit, resumes: self.resume })
+        let goal = ProbeGoal {
+            most_pages: MOST_PAGES,
+            least_blocks: 0,
+            time: times.probe,
+            write_limit: None,
+        };
+        let (write_limit, resumes, probe) =
+            (self.write_limit, self.resume, (goal, largest_span(origin)));
+        Ok(Study { plan, planner, write_limit, resumes, has_own_job, probe })
     }
 
-    fn plan(
-        &self,
-        job: Suite,
-        consent: &Consent,
-        origin: Origin,
-        runtime: Duration,
-    ) -> Result<Plan> {
-        let (modes, set) = match origin {
-            Origin::Simulated => (vec![Mode::Sim], vec![SIMULATED_RATE.parse()?]),
-            _ => (vec![Mode::Phys, Mode::Vfio, Mode::Iommufd], Vec::new()),
+    fn plan(&self, job: Suite, consent: &Consent, origin: Origin, times: &Times) -> Result<Plan> {
+        let mut sections = retarget(&job.source, consent)?.0.sections;
+        sections.retain(Section::uses_drive);
+        let has = |section: &Section, names: [&str; 2]| {
+            names.iter().any(|name| {
+                section.get(name).is_some() || self.set.iter().any(|it| it.name() == *name)
+            })
         };
+        let is_paced = sections.iter().all(|section| has(section, PACES));
+        let needs_rate = origin == Origin::Simulated
+            && !sections.iter().any(|section| has(section, ["sim_iops", "sim_profile"]));
+        let ramp = format!("ramp_time={}ms", times.ramp.as_millis());
+        let set = [ramp.as_str()].into_iter().chain(needs_rate.then_some(SIMULATED_RATE));
         let axes = Axes {
-            modes,
-            iodepths: vec![1],
-            set: self.set.clone(),
+            modes: match origin {
+                Origin::Simulated => vec![Mode::Sim],
+                _ => vec![Mode::Phys, Mode::Vfio, Mode::Iommufd],
+            },
+            iodepths: if is_paced { Vec::new() } else { vec![1] },
+            set: set
+                .map(str::parse)
+                .chain(self.set.iter().cloned().map(Ok))
+                .collect::<Result<_>>()?,
+            metrics: self.metrics.clone(),
             repeat: Some(1),
             precision: self.precision,
             time: Some(self.time),
-            runtime: Some(runtime),
+            runtime: Some(times.runtime),
             prepare: self.prepare.clone(),
             ..Axes::default()
         };
-        let (axes, length) = (
-            axes.over(Axes { set, ..Axes::default() }),
-            RunLength { studied: true, ..RunLength::default() },
-        );
-        let mut plan = Plan::new(job, axes, length, consent)?;
+        let mut plan =
+            Plan::new(job, axes, RunLength { studied: true, ..RunLength::default() }, consent)?;
+        plan.first_ramp = Some(times.first_ramp);
         let writes = plan.any_section(Section::may_write);
         plan.write_limit = writes.then_some(self.write_limit / RUNS_IN_WRITE_LIMIT);
         // Without an IOMMU the page size makes no difference to the drive.
@@ -152,7 +208,13 @@ impl StudyOptions {
         Ok(plan)
     }
 
-    fn limits(&self, first: &Invocation, origin: Origin, runtime: Duration) -> Result<Limits> {
+    fn limits(
+        &self,
+        first: &Invocation,
+        targets: &[TargetDrive],
+        origin: Origin,
+        times: &Times,
+    ) -> Result<Limits> {
         let sections = || first.sections.iter().filter(|placed| placed.section.uses_drive());
         let threads: u32 = sections().map(|placed| placed.job.numjobs).sum();
         let stride = |placed: &PlacedSection| {
@@ -165,15 +227,40 @@ impl StudyOptions {
             "the job only trims, so no data passes the IOMMU. Study one that reads or writes"
         );
         let memory = self.max_span.map_or_else(|| default_memory(origin), Ok)?;
-        let largest_span =
-            (memory / u64::from(threads)).checked_ilog2().map_or(0, |bits| 1 << bits);
+        let own_span = |placed: &PlacedSection| {
+            let hot =
+                placed.section.get("dma_span_order").and_then(|order| order.strip_prefix("hot:"));
+            parse_size(hot.or(placed.section.get("dma_span"))?).ok()
+        };
+        let own_span = sections().filter_map(own_span).min();
+        let largest_span = own_span
+            .unwrap_or((memory / u64::from(threads)).checked_ilog2().map_or(0, |bits| 1 << bits));
         ensure!(
             largest_span >= stride,
             "the buffers of {threads} threads do not fit in {}. Raise --max-span, and the memlock limit",
             Size(memory)
         );
-        Ok(Limits { runtime, stride, largest_span, threads })
+        let cpus = BTreeSet::from_iter(targets.iter().flat_map(|target| &target.cpus.0)).len();
+        let can_multiply = sections()
+            .all(|placed| placed.job.numjobs == 1 && !placed.section.verifies())
+            && own_span.is_none();
+        Ok(Limits {
+            runtime: times.runtime,
+            ramp: times.ramp,
+            stride,
+            largest_span,
+            threads,
+            spare_threads: if can_multiply { (u32::try_from(cpus)? / threads).max(1) } else { 1 },
+            own_depth: None,
+            has_own_span: own_span.is_some(),
+            is_paced: first.cell.iodepth.is_none(),
+        })
     }
+}
+
+fn own_depth(job: &Suite, consent: &Consent) -> Result<Option<u32>> {
+    let sections = retarget(&job.source, consent)?.0.sections;
+    Ok(sections.iter().filter_map(|section| section.get("iodepth")?.parse().ok()).max())
 }
 
 fn reads(executor: &dyn Executor) -> Result<Suite> {

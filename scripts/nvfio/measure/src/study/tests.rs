@@ -1,12 +1,12 @@
 //! The planner on made-up machines, whose truth is known.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use nvfio_report::{Mode, PageSizeAnswer, PageSizeStep, Question, Settings, Study};
+use nvfio_report::{Metric, Mode, Outcome, Question, Settings, Study};
 
 use super::cells::{Cells, Limits};
-use super::planner::Planner;
+use super::planner::{Known, Planner};
 use crate::plan::order::shuffled;
 
 const SMALL: u64 = 4 << 10;
@@ -19,23 +19,25 @@ struct Machine {
     iotlb_entries: Option<u64>,
     noise: f64,
     seconds: f64,
+    /// The IOPS that one thread reaches without batches.
+    thread_iops: f64,
 }
 
 impl Machine {
     /// The drive is full at depth 32. Below that, a miss on every I/O costs a tenth.
     fn iops(&self, cell: &Settings) -> f64 {
         let (depth, span) = (cell.iodepth.unwrap(), cell.span.unwrap_or(0));
-        let unhindered = 12e3 * f64::from(depth.min(32));
+        let (threads, batches) =
+            (cell.numjobs.unwrap_or(1), if cell.options.is_empty() { 1.0 } else { 1.4 });
+        let unhindered = (12e3 * f64::from((depth * threads).min(32)))
+            .min(self.thread_iops * batches * f64::from(threads));
         let Some(page_size) = cell.page_size else { return unhindered * kernel_share(cell) };
-        let stride = cell.options.get("dma_stride").map_or(SMALL, |it| it.parse().unwrap());
-        let first_lap = (span / stride) as f64 / (unhindered * RUNTIME);
-        let missing = match self.iotlb_entries.filter(|_| depth < 32 && cell.mode != Mode::Phys) {
-            Some(entries) if span / page_size > entries => 1.0,
-            Some(_) if !cell.options.contains_key("ramp_time") => first_lap.min(1.0),
-            _ => 0.0,
-        };
+        let is_translated = depth < 32 && cell.mode != Mode::Phys;
+        let missing = f64::from(u8::from(
+            is_translated && self.iotlb_entries.is_some_and(|it| span / page_size > it),
+        ));
         let protection = if cell.policy.as_deref() == Some("static") { 1.0 } else { 0.5 };
-        unhindered * protection * (1.0 - 0.1 * missing * stride as f64 / page_size as f64)
+        unhindered * protection * (1.0 - 0.1 * missing * SMALL as f64 / page_size as f64)
     }
 
     fn study(&self, seed: u64) -> (Study, Cells, f64) {
@@ -46,12 +48,27 @@ impl Machine {
             cells.index(trial(mode, page_size));
         }
         let runtime = Duration::from_secs_f64(RUNTIME);
-        let limits = Limits { runtime, stride: SMALL, largest_span: 1 << 30, threads: 1 };
+        let limits = Limits {
+            runtime,
+            ramp: runtime / 4,
+            stride: SMALL,
+            largest_span: 1 << 30,
+            threads: 1,
+            spare_threads: 8,
+            own_depth: None,
+            has_own_span: false,
+            is_paced: false,
+        };
+        let known = Known {
+            has_iommu: true,
+            misses_are_free: self.iotlb_entries.is_none(),
+            main_metric: Metric::Iops,
+        };
         let planner =
             Planner { trials: 7, search_rounds: 5, precision: None, limits, asks_guests: false };
         let (mut random, mut round, mut seconds) = (fastrand::Rng::with_seed(seed), 0, 0.0);
         fastrand::seed(seed);
-        while let Some(rounds) = planner.next(&mut study, &mut cells) {
+        while let Some(rounds) = planner.next(&mut study, &mut cells, known) {
             let due = rounds.cells.iter().map(|&cell| (cell, cells.settings(cell)));
             for (cell, round) in shuffled(due, round..round + rounds.count) {
                 if seconds > self.seconds {
@@ -63,6 +80,7 @@ impl Machine {
                 let cell = &mut cells.0[cell];
                 let drift = 1.0 - seconds / 6000.0;
                 cell.rates.by_round.insert(round, self.iops(&cell.settings) * noise * wild * drift);
+                cell.main = cell.rates.clone();
                 (cell.runs, seconds) = (cell.runs + 1, seconds + 0.7);
             }
             round += rounds.count;
@@ -70,15 +88,22 @@ impl Machine {
         (study, cells, seconds)
     }
 
-    fn answers(&self) -> Vec<Option<PageSizeAnswer>> {
+    /// For each of 40 studies, whether the smallest pages lose and no larger ones do, if it can tell.
+    fn answers(&self) -> Vec<Option<bool>> {
         let answer = |(study, cells, _): (Study, Cells, f64)| {
+            let criteria = study.criteria(Question::PageSize, Metric::Iops, None);
             let steps = study.contrasts.iter().filter(|it| it.question == Question::PageSize);
-            let steps = steps.map(|step| PageSizeStep {
-                smaller: cells.settings(step.pair.cell).page_size.unwrap(),
-                larger: cells.settings(step.pair.base).page_size.unwrap(),
-                effect: cells.effect(step.pair, study.criteria(None)),
+            let steps = steps.map(|it| {
+                Some((cells.settings(it.pair.cell).page_size?, cells.effect(it.pair, criteria)?))
             });
-            PageSizeAnswer::of(steps.collect())
+            let steps: Vec<_> = steps.collect::<Option<_>>()?;
+            assert!(steps.iter().all(|(size, effect)| *size == SMALL || !effect.is_loss()));
+            let are_alike = steps.iter().all(|(_, effect)| effect.outcome() == Outcome::Alike);
+            steps
+                .iter()
+                .any(|(_, effect)| effect.is_loss())
+                .then_some(true)
+                .or(are_alike.then_some(false))
         };
         (0..40).map(|seed| answer(self.study(seed))).collect()
     }
@@ -105,12 +130,13 @@ fn trial(mode: Mode, page_size: u64) -> Settings {
     }
 }
 
-const QUIET: Machine = Machine { iotlb_entries: None, noise: 0.005, seconds: 600.0 };
+const QUIET: Machine =
+    Machine { iotlb_entries: None, noise: 0.005, seconds: 600.0, thread_iops: 1e6 };
 
 #[test]
 fn the_page_size_is_found_for_any_iotlb_and_is_never_wrong_under_load() {
-    for iotlb_entries in [None, Some(4), Some(64), Some(4096), Some(1 << 20)] {
-        let truth = iotlb_entries.map_or(PageSizeAnswer::Any, |_| PageSizeAnswer::Size(HUGE));
+    for iotlb_entries in [None, Some(4), Some(64), Some(4096)] {
+        let truth = iotlb_entries.is_some();
         for (noise, least_found) in [(0.01, 38), (0.1, 0)] {
             let answers = Machine { iotlb_entries, noise, ..QUIET }.answers();
             let found: Vec<_> = answers.into_iter().flatten().collect();
@@ -121,30 +147,37 @@ fn the_page_size_is_found_for_any_iotlb_and_is_never_wrong_under_load() {
 }
 
 #[test]
-fn it_finds_the_full_depth_the_fastest_kernel_engine_and_each_iotlbs_reach() {
-    for entries in [16, 64, 2048, 32768] {
-        let (study, cells, _) = Machine { iotlb_entries: Some(entries), ..QUIET }.study(1);
-        assert_eq!(study.saturation.map(|it| (it.depth, it.deepest)), Some((32, 256)));
-        let kernel = study.contrasts.iter().filter(|it| it.question == Question::Kernel);
-        let kernel = kernel.map(|it| cells.settings(it.pair.base)).map(|it| (it.mode, it.iodepth));
-        assert!(kernel.eq([8, 32].map(|depth| (Mode::IoUringPoll, Some(depth)))));
+fn it_finds_the_full_depth_and_the_fastest_kernel_engine_and_looks_at_the_depths_between() {
+    let (study, cells, _) = Machine { iotlb_entries: Some(64), ..QUIET }.study(1);
+    assert_eq!(study.saturation.map(|it| (it.depth, it.deepest)), Some((32, 256)));
+    let on = |question| study.contrasts.iter().filter(move |it| it.question == question);
+    let kernel =
+        on(Question::Kernel).map(|it| cells.settings(it.pair.base)).map(|it| (it.mode, it.iodepth));
+    assert!(kernel.eq([1, 32].map(|depth| (Mode::IoUringPoll, Some(depth)))));
+    let small = on(Question::PageSize).map(|it| cells.settings(it.pair.cell));
+    let depths = small.filter(|it| it.page_size == Some(SMALL)).filter_map(|it| it.iodepth);
+    assert_eq!(BTreeSet::from_iter(depths), [1, 4, 8, 16, 32].into());
+    let kernel = cells.0.iter().filter(|it| it.settings.mode.is_kernel());
+    assert!(kernel.clone().any(|it| it.settings.mode == Mode::Libaio));
+}
 
-        let spans = study
-            .reaches
-            .iter()
-            .map(|reach| [reach.fits, reach.outgrows].map(|pair| cells.settings(pair?.cell).span));
-        let around = |page: u64| match entries * page {
-            fits if fits < 1 << 30 => [Some(fits), Some(2 * fits)],
-            _ => [Some(1 << 30), None],
-        };
-        assert_eq!(spans.collect::<Vec<_>>(), [around(SMALL), around(HUGE), [None, None]]);
+#[test]
+fn it_adds_batches_and_threads_until_the_drive_is_the_limit() {
+    for (thread_iops, threads, lacks_cpus) in
+        [(1e6, None, false), (80e3, Some(4), false), (20e3, Some(8), true)]
+    {
+        let (study, cells, _) = Machine { thread_iops, ..QUIET }.study(1);
+        let peak = study.peak.unwrap();
+        assert_eq!((cells.settings(peak.cell).numjobs, peak.lacks_cpus), (threads, lacks_cpus));
+        let compared = study.contrasts.iter().filter(|it| it.question == Question::Iommu);
+        assert_eq!(compared.filter_map(|it| cells.settings(it.pair.cell).numjobs).max(), threads);
     }
 }
 
 #[test]
 fn it_ends_when_nothing_is_open_and_spends_its_time_on_what_is() {
     let (study, _, seconds) = QUIET.study(2);
-    assert!(seconds < 300.0 && study.reaches.is_empty(), "{seconds}");
+    assert!(seconds < 300.0 && !study.contrasts.is_empty(), "{seconds}");
 
     let (study, cells, seconds) = Machine { noise: 0.05, ..QUIET }.study(2);
     let runs = |question| {

@@ -8,9 +8,9 @@ use std::ops::Range;
 
 use statrs::distribution::{ContinuousCDF, DiscreteCDF, Hypergeometric, Normal};
 
-use super::metrics::Metric;
 use super::segments::{SHORTEST, Segment, Segmenter};
 use super::verdict::Rules;
+use crate::format::metric::Metric;
 use crate::statistics::{RISK, Sample, Uncertain};
 
 pub(crate) const LEAST_RUNS: usize = 2 * SHORTEST;

@@ -6,8 +6,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use anyhow::{Result, ensure};
 
 use super::labels::{Namer, Variant};
-use super::metrics::{Metric, Reading, Subject};
+use super::metrics::{Reading, Subject};
 use crate::format::folder::Results;
+use crate::format::metric::Metric;
 use crate::format::run::{Drive, Origin, Problem, Run};
 use crate::text;
 

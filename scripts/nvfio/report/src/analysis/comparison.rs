@@ -1,15 +1,18 @@
 //! A sweep's answers: each row, compared with its base under each question.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::labels::{Condition, Variant};
+use super::finding::{Coverage, Finding};
+use super::labels::{Condition, Namer, Variant};
 use super::rows::Row;
+use crate::format::metric::Metric;
 use crate::format::question::Question;
 use crate::format::run::{Mode, Run};
 use crate::paired::{Criteria, Effect, Ratios};
+use crate::text;
 
 /// What a sweep asks, each with the mode that its bases must have.
-const ASKED: [(Question, Option<Mode>); 8] = [
+const ASKED: [(Question, Option<Mode>); 9] = [
     (Question::Assign, None),
     (Question::Iommu, None),
     (Question::PageSize, None),
@@ -17,6 +20,7 @@ const ASKED: [(Question, Option<Mode>); 8] = [
     (Question::Kernel, Some(Mode::IoUring)),
     (Question::Kernel, Some(Mode::IoUringPoll)),
     (Question::Kernel, Some(Mode::IoUringCmd)),
+    (Question::Kernel, Some(Mode::Libaio)),
     (Question::Domain, None),
 ];
 /// A sweep compares every page size with this one.
@@ -59,14 +63,16 @@ type Match<'a> = (&'a Row, &'a Row, Ratios);
 /// For each variant, those of its sorted `rows` that have a base.
 fn matches(
     rows: &[Row],
-    question: Question,
-    mode: Option<Mode>,
+    (question, mode): (Question, Option<Mode>),
+    metric: Metric,
+    is_main: bool,
 ) -> BTreeMap<&Variant, Vec<Match<'_>>> {
     let mut by_variant = BTreeMap::<_, Vec<_>>::new();
     for peers in rows.chunk_by(|a, b| a.condition.has_job_of(&b.condition)) {
-        for row in peers {
-            if let Some(base) = base_of(row, peers, question, mode)
-                && let Some(ratios) = row.rates.over(&base.rates)
+        for row in peers.iter().filter(|row| (row.main_metric() == metric) == is_main) {
+            if let Some(own) = row.measurements(metric)
+                && let Some(base) = base_of(row, peers, question, mode)
+                && let Some(ratios) = base.measurements(metric).and_then(|base| own.over(base))
             {
                 by_variant.entry(&row.variant).or_default().push((row, base, ratios));
             }
@@ -75,7 +81,7 @@ fn matches(
     by_variant
 }
 
-/// A row's IOPS over its base's.
+/// A row's figure over its base's.
 pub(crate) struct Pair<'a> {
     pub(crate) row: &'a Row,
     pub(crate) base: &'a Row,
@@ -97,21 +103,32 @@ impl VariantRatios<'_> {
     }
 }
 
-/// All that answers one question.
+/// All that answers one question in one metric.
 pub(crate) struct Comparison<'a> {
     pub(crate) question: Question,
+    pub(crate) metric: Metric,
+    /// Its rows are judged by that metric first.
+    is_main: bool,
     pub(crate) variants: Vec<VariantRatios<'a>>,
 }
 
 impl<'a> Comparison<'a> {
-    /// One for each question that the sorted `rows` answer. The overall figures share one risk, and
-    /// those of single cells another.
-    pub(crate) fn all(rows: &'a [Row], run: &Run) -> Vec<Self> {
-        let matches = ASKED.map(|(question, mode)| (question, matches(rows, question, mode)));
+    /// Those that the sorted `rows` answer in their main metrics, or else in their others.
+    pub(crate) fn all(rows: &'a [Row], run: &Run, are_main: bool) -> Vec<Self> {
+        let judged = rows.iter().flat_map(|row| row.judged.iter().enumerate());
+        let metrics = judged.filter(|(rank, _)| (*rank == 0) == are_main).map(|(_, it)| it.0);
+        let in_metric = |metric| Self::in_metric(rows, run, metric, are_main);
+        BTreeSet::from_iter(metrics).into_iter().flat_map(in_metric).collect()
+    }
+
+    /// The overall figures share one risk, and those of single cells another.
+    fn in_metric(rows: &'a [Row], run: &Run, metric: Metric, is_main: bool) -> Vec<Self> {
+        let matches = ASKED.map(|asked| (asked.0, matches(rows, asked, metric, is_main)));
         let lists = || matches.iter().flat_map(|(_, by_variant)| by_variant.values());
         let precision = run.stopping.and_then(|stopping| stopping.precision);
-        let [overall, single] = [lists().count(), lists().map(Vec::len).sum()]
-            .map(|comparisons| Criteria::new(comparisons, precision, precision.is_some()));
+        let [overall, single] = [lists().count(), lists().map(Vec::len).sum()].map(|comparisons| {
+            Criteria::new(comparisons, precision, precision.is_some()).for_metric(metric)
+        });
         let judge = |(variant, list): (_, Vec<Match<'a>>)| {
             let pooled = Ratios::pooled(&list.iter().map(|it| &it.2).collect::<Vec<_>>())?;
             let pair = |(row, base, ratios): (_, _, Ratios)| Pair {
@@ -124,6 +141,8 @@ impl<'a> Comparison<'a> {
         };
         let all = matches.into_iter().map(|(question, by_variant)| Self {
             question,
+            metric,
+            is_main,
             variants: by_variant.into_iter().filter_map(judge).collect(),
         });
         all.filter(|comparison| !comparison.variants.is_empty()).collect()
@@ -135,6 +154,32 @@ impl<'a> Comparison<'a> {
             matches!(self.question, Question::Policy | Question::Domain | Question::Assign)
                 || !ratios.variant.mode.is_kernel() && ratios.variant.policy.is_none()
         })
+    }
+
+    /// For each subject, its overall finding and then those of its cells.
+    pub(crate) fn findings(&self, namer: &Namer) -> Vec<Finding<'a>> {
+        let mut all = Vec::new();
+        for ratios in self.subjects() {
+            let finding = |pair: &Pair<'a>, coverage, effect| Finding {
+                question: self.question,
+                metric: self.metric,
+                is_main: self.is_main,
+                subject: (&pair.row.settings, pair.row.variant.clone()),
+                base: (&pair.base.settings, pair.base.variant.clone()),
+                coverage,
+                case: match coverage {
+                    Coverage::Overall => text::plural(ratios.pairs.len(), "case"),
+                    _ => namer.name(&pair.row.condition),
+                },
+                effect: Some(effect),
+            };
+            let (first, parts) = (&ratios.pairs[0], &ratios.pairs[..]);
+            let coverage = if parts.len() > 1 { Coverage::Overall } else { Coverage::Cell };
+            all.push(finding(first, coverage, ratios.overall));
+            let parts = parts.iter().filter(|_| coverage == Coverage::Overall);
+            all.extend(parts.map(|pair| finding(pair, Coverage::Part, pair.effect)));
+        }
+        all
     }
 
     pub(crate) fn bases(&self) -> impl Iterator<Item = &'a Variant> {

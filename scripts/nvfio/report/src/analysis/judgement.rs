@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 
 use super::labels::{Variant, describe_cell};
-use super::metrics::{Metric, Reading, Readings, Subject};
+use super::metrics::{Reading, Readings, Subject};
 use super::verdict::{Change, Rules, Verdict};
 use crate::format::folder::Results;
+use crate::format::metric::Metric;
 use crate::format::run::{Cell, Problem, Run, Settings};
 use crate::statistics::Estimate;
 use crate::text;
@@ -44,10 +45,13 @@ pub struct Thresholds {
 }
 
 impl Thresholds {
-    fn of(self, metric: Metric, is_counted: bool) -> f64 {
+    pub(super) fn of(self, metric: Metric, is_counted: bool, is_chosen: bool) -> f64 {
         let noise = metric.latency_threshold();
         let own = noise.and(self.latency).or(self.all).or(noise.filter(|_| !is_counted));
-        own.unwrap_or(default_threshold(is_counted))
+        match (own, metric.least_threshold()) {
+            (Some(own), Some(least)) if !is_chosen => own.max(least),
+            (own, least) => own.or(least).unwrap_or(default_threshold(is_counted)),
+        }
     }
 }
 
@@ -85,9 +89,20 @@ impl Judgement {
         if !common {
             refuse(&left_out)?;
         }
-        let figures = judge(&readings, |metric| thresholds.of(metric, new.run.counted));
+        let Run { counted, metrics: chosen, .. } = &new.run;
+        let figures =
+            judge(&readings, |metric| thresholds.of(metric, *counted, !chosen.is_empty()));
         let judgement = Self { threshold, figures, failures, left_out };
         if judgement.verdict() != Verdict::Worse {
+            for &metric in chosen {
+                let is_it = |it: &ComparedFigure| {
+                    it.metric == metric || (metric, it.metric) == (Metric::Cpu, Metric::TotalCpu)
+                };
+                ensure!(
+                    judgement.figures.iter().any(is_it),
+                    "--metric {metric}: no cell has it in both folders. Choose another, or sweep for longer"
+                );
+            }
             ensure!(
                 !judgement.figures.is_empty(),
                 "{}",
@@ -150,9 +165,13 @@ fn judge(
 fn is_trivial(metric: Metric, sides: [Option<&Reading>; 2]) -> bool {
     let both_are = |value| sides.iter().all(|side| side.and_then(Reading::typical) == Some(value));
     match metric {
-        Metric::Errors | Metric::Iops => both_are(0.0),
+        Metric::Errors | Metric::Iops | Metric::Bandwidth => both_are(0.0),
         Metric::MeanExposure => both_are(f64::INFINITY),
-        Metric::LongestExposure => sides.iter().any(Option::is_none),
+        // An earlier release did not time polling, and a far tail takes many I/Os.
+        Metric::Cpu | Metric::TotalCpu | Metric::LongestExposure => {
+            sides.iter().any(Option::is_none)
+        }
+        Metric::Latency(_) if metric > Metric::TAIL => sides.iter().any(Option::is_none),
         _ => false,
     }
 }

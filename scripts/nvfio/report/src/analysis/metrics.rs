@@ -2,51 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Serialize;
-
 use super::labels::{Condition, Variant};
 use super::rows::{Latencies, Row};
 use super::witness::Doubt;
 use crate::format::folder::Results;
+use crate::format::latency::BUCKET_WIDTH;
+use crate::format::metric::{Metric, Percentile};
 use crate::format::run::Settings;
 use crate::statistics::Sample;
 use crate::text::{self, Format};
 
-/// fio's percentiles come from a histogram with 64 buckets to each doubling.
-const BUCKET_WIDTH: f64 = 1.0 / 64.0;
-
-/// Its name in JSON and CSV is that of the column in `summary.csv`, where there is one.
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
-pub(crate) enum Metric {
-    #[serde(rename = "iops")]
-    Iops,
-    #[serde(rename = "lat_p99_ns")]
-    TailLatency,
-    #[serde(rename = "flush_mean_ns")]
-    FlushLatency,
-    #[serde(rename = "flush_p99_ns")]
-    FlushTailLatency,
-    #[serde(rename = "instructions_per_io")]
-    Instructions,
-    #[serde(rename = "doorbells_per_io")]
-    Doorbells,
-    #[serde(rename = "iotlb_misses_per_io")]
-    IotlbMisses,
-    #[serde(rename = "peak_pinned_bytes")]
-    PinnedMemory,
-    #[serde(rename = "host_pinned_bytes")]
-    HostPinnedMemory,
-    #[serde(rename = "exposure_mean_ns")]
-    MeanExposure,
-    #[serde(rename = "exposure_max_ns")]
-    LongestExposure,
-    #[serde(rename = "errors_per_repeat")]
-    Errors,
-}
-
 impl Metric {
-    pub(crate) fn name(self) -> &'static str {
-        self.description().0
+    pub(crate) fn name(self) -> String {
+        match self {
+            Self::Latency(percentile) => format!("{percentile} {}", self.description().0),
+            _ => self.description().0.into(),
+        }
     }
 
     pub(crate) fn format(self) -> Format {
@@ -56,7 +27,11 @@ impl Metric {
     fn description(self) -> (&'static str, Format) {
         match self {
             Self::Iops => ("IOPS", text::count),
-            Self::TailLatency => ("p99 latency", text::time),
+            Self::Bandwidth => ("bandwidth", text::bandwidth),
+            Self::MeanLatency => ("mean latency", text::time),
+            Self::Latency(_) => ("latency", text::time),
+            Self::Cpu => ("useful CPU per I/O", text::time),
+            Self::TotalCpu => ("CPU per I/O", text::time),
             Self::FlushLatency => ("mean flush latency", text::time),
             Self::FlushTailLatency => ("p99 flush latency", text::time),
             Self::Instructions => ("instructions per I/O", |count| format!("{count:.0}")),
@@ -71,8 +46,8 @@ impl Metric {
     }
 
     /// 1 where a rise is a loss, and -1 where a fall is.
-    pub(crate) fn sign(self) -> f64 {
-        if self == Self::Iops { -1.0 } else { 1.0 }
+    pub fn sign(self) -> f64 {
+        if self <= Self::Bandwidth { -1.0 } else { 1.0 }
     }
 
     /// A smaller change does not count. Doorbells and misses may be all but zero, and with shadow
@@ -85,9 +60,10 @@ impl Metric {
     /// than the base's median, or else than the base's repeat of the same rank.
     pub(crate) fn large_losses(self) -> (f64, f64) {
         match self {
-            Self::Iops => (4.0 / 3.0, 1.5),
+            Self::Iops | Self::Bandwidth => (4.0 / 3.0, 1.5),
             // One late wake-up of a thread sets it.
             Self::LongestExposure => (10.0, 10.0),
+            Self::Latency(at) if at > Percentile::P99 => (10.0, 10.0),
             _ => (2.0, 2.5),
         }
     }
@@ -96,9 +72,23 @@ impl Metric {
     /// moves several times as far as a rate, and one late wake-up of a thread sets the longest.
     pub(crate) fn latency_threshold(self) -> Option<f64> {
         match self {
-            Self::FlushLatency | Self::MeanExposure => Some(0.25),
-            Self::TailLatency | Self::FlushTailLatency => Some(0.5),
+            Self::Latency(at) if at > Percentile::P99 => Some(4.0),
+            Self::Latency(at) if at > Percentile::P90 => Some(0.5),
+            Self::FlushTailLatency => Some(0.5),
+            Self::Latency(_) | Self::MeanLatency | Self::FlushLatency | Self::MeanExposure => {
+                Some(0.25)
+            }
             Self::LongestExposure => Some(9.0),
+            _ => None,
+        }
+    }
+
+    /// Some move so far between unchanged runs that a threshold which suits IOPS would fail them.
+    /// They keep this one, unless they are asked for by name.
+    pub(crate) fn least_threshold(self) -> Option<f64> {
+        match self {
+            Self::Cpu | Self::TotalCpu => Some(0.5),
+            Self::Latency(at) if at > Percentile::P99 => self.latency_threshold(),
             _ => None,
         }
     }
@@ -107,7 +97,9 @@ impl Metric {
     fn is_of_whole_job(self) -> bool {
         matches!(
             self,
-            Self::PinnedMemory
+            Self::Cpu
+                | Self::TotalCpu
+                | Self::PinnedMemory
                 | Self::HostPinnedMemory
                 | Self::MeanExposure
                 | Self::LongestExposure
@@ -148,7 +140,11 @@ impl Results {
         let mut jobs = BTreeSet::new();
         let of_row = |row: Row| {
             let is_first_of_job = jobs.insert((row.settings.clone(), row.condition.job.clone()));
-            let mut by_metric = if self.run.counted { counted(&row) } else { timed(&row) };
+            let mut by_metric = if self.run.counted {
+                counted(&row)
+            } else {
+                timed(&row, self.run.metrics.is_empty())
+            };
             let errors = row.remarks.errors as f64 / row.repeats as f64;
             by_metric.insert(Metric::Errors, Reading::Exact(errors));
             by_metric.retain(|metric, _| is_first_of_job || !metric.is_of_whole_job());
@@ -160,23 +156,41 @@ impl Results {
     }
 }
 
-fn timed(row: &Row) -> BTreeMap<Metric, Reading> {
-    let tail = |of: &Latencies| Some(of.at(99.0)?.clone().in_steps_of(BUCKET_WIDTH));
-    let nothing = row.remarks.is_idle.then(|| std::iter::repeat_n(0.0, row.repeats).collect());
-    let rate = row.iops.clone().or(nothing).map_or(Reading::Withheld, Reading::Sampled);
-    let latency = tail(&row.latency).map(Reading::Sampled);
+/// Unless it takes all, only the metrics that `--metric` chose.
+fn timed(row: &Row, takes_all: bool) -> BTreeMap<Metric, Reading> {
+    let at = |of: &Latencies, at| Some(of.by_repeat.get(&at)?.clone().in_steps_of(BUCKET_WIDTH));
+    let nothing = || row.remarks.is_idle.then(|| std::iter::repeat_n(0.0, row.repeats).collect());
+    let [useful, total] = [&row.useful_cpu_ns_per_io, &row.cpu_ns_per_io];
+    let has_polled = useful.as_ref().map(Sample::mean) != total.as_ref().map(Sample::mean);
+    let of_job = |metric| {
+        let sample = match metric {
+            Metric::Iops => row.iops.clone().or_else(nothing),
+            Metric::Bandwidth => row.bytes_per_second.clone().or_else(nothing),
+            Metric::MeanLatency => row.latency.mean.clone(),
+            Metric::Latency(percentile) => at(&row.latency, percentile),
+            Metric::Cpu => useful.clone().filter(|_| has_polled),
+            _ => total.clone(),
+        };
+        let is_withheld = metric <= Metric::Bandwidth || is_doubted(row) && metric <= Metric::TAIL;
+        Some((metric, sample.map(Reading::Sampled).or(is_withheld.then_some(Reading::Withheld))?))
+    };
+    // A job that limits its own rate is worse off, too, once it cannot reach that rate.
+    let judged =
+        row.judged.iter().map(|(metric, _)| *metric).chain(takes_all.then_some(Metric::Iops));
+    let total_cpu = row.measurements(Metric::Cpu).map(|_| Metric::TotalCpu);
+    let mut readings: BTreeMap<_, _> = judged.chain(total_cpu).filter_map(of_job).collect();
     let sampled = |sample: &Sample| Reading::Sampled(sample.clone());
     let mapping = row.mapping.as_ref();
-    present([
-        (Metric::Iops, Some(rate)),
-        (Metric::TailLatency, latency.or(is_doubted(row).then_some(Reading::Withheld))),
+    let others = present([
         (Metric::FlushLatency, row.flush_latency.mean.as_ref().map(sampled)),
-        (Metric::FlushTailLatency, tail(&row.flush_latency).map(Reading::Sampled)),
+        (Metric::FlushTailLatency, at(&row.flush_latency, Percentile::P99).map(Reading::Sampled)),
         (Metric::PinnedMemory, mapping.map(|it| sampled(&it.peak_pinned_bytes))),
         (Metric::HostPinnedMemory, row.host.as_ref().map(|it| sampled(&it.peak_pinned_bytes))),
         (Metric::MeanExposure, mean_exposure(row, sampled)),
         (Metric::LongestExposure, mapping.and_then(|it| it.exposure_max_ns.as_ref()).map(sampled)),
-    ])
+    ]);
+    readings.extend(others.into_iter().filter(|_| takes_all));
+    readings
 }
 
 /// Waiting for a busy host only ever adds to a count, so the best repeat is the truest.

@@ -1,8 +1,8 @@
 //! Which of several folders stands out in a figure.
 
 use super::collection::{Point, Series};
-use super::metrics::Metric;
 use super::verdict::{Rules, Verdict};
+use crate::format::metric::Metric;
 
 /// An outlier is this many times further from the median than half of the folders are. For normal
 /// noise that is four standard deviations.

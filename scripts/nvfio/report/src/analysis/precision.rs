@@ -14,7 +14,7 @@ impl Folder {
         let (run, rows) = (self.run(), self.results.totals());
         let given_up = run.cells.iter().filter(|cell| cell.problem.is_some());
         let given_up: BTreeSet<_> = given_up.map(|cell| &cell.settings).collect();
-        let comparisons = Comparison::all(&rows, run);
+        let comparisons = Comparison::all(&rows, run, true);
         let mut groups = imprecise(&rows, &comparisons, precision);
         groups.retain(|group| group.iter().all(|row| !given_up.contains(&row.settings)));
         let open: BTreeSet<&Settings> = groups.iter().flatten().map(|row| &row.settings).collect();

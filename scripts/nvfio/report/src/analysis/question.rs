@@ -46,7 +46,7 @@ impl Question {
 
     /// Whether it cannot be answered without cells like this one.
     pub(crate) fn needs(self, cell: &Settings) -> bool {
-        let translates = matches!(cell.mode, Mode::Vfio | Mode::Iommufd);
+        let translates = matches!(cell.mode, Mode::Vfio | Mode::Iommufd | Mode::Sim);
         match self {
             Self::Iommu => cell.mode == Mode::Phys || cell.mode == Mode::Vfio,
             Self::Api | Self::PageSize | Self::Reach | Self::Policy => translates,

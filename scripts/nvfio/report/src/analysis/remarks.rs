@@ -35,6 +35,8 @@ pub(crate) struct Remarks {
     pub(crate) blank_reads: BlankReads,
     /// The fewest I/O queues that a kernel engine had.
     pub(crate) kernel_queues: Option<usize>,
+    /// These are reads that verify data.
+    pub(crate) verifies: bool,
     /// The job ended before it had verified all that it was to.
     pub(crate) is_unverified: bool,
     /// The depth that `latency_target` came to in each run, sorted.
@@ -82,6 +84,14 @@ impl Remarks {
                     .flat_map(|run| run.repeat.threads(run.index)),
             ),
             kernel_queues: runs().filter_map(|run| run.repeat.kernel_queues).min(),
+            verifies: direction == Direction::Read
+                && runs().all(|run| {
+                    let job = run.figures();
+                    job.verifies()
+                        && job.of(direction).total_ios > 0
+                        && job.option("do_verify") != Some("0")
+                        && job.option("verify") != Some("null")
+                }),
             is_unverified: runs().any(is_unverified),
             final_depths,
             mean_depth: runs()

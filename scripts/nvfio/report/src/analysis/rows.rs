@@ -5,15 +5,17 @@ use std::collections::BTreeMap;
 use super::host::HostFigures;
 use super::labels::{BlockSize, Condition, Variant};
 use super::mapping::{MappingFigures, threads};
+use super::measurements::CellJobs;
 use super::remarks::{Remarks, succession};
 use super::witness::{Doubt, JobRun, Rate};
 use crate::format::fio::{Direction, JobFigures};
 use crate::format::folder::Results;
-use crate::format::latency::{Latency, PERCENTILES};
+use crate::format::latency::Latency;
+use crate::format::metric::{Metric, Percentile};
 use crate::format::repeat::Counts;
-use crate::format::run::{Cell, Job, Origin, Platform, Settings};
+use crate::format::run::{Cell, Job, Origin, Settings};
 use crate::format::timeline;
-use crate::paired::Rates;
+use crate::paired::Measurements;
 use crate::statistics::{Estimate, Sample};
 
 /// A figure is `None` where it was not measured, or where `remarks` say why it is withheld.
@@ -24,14 +26,15 @@ pub(crate) struct Row {
     pub(crate) devices: Vec<String>,
     pub(crate) repeats: usize,
     pub(crate) iops: Option<Sample>,
-    /// The same by round, for comparisons.
-    pub(crate) rates: Rates,
-    pub(crate) bytes_per_second: Option<f64>,
+    /// What the job is judged by, the main metric first.
+    pub(crate) judged: Vec<(Metric, Measurements)>,
+    pub(crate) bytes_per_second: Option<Sample>,
     pub(crate) latency: Latencies,
     /// Of the job's flushes, on the row of its writes.
     pub(crate) flush_latency: Latencies,
-    /// Over all of the job's directions.
-    pub(crate) cpu_ns_per_io: Option<f64>,
+    /// Over all of the job's directions: with its polling, and without.
+    pub(crate) cpu_ns_per_io: Option<Sample>,
+    pub(crate) useful_cpu_ns_per_io: Option<Sample>,
     /// The share of its ceiling that the busiest link carried, with the jobs beside this one.
     pub(crate) link_load: Option<f64>,
     pub(crate) counts: Option<Counts>,
@@ -47,6 +50,14 @@ impl Row {
         self.iops.as_ref().map(Sample::mean)
     }
 
+    pub(crate) fn measurements(&self, metric: Metric) -> Option<&Measurements> {
+        self.judged.iter().find(|(other, _)| *other == metric).map(|(_, measured)| measured)
+    }
+
+    pub(crate) fn main_metric(&self) -> Metric {
+        self.judged[0].0
+    }
+
     /// How far the confidence interval of the IOPS reaches, as a share of them.
     pub(crate) fn margin(&self) -> Option<f64> {
         let Estimate { value, interval } = self.iops.as_ref()?.estimate();
@@ -58,8 +69,10 @@ impl Row {
 #[derive(Default)]
 pub(crate) struct Latencies {
     pub(crate) mean: Option<Sample>,
-    /// At each of [`PERCENTILES`].
-    percentiles: [Option<Sample>; PERCENTILES.len()],
+    /// The usual ones and those that are judged, each of all the repeats' I/Os together.
+    pub(crate) pooled: BTreeMap<Percentile, f64>,
+    /// The same in each repeat, where each had enough I/Os.
+    pub(crate) by_repeat: BTreeMap<Percentile, Sample>,
 }
 
 impl Latencies {
@@ -67,8 +80,8 @@ impl Latencies {
         self.mean.as_ref().map(Sample::mean)
     }
 
-    pub(crate) fn at(&self, percent: f64) -> Option<&Sample> {
-        self.percentiles[PERCENTILES.iter().position(|p| *p == percent)?].as_ref()
+    pub(crate) fn at(&self, percentile: Percentile) -> Option<f64> {
+        self.pooled.get(&percentile).copied()
     }
 }
 
@@ -102,7 +115,7 @@ impl Results {
                         .collect()
                 };
                 let repeats = repeats.iter().map(runs).collect();
-                rows.extend(CellJobs { platform: &self.run.platform, cell, repeats }.rows());
+                rows.extend(CellJobs { run: &self.run, cell, repeats }.rows());
             }
         }
         rows.sort_by(|a, b| (&a.condition, &a.variant).cmp(&(&b.condition, &b.variant)));
@@ -110,19 +123,7 @@ impl Results {
     }
 }
 
-/// Some jobs of one cell.
-struct CellJobs<'a> {
-    platform: &'a Platform,
-    cell: &'a Cell,
-    /// For each repeat, the runs of those jobs.
-    repeats: Vec<Vec<JobRun<'a>>>,
-}
-
 impl<'a> CellJobs<'a> {
-    fn runs(&self) -> impl Iterator<Item = JobRun<'a>> {
-        self.repeats.iter().flatten().copied()
-    }
-
     /// `None` unless every repeat has the figure.
     fn sample(&self, figure: impl Fn(&[JobRun<'a>]) -> Option<f64>) -> Option<Sample> {
         self.repeats.iter().map(|runs| figure(runs)).collect()
@@ -149,18 +150,25 @@ impl<'a> CellJobs<'a> {
         let rates = self.runs().filter_map(|run| run.rate(direction).ok());
         let resolution = rates.map(|rate| rate.resolution).fold(0.0, f64::max);
         let iops = self.sample(|runs| total(runs, |rate| rate.iops));
-        let in_round = |(place, runs): (usize, &Vec<JobRun>)| {
-            Some((runs[0].repeat.round.unwrap_or(place), total(runs, |rate| rate.iops)?))
+        let is_sound = |metric| {
+            has_rates || remarks.doubt == Some(Doubt::TooShort) && metric > Metric::Bandwidth
         };
-        let by_round = self.repeats.iter().enumerate().filter_map(in_round).collect();
+        let judge = |metric| {
+            (
+                metric,
+                if is_sound(metric) {
+                    self.measure(metric, &[direction])
+                } else {
+                    Measurements::default()
+                },
+            )
+        };
+        let judged = self.judged().into_iter().map(judge).collect();
         let bandwidth = self.sample(|runs| total(runs, |rate| rate.bytes_per_second));
-        let cpu = self.sample(|runs| {
-            let sum = |figure: fn(&JobFigures) -> f64| {
-                runs.iter().map(|run| figure(run.figures())).sum::<f64>()
-            };
-            has_rates.then(|| sum(JobFigures::cpu_ns) / sum(|job| job.ios() as f64).max(1.0))
-        });
-
+        let cpu = |metric| {
+            self.sample(|runs| Some(self.measure_once(runs, metric, &[direction])?.0))
+                .filter(|_| has_rates)
+        };
         let mut by_iops: Vec<_> = self.repeats.iter().collect();
         let rank = |runs: &[JobRun]| total(runs, |rate| rate.iops).unwrap_or(0.0);
         by_iops.sort_by(|a, b| rank(a).total_cmp(&rank(b)));
@@ -187,11 +195,12 @@ impl<'a> CellJobs<'a> {
             devices: typical.iter().flat_map(|run| &run.job.devices).cloned().collect(),
             repeats: self.repeats.len(),
             iops: iops.map(|iops| iops.in_steps_of(resolution)),
-            rates: Rates { by_round, resolution },
-            bytes_per_second: bandwidth.map(|sample| sample.mean()),
+            judged,
+            bytes_per_second: bandwidth.map(|it| it.in_steps_of(resolution)),
             latency: self.latencies(|job| has_latency.then_some(&job.of(direction).lat_ns)),
             flush_latency: self.latencies(|job| has_flushes.then_some(job.flush_latency())),
-            cpu_ns_per_io: cpu.map(|sample| sample.mean()),
+            cpu_ns_per_io: cpu(Metric::TotalCpu),
+            useful_cpu_ns_per_io: cpu(Metric::Cpu),
             link_load: self.link_load(typical, direction).filter(|_| has_rates),
             counts: self.counts(),
             mapping: MappingFigures::of(&self.repeats, typical),
@@ -213,11 +222,30 @@ impl<'a> CellJobs<'a> {
                 runs.iter().try_fold(0.0, |most, run| Some(figure(of(run.figures())?)?.max(most)))
             })
         };
-        Latencies {
-            mean: highest(&Latency::mean_ns),
-            percentiles: PERCENTILES
-                .map(|percent| highest(&|latency| latency.percentile_ns(percent))),
+        // Each job's I/Os over all repeats. Runs before version 3 have no histograms to add up.
+        let pooled = |job: usize| {
+            self.repeats.iter().try_fold(Latency::default(), |mut all, runs| {
+                all.take_in(of(runs[job].figures()).filter(|it| it.has_histogram())?);
+                Some(all)
+            })
+        };
+        let pooled: Option<Vec<_>> = (0..self.repeats[0].len()).map(pooled).collect();
+        let mut latencies = Latencies { mean: highest(&Latency::mean_ns), ..Latencies::default() };
+        let judged = self.judged().into_iter();
+        let judged =
+            judged.filter_map(|it| if let Metric::Latency(at) = it { Some(at) } else { None });
+        for at in judged.chain(Percentile::USUAL) {
+            let sample = highest(&|latency| latency.percentile_ns(at));
+            let value = match &pooled {
+                Some(jobs) => {
+                    jobs.iter().try_fold(0.0, |most, it| Some(it.percentile_ns(at)?.max(most)))
+                }
+                None => sample.as_ref().map(Sample::mean),
+            };
+            latencies.pooled.extend(value.map(|value| (at, value)));
+            latencies.by_repeat.extend(sample.map(|sample| (at, sample)));
         }
+        latencies
     }
 
     /// The job's label, unless the bytes that were moved belie it.
@@ -267,7 +295,7 @@ impl<'a> CellJobs<'a> {
         let order = succession(self.cell, ours[0].repeat);
         let together = (0..self.cell.jobs.len()).filter(|&job| order.overlap(job, ours[0].index));
         let load = |device: &String| {
-            let drive = self.platform.drives.iter().find(|drive| drive.device == *device)?;
+            let drive = self.run.platform.drives.iter().find(|drive| drive.device == *device)?;
             let link = drive.link.filter(|_| drive.origin == Origin::Hardware)?;
             let of_job = |run: JobRun| {
                 let devices = &run.job.devices;

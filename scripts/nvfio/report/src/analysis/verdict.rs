@@ -6,7 +6,8 @@
 use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, Normal};
 
-use super::metrics::{Metric, Reading};
+use super::metrics::Reading;
+use crate::format::metric::Metric;
 use crate::statistics::{Estimate, RISK, Sample, Uncertain, trimmed_mean};
 
 /// Stands in for zero, which has no logarithm, and for what floating point loses.
@@ -56,11 +57,13 @@ pub(crate) struct Change {
 }
 
 impl Reading {
-    /// Of repeats, the geometric mean without the highest and lowest fifth.
+    /// Of repeats, the geometric mean of the middle fifth, which two wild repeats in five leave alone.
     pub(crate) fn typical(&self) -> Option<f64> {
         match self {
             Self::Sampled(sample) if sample.least() == sample.most() => Some(sample.least()),
-            Self::Sampled(sample) => Some(Logs::of(sample, 1.0).mean(true).value.exp()),
+            Self::Sampled(sample) => {
+                Some(trimmed_mean(&Logs::of(sample, 1.0).sorted, 2 * sample.len() / 5).value.exp())
+            }
             Self::Exact(value) => Some(*value),
             Self::Withheld => None,
         }
@@ -89,9 +92,10 @@ impl Rules {
             (Some(Reading::Sampled(base)), Some(Reading::Sampled(new)), _) => {
                 let [base, new] = [base, new].map(|sample| Logs::of(sample, metric.sign()));
                 if let Some(ratio) = &mut ratio {
+                    let value = ratio.value;
                     ratio.interval = interval(&base, &new, RISK).map(|(low, high)| {
                         let [a, b] = [low, high].map(|loss| (loss * metric.sign()).exp());
-                        (a.min(b), a.max(b))
+                        (a.min(b).min(value), a.max(b).max(value))
                     });
                 }
                 self.sampled(metric, &base, &new)

@@ -73,16 +73,6 @@ impl Report {
     pub fn written_by_job(&self) -> impl Iterator<Item = f64> {
         self.jobs.iter().map(|job| job.write.bytes())
     }
-
-    /// Each job's median latency, in the direction that did most I/O. It takes the histograms of
-    /// `--output-format=json+`.
-    pub fn medians_ns(&self) -> Vec<Option<f64>> {
-        let median = |job: &JobFigures| {
-            let directions = Direction::ALL.map(|way| job.of(way));
-            directions.into_iter().max_by_key(|figures| figures.total_ios)?.lat_ns.median()
-        };
-        self.jobs.iter().map(median).collect()
-    }
 }
 
 /// What the JSON among fio's messages holds, and its text.
@@ -183,6 +173,11 @@ impl JobFigures {
         &self.sync.lat_ns
     }
 
+    /// Whether it limits its own rate, which then says nothing of the set-up.
+    pub(crate) fn is_paced(&self) -> bool {
+        self.is_on("rate") || self.is_on("rate_iops")
+    }
+
     /// Whether it waits between I/Os of its own accord.
     pub(crate) fn pauses(&self) -> bool {
         ["rate", "rate_iops", "thinktime", "flow", "read_iolog"].iter().any(|name| self.is_on(name))
@@ -219,7 +214,7 @@ impl JobFigures {
         self.read.take_in(other.read);
         self.write.take_in(other.write);
         self.trim.take_in(other.trim);
-        self.sync.lat_ns.take_in(other.sync.lat_ns);
+        self.sync.lat_ns.take_in(&other.sync.lat_ns);
         self.latency_depth = self.latency_depth.max(other.latency_depth);
         if let (Some(ours), Some(theirs)) = (&mut self.steadystate, other.steadystate) {
             ours.attained = ours.attained.min(theirs.attained);
@@ -274,7 +269,7 @@ impl DirectionFigures {
         if seconds > 0.0 {
             (self.iops, self.bw_bytes) = (self.total_ios as f64 / seconds, self.bytes() / seconds);
         }
-        self.lat_ns.take_in(other.lat_ns);
+        self.lat_ns.take_in(&other.lat_ns);
     }
 }
 

@@ -14,8 +14,9 @@ use serde::Deserialize;
 use super::files::{create_folder, create_inner_folder, read_text, write_record, write_whole};
 use super::fio;
 use super::outputs::{OutputFile, check_absent};
+use super::probe::Probe;
 use super::repeat::Repeat;
-use super::run::{Cell, Job, Prepared, Probe, Problem, Run, Stopping, VERSION};
+use super::run::{Cell, Job, Prepared, Problem, Run, Stopping, VERSION};
 use super::study::Study;
 
 pub(super) const RUN_FILE: &str = "run.json";
@@ -75,7 +76,9 @@ impl Folder {
             has_ended: false,
             ..stopping
         });
+        run.metrics = planned.metrics;
         run.cells.iter_mut().for_each(|cell| cell.problem = None);
+        run.probes.iter_mut().for_each(|probe| (probe.problem, probe.has_ended) = (None, false));
         create_inner_folder(&path.join(REPEATS_FOLDER))?;
         Ok(Self { path: path.into(), results, _lock: lock })
     }
@@ -254,7 +257,9 @@ fn keep_logs(scratch: &Path, stem: &Path) -> Result<()> {
 fn check(run: &Run) -> Result<()> {
     let points = || run.probes.iter().flat_map(|probe| &probe.points);
     let most_points = run.probes.iter().map(|probe| probe.points.len()).max().unwrap_or(0);
-    let most_repeats = points().map(|point| point.latency_ns.len()).fold(run.repeats, usize::max);
+    let most_repeats = points()
+        .map(|point| point.latency_ns.len().max(point.extra_ns.len()))
+        .fold(run.repeats, usize::max);
     for (what, count, limit) in [
         ("cells", run.cells.len(), MAX_CELLS),
         ("repeats", most_repeats, MAX_REPEATS),

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::files::write_whole;
+use super::files::{create_folder, write_whole};
 
 /// How much of a file is searched for its signature. A page's title follows its style sheet.
 const HEAD_BYTES: u64 = 16 << 10;
@@ -28,8 +28,23 @@ impl OutputFile {
         Self::new("summary.csv", &["job,device,emulated,direction,mode,"]);
     pub(crate) const PROBES: Self = Self::new("iotlb.csv", &["emulated,mode,page_size,pages,"]);
     pub(crate) const ANSWER: Self = Self::new("answer.json", &["{\n", "\n  \"comparisons\": ["]);
-    pub(super) const OF_ONE_RUN: [Self; 5] =
-        [Self::REPORT, Self::SUMMARY, Self::ROWS, Self::PROBES, Self::ANSWER];
+    pub(crate) const REPEATS: Self =
+        Self::new("repeats.csv", &["emulated,cell,job,direction,round,"]);
+    pub(crate) const TIMELINES: Self =
+        Self::new("timelines.csv", &["emulated,cell,job,direction,round,"]);
+    pub(crate) const EFFECTS: Self = Self::new("effects.csv", &["emulated,question,subject,base,"]);
+    pub(super) const OF_ONE_RUN: [Self; 8] = [
+        Self::REPORT,
+        Self::SUMMARY,
+        Self::ROWS,
+        Self::PROBES,
+        Self::ANSWER,
+        Self::REPEATS,
+        Self::TIMELINES,
+        Self::EFFECTS,
+    ];
+    /// The user names it.
+    const JUNIT: Self = Self::new("", &["<?xml ", "<testsuites name=\"nvfio compare\""]);
 
     pub(crate) const JOINT_REPORT: Self =
         Self::new("report.html", &[HTML, " side by side</title>"]);
@@ -54,7 +69,11 @@ impl OutputFile {
 
     /// Whether `folder` has this file, as nvfio wrote it.
     fn is_in(self, folder: &Path) -> bool {
-        let (path, mut head) = (folder.join(self.name), Vec::new());
+        self.is_at(&folder.join(self.name))
+    }
+
+    fn is_at(self, path: &Path) -> bool {
+        let mut head = Vec::new();
         let is_read = path.symlink_metadata().is_ok_and(|file| file.is_file())
             && File::open(path).and_then(|it| it.take(HEAD_BYTES).read_to_end(&mut head)).is_ok();
         let head = String::from_utf8_lossy(&head);
@@ -87,4 +106,18 @@ pub(super) fn check_absent(folder: &Path, name: &str) -> Result<()> {
 pub(crate) fn write_outputs(folder: &Path, files: &[(OutputFile, String)]) -> Result<()> {
     files.iter().try_for_each(|(file, _)| file.check_replaceable(folder))?;
     files.iter().try_for_each(|(file, text)| write_whole(&folder.join(file.name), text.as_bytes()))
+}
+
+/// Writes a JUnit file, unless that would replace any other.
+pub(crate) fn write_junit(path: &Path, xml: &str) -> Result<()> {
+    // A script may have made an empty one with mktemp.
+    let is_free = path.symlink_metadata().map_or(true, |it| it.is_file() && it.len() == 0);
+    ensure!(
+        is_free || OutputFile::JUNIT.is_at(path),
+        "--junit {}: nvfio did not write that file, and will not replace it. Name another",
+        path.display()
+    );
+    let path = std::path::absolute(path)?;
+    path.parent().map_or(Ok(()), create_folder)?;
+    write_whole(&path, xml.as_bytes())
 }

@@ -6,33 +6,33 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Question {
+    /// The kernel's engine in a translating domain compared with `identity`.
+    Domain,
+    /// A page size compared with a larger one.
+    PageSize,
+    /// The same on the spans around an IOTLB's size. Only studies before version 3 ask it.
+    Reach,
     /// A mode with an IOMMU compared with physical addresses.
     Iommu,
-    /// IOMMUFD compared with legacy VFIO.
-    Api,
-    /// A page size compared with the next larger.
-    PageSize,
-    /// Buffers on a page each, compared with as many on few pages.
-    Reach,
-    /// A mapping policy compared with `static`.
-    Policy,
     /// The engine compared with the kernel's fastest.
     Kernel,
-    /// That engine in a translating domain compared with `identity`.
-    Domain,
+    /// A mapping policy compared with `static`.
+    Policy,
+    /// IOMMUFD compared with legacy VFIO.
+    Api,
     /// A guest that has the drive compared with bare metal.
     Assign,
 }
 
 impl Question {
     pub(crate) const ALL: [Self; 8] = [
-        Self::Iommu,
-        Self::Api,
+        Self::Domain,
         Self::PageSize,
         Self::Reach,
-        Self::Policy,
+        Self::Iommu,
         Self::Kernel,
-        Self::Domain,
+        Self::Policy,
+        Self::Api,
         Self::Assign,
     ];
 }

@@ -13,11 +13,11 @@ use tempfile::TempDir;
 use super::assign::HostView;
 use super::files::read_text;
 use super::fio;
-use super::latency::PERCENTILES;
+use super::metric::Percentile;
 use super::run::Job;
 use super::timeline::{self, Stall, Timeline};
 
-/// For fio's `--output`, with `--output-format=json`, in the scratch folder.
+/// For fio's `--output`, with `--output-format=json+`, in the scratch folder.
 pub const FIO_OUTPUT: &str = "fio.json";
 /// For `nvfio_stats`, in the scratch folder.
 pub const ENGINE_OUTPUT: &str = "engine.jsonl";
@@ -37,7 +37,7 @@ pub fn reporting_options(
     index: usize,
     logging: Logging,
 ) -> Vec<(&'static str, String)> {
-    let percentiles = PERCENTILES.map(|percent| percent.to_string()).join(":");
+    let percentiles = Percentile::USUAL.map(|it| it.percent().to_string()).join(":");
     let logs_all = matches!(logging, Logging::All(_));
     let mut options = vec![
         ("unified_rw_reporting", "0".into()),

@@ -9,14 +9,19 @@ use std::fmt;
 use std::ops::Range;
 use std::time::SystemTime;
 
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::assign::Assign;
+use super::metric::Metric;
+use super::probe::Probe;
 use super::study::Study;
+use crate::text;
 
 /// The format that this release writes. It reads all earlier ones too.
 ///
-/// Version 2 added cells that ran in a guest. Version 3 keeps in fields what only `notes` had said.
+/// Version 2 added cells that ran in a guest. Version 3 added the paired probe and `libaio`, and keeps
+/// in fields what only `notes` had said.
 pub(crate) const VERSION: u32 = 3;
 
 /// One sweep, study or IOTLB probe: what was asked for, where it ran, and how far it got.
@@ -43,6 +48,9 @@ pub struct Run {
     /// contents. Before version 3 there are none.
     #[serde(default)]
     pub inputs: BTreeMap<String, String>,
+    /// What `--metric` chose. Without it, each job is judged by what suits it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub metrics: Vec<Metric>,
     /// What else a reader should know. These are only ever shown.
     pub notes: Vec<String>,
     pub workloads: Vec<Workload>,
@@ -100,6 +108,7 @@ impl Run {
             counted: false,
             preconditioned: false,
             inputs: BTreeMap::new(),
+            metrics: Vec::new(),
             notes: Vec::new(),
             workloads: Vec::new(),
             cells: Vec::new(),
@@ -115,7 +124,21 @@ impl Run {
         const PRECONDITIONED: &str =
             "The drives were filled before reads, and deallocated before each run of writes.";
         self.preconditioned |= self.version < 3 && self.notes.iter().any(|it| it == PRECONDITIONED);
+        self.probes.iter_mut().for_each(Probe::upgrade);
         Self { version: VERSION, ..self }
+    }
+
+    /// Has it judged by these `metrics`, if there are any.
+    pub fn choose(&mut self, metrics: &[Metric]) -> Result<()> {
+        ensure!(
+            metrics.is_empty() || !self.counted,
+            "--metric chooses among times and rates, and --count measures neither. Remove it"
+        );
+        if !metrics.is_empty() {
+            let mut seen = BTreeSet::new();
+            self.metrics = metrics.iter().copied().filter(|metric| seen.insert(*metric)).collect();
+        }
+        Ok(())
     }
 
     /// The names of the inputs that are otherwise in the `other` run, if both have recorded theirs.
@@ -125,6 +148,26 @@ impl Run {
         let differs =
             |name: &&String| are_known && self.inputs.get(*name) != other.inputs.get(*name);
         names.filter(differs).map(String::as_str).collect()
+    }
+
+    /// All cells but those of a study at a depth that is more than the drive's queues hold, or with
+    /// more threads than it has queues. Those only end a search.
+    pub fn needed_cells(&self) -> impl Iterator<Item = &Cell> {
+        let deepest = self.study.as_ref().and_then(|study| study.saturation).map(|it| it.deepest);
+        let is_needed = move |cell: &&Cell| {
+            deepest.is_none()
+                || cell.settings.iodepth <= deepest
+                    && (cell.settings.numjobs.is_none() || cell.finished > 0)
+        };
+        self.cells.iter().filter(is_needed)
+    }
+
+    /// Not every machine tells, so a mode that needs one and has run counts too.
+    pub fn has_iommu(&self) -> bool {
+        let translates = |cell: &Cell| {
+            cell.finished > 0 && matches!(cell.settings.mode, Mode::Vfio | Mode::Iommufd)
+        };
+        self.platform.iommu.is_some() || self.cells.iter().any(translates)
     }
 
     /// A cell with fewer repeats than this is unfinished.
@@ -212,11 +255,21 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// A section's options that have no value.
-    pub(super) fn flags_of(&self, section: &str) -> impl Iterator<Item = &str> {
+    fn lines_of(&self, section: &str) -> impl Iterator<Item = &str> {
         let starts = [format!("[{section}]"), format!("name={section}")];
         let lines = self.text.lines().skip_while(move |line| !starts.iter().any(|s| s == line));
-        lines.skip(1).take_while(|line| !line.starts_with('[')).filter(|line| !line.contains('='))
+        lines.skip(1).take_while(|line| !line.starts_with('['))
+    }
+
+    /// A section's options that have no value.
+    pub(super) fn flags_of(&self, section: &str) -> impl Iterator<Item = &str> {
+        self.lines_of(section).filter(|line| !line.contains('='))
+    }
+
+    pub(crate) fn value_of(&self, section: &str, option: &str) -> Option<&str> {
+        self.lines_of(section)
+            .filter_map(|line| line.strip_prefix(option)?.strip_prefix('='))
+            .last()
     }
 }
 
@@ -268,6 +321,22 @@ pub struct Settings {
     pub options: BTreeMap<String, String>,
 }
 
+impl Settings {
+    /// What has a job submit and reap in batches, as `options`.
+    pub const BATCHES: [(&str, &str); 2] =
+        [("iodepth_batch_submit", "16"), ("iodepth_batch_complete_max", "32")];
+
+    /// Such as `depth 64, 2 threads, in batches`.
+    pub(crate) fn load_in_words(&self) -> String {
+        let parts = [
+            self.iodepth.map(|depth| format!("depth {depth}")),
+            self.numjobs.map(|jobs| text::plural(jobs as usize, "thread")),
+            self.options.contains_key(Self::BATCHES[0].0).then(|| "in batches".into()),
+        ];
+        Vec::from_iter(parts.into_iter().flatten()).join(", ")
+    }
+}
+
 /// The way to the drive.
 #[derive(
     Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize, clap::ValueEnum,
@@ -284,12 +353,13 @@ pub enum Mode {
     #[value(name = "io_uring-poll")]
     IoUringPoll,
     IoUringCmd,
+    Libaio,
 }
 
 impl Mode {
     /// Whether the kernel's NVMe driver does the I/O.
     pub fn is_kernel(self) -> bool {
-        matches!(self, Self::IoUring | Self::IoUringPoll | Self::IoUringCmd)
+        matches!(self, Self::IoUring | Self::IoUringPoll | Self::IoUringCmd | Self::Libaio)
     }
 }
 
@@ -334,24 +404,4 @@ pub enum Problem {
     Failed {
         reason: String,
     },
-}
-
-/// The IOTLB probe in one mode and page size.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Probe {
-    pub mode: Mode,
-    pub page_size: u64,
-    /// By rising page count.
-    pub points: Vec<ProbePoint>,
-    pub problem: Option<Problem>,
-}
-
-/// I/O from each of some pages in turn.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct ProbePoint {
-    pub pages: u64,
-    /// The median latency of each repeat.
-    pub latency_ns: Vec<f64>,
-    /// QEMU's exact count.
-    pub misses_per_io: Option<f64>,
 }

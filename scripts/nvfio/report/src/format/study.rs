@@ -7,8 +7,16 @@ use super::question::Question;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Study {
+    /// The work is a job or a span of the user's, and the advice is for that.
+    #[serde(default)]
+    pub has_own_job: bool,
+    /// Of each run after the first few, in milliseconds.
+    pub runtime_ms: Option<u64>,
     pub saturation: Option<Saturation>,
+    pub peak: Option<Peak>,
     pub contrasts: Vec<Contrast>,
+    /// Only studies before version 3 have these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reaches: Vec<Reach>,
     /// The `--write-limit` that ended it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -23,6 +31,14 @@ pub struct Saturation {
     pub cell: usize,
     /// The most that ran.
     pub deepest: u32,
+}
+
+/// The highest rate that batches and threads came to.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub struct Peak {
+    pub cell: usize,
+    /// No CPU was left for more threads, which might have gained more.
+    pub lacks_cpus: bool,
 }
 
 /// A cell and the one that it is compared with, as indices into the run's cells.
@@ -56,6 +72,9 @@ impl Study {
     pub(super) fn cells(&self) -> impl Iterator<Item = usize> {
         let tried = self.reaches.iter().flat_map(|it| [it.fits, it.outgrows, it.trying]).flatten();
         let pairs = self.contrasts.iter().map(|contrast| contrast.pair).chain(tried);
-        pairs.flat_map(|pair| [pair.cell, pair.base]).chain(self.saturation.map(|it| it.cell))
+        pairs
+            .flat_map(|pair| [pair.cell, pair.base])
+            .chain(self.saturation.map(|it| it.cell))
+            .chain(self.peak.map(|it| it.cell))
     }
 }

@@ -12,7 +12,7 @@ struct Machine {
     random: fastrand::Rng,
     level: f64,
     is_slow: bool,
-    rates: [Rates; 2],
+    rates: [Measurements; 2],
 }
 
 impl Machine {
@@ -106,7 +106,7 @@ fn a_small_difference_is_found_in_fewer_rounds_than_by_unpaired_means() {
         rounds_needed(0.97, |_, ratios| ratios.effect(Criteria::new(1, None, false)).is_loss());
     // As release 3184f3f did it.
     let by_means = |machine: &Machine, _| {
-        let sample = |rates: &Rates| rates.by_round.values().copied().collect::<Sample>();
+        let sample = |rates: &Measurements| rates.by_round.values().copied().collect::<Sample>();
         let [own, base] = [0, 1].map(|cell| sample(&machine.rates[cell]).uncertain_mean());
         own.value < base.value && own.minus(base).p_value().unwrap() < RISK
     };
@@ -117,7 +117,7 @@ fn a_small_difference_is_found_in_fewer_rounds_than_by_unpaired_means() {
 }
 
 fn effect_of(ratios: &[f64], resolution: f64) -> Effect {
-    let logs = ratios.iter().map(|ratio| ratio.ln()).enumerate().collect();
+    let logs = ratios.iter().map(|ratio| [ratio.ln(), 0.0]).enumerate().collect();
     Ratios { logs, resolution }.effect(Criteria::new(1, None, false))
 }
 

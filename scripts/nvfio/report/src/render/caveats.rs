@@ -51,7 +51,7 @@ impl Summary<'_> {
 
     fn noise(&self) -> Option<String> {
         let noisy = self.rows_with(|row| row.margin().is_some_and(|margin| margin > NOISY));
-        if self.run.counted || self.findings.is_some() || self.rows.is_empty() {
+        if self.run.counted || self.run.study.is_some() || self.rows.is_empty() {
             None
         } else if self.run.repeats == 1 {
             Some("One repeat cannot tell a difference from noise: use --repeat 3 or more.".into())
@@ -70,15 +70,15 @@ impl Summary<'_> {
     fn shortfall(&self) -> Option<String> {
         let run = self.run;
         let is_interrupted = run.stopping.is_some_and(|stopping| !stopping.has_ended);
-        if let Some(findings) = &self.findings {
-            if let Some(limit) = findings.study.reached_write_limit {
+        if let Some(study) = &run.study {
+            if let Some(limit) = study.reached_write_limit {
                 return Some(format!(
                     "The study stopped at its limit of {} written to a drive. To go on, run it \
                      again with --resume and a higher --write-limit.",
                     text::memory(limit as f64)
                 ));
             }
-            let minutes = (findings.time_needed()? / 60.0).ceil();
+            let minutes = (self.time_needed()? / 60.0).ceil();
             return Some(match is_interrupted {
                 true => "The study is unfinished: run it again with --resume.".into(),
                 false => format!(
@@ -111,7 +111,7 @@ impl Summary<'_> {
     fn idle_iotlb(&self) -> Option<String> {
         let translated = self.rows.iter().filter(|row| row.variant.mode != Mode::Phys);
         let most = translated.filter_map(|row| Some(row.mapping.as_ref()?.pages)).max()?;
-        ((1..=PAGES_THAT_MAY_FIT).contains(&most) && self.findings.is_none()).then(|| {
+        ((1..=PAGES_THAT_MAY_FIT).contains(&most) && self.run.study.is_none()).then(|| {
             format!(
                 "No job's buffers lay on more than {}, which an IOTLB may hold. So these figures \
                  do not show what its misses cost, or which page size to use: sweep with small \

@@ -12,21 +12,31 @@ use crate::analysis::judgement::{ComparedFigure, Judgement, Thresholds};
 use crate::analysis::labels::{Namer, describe_cell};
 use crate::analysis::verdict::{Note, Verdict};
 use crate::format::folder::Results;
+use crate::format::metric::Metric;
 use crate::format::repeat::Repeat;
 use crate::format::run::{Origin, Run};
 use crate::text;
 
 /// One result folder, judged against another.
 pub struct FolderComparison {
-    judgement: Judgement,
-    warnings: Vec<String>,
+    pub(super) judgement: Judgement,
+    pub(super) warnings: Vec<String>,
     is_emulated: bool,
 }
 
 impl FolderComparison {
-    /// With `common`, the folders may have different cells.
-    pub fn of(base: &Path, new: &Path, thresholds: Thresholds, common: bool) -> Result<Self> {
-        let (base, new) = (Results::open(base)?, Results::open(new)?);
+    /// With `common`, the folders may have different cells. Without `metrics`, those that `new` was
+    /// swept with are judged.
+    pub fn of(
+        base: &Path,
+        new: &Path,
+        metrics: &[Metric],
+        thresholds: Thresholds,
+        common: bool,
+    ) -> Result<Self> {
+        let (mut base, mut new) = (Results::open(base)?, Results::open(new)?);
+        new.run.choose(metrics)?;
+        base.run.metrics = new.run.metrics.clone();
         let judgement = Judgement::new(&base, &new, thresholds, common)?;
         let warnings = [
             differences(&base.run, &new.run),
@@ -52,12 +62,12 @@ impl FolderComparison {
         let failure = |(cell, reason): &(_, _)| {
             format!("WORSE: {} ran in BASE, and now fails: {reason}", describe_cell(cell, true))
         };
-        let below = vec![
-            self.judgement.left_out.iter().map(|gap| format!("Left out. {gap}")).collect(),
-            self.judgement.failures.iter().map(failure).collect(),
-            vec![self.conclusion()],
-        ];
-        Printout { above: self.warnings.clone(), table: self.table(), below }
+        Printout::default()
+            .lines(self.warnings.clone())
+            .table(self.table())
+            .lines(self.judgement.left_out.iter().map(|gap| format!("Left out. {gap}")))
+            .lines(self.judgement.failures.iter().map(failure))
+            .lines([self.conclusion()])
     }
 
     /// Later releases only add fields.
@@ -91,7 +101,7 @@ impl FolderComparison {
         };
         table
             .label("mode", |figure| figure.variant.to_string())
-            .label("figure", |figure| figure.metric.name().into())
+            .label("figure", |figure| figure.metric.name())
             .figure("base", |figure| figure.change.base.map(figure.metric.format()))
             .figure("new", |figure| figure.change.new.map(figure.metric.format()))
             .figure("change", |figure| Some(text::change(figure.change.ratio?.value)))
@@ -105,7 +115,7 @@ impl FolderComparison {
             .build()
     }
 
-    fn conclusion(&self) -> String {
+    pub(super) fn conclusion(&self) -> String {
         let Judgement { figures, failures, threshold, left_out } = &self.judgement;
         let count = |verdict| figures.iter().filter(|it| it.change.verdict == verdict).count();
         let (worse, undecided) = (count(Verdict::Worse), count(Verdict::Undecided));
@@ -196,7 +206,8 @@ fn figure_as_json(figure: &ComparedFigure) -> Value {
         "cell": subject.settings,
         "job": subject.condition.job,
         "direction": subject.condition.direction,
-        "figure": metric,
+        "figure": metric.column(),
+        "metric": metric,
         "base": change.base,
         "new": change.new,
         "repeats": repeats,

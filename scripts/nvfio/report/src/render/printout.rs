@@ -3,15 +3,26 @@
 use super::table::Table;
 use crate::text;
 
-/// A table between lines of text.
-pub struct Printout {
-    pub(super) above: Vec<String>,
-    pub(super) table: Table,
-    /// In blocks, with an empty line between them.
-    pub(super) below: Vec<Vec<String>>,
+/// Blocks, with an empty line between them.
+#[derive(Default)]
+pub struct Printout(Vec<Block>);
+
+enum Block {
+    Lines(Vec<String>),
+    Table(Table),
 }
 
 impl Printout {
+    pub(super) fn lines(mut self, lines: impl IntoIterator<Item = String>) -> Self {
+        self.0.push(Block::Lines(lines.into_iter().collect()));
+        self
+    }
+
+    pub(super) fn table(mut self, table: Table) -> Self {
+        self.0.extend((!table.is_empty()).then_some(Block::Table(table)));
+        self
+    }
+
     pub fn terminal(&self) -> String {
         self.join(text::printable, "\n", Table::terminal)
     }
@@ -24,15 +35,14 @@ impl Printout {
         &self,
         escape: fn(&str) -> String,
         separator: &str,
-        table: fn(&Table) -> String,
+        draw: fn(&Table) -> String,
     ) -> String {
-        let block = |lines: &[String]| {
-            lines.iter().map(|line| escape(line)).collect::<Vec<_>>().join(separator)
-        };
-        let table = (!self.table.is_empty()).then(|| table(&self.table));
-        let mut blocks = vec![block(&self.above), table.unwrap_or_default()];
-        blocks.extend(self.below.iter().map(|lines| block(lines)));
-        blocks.retain(|block| !block.is_empty());
-        blocks.join("\n\n")
+        let blocks = self.0.iter().map(|block| match block {
+            Block::Lines(lines) => {
+                Vec::from_iter(lines.iter().map(|line| escape(line))).join(separator)
+            }
+            Block::Table(table) => draw(table),
+        });
+        Vec::from_iter(blocks.filter(|block| !block.is_empty())).join("\n\n")
     }
 }

@@ -25,11 +25,13 @@ pub fn publish(path: &Path) -> Result<Printout> {
     if !run.cells.is_empty() {
         files.push((OutputFile::ROWS, spreadsheet::summary(run, &results.rows_by_drive())?));
     }
-    if let Some(findings) = &summary.findings {
-        files.push((
-            OutputFile::ANSWER,
-            answer_file::json(findings, summary.blank_reads.is_some())?,
-        ));
+    if let Some(study) = &run.study {
+        files.push((OutputFile::ANSWER, answer_file::json(&summary, study)?));
+    }
+    if !run.cells.is_empty() && !run.counted {
+        files.push((OutputFile::REPEATS, summary.repeats_csv()?));
+        files.push((OutputFile::TIMELINES, summary.timelines_csv()?));
+        files.push((OutputFile::EFFECTS, summary.effects_csv()?));
     }
     if !run.probes.is_empty() {
         files.push((OutputFile::PROBES, spreadsheet::probes(run)?));
@@ -38,13 +40,18 @@ pub fn publish(path: &Path) -> Result<Printout> {
 
     let title = [&summary.drives(), &summary.namer.common];
     let title = title.map(String::as_str).join(": ").trim_end_matches(": ").to_owned();
-    let above: Vec<_> =
-        [title].into_iter().chain(run.platform.origin().warning().map(String::from)).collect();
+    let recommendation = summary.recommendation();
     let answer = summary.answer().into_iter().map(|it| format!("{}: {}", it.heading, it.text));
-    let mut below =
-        vec![Vec::from_iter((!rows.is_empty()).then(|| summary.key())), preparation::in_words(run)];
-    below.extend(answer.map(|paragraph| vec![paragraph]));
-    below.push([summary.caveats(), summary.problems()].concat());
-    below.push(vec![format!("Report: {}", report.display())]);
-    Ok(Printout { above, table: summary.short_table(), below })
+    Ok(Printout::default()
+        .lines([title].into_iter().chain(run.platform.origin().warning().map(String::from)))
+        .lines(recommendation.sentences.clone())
+        .lines(recommendation.lines())
+        .table(summary.short_table())
+        .lines([summary.key()])
+        .table(summary.findings_table())
+        .table(summary.iotlb_table())
+        .lines(preparation::in_words(run))
+        .lines(answer)
+        .lines([summary.caveats(), summary.problems()].concat())
+        .lines([format!("Report: {}", report.display())]))
 }

@@ -1,8 +1,9 @@
 //! The questions in words, for sweeps and studies alike.
 
-use super::effect::Scale;
+use super::iotlb::pages;
 use crate::analysis::comparison::Comparison;
 use crate::analysis::labels::Variant;
+use crate::format::metric::Metric;
 use crate::format::question::Question;
 use crate::format::run::Mode;
 
@@ -20,8 +21,45 @@ impl Question {
         }
     }
 
-    pub(super) fn scale(self) -> Scale {
-        if self == Self::Kernel { Scale::Factor } else { Scale::Percent }
+    /// A subject and its base, each to follow "with".
+    pub(super) fn sides_in_words(self, subject: &Variant, base: &Variant) -> [String; 2] {
+        let size = |it: &Variant| it.page_size.map(pages).unwrap_or_default();
+        let mode =
+            if subject.mode == Mode::Sim { String::new() } else { format!(" in {}", subject.mode) };
+        let guest = if subject.assign.is_guest() {
+            format!(" in a {} guest", subject.assign)
+        } else {
+            String::new()
+        };
+        let set_up = format!("{mode} on {}{guest}", size(subject));
+        let domain = |it: &Variant| {
+            it.domain.as_ref().map_or(String::new(), |it| format!(" in a {it} domain"))
+        };
+        match self {
+            Self::Domain => [
+                format!(
+                    "the kernel's {} behind a {} IOMMU{guest}",
+                    subject.mode,
+                    subject.domain.as_deref().unwrap_or_default()
+                ),
+                "no translation".into(),
+            ],
+            Self::Reach if subject == base => {
+                [format!("{}, one for each buffer", size(subject)), "buffers side by side".into()]
+            }
+            Self::PageSize | Self::Reach => [format!("{}{mode}{guest}", size(subject)), size(base)],
+            Self::Iommu => [format!("the IOMMU{set_up}"), "physical addresses".into()],
+            Self::Kernel => [
+                format!("nvfio{set_up}"),
+                format!("the kernel's {}{}", self.names_of(base).1, domain(base)),
+            ],
+            Self::Policy => [
+                format!("the {} mapping policy{set_up}", subject.protection()),
+                "static mapping".into(),
+            ],
+            Self::Api => ["IOMMUFD".into(), "legacy VFIO".into()],
+            Self::Assign => [format!("a guest set up as {subject}"), "bare metal".into()],
+        }
     }
 
     /// What a base stands for under this question: in a word, and in full.
@@ -61,9 +99,14 @@ impl Comparison<'_> {
     }
 
     pub(super) fn title(&self) -> String {
-        match self.question {
+        let title = match self.question {
             Question::Kernel => format!("Ratio to {}", self.base_in_words()),
             question => question.heading().into(),
+        };
+        if self.metric == Metric::Iops {
+            title
+        } else {
+            format!("{title}, in {}", self.metric.in_words().0)
         }
     }
 
@@ -79,6 +122,10 @@ impl Comparison<'_> {
             }
             _ => "",
         };
-        format!("IOPS compared with {}.{detail}", self.base_in_words())
+        format!(
+            "The change in {} compared with {}.{detail}",
+            self.metric.in_words().0,
+            self.base_in_words()
+        )
     }
 }

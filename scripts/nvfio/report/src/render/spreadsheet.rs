@@ -6,7 +6,10 @@ use super::remarks;
 use crate::analysis::labels::BlockSize;
 use crate::analysis::mapping::MappingFigures;
 use crate::analysis::rows::{Latencies, Row};
-use crate::format::run::{Origin, Probe, ProbePoint, Run};
+use crate::format::metric::Percentile;
+use crate::format::probe::{Probe, ProbePoint};
+use crate::format::run::{Origin, Run};
+use crate::statistics::Estimate;
 use crate::text::spreadsheet;
 
 /// A heading, and its value where there is one.
@@ -33,8 +36,8 @@ fn emulated(run: &Run) -> Option<String> {
     plain(run.platform.origin() != Origin::Hardware)
 }
 
-fn latency(latencies: &Latencies, percent: f64) -> Option<String> {
-    rounded(latencies.at(percent)?.mean(), 0)
+fn latency(latencies: &Latencies, percentile: Percentile) -> Option<String> {
+    rounded(latencies.at(percentile)?, 0)
 }
 
 fn mapping(row: &Row) -> Option<&MappingFigures> {
@@ -80,18 +83,21 @@ fn summary_columns() -> &'static [CsvColumn<Row>] {
         ("iops", |_, row| rounded(row.mean_iops()?, 1)),
         ("iops_low", |_, row| rounded(row.iops.as_ref()?.estimate().interval?.0, 1)),
         ("iops_high", |_, row| rounded(row.iops.as_ref()?.estimate().interval?.1, 1)),
-        ("lat_p50_ns", |_, row| latency(&row.latency, 50.0)),
-        ("lat_p99_ns", |_, row| latency(&row.latency, 99.0)),
-        ("lat_p999_ns", |_, row| latency(&row.latency, 99.9)),
-        ("lat_p9999_ns", |_, row| latency(&row.latency, 99.99)),
+        ("lat_p50_ns", |_, row| latency(&row.latency, Percentile::P50)),
+        ("lat_p99_ns", |_, row| latency(&row.latency, Percentile::P99)),
+        ("lat_p999_ns", |_, row| latency(&row.latency, Percentile::P999)),
+        ("lat_p9999_ns", |_, row| latency(&row.latency, Percentile::P9999)),
         ("lat_mean_ns", |_, row| rounded(row.latency.mean_ns()?, 0)),
-        ("bytes_per_second", |_, row| rounded(row.bytes_per_second?, 0)),
-        ("cpu_ns_per_io", |_, row| rounded(row.cpu_ns_per_io?, 0)),
+        ("bytes_per_second", |_, row| rounded(row.bytes_per_second.as_ref()?.mean(), 0)),
+        ("cpu_ns_per_io", |_, row| rounded(row.cpu_ns_per_io.as_ref()?.mean(), 0)),
         ("link_load", |_, row| rounded(row.link_load?, 3)),
         ("errors", |_, row| plain(row.remarks.errors)),
         ("repeats", |_, row| plain(row.repeats)),
         ("workload", |_, row| Some(spreadsheet(&row.condition.workload))),
-        ("domain", |_, row| row.settings.domain.as_deref().map(spreadsheet)),
+        ("domain", |run, row| {
+            let has_iommu = row.variant.domain.is_some() || run.has_iommu();
+            row.settings.domain.as_deref().filter(|_| has_iommu).map(spreadsheet)
+        }),
         ("sidecore", |_, row| plain(row.variant.sidecore)),
         ("options", |_, row| {
             let options =
@@ -106,10 +112,10 @@ fn summary_columns() -> &'static [CsvColumn<Row>] {
         ("doorbells_per_io", |_, row| rounded(row.counts?.doorbells?, 4)),
         ("iotlb_misses_per_io", |_, row| rounded(row.counts?.iotlb_misses?, 4)),
         ("repeats_planned", |run, _| plain(run.repeats_due())),
-        ("flush_p50_ns", |_, row| latency(&row.flush_latency, 50.0)),
-        ("flush_p99_ns", |_, row| latency(&row.flush_latency, 99.0)),
-        ("flush_p999_ns", |_, row| latency(&row.flush_latency, 99.9)),
-        ("flush_p9999_ns", |_, row| latency(&row.flush_latency, 99.99)),
+        ("flush_p50_ns", |_, row| latency(&row.flush_latency, Percentile::P50)),
+        ("flush_p99_ns", |_, row| latency(&row.flush_latency, Percentile::P99)),
+        ("flush_p999_ns", |_, row| latency(&row.flush_latency, Percentile::P999)),
+        ("flush_p9999_ns", |_, row| latency(&row.flush_latency, Percentile::P9999)),
         ("flush_mean_ns", |_, row| rounded(row.flush_latency.mean_ns()?, 0)),
         ("mean_depth", |_, row| rounded(row.remarks.mean_depth?, 2)),
         ("steady_repeats", |_, row| plain(row.remarks.steady?.reached)),
@@ -128,7 +134,12 @@ fn summary_columns() -> &'static [CsvColumn<Row>] {
         ("host_cpu_ns_per_io", |_, row| rounded(row.host.as_ref()?.cpu_ns_per_io?, 0)),
         ("blank_read_share", |_, row| rounded(row.remarks.blank_reads.share()?, 2)),
         ("kernel_queues", |_, row| plain(row.remarks.kernel_queues?)),
+        ("useful_cpu_ns_per_io", |_, row| rounded(row.useful_cpu_ns_per_io.as_ref()?.mean(), 0)),
     ]
+}
+
+fn miss_cost(run: &Run, probe: &Probe) -> Option<Estimate> {
+    probe.iotlb(&run.probes).filter(|iotlb| iotlb.step.is_some()).map(|iotlb| iotlb.extra_ns)
 }
 
 pub(super) fn probes(run: &Run) -> Result<String> {
@@ -140,10 +151,14 @@ pub(super) fn probes(run: &Run) -> Result<String> {
         ("lat_p50_ns", |_, (_, point)| rounded(point.typical_ns()?, 0)),
         ("repeats", |_, (_, point)| plain(point.latency_ns.len())),
         ("iotlb_misses_per_io", |_, (_, point)| rounded(point.misses_per_io?, 4)),
-        ("entries", |run, (probe, _)| plain(probe.iotlb(&run.probes)?.entries)),
-        ("miss_cost_ns", |run, (probe, _)| {
-            rounded(probe.iotlb(&run.probes)?.miss_cost_ns.value, 0)
+        ("entries", |run, (probe, _)| plain(probe.iotlb(&run.probes)?.entries()?)),
+        ("miss_cost_ns", |run, (probe, _)| rounded(miss_cost(run, probe)?.value, 0)),
+        ("miss_cost_low_ns", |run, (probe, _)| rounded(miss_cost(run, probe)?.interval?.0, 0)),
+        ("miss_cost_high_ns", |run, (probe, _)| rounded(probe.iotlb(&run.probes)?.most_ns()?, 0)),
+        ("extra_ns", |_, (probe, point)| {
+            rounded(probe.curve().find(|it| it.0 == point.pages)?.1.value, 1)
         }),
+        ("base_iotlb_misses_per_io", |_, (_, point)| rounded(point.base_misses_per_io?, 4)),
     ];
     let sound = run.probes.iter().filter(|probe| probe.problem.is_none());
     let points = sound.flat_map(|probe| probe.points.iter().map(move |point| (probe, point)));

@@ -2,40 +2,59 @@
 
 use std::collections::BTreeSet;
 
-use super::remarks;
 use super::table::{Builder, Table};
+use super::{effect, remarks};
 use crate::analysis::blank::BlankReads;
 use crate::analysis::comparison::Comparison;
+use crate::analysis::finding::Finding;
 use crate::analysis::labels::Namer;
 use crate::analysis::link::NEAR_CEILING;
 use crate::analysis::mapping::MappingFigures;
+use crate::analysis::page_size::{PageSizeAnswer, page_size};
 use crate::analysis::rows::Row;
-use crate::analysis::study::Findings;
 use crate::format::folder::Results;
+use crate::format::metric::{Metric, Percentile};
 use crate::format::question::Question;
 use crate::format::run::Run;
 use crate::paired::Outcome;
 use crate::text;
 
+const BRIEF: [Percentile; 2] = [Percentile::P50, Percentile::P99];
+const FULL: [Percentile; 4] =
+    [Percentile::P50, Percentile::P99, Percentile::P999, Percentile::P9999];
+
+/// How to read [`Summary::findings_table`].
+pub(super) const FINDINGS_KEY: &str = "Each value and its base are from the same rounds, without those in which \
+    their ratio was highest or lowest. The intervals have 95% confidence.";
+
 pub(super) struct Summary<'a> {
+    pub(super) results: &'a Results,
     pub(super) run: &'a Run,
     pub(super) rows: &'a [Row],
     pub(super) namer: Namer,
+    /// A sweep's, in its main metrics.
     pub(super) comparisons: Vec<Comparison<'a>>,
-    /// A study has these in place of `comparisons`.
-    pub(super) findings: Option<Findings<'a>>,
+    pub(super) findings: Vec<Finding<'a>>,
+    pub(super) page_size: Option<PageSizeAnswer>,
     pub(super) blank_reads: Option<BlankReads>,
 }
 
 impl<'a> Summary<'a> {
     pub(super) fn new(results: &'a Results, rows: &'a [Row]) -> Self {
-        let (run, findings) = (&results.run, Findings::of(results));
+        let run = &results.run;
         let namer =
             Namer::of_variants(&Vec::from_iter(rows.iter().map(|it| (&it.variant, &it.condition))));
         // Counted runs are not noisy, and have figures of their own.
-        let comparisons =
-            if run.counted || findings.is_some() { Vec::new() } else { Comparison::all(rows, run) };
-        Self { run, rows, namer, comparisons, findings, blank_reads: results.blank_reads() }
+        let compared = if run.counted || run.study.is_some() { &[] } else { rows };
+        let [comparisons, others] =
+            [true, false].map(|are_main| Comparison::all(compared, run, are_main));
+        let mut findings = match &run.study {
+            Some(study) => results.study_findings(study),
+            None => comparisons.iter().chain(&others).flat_map(|it| it.findings(&namer)).collect(),
+        };
+        findings.sort_by_key(|finding| finding.question);
+        let (page_size, blank_reads) = (page_size(run, &findings), results.blank_reads());
+        Self { results, run, rows, namer, comparisons, findings, page_size, blank_reads }
     }
 
     /// The drives, as the label of all figures.
@@ -80,37 +99,42 @@ impl<'a> Summary<'a> {
             .figure("±", |row| Some(format!("{:.1}%", row.margin()? * 100.0)))
     }
 
-    fn latencies(&self, table: Builder<'a, Row>, percentiles: &[f64]) -> Builder<'a, Row> {
-        percentiles.iter().filter(|_| !self.run.counted).fold(table, |table, &percent| {
-            let latency = |row: &Row| Some(text::time(row.latency.at(percent)?.mean()));
-            table.figure(&format!("p{percent}"), latency)
+    /// These percentiles, and those that a job asks for itself.
+    fn latencies(&self, table: Builder<'a, Row>, usual: &[Percentile]) -> Builder<'a, Row> {
+        let all = self.rows.iter().flat_map(|row| row.latency.pooled.keys());
+        let own = all.filter(|at| !Percentile::USUAL.contains(at));
+        let shown = BTreeSet::from_iter(own.chain(usual).filter(|_| !self.run.counted));
+        shown.into_iter().fold(table, |table, &at| {
+            table.figure(&at.to_string(), |row| row.latency.at(at).map(text::time))
         })
     }
 
-    fn flush_latencies(&self, table: Builder<'a, Row>, percentiles: &[f64]) -> Builder<'a, Row> {
-        percentiles.iter().fold(table, |table, &percent| {
-            let latency = |row: &Row| Some(text::time(row.flush_latency.at(percent)?.mean()));
-            table.figure(&format!("flush p{percent}"), latency)
+    fn flush_latencies(&self, table: Builder<'a, Row>, shown: &[Percentile]) -> Builder<'a, Row> {
+        shown.iter().fold(table, |table, &at| {
+            table.figure(&format!("flush {at}"), |row| row.flush_latency.at(at).map(text::time))
         })
     }
 
     /// For a terminal or a CI page.
     pub(super) fn short_table(&self) -> Table {
-        if let Some(findings) = &self.findings {
-            return findings.table();
+        if self.run.study.is_some() {
+            return Table::default();
         }
-        let table = self.latencies(self.rates(), &[50.0, 99.0]);
-        let mut table = self.flush_latencies(table, &[50.0, 99.0]);
+        let mut table = self.flush_latencies(self.latencies(self.rates(), &BRIEF), &BRIEF);
         for comparison in self.main_comparisons() {
-            let format = comparison.question.scale().format();
-            table = table.figure(&format!("vs {}", comparison.base_in_a_word()), |row| {
+            let metric = if comparison.metric == Metric::Iops {
+                String::new()
+            } else {
+                format!("{} ", comparison.metric)
+            };
+            table = table.figure(&format!("{metric}vs {}", comparison.base_in_a_word()), |row| {
                 let effect = comparison.effect(row)?;
                 let mark = match effect.outcome() {
                     Outcome::Differs => "",
                     Outcome::Alike => "~ ",
                     Outcome::Unknown => "? ",
                 };
-                Some(format!("{mark}{}", format(effect.ratio.value)))
+                Some(format!("{mark}{}", effect::figure(&effect)))
             });
         }
         table
@@ -123,14 +147,19 @@ impl<'a> Summary<'a> {
     fn main_comparisons(&self) -> impl Iterator<Item = &Comparison<'a>> {
         let on = |question| self.comparisons.iter().find(|it| it.question == question);
         let own = [Question::Assign, Question::Policy, Question::Iommu, Question::PageSize];
-        own.into_iter().find_map(on).into_iter().chain(on(Question::Kernel))
+        let firsts = [own.into_iter().find_map(on), on(Question::Kernel)];
+        firsts.into_iter().flatten().flat_map(|first| {
+            let has_its_base = move |it: &&Comparison| {
+                (it.question, it.base_in_a_word()) == (first.question, first.base_in_a_word())
+            };
+            self.comparisons.iter().filter(has_its_base)
+        })
     }
 
     /// How to read [`Self::short_table`].
     pub(super) fn key(&self) -> String {
-        if self.findings.is_some() {
-            return "IOPS are medians, and an effect comes from the ratios within each round."
-                .into();
+        if self.run.study.is_some() || self.rows.is_empty() {
+            return String::new();
         }
         let margin =
             self.main_comparisons().next().map(|it| it.variants[0].overall.criteria.margin);
@@ -139,7 +168,7 @@ impl<'a> Summary<'a> {
         let middle = if self.run.counted {
             "The fewest instructions and the median events"
         } else {
-            "Means"
+            "Mean rates, and percentiles of all I/Os,"
         };
         let parts = [
             Some(match (fewest, most) {
@@ -167,13 +196,16 @@ impl<'a> Summary<'a> {
         }
         let table = self
             .rates()
-            .figure("bandwidth", |row| row.bytes_per_second.map(text::bandwidth))
+            .figure("bandwidth", |row| Some(text::bandwidth(row.bytes_per_second.as_ref()?.mean())))
             .figure("mean", |row| row.latency.mean_ns().map(text::time));
         let table = self
-            .latencies(table, &[50.0, 99.0, 99.9, 99.99])
+            .latencies(table, &FULL)
             .figure("flush mean", |row| row.flush_latency.mean_ns().map(text::time));
-        self.flush_latencies(table, &[50.0, 99.0, 99.9, 99.99])
-            .figure("CPU per I/O", |row| row.cpu_ns_per_io.map(text::time))
+        self.flush_latencies(table, &FULL)
+            .figure("CPU per I/O", |row| Some(text::time(row.cpu_ns_per_io.as_ref()?.mean())))
+            .figure("without polling", |row| {
+                Some(text::time(row.useful_cpu_ns_per_io.as_ref()?.mean()))
+            })
             .figure("link", link_entry)
             .label("remarks", |row| remarks::in_words(row, self.run))
             .build()
@@ -181,7 +213,7 @@ impl<'a> Summary<'a> {
 
     /// Variants down, conditions across.
     pub(super) fn comparison_table(&self, comparison: &Comparison) -> Table {
-        let entry = |effect| comparison.question.scale().entry(&effect);
+        let entry = |effect| effect::entry(&effect);
         let pairs = comparison.variants.iter().flat_map(|ratios| &ratios.pairs);
         let conditions = pairs.map(|pair| &pair.row.condition).collect::<BTreeSet<_>>();
         let namer = Namer::new(conditions.iter().copied());

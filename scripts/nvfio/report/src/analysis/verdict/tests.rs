@@ -3,6 +3,7 @@
 use fastrand::Rng;
 
 use super::*;
+use crate::analysis::judgement::Thresholds;
 use crate::statistics::tests::noisy;
 
 const CELLS: usize = 24;
@@ -79,7 +80,7 @@ fn at_most_one_unchanged_grid_in_twenty_raises_an_alarm() {
                 RULES.tests_show_loss(RULES.limit(metric), &base, &new)
                     || RULES.every_repeat_shows_loss(metric, &base, &new)
             };
-            let figures = [Metric::Iops, Metric::TailLatency].repeat(CELLS);
+            let figures = [Metric::Iops, Metric::TAIL].repeat(CELLS);
             let alarms = (0..GRIDS).filter(|_| figures.iter().any(|&it| raises_alarm(it))).count();
             let percent = 100.0 * alarms as f64 / GRIDS as f64;
             println!("{} noise, {repeats:?} repeats: {percent:.1}% false alarms", noise.name);
@@ -90,14 +91,39 @@ fn at_most_one_unchanged_grid_in_twenty_raises_an_alarm() {
 }
 
 #[test]
+fn with_the_default_metrics_and_usual_noise_nine_unchanged_grids_in_ten_pass() {
+    let metrics =
+        ["iops", "p50", "p99", "p99.9", "cpu"].map(|name| name.parse::<Metric>().unwrap());
+    let figures = [&metrics[..], &[Metric::TotalCpu]].concat().repeat(CELLS);
+    let mut random = Rng::with_seed(5);
+    let mut passes = |&metric: &Metric| {
+        let threshold = Thresholds { all: None, latency: None }.of(metric, false, false);
+        let [base, new] = [(); 2].map(|()| USUAL.draw(&mut random, metric, 5, NONE));
+        let loss = (new.typical().unwrap() / base.typical().unwrap() - 1.0) * metric.sign();
+        // Only these can fail, and the search for the repeats needed is slow.
+        let rules = Rules { threshold, figures: figures.len() };
+        let is_suspect = loss > threshold / 2.0;
+        !is_suspect
+            || match rules.judge(metric, Some(&base), Some(&new)).verdict {
+                Verdict::NotWorse => true,
+                Verdict::Undecided => loss <= threshold,
+                Verdict::Worse => false,
+            }
+    };
+    let passed = (0..GRIDS).filter(|_| figures.iter().all(&mut passes)).count();
+    println!("{passed} of {GRIDS} unchanged grids pass");
+    assert!(passed * 10 >= GRIDS * 9, "{passed}");
+}
+
+#[test]
 fn a_loss_is_seldom_passed_and_a_large_one_never() {
     let cases: [(_, _, Loss); 6] = [
         ("no change", Metric::Iops, NONE),
-        ("no change", Metric::TailLatency, NONE),
+        ("no change", Metric::TAIL, NONE),
         ("loses 6%", Metric::Iops, |_| 1.0 / 0.94),
         ("loses 15%", Metric::Iops, |_| 1.0 / 0.85),
         ("loses 33% to 90%", Metric::Iops, |random| 1.0 / (2.0 / 3.0 - 0.567 * random.f64())),
-        ("2 to 8 times", Metric::TailLatency, |random| 2.0 + 6.0 * random.f64()),
+        ("2 to 8 times", Metric::TAIL, |random| 2.0 + 6.0 * random.f64()),
     ];
     for (case, metric, loss) in cases {
         for (noise, repeats) in [(QUIET, 5), (USUAL, 5), (ROUGH, 5), (USUAL, 20)] {
@@ -138,9 +164,9 @@ fn a_third_less_in_every_repeat_is_always_worse_whatever_the_spread_and_the_grid
 fn the_advised_repeats_mostly_settle_it() {
     let (mut random, mut advised, mut settled) = (Rng::with_seed(4), 0, 0);
     while advised < 300 {
-        let first = USUAL.judge(&mut random, Metric::TailLatency, [5, 5], NONE);
+        let first = USUAL.judge(&mut random, Metric::TAIL, [5, 5], NONE);
         if let Some(Note::NeedsRepeats(repeats)) = first.note {
-            let again = USUAL.judge(&mut random, Metric::TailLatency, [repeats; 2], NONE);
+            let again = USUAL.judge(&mut random, Metric::TAIL, [repeats; 2], NONE);
             advised += 1;
             settled += usize::from(again.verdict != Verdict::Undecided);
         }
@@ -153,7 +179,7 @@ fn the_advised_repeats_mostly_settle_it() {
 fn the_interval_is_welchs_on_the_logarithms() {
     // The logarithms are 0, 1, 2 and 2, 3, 4: an error of √⅔, and t(4) is 2.132 at 5%.
     let exp = |logs: [f64; 3]| logs.map(f64::exp);
-    let change = judge(Metric::TailLatency, &exp([0.0, 1.0, 2.0]), &exp([2.0, 3.0, 4.0]));
+    let change = judge(Metric::TAIL, &exp([0.0, 1.0, 2.0]), &exp([2.0, 3.0, 4.0]));
     let (low, high) = change.ratio.unwrap().map(f64::ln).interval.unwrap();
     assert!((low - 0.259).abs() < 0.001 && (high - 3.741).abs() < 0.001, "{low} {high}");
 }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::folders::{self, first_few};
 use super::side_by_side::SideBySide;
 use crate::analysis::collection::Collection;
-use crate::analysis::study::{Findings, PageSizeAnswer};
+use crate::analysis::page_size::PageSizeAnswer;
 use crate::format::folder::{Results, holds_hosts, holds_run};
 use crate::format::hosts::{Hosts, folder_of_host};
 use crate::format::outputs::{OutputFile, write_outputs};
@@ -17,6 +17,7 @@ use crate::render::page::Section;
 use crate::render::printout::Printout;
 use crate::render::publish::publish;
 use crate::render::spreadsheet;
+use crate::render::summary::Summary;
 use crate::render::table::Table;
 use crate::text;
 
@@ -90,14 +91,15 @@ impl JointReport {
         let leading =
             [&name, results.run.label.as_deref().unwrap_or_default()].map(text::spreadsheet);
         self.collection.add(name.clone(), &results)?;
-        if let Some(findings) = Findings::of(&results) {
-            let advice = match findings.page_size() {
-                Some(PageSizeAnswer::Size(bytes)) => text::memory(bytes as f64),
-                Some(PageSizeAnswer::Any) => "any".into(),
-                None => "could not tell".into(),
+        if results.run.study.is_some() {
+            let rows = results.totals();
+            let summary = Summary::new(&results, &rows);
+            let size = |answer: PageSizeAnswer| {
+                answer.size().map_or("any".into(), |it| text::memory(it as f64))
             };
+            let advice = summary.page_size.map_or("could not tell".into(), size);
             self.page_sizes.entry(advice).or_default().push(name.clone());
-            self.answers.extend(findings.answer().into_iter().map(|it| (name.clone(), it)));
+            self.answers.extend(summary.answer().into_iter().map(|it| (name.clone(), it)));
         }
         for row in results.rows_by_drive() {
             self.csv.write_record(
@@ -122,9 +124,12 @@ impl JointReport {
             .label("answer", |(_, paragraph)| paragraph.text.clone());
         page.sections.insert(0, Section::table("What each study found", "", answers.build()));
         let html = page.html()?;
-        let key = Vec::from_iter(view.key());
-        let below = vec![key, page.answer, page.caveats];
-        let mut printout = Printout { above: page.warnings, table: view.table(), below };
+        let printout = Printout::default()
+            .lines(page.warnings)
+            .table(view.table())
+            .lines(view.key())
+            .lines(page.answer)
+            .lines(page.caveats);
         let files = [
             (OutputFile::JOINT_REPORT, html),
             (OutputFile::JOINT_ROWS, String::from_utf8(csv.into_inner()?)?),
@@ -134,7 +139,6 @@ impl JointReport {
             ),
         ];
         write_outputs(out, &files)?;
-        printout.below.push(vec![format!("Report: {}", out.join(PAGE).display())]);
-        Ok(printout)
+        Ok(printout.lines([format!("Report: {}", out.join(PAGE).display())]))
     }
 }

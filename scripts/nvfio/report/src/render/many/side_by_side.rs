@@ -11,7 +11,8 @@ use crate::analysis::labels::Namer;
 use crate::analysis::outliers::Deviation;
 use crate::analysis::verdict::Rules;
 use crate::render::page::Section;
-use crate::render::page::many::{Drawing, Page};
+use crate::render::page::download::Drawing;
+use crate::render::page::many::Page;
 use crate::render::page::runs::RunChart;
 use crate::render::table::{Entry, Table};
 use crate::text;
@@ -181,7 +182,7 @@ impl<'a> SideBySide<'a> {
 
     pub(super) fn table(&self) -> Table {
         let table = Table::of(&self.figures)
-            .label("figure", |figure| figure.key.0.name().into())
+            .label("figure", |figure| figure.key.0.name())
             .label("cell", |figure| caption(&self.namer, figure.key, figure.series));
         let members = &self.collection.members;
         if members.len() <= MOST_COLUMNS {
@@ -213,8 +214,13 @@ impl<'a> SideBySide<'a> {
         for figures in self.figures.chunk_by(|a, b| a.key.0 == b.key.0) {
             let mut figures: Vec<_> = figures.iter().collect();
             figures.sort_by_key(|figure| figure.outliers().next().is_none());
-            sections
-                .push(Section::charts(figures[0].key.0.name(), "", &figures, |it| self.draw(it))?);
+            sections.push(Section::charts(
+                &figures[0].key.0.name(),
+                "",
+                &figures,
+                |it| self.draw(it),
+                self.collection,
+            )?);
         }
         let unusual = |member| self.unusual_facts(member);
         let members = folders::table(self.collection, self.noun, ("unlike most", &unusual));
@@ -248,9 +254,12 @@ impl<'a> SideBySide<'a> {
             highlights: figure.outliers().map(named).collect(),
             marks: &[],
         };
-        let svg =
-            if runs <= MOST_BARS { chart.bars(|member| self.name(member)) } else { chart.svg() }?;
-        Ok(Drawing { caption: caption(&self.namer, figure.key, figure.series), svg })
+        let caption = caption(&self.namer, figure.key, figure.series);
+        if runs <= MOST_BARS {
+            chart.bars(caption, |member| self.name(member))
+        } else {
+            chart.dots(caption)
+        }
     }
 }
 

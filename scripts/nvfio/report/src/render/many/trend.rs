@@ -5,17 +5,20 @@ use std::iter::repeat;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 
 use super::folders::{self, caption, change_in_words, first_few};
 use crate::analysis::changes::{Course, LEAST_RUNS, Movement, MovementKind, RunValue};
 use crate::analysis::collection::{Collection, Key, Series};
 use crate::analysis::labels::{BlockSize, Namer, describe_cell};
-use crate::analysis::verdict::Rules;
+use crate::analysis::verdict::{Rules, Verdict};
 use crate::format::folder::Results;
+use crate::format::metric::Metric;
 use crate::format::outputs::{OutputFile, write_outputs};
 use crate::format::run::Origin;
 use crate::render::page::Section;
-use crate::render::page::many::{Drawing, Page};
+use crate::render::page::download::Drawing;
+use crate::render::page::many::Page;
 use crate::render::page::runs::RunChart;
 use crate::render::printout::Printout;
 use crate::render::table::Table;
@@ -25,25 +28,47 @@ const DEFAULT_THRESHOLD: f64 = 0.02;
 const PAGE: &str = "trend.html";
 const SPREADSHEET: &str = "trend.csv";
 
+/// What `nvfio trend` finds, for people and for programs.
+pub struct TrendReport {
+    pub printout: Printout,
+    pub json: String,
+    /// The latest lasting change of some figure was for the worse.
+    pub is_worse: bool,
+}
+
 /// Writes the history of the result folders into `out`. `threshold` is a fraction.
-pub fn trend(paths: &[PathBuf], out: &Path, threshold: Option<f64>) -> Result<Printout> {
+pub fn trend(
+    paths: &[PathBuf],
+    out: &Path,
+    metrics: &[Metric],
+    threshold: Option<f64>,
+) -> Result<TrendReport> {
     let mut collection = Collection::default();
     for (name, path) in folders::named(paths) {
-        collection.add(name, &Results::open(path)?)?;
+        let mut results = Results::open(path)?;
+        results.run.choose(metrics)?;
+        collection.add(name, &results)?;
     }
-    ensure!(!collection.series.is_empty(), "no folder has a finished cell: name those of sweeps");
+    ensure!(
+        !collection.series.is_empty(),
+        "no folder has a finished cell with a figure to follow: name those of sweeps"
+    );
     collection.sort_by_start();
-    let trend = Trend::new(&collection, threshold.unwrap_or(DEFAULT_THRESHOLD));
-
+    let trend =
+        Trend::new(&collection, threshold.unwrap_or(DEFAULT_THRESHOLD), !metrics.is_empty());
     folders::create_output(out)?;
     let files = [
         (OutputFile::TREND_REPORT, trend.page()?.html()?),
         (OutputFile::TREND_ROWS, trend.spreadsheet()?),
     ];
     write_outputs(out, &files)?;
-    let mut below = vec![trend.answer(), trend.caveats()];
-    below.push(vec![format!("Report: {}", out.join(PAGE).display())]);
-    Ok(Printout { above: folders::warnings(&collection), table: trend.table(), below })
+    let printout = Printout::default()
+        .lines(folders::warnings(&collection))
+        .table(trend.table())
+        .lines(trend.answer())
+        .lines(trend.caveats())
+        .lines([format!("Report: {}", out.join(PAGE).display())]);
+    Ok(TrendReport { printout, json: trend.json()?, is_worse: trend.is_worse() })
 }
 
 struct FigureHistory<'a> {
@@ -75,13 +100,16 @@ fn places(series: &Series) -> Vec<RunValue> {
 }
 
 impl<'a> Trend<'a> {
-    fn new(collection: &'a Collection, threshold: f64) -> Self {
+    fn new(collection: &'a Collection, threshold: f64, are_chosen: bool) -> Self {
         let figures = collection.series.values().filter(|series| series.varies()).count();
-        let rules = Rules { threshold, figures };
+        let rules = |metric: Metric| {
+            let least = metric.least_threshold().filter(|_| !are_chosen);
+            Rules { threshold: least.map_or(threshold, |least| least.max(threshold)), figures }
+        };
         let figure = |(key, series): (&'a Key, _)| FigureHistory {
             key,
             series,
-            course: Course::of(&places(series), key.0, &rules),
+            course: Course::of(&places(series), key.0, &rules(key.0)),
         };
         let figures = collection.series.iter().map(figure).collect();
         Self { collection, namer: collection.namer(), threshold, figures }
@@ -139,7 +167,7 @@ impl<'a> Trend<'a> {
                 let way = if figure.is_worse(it) { "worse" } else { "better" };
                 format!("{}, {way}", kind_in_words(it.kind))
             })
-            .label("figure", |(figure, _)| figure.key.0.name().into())
+            .label("figure", |(figure, _)| figure.key.0.name())
             .label("cell", |(figure, _)| caption(&self.namer, figure.key, figure.series))
             .figure("change", |(figure, it)| {
                 Some(change_in_words(figure.key.0.format(), it.from.1, it.to.1))
@@ -191,6 +219,48 @@ impl<'a> Trend<'a> {
         answer
     }
 
+    fn is_worse(&self) -> bool {
+        self.figures.iter().any(|figure| {
+            let mut lasting =
+                figure.findings().iter().filter(|it| it.kind != MovementKind::LatestRun);
+            lasting.next_back().is_some_and(|latest| figure.is_worse(latest))
+        })
+    }
+
+    /// Later releases only add fields.
+    fn json(&self) -> Result<String> {
+        let members = &self.collection.members;
+        let run = |(run, value): RunValue| json!({"run": run + 1, "folder": members[run].name, "value": value});
+        let change = |(figure, it): (&FigureHistory, &Movement)| {
+            let (metric, subject) = figure.key;
+            json!({
+                "cell": subject.settings, "job": subject.condition.job,
+                "direction": subject.condition.direction, "figure": metric.column(), "metric": metric,
+                "kind": kind_in_words(it.kind), "worse": figure.is_worse(it),
+                "from": run(it.from), "to": run(it.to), "ratio": it.to.1 / it.from.1,
+                "what_else_changed": self.circumstances(it),
+            })
+        };
+        let is_searched = self.figures.iter().any(|figure| figure.course.is_some());
+        let verdict = match (self.is_worse(), is_searched) {
+            (true, _) => Verdict::Worse,
+            (false, true) => Verdict::NotWorse,
+            (false, false) => Verdict::Undecided,
+        };
+        let runs = members
+            .iter()
+            .map(|it| json!({"folder": it.name, "started": it.started, "label": it.label}));
+        Ok(serde_json::to_string_pretty(&json!({
+            "verdict": verdict,
+            "conclusion": self.answer().join(" "),
+            "threshold": self.threshold,
+            "emulated": members.iter().any(|member| member.origin != Origin::Hardware),
+            "runs": Vec::from_iter(runs),
+            "changes": Vec::from_iter(self.findings().into_iter().map(change)),
+            "warnings": ([folders::warnings(self.collection), self.caveats()].concat()),
+        }))?)
+    }
+
     fn caveats(&self) -> Vec<String> {
         let short = self.figures.iter().filter(|figure| figure.course.is_none()).count();
         let short = (1..self.figures.len()).contains(&short).then(|| {
@@ -216,7 +286,13 @@ impl<'a> Trend<'a> {
             figures.sort_by_key(|figure| figure.findings().is_empty());
             let draw = |figure: &&FigureHistory| self.draw(figure, &marks);
             let introduction = if sections.len() == 1 { key } else { "" };
-            sections.push(Section::charts(figures[0].key.0.name(), introduction, &figures, draw)?);
+            sections.push(Section::charts(
+                &figures[0].key.0.name(),
+                introduction,
+                &figures,
+                draw,
+                self.collection,
+            )?);
         }
         let runs = folders::table(self.collection, "folder", ("what changed", &since_last));
         sections.push(Section::table("Runs", "In the order in which they began.", runs));
@@ -249,7 +325,7 @@ impl<'a> Trend<'a> {
             highlights: steps.map(|it| (it.to.0, format!("A step {}", self.when(it)))).collect(),
             marks,
         };
-        Ok(Drawing { caption: caption(&self.namer, figure.key, figure.series), svg: chart.svg()? })
+        chart.dots(caption(&self.namer, figure.key, figure.series))
     }
 
     /// A row for each figure and run. Columns are only ever added, at the end.
@@ -282,7 +358,7 @@ impl<'a> Trend<'a> {
                     [&cell, &condition.job].map(|it| text::spreadsheet(it)),
                     condition.direction,
                     [number(condition.iodepth), number(condition.numjobs), bs.clone()],
-                    metric,
+                    metric.column(),
                     text::trimmed(&format!("{:.4}", point.value)),
                     point.repeats,
                     finding.map(|it| kind_in_words(it.kind)),

@@ -34,6 +34,12 @@ impl Axis {
         Self { title: title.into(), logarithmic, ends, ticks }.thinned(LETTERS_ACROSS)
     }
 
+    /// A place on it, for a file of data: its name if it is a percentile, or else its number.
+    pub(super) fn name_of(&self, value: f64) -> String {
+        let tick = self.ticks.iter().find(|(place, name)| *place == value && name.ends_with('%'));
+        tick.map_or_else(|| value.to_string(), |(_, name)| name.clone())
+    }
+
     /// With as many ticks as have room for their labels.
     fn thinned(self, letters: usize) -> Self {
         let longest = self.labels().map(|label| label.chars().count()).max().unwrap_or(0);

@@ -7,8 +7,10 @@ use super::plot::{Kind, Plot, Point, Series};
 use super::style::{Palette, Style};
 use crate::analysis::labels::{BlockSize, Condition, Variant};
 use crate::analysis::rows::{Latencies, Row};
-use crate::format::latency::PERCENTILES;
-use crate::format::run::{Drive, Probe};
+use crate::format::metric::{Metric, Percentile};
+use crate::format::probe::Probe;
+use crate::format::run::Drive;
+use crate::render::effect::EffectGroup;
 use crate::render::summary::{Summary, is_near_ceiling};
 use crate::statistics::Estimate;
 use crate::text::{self, Format};
@@ -167,13 +169,17 @@ impl<'a> Charts<'a> {
     }
 
     pub(super) fn tail(&self, of: fn(&Row) -> &Latencies) -> Vec<Chart> {
+        let all = self.summary.rows.iter().flat_map(|row| of(row).pooled.keys().copied());
+        let percentiles = BTreeSet::from_iter(all.chain(Percentile::USUAL));
         let points = |row: &Row| {
-            let point =
-                |(place, percent)| Some(exact(f64::from(place), of(row).at(percent)?.mean()));
-            (0..).zip(PERCENTILES).filter_map(point).collect()
+            let point = |(place, at): (_, &_)| Some(exact(f64::from(place), of(row).at(*at)?));
+            (0..).zip(&percentiles).filter_map(point).collect()
         };
         self.each(self.groups(|_| ()), points, |series| {
-            let x = Axis::names("Percentile", PERCENTILES.map(|percent| format!("{percent}%")));
+            let x = Axis::names(
+                "Percentile",
+                percentiles.iter().map(|at| format!("{}%", at.percent())),
+            );
             let y = Axis::logarithmic("Latency (log scale)", &ys(&series), text::time);
             Some(Plot { kind: Kind::Lines, x, y, series })
         })
@@ -225,7 +231,40 @@ impl<'a> Charts<'a> {
     }
 
     pub(super) fn cpu(&self) -> Vec<Chart> {
-        self.bars("CPU time per I/O", text::time, |row| row.cpu_ns_per_io.map(Estimate::exact))
+        let mut charts = self.bars("CPU time per I/O", text::time, |row| {
+            Some(Estimate::exact(row.cpu_ns_per_io.as_ref()?.mean()))
+        });
+        charts.extend(self.bars("CPU time per I/O, without polling", text::time, |row| {
+            Some(Estimate::exact(row.useful_cpu_ns_per_io.as_ref()?.mean()))
+        }));
+        charts
+    }
+
+    /// The page's chart of effects, as one that can be saved.
+    pub(super) fn effects(metric: Metric, groups: &[EffectGroup]) -> Option<Chart> {
+        let bar = |(place, (name, effect)): (i32, &(String, crate::paired::Effect))| {
+            let (x, y) =
+                (effect.ratio.map(|ratio| 100.0 * (ratio - 1.0)), Estimate::exact(place.into()));
+            Series {
+                name: name.clone(),
+                style: Style::PLAIN,
+                points: vec![Point { x, y, label: None }],
+            }
+        };
+        let series: Vec<_> =
+            (0..).zip(groups.iter().flat_map(|it| &it.effects).rev()).map(bar).collect();
+        let ends = Vec::from_iter(series.iter().map(|series| series.points[0].x.value));
+        let x = Axis::linear(
+            &format!("Change in {} (%)", metric.in_words().0),
+            0.0,
+            &ends,
+            text::digits,
+        );
+        let y = Axis::names("", series.iter().map(|series| &series.name));
+        (!series.is_empty()).then(|| Chart {
+            caption: String::new(),
+            plot: Plot { kind: Kind::Bars, x, y, series },
+        })
     }
 
     pub(super) fn counted(&self, title: &str, count: impl Fn(&Row) -> Option<f64>) -> Vec<Chart> {
@@ -341,7 +380,7 @@ impl<'a> Charts<'a> {
         })
     }
 
-    /// For each page size, latency and any exact misses, beside the controls.
+    /// For each page size, the time that the IOMMU adds and any exact misses, beside the controls.
     pub(super) fn probes(&self) -> Vec<Chart> {
         let all = &self.summary.run.probes;
         let sound =
@@ -353,11 +392,11 @@ impl<'a> Charts<'a> {
             let probes =
                 sound().filter(|p| p.page_size == page_size || (p.is_control() && !has_control));
             let latency = probes.clone().map(|probe| {
-                let step = probe.iotlb(all).map(|step| step.entries);
-                let points = probe.points.iter().filter_map(|point| {
+                let entries = probe.iotlb(all).and_then(|iotlb| iotlb.entries());
+                let points = probe.curve().map(|(pages, y)| {
                     let label =
-                        step.filter(|pages| *pages == point.pages).map(|n| format!("{n} entries"));
-                    Some(Point { label, ..exact(point.pages as f64, point.typical_ns()?) })
+                        entries.filter(|entries| *entries == pages).map(|n| format!("{n} entries"));
+                    Point { x: Estimate::exact(pages as f64), y, label }
                 });
                 self.series(&probe.variant(), points.collect())
             });
@@ -369,15 +408,13 @@ impl<'a> Charts<'a> {
                 self.series(&probe.variant(), points.collect())
             });
             let figures: [(_, Format, Vec<_>); 2] = [
-                ("Median latency", text::time, latency.collect()),
+                ("Time added to an I/O", text::time, latency.collect()),
                 ("IOTLB misses per I/O", text::digits, misses.collect()),
             ];
             for (title, format, mut series) in figures {
                 series.retain(|series| !series.points.is_empty());
                 let x = Axis::doubling("Pages used in turn", &xs(&series), whole);
-                // Not from zero: on a real drive the step is a hundredth of the latency.
-                let lowest = ys(&series).into_iter().reduce(f64::min).unwrap_or(0.0);
-                let y = Axis::linear(title, lowest, &ys(&series), format);
+                let y = Axis::linear(title, 0.0, &ys(&series), format);
                 let caption = format!("{} pages", text::memory(page_size as f64));
                 let plot = (!series.is_empty()).then_some(Plot { kind: Kind::Lines, x, y, series });
                 charts.extend(plot.map(|plot| Chart { caption, plot }));

@@ -6,7 +6,7 @@
 use serde::Serialize;
 
 use crate::paired::{Effect, Outcome};
-use crate::render::effect::{self, EffectGroup, Scale};
+use crate::render::effect::{self, EffectGroup};
 use crate::text;
 
 /// The ratios at which the axis can have a tick, finest first.
@@ -43,7 +43,7 @@ struct ForestRow {
 impl Forest {
     pub(super) fn new(groups: Vec<EffectGroup>) -> Option<Self> {
         let effects = || groups.iter().flat_map(|group| &group.effects).map(|(_, effect)| effect);
-        let margin = effects().next()?.criteria.margin;
+        let margin = effects().map(|effect| effect.criteria.margin).reduce(f64::max)?;
         // A wild interval is cut off, so that it does not flatten the rest.
         let reach = |effect: &Effect| {
             let (value, interval) = (effect.ratio.value, effect.ratio.interval);
@@ -56,17 +56,17 @@ impl Forest {
             let percent = 8.0 + 84.0 * (ratio.ln() - low) / (high - low);
             (percent.clamp(0.0, 100.0) * 10.0).round() / 10.0
         };
-        let row = |scale: Scale, (name, effect): &(String, Effect)| ForestRow {
+        let row = |(name, effect): &(String, Effect)| ForestRow {
             name: name.clone(),
             outcome: effect.outcome(),
-            figure: scale.format()(effect.ratio.value),
-            detail: format!("{}: {}", effect::outcome(effect), scale.interval(effect)),
+            figure: effect::figure(effect),
+            detail: format!("{}: {}", effect::outcome(effect), effect::interval(effect)),
             place: place(effect.ratio.value),
             interval: effect.ratio.interval.map(|(low, high)| (place(low), place(high))),
         };
-        let group = |EffectGroup { title, scale, effects }: &EffectGroup| Group {
+        let group = |EffectGroup { title, effects }: &EffectGroup| Group {
             title: title.clone(),
-            rows: effects.iter().map(|effect| row(*scale, effect)).collect(),
+            rows: effects.iter().map(row).collect(),
         };
         let label = |tick: f64| text::trimmed(&text::change(tick));
         Some(Self {

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use minijinja::{AutoEscape, Value, context};
+use minijinja::{AutoEscape, context};
 
-use super::{Figure, Section, render};
+use super::download::Drawing;
+use super::{Section, render};
+use crate::analysis::collection::Collection;
 use crate::format::run::Origin;
 use crate::render::table::Table;
 
@@ -29,11 +31,6 @@ pub(crate) struct Page {
     pub(crate) spreadsheet: &'static str,
 }
 
-pub(crate) struct Drawing {
-    pub(crate) caption: String,
-    pub(crate) svg: String,
-}
-
 impl Section {
     pub(crate) fn table(title: &str, introduction: &str, table: Table) -> Self {
         Self { table, ..Self::titled(title, introduction) }
@@ -44,11 +41,10 @@ impl Section {
         introduction: &str,
         items: &[T],
         draw: impl Fn(&T) -> Result<Drawing>,
+        folders: &Collection,
     ) -> Result<Self> {
-        let figure = |item| {
-            let Drawing { caption, svg } = draw(item)?;
-            Ok(Figure { caption, svg: Value::from_safe_string(svg), legend: Vec::new() })
-        };
+        let origin = folders.origins().pop_last().unwrap_or(Origin::Simulated);
+        let figure = |item| draw(item)?.into_figure(origin);
         Ok(Self {
             figures: items.iter().take(MOST_CHARTS).map(figure).collect::<Result<_>>()?,
             charts_left_out: items.len().saturating_sub(MOST_CHARTS),

@@ -2,6 +2,7 @@
 
 mod axis;
 mod charts;
+pub(crate) mod download;
 mod forest;
 mod label;
 pub(crate) mod many;
@@ -14,15 +15,16 @@ use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value, context};
 use serde::Serialize;
 
 use self::charts::{Chart, Charts};
+use self::download::{Drawing, Figure};
 use self::forest::Forest;
-use self::plot::Kind;
 use super::preparation;
-use super::summary::Summary;
+use super::summary::{FINDINGS_KEY, Summary};
 use super::table::Table;
 
 use crate::analysis::labels::BlockSize;
 use crate::analysis::rows::Row;
 use crate::format::fio::Direction;
+use crate::format::metric::Metric;
 use crate::format::run::{Drive, Origin};
 use crate::text;
 
@@ -54,51 +56,34 @@ impl Section {
     }
 }
 
-#[derive(Serialize)]
-struct Figure {
-    caption: String,
-    svg: Value,
-    /// A swatch and a name for each series.
-    legend: Vec<(Value, String)>,
+struct Sections {
+    all: Vec<Section>,
+    origin: Origin,
 }
-
-impl Figure {
-    fn draw(Chart { caption, plot }: Chart) -> Result<Self> {
-        // Bars and scattered points carry their own names.
-        let named = plot.series.iter().filter(|_| matches!(plot.kind, Kind::Lines | Kind::Traces));
-        let legend =
-            named.map(|s| Ok((Value::from_safe_string(plot::swatch(&s.style)?), s.name.clone())));
-        Ok(Self {
-            caption,
-            svg: Value::from_safe_string(plot.svg()?),
-            legend: legend.collect::<Result<_>>()?,
-        })
-    }
-}
-
-#[derive(Default)]
-struct Sections(Vec<Section>);
 
 impl Sections {
     fn add(
         &mut self,
         title: &str,
         introduction: &str,
-        charts: Vec<Chart>,
+        mut charts: Vec<Chart>,
         table: Table,
     ) -> Result<()> {
+        charts.retain(|chart| chart.plot.shows_anything());
         let section = Section {
             charts_left_out: charts.len().saturating_sub(MOST_CHARTS),
             figures: charts
                 .into_iter()
                 .take(MOST_CHARTS)
-                .map(Figure::draw)
+                .map(|Chart { caption, plot }| {
+                    Drawing::of(caption, &plot)?.into_figure(self.origin)
+                })
                 .collect::<Result<_>>()?,
             table,
             ..Section::titled(title, introduction)
         };
         if !section.is_empty() {
-            self.0.push(section);
+            self.all.push(section);
         }
         Ok(())
     }
@@ -110,13 +95,12 @@ impl Sections {
 
 fn sections(summary: &Summary) -> Result<Vec<Section>> {
     let charts = Charts::new(summary);
-    let mut sections = Sections::default();
+    let mut sections = Sections { all: Vec::new(), origin: summary.run.platform.origin() };
+    sections.add("Comparisons", FINDINGS_KEY, Vec::new(), summary.findings_table())?;
+    sections.add("IOTLB", super::iotlb::KEY, charts.probes(), summary.iotlb_table())?;
     for comparison in &summary.comparisons {
         let table = summary.comparison_table(comparison);
         sections.add(&comparison.title(), &comparison.explanation(), Vec::new(), table)?;
-    }
-    if let Some(findings) = &summary.findings {
-        sections.add("Comparisons", &summary.key(), Vec::new(), findings.table())?;
     }
     let steady = "The drive is steady once five rounds in a row lie within a range of 20% of \
         their mean, and a line through them rises or falls by at most 10%.";
@@ -134,9 +118,6 @@ fn sections(summary: &Summary) -> Result<Vec<Section>> {
     } else {
         add_timed(&mut sections, summary, &charts)?;
     }
-    let probe = "I/O from each of N pages in turn. Once N outgrows the IOTLB, every I/O misses and \
-        latency steps up. The queues take entries too, so the step can come one doubling early.";
-    sections.add_charts("IOTLB", probe, charts.probes())?;
     let latency = "± is the 95% confidence interval of the mean over the repeats. Latency runs \
         from submission to completion. Jobs on several drives are added up, with the slowest \
         drive's latency; summary.csv has each drive.";
@@ -146,7 +127,7 @@ fn sections(summary: &Summary) -> Result<Vec<Section>> {
         Vec::new(),
         summary.full_table(),
     )?;
-    Ok(sections.0)
+    Ok(sections.all)
 }
 
 fn add_timed(sections: &mut Sections, summary: &Summary, charts: &Charts) -> Result<()> {
@@ -171,13 +152,13 @@ fn add_timed(sections: &mut Sections, summary: &Summary, charts: &Charts) -> Res
     let near = summary.rows.iter().any(super::summary::is_near_ceiling);
     let whiskers =
         format!("{whiskers}{}", if near { " ! marks a cell near the link's ceiling." } else { "" });
-    let before = sections.0.len();
+    let before = sections.all.len();
     sections.add_charts("IOPS by queue depth", &whiskers, charts.by_depth())?;
     sections.add_charts("IOPS by job count", &whiskers, charts.by_jobs())?;
     sections.add_charts("IOPS by block size", &whiskers, charts.by_block_size())?;
     let span = format!("Small pages fall behind once the span outgrows the IOTLB. {whiskers}");
     sections.add_charts("Page size by span", &span, charts.by_span())?;
-    if sections.0.len() == before {
+    if sections.all.len() == before {
         sections.add_charts("IOPS", &whiskers, charts.iops())?;
     }
 
@@ -189,7 +170,7 @@ fn add_timed(sections: &mut Sections, summary: &Summary, charts: &Charts) -> Res
     let time = "Each line is its cell's median repeat. A write cache that fills shows here, and a stall as a drop to zero.";
     sections.add_charts("IOPS over time", time, charts.over_time())?;
     let cpu = "User and system time of fio's job threads. A polling job keeps its CPU busy however \
-        slow the drive is. Work on other CPUs, as by a sidecore or an interrupt, is not in it.";
+        slow the drive is, so a second chart leaves its polling out. Work on other CPUs, as by a sidecore or an interrupt, is not in it.";
     sections.add_charts("CPU time per I/O", cpu, charts.cpu())
 }
 
@@ -225,6 +206,7 @@ fn ceilings(summary: &Summary) -> Vec<(String, String)> {
 /// What both documents start with.
 fn opening(summary: &Summary) -> Value {
     let run = summary.run;
+    let recommendation = summary.recommendation();
     let subject = run.suite.clone().or_else(|| Some(run.workloads.first()?.name.clone()));
     context! {
         subject => subject.unwrap_or("IOTLB probe".into()),
@@ -233,6 +215,8 @@ fn opening(summary: &Summary) -> Value {
         started => run.started,
         label => run.label,
         warning => run.platform.origin().warning(),
+        sentences => recommendation.sentences,
+        settings => recommendation.lines().join("\n"),
         answer => summary.answer(),
         preparation => preparation::in_words(run),
         caveats => summary.caveats(),
@@ -241,12 +225,13 @@ fn opening(summary: &Summary) -> Value {
     }
 }
 
-fn render(template: &str, escape: AutoEscape, values: Value) -> Result<String> {
+pub(super) fn render(template: &str, escape: AutoEscape, values: Value) -> Result<String> {
     let mut environment = Environment::new();
     environment.set_trim_blocks(true);
     environment.set_keep_trailing_newline(true);
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_auto_escape_callback(move |_| escape);
+    environment.add_template("downloads.html", include_str!("downloads.html"))?;
     environment.add_template("head.html", include_str!("head.html"))?;
     environment.add_template("sections.html", include_str!("sections.html"))?;
     if escape != AutoEscape::Html {
@@ -260,8 +245,13 @@ fn render(template: &str, escape: AutoEscape, values: Value) -> Result<String> {
 
 pub(crate) fn html(summary: &Summary) -> Result<String> {
     let run = summary.run;
+    let forest = |(metric, groups): (Metric, Vec<_>)| {
+        let chart = Charts::effects(metric, &groups)
+            .map(|it| Drawing::of(it.caption, &it.plot)?.into_figure(run.platform.origin()));
+        Some(chart?.map(|chart| context! { metric => metric.in_words().0, is_rate => metric.sign() < 0.0, downloads => chart.downloads, ..Value::from_serialize(Forest::new(groups)) }))
+    };
     let values = context! {
-        forest => Forest::new(summary.effects()),
+        forest => summary.effects().and_then(forest).transpose()?,
         sections => sections(summary)?,
         facts => [run.platform.facts(), ceilings(summary)].concat(),
         origin => run.platform.origin(),
@@ -276,12 +266,16 @@ pub(crate) fn html(summary: &Summary) -> Result<String> {
 
 pub(crate) fn markdown(summary: &Summary) -> Result<String> {
     // A counted run has no times, and a study's summary keeps to its comparisons.
-    let is_timed_sweep = !summary.run.counted && summary.findings.is_none();
+    let is_timed_sweep = !summary.run.counted && summary.run.study.is_none();
     let text =
         |table: Table| (!table.is_empty()).then(|| Value::from_safe_string(table.markdown()));
     let values = context! {
         table => text(summary.short_table()),
         key => summary.key(),
+        findings => text(summary.findings_table()),
+        findings_key => FINDINGS_KEY,
+        iotlb => text(summary.iotlb_table()),
+        iotlb_key => super::iotlb::KEY,
         guests => text(summary.assign_table()),
         guests_key => super::assign::EXPLANATION,
         policies => is_timed_sweep.then(|| summary.mapping_table()).and_then(text),

@@ -14,6 +14,8 @@ use crate::statistics::Estimate;
 
 pub(super) const WIDTH: u32 = 540;
 pub(super) const HEIGHT: u32 = 320;
+/// Anything less is printed as zero.
+const LEAST_DRAWN: f64 = 0.005;
 const ROW_HEIGHT: usize = 22;
 pub(super) const INK: RGBColor = RGBColor(60, 66, 74);
 pub(super) const GRID: RGBColor = RGBColor(228, 231, 235);
@@ -52,7 +54,8 @@ pub(super) struct Plot {
 }
 
 impl Plot {
-    pub(super) fn svg(&self) -> Result<String> {
+    /// Its markup, and its height.
+    pub(super) fn draw(&self) -> Result<(String, u32)> {
         let height = match self.kind {
             Kind::Bars => u32::try_from(ROW_HEIGHT * self.series.len() + 62)?,
             _ => HEIGHT,
@@ -87,7 +90,17 @@ impl Plot {
             }
             self.draw_labels(canvas, &place)
         })?;
-        Ok(format!(r#"<svg viewBox="0 0 {WIDTH} {height}" role="img">{axes}{layers}</svg>"#))
+        Ok((axes + &layers, height))
+    }
+
+    /// Whether any of its values is other than zero.
+    pub(super) fn shows_anything(&self) -> bool {
+        let value =
+            |point: &Point| if self.kind == Kind::Bars { point.x.value } else { point.y.value };
+        self.series
+            .iter()
+            .flat_map(|series| &series.points)
+            .any(|point| value(point).abs() >= LEAST_DRAWN)
     }
 
     fn series_layer(

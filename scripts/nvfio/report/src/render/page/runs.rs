@@ -5,11 +5,12 @@ use minijinja::HtmlEscape;
 use plotters::prelude::*;
 
 use super::axis::Axis;
+use super::download::Drawing;
 use super::label::FONT;
 use super::plot::{GRID, HEIGHT, INK, Kind, Plot, Point, Series, WIDTH, layer};
 use super::style::Style;
 use crate::analysis::changes::RunValue;
-use crate::analysis::metrics::Metric;
+use crate::format::metric::Metric;
 use crate::statistics::Estimate;
 
 const DOTS: RGBColor = RGBColor(0, 114, 178);
@@ -36,11 +37,11 @@ impl RunChart<'_> {
     }
 
     /// A dot for each folder. The axis does not start at zero, so that a small change shows.
-    pub(crate) fn svg(&self) -> Result<String> {
+    pub(crate) fn dots(&self, caption: String) -> Result<Drawing> {
         let mut values = self.values();
         let first = values[0];
         values.extend([first * 0.97, first * 1.03]);
-        let y = Axis::linear(self.metric.name(), first, &values, self.metric.format());
+        let y = Axis::linear(&self.metric.name(), first, &values, self.metric.format());
         let x = Axis::counting(self.noun, self.runs);
 
         let mut marks = String::new();
@@ -80,13 +81,25 @@ impl RunChart<'_> {
             Ok(lines.into_iter().try_for_each(draw)?)
         })?;
         let size = if self.runs > 200 { 3 } else { 6 };
-        Ok(format!(
-            r#"<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img">{axes}{marks}<path class="dots" stroke-width="{size}" d="{path}"/>{lines}</svg>"#
-        ))
+        let marks =
+            format!(r#"{axes}{marks}<path class="dots" stroke-width="{size}" d="{path}"/>{lines}"#);
+        // The page's own CSV file has the points, of which there may be thousands.
+        Ok(Drawing {
+            caption,
+            marks,
+            height: HEIGHT,
+            legend: Vec::new(),
+            axes: [x.title, y.title],
+            points: Vec::new(),
+        })
     }
 
     /// A bar for each folder.
-    pub(crate) fn bars<'a>(&self, name: impl Fn(usize) -> &'a str) -> Result<String> {
+    pub(crate) fn bars<'a>(
+        &self,
+        caption: String,
+        name: impl Fn(usize) -> &'a str,
+    ) -> Result<Drawing> {
         let bar = |(place, &(run, value)): (i32, &RunValue)| {
             let is_odd = self.highlights.iter().any(|(odd, _)| *odd == run);
             let style = Style { colour: if is_odd { HIGHLIGHT } else { DOTS }, ..Style::PLAIN };
@@ -96,8 +109,8 @@ impl RunChart<'_> {
         };
         let series: Vec<_> = (0..).zip(self.dots.iter().rev()).map(bar).collect();
         let y = Axis::names("", series.iter().map(|series| &series.name));
-        let x = Axis::linear(self.metric.name(), 0.0, &self.values(), self.metric.format());
-        Plot { kind: Kind::Bars, x, y, series }.svg()
+        let x = Axis::linear(&self.metric.name(), 0.0, &self.values(), self.metric.format());
+        Drawing::of(caption, &Plot { kind: Kind::Bars, x, y, series })
     }
 }
 

@@ -66,5 +66,6 @@ fn look(mode: Mode) -> (RGBColor, &'static [(i32, i32)]) {
         Mode::IoUring => (RGBColor(0, 158, 115), UP),
         Mode::IoUringPoll => (RGBColor(204, 121, 167), DOWN),
         Mode::IoUringCmd => (RGBColor(230, 159, 0), RIGHT),
+        Mode::Libaio => (RGBColor(120, 94, 240), LEFT),
     }
 }
