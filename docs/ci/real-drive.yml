@@ -44,22 +44,29 @@ jobs:
           sudo nvfio sweep "$JOB" --device "$DRIVE" --out "$RUNNER_TEMP/new" --require-all \
             --modes vfio,io_uring --page-sizes 4k,2m --iodepths 1,32 --runtime 10s --repeat 10 \
             --label "$GITHUB_SHA"
-          cat "$RUNNER_TEMP/new/summary.md" >> "$GITHUB_STEP_SUMMARY"
+
+      # A sweep with a failed cell fails its step, and still has results and a verdict.
+      - name: Show the summary
+        id: results
+        if: ${{ !cancelled() }}
+        run: cat "$RUNNER_TEMP/new/summary.md" >> "$GITHUB_STEP_SUMMARY"
 
       - name: Give the drive back, even after a kill
         if: always()
         run: sudo nvfio release "$DRIVE"
 
       - name: Add it to the history
+        if: ${{ !cancelled() && steps.results.outcome == 'success' }}
         run: |
           mkdir -p "$HOME/nvfio-history"
           cp -r "$RUNNER_TEMP/new" "$HOME/nvfio-history/$GITHUB_RUN_ID-$GITHUB_RUN_ATTEMPT"
           nvfio trend --markdown --out "$RUNNER_TEMP/trend" "$HOME"/nvfio-history/* >> "$GITHUB_STEP_SUMMARY"
 
       - name: Compare with the baseline
-        if: ${{ !inputs.accept }}
+        if: ${{ !cancelled() && steps.results.outcome == 'success' && !inputs.accept }}
         run: |
-          nvfio compare --markdown --require-verdict --threshold 10 "$HOME/nvfio-baseline" "$RUNNER_TEMP/new" |
+          nvfio compare --markdown --require-verdict --threshold 10 --junit "$RUNNER_TEMP/new/junit.xml" \
+            "$HOME/nvfio-baseline" "$RUNNER_TEMP/new" |
             tee --append "$GITHUB_STEP_SUMMARY"
 
       - name: Keep as the baseline

@@ -27,11 +27,11 @@ fn a_drop_in_one_of_24_noisy_cells_is_caught() {
     };
     let (base, same, slower) = (grid(1.0), grid(1.0), grid(0.8));
     // By chance, one of the unchanged rates is 5.4% lower.
-    assert_verdict(base.compare(&same, &[]), 3, &["48 figures", "threshold for 1 undecided"]);
-    assert_verdict(base.compare(&same, &["--threshold=6"]), 0, &["48 figures"]);
-    assert_verdict(base.compare(&slower, &[]), 1, &["Regression: 1 of 48 figures", "WORSE"]);
+    assert_verdict(base.compare(&same, &[]), 3, &["120 figures", "threshold for 1 undecided"]);
+    assert_verdict(base.compare(&same, &["--threshold=6"]), 0, &["120 figures"]);
+    assert_verdict(base.compare(&slower, &[]), 1, &["Regression: 1 of 120 figures", "WORSE"]);
     for flag in ["--threshold=5", "--latency-threshold=5"] {
-        assert_verdict(base.compare(&slower, &[flag]), 1, &["Regression: 2 of 48 figures"]);
+        assert_verdict(base.compare(&slower, &[flag]), 1, &["Regression: 3 of 120 figures"]);
     }
     assert_verdict(base.compare(&slower, &["--markdown", "--require-verdict"]), 1, &["| WORSE"]);
     let lenient = ["--threshold", "40%", "--require-verdict"];
@@ -62,7 +62,7 @@ fn what_the_noise_hides_is_undecided_and_never_called_no_regression() {
         assert_verdict(
             finished,
             status,
-            &["Undecided: 2 of 2", "repeats on each side would settle"],
+            &["Undecided: 4 of 5", "repeats on each side would settle"],
         );
     }
     let json = as_json(&base, &wild);
@@ -80,8 +80,8 @@ fn a_withheld_figure_is_not_compared_and_the_others_are() {
     let base = Folder::new([cell(1, 1e5), cell(2, 1e5)]);
     for iops in [1e3, 1e5] {
         let new = Folder::new([cell(1, 1e5), false_rate(iops)]);
-        assert_verdict(base.compare(&new, &["--require-verdict"]), 3, &["2 of 4", "withheld"]);
-        assert_eq!(as_json(&base, &new)["figures"][2]["new"], Value::Null);
+        assert_verdict(base.compare(&new, &["--require-verdict"]), 3, &["3 of 8", "withheld"]);
+        assert_eq!(as_json(&base, &new)["figures"][5]["new"], Value::Null);
     }
     assert_verdict(base.compare(&Folder::new([cell(1, 5e4), false_rate(1e5)]), &[]), 1, &[]);
 }
@@ -123,15 +123,15 @@ fn flush_latency_is_judged() {
         cell
     };
     assert_eq!(
-        verdicts(flushing(1e5), flushing(1e5))[2..],
+        verdicts(flushing(1e5), flushing(1e5))[5..],
         ["flush_mean_ns not_worse", "flush_p99_ns not_worse"]
     );
     assert_eq!(
-        verdicts(flushing(1e5), flushing(1.3e5))[2..],
+        verdicts(flushing(1e5), flushing(1.3e5))[5..],
         ["flush_mean_ns worse", "flush_p99_ns not_worse"]
     );
     assert_eq!(
-        verdicts(flushing(1e5), flushing(1.6e5))[2..],
+        verdicts(flushing(1e5), flushing(1.6e5))[5..],
         ["flush_mean_ns worse", "flush_p99_ns worse"]
     );
 }
@@ -220,7 +220,7 @@ fn what_cannot_be_judged_is_an_error() {
     assert_verdict(
         beside_first(skipped()).compare(&beside_first(skipped()), &[]),
         0,
-        &["of 2 figures"],
+        &["of 5 figures"],
     );
 
     let once = Folder::new([Cell::new("vfio", Some(HUGE), 1, &[1e5])]);

@@ -75,7 +75,7 @@ fn a_folder_of_more_than_a_gibibyte_opens() {
             File::options().write(true).open(folder.file(&format!("runs/001-{repeat}.fio.json")));
         file.unwrap().set_len(30 << 20).unwrap();
     }
-    folder.report().succeeded().said(&["Means of 36 repeats"]);
+    folder.report().succeeded().said(&["I/Os, of 36 repeats"]);
 }
 
 /// The JSON pointer of every number in `value`.

@@ -52,12 +52,12 @@ fn a_step_is_placed_at_its_run_beside_what_changed_there() {
     }
     let (finished, out) = gather("trend", runs.iter().rev());
     let cause = "Kernel: was 6.12.0, is 6.13.0; Label: was commit14, is commit15";
-    finished.succeeded().said(&["There is a step at run 16", "2 figures got worse", cause]);
-    assert_eq!(changes(&out), ["16 2 iops step", "16 2 lat_p99_ns step"]);
+    finished.succeeded().said(&["There is a step at run 16", "3 figures got worse", cause]);
+    assert_eq!(changes(&out), ["16 2 iops step", "16 2 lat_p50_ns step", "16 2 lat_p99_ns step"]);
     let rows = out.rows("trend.csv");
     let step = rows.iter().find(|row| row["change"] == "step").unwrap();
     assert!((step["change_ratio"].parse::<f64>().unwrap() - 0.9).abs() < 0.01, "{step:?}");
-    assert_eq!(rows.len(), 24 * 4);
+    assert_eq!(rows.len(), 24 * 10);
 
     let page = page_of_trend(&out, 360);
     assert!(page.width <= 360 && page.active_elements == 0, "{page:?}");
@@ -74,11 +74,14 @@ fn a_step_is_placed_at_its_run_beside_what_changed_there() {
 fn a_drift_is_found_and_flat_noise_or_a_short_history_shows_nothing() {
     let (finished, out) = gather("trend", &history(20, |run| 0.99f64.powf(run as f64)));
     finished.succeeded().said(&["drift, worse", "-1.0%", "from run 1 "]);
-    assert_eq!(changes(&out), ["20 2 iops drift", "20 2 lat_p99_ns drift"]);
+    assert_eq!(
+        changes(&out),
+        ["20 2 iops drift", "20 2 lat_p50_ns drift", "20 2 lat_p99_ns drift"]
+    );
 
     let flat = history(20, |_| 1.0);
     let (finished, out) = gather("trend", &flat);
-    finished.succeeded().said(&["In 4 figures over 20 runs, no lasting change"]);
+    finished.succeeded().said(&["In 10 figures over 20 runs, no lasting change"]);
     assert_eq!(changes(&out), [""; 0]);
     gather("trend", &flat[..5]).0.succeeded().said(&["Could not tell: it takes 6 runs"]);
 
@@ -91,7 +94,10 @@ fn a_thousand_folders_make_one_small_page() {
     let runs = history(1000, |run| if run < 700 { 1.0 } else { 0.95 });
     let (finished, out) = gather("trend", &runs);
     finished.succeeded();
-    assert_eq!(changes(&out), ["701 2 iops step", "701 2 lat_p99_ns step"]);
+    assert_eq!(
+        changes(&out),
+        ["701 2 iops step", "701 2 lat_p50_ns step", "701 2 lat_p99_ns step"]
+    );
     assert!(out.read("trend.html").len() < 400_000);
 
     let (finished, out) = gather("report", &runs);
@@ -103,14 +109,14 @@ fn a_thousand_folders_make_one_small_page() {
 #[test]
 fn the_odd_folder_is_named_with_what_sets_it_apart() {
     let mut folders = history(5, |run| if run == 4 { 0.8 } else { 1.0 });
-    gather("report", &folders[..4]).0.succeeded().said(&["No folder stands out in any of 4"]);
+    gather("report", &folders[..4]).0.succeeded().said(&["No folder stands out in any of 10"]);
 
     let odd = folders.pop().unwrap().edited(|run| run["platform"]["kernel"] = json!("6.1.0"));
     let name = odd.path().file_name().unwrap().to_str().unwrap().to_owned();
     folders.insert(1, odd);
     let (finished, out) = gather("report", &folders);
     let answer =
-        format!("{name} stands out. Compared with the median, it is worse in 2 of 4 figures.");
+        format!("{name} stands out. Compared with the median, it is worse in 5 of 10 figures.");
     finished.succeeded().said(&[&answer, "Its platform differs in Kernel: 6.1.0."]);
     assert_eq!(finished.stdout.matches(" stands out.").count(), 1, "{finished}");
 

@@ -168,7 +168,7 @@ fn no_chart_is_drawn_of_nothing() {
         let folder = Folder::new([cell(HUGE, |_, _| ()).with_own("counts", &counts)]);
         let folder = folder.edited(|run| run["counted"] = json!(true));
         folder.report().succeeded();
-        folder.read("report.html").contains("<h2>IOTLB misses per I/O</h2>")
+        folder.read("report.html").contains("<h2>IOTLB misses per I")
     };
     assert_eq!([1.0, 0.0].map(page), [true, false]);
 }

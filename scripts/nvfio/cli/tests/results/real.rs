@@ -40,6 +40,19 @@ fn folders_of_every_released_format_version_open_whole() {
     }
 }
 
+/// Whether `now` has all that was there `then`. Fields and entries may have been added.
+fn holds(now: &Value, then: &Value) -> bool {
+    match (now, then) {
+        (Value::Array(now), Value::Array(then)) => {
+            then.iter().all(|old| now.iter().any(|new| holds(new, old)))
+        }
+        (_, Value::Object(then)) => {
+            then.iter().all(|(field, old)| now.get(field).is_some_and(|new| holds(new, old)))
+        }
+        _ => now == then,
+    }
+}
+
 #[test]
 fn an_earlier_releases_answer_and_preconditioning_are_read_as_they_were() {
     let study = copy_of("version-2/study");
@@ -47,7 +60,7 @@ fn an_earlier_releases_answer_and_preconditioning_are_read_as_they_were() {
     let then = answer();
     study.report().succeeded();
     for (field, value) in then.as_object().unwrap().iter().filter(|it| it.0 != "sentences") {
-        assert_eq!(answer()[field], *value, "{field}");
+        assert!(holds(&answer()[field], value), "{field}");
     }
     let says_unwritten = |name| copy_of(name).report().stdout.contains("never have been written");
     assert!(says_unwritten("version-2/assign") && !says_unwritten("version-2/sweep"));
@@ -74,17 +87,17 @@ fn the_report_of_a_guest_sweep_shows_what_fio_measured() {
     let rows = folder.rows("summary.csv");
     assert_eq!((rows.len(), &*rows[0]["mode"]), (4, "phys"));
     assert_eq!(rows[0]["iops"], format!("{:.1}", mean("/iops")));
-    assert_eq!(rows[0]["lat_p50_ns"], format!("{:.0}", mean("/lat_ns/percentile/50.000000")));
+    // The median of all I/Os lies between those of the repeats, which fio rounds to a 64th.
+    let [one, other] =
+        reads.each_ref().map(|it| it["lat_ns"]["percentile"]["50.000000"].as_f64().unwrap());
+    let median: f64 = rows[0]["lat_p50_ns"].parse().unwrap();
+    assert!((one.min(other) * 0.992..=one.max(other) * 1.008).contains(&median), "{median}");
     assert_eq!([&rows[2]["policy"], &rows[2]["peak_pinned_bytes"]], ["optimistic", "2097152"]);
 
     let page = Page::load(&folder);
     assert_contains(
         &page.answer,
-        &[
-            "Compared with physical addresses",
-            "Compared with static mapping",
-            "Compared with io_uring",
-        ],
+        &[" physical addresses", " static mapping", " the kernel's io_uring"],
     );
     assert_contains(
         &page.text,

@@ -8,7 +8,7 @@ const GIGANTIC: u64 = 1 << 30;
 
 /// Twelve rounds, each up to `noise` off in an order of its own.
 fn cell(mode: &str, page_size: Option<u64>, iops: f64, noise: f64) -> Cell {
-    let seed = iops / page_size.unwrap_or(3) as f64;
+    let seed = iops + f64::from(page_size.unwrap_or(1).ilog2());
     let round = |round: u32| iops * (1.0 + noise * (seed * f64::from(round + 1)).sin());
     Cell::new(mode, page_size, 1, &Vec::from_iter((0..12).map(round)))
 }
@@ -47,7 +47,7 @@ fn probes(entries: [Option<u64>; 3]) -> impl FnOnce(&mut Value) {
             let point = |pages: u64| {
                 let extra =
                     if entries.is_some_and(|entries| pages > entries) { 235.0 } else { 0.0 };
-                json!({"pages": pages, "latency_ns": vec![66e3; 12], "extra_ns": [extra - 4.0, extra + 4.0].repeat(6)})
+                json!({"pages": pages, "latency_ns": vec![66e3; 12], "extra_ns": ([extra - 4.0, extra + 4.0].repeat(6))})
             };
             let points = Value::from_iter((0..=14).map(|exponent| point(1 << exponent)));
             json!({"mode": "vfio", "page_size": page_size, "points": points, "is_paired": true, "read_ns": 66e3})
@@ -211,10 +211,8 @@ fn without_an_iommu_that_comes_first_and_no_domain_is_labelled() {
 fn each_chart_can_be_saved_with_its_data() {
     let page = every_question(probes([Some(64); 3])).0.read("report.html");
     let files = |kind: &str| {
-        let links = page
-            .split(&format!("href=\"data:{kind},"))
-            .skip(1)
-            .map(|rest| rest.split('"').next().unwrap());
+        let start = format!("href=\"data:{kind},");
+        let links = page.split(&start).skip(1).map(|rest| rest.split('"').next().unwrap());
         Vec::from_iter(links.map(|link| {
             percent_encoding::percent_decode_str(link).decode_utf8().unwrap().into_owned()
         }))
@@ -234,4 +232,13 @@ fn each_chart_can_be_saved_with_its_data() {
             .iter()
             .any(|table| table.contains("vfio 4k,Pages used in turn,128,Time added to an I/O,235"))
     );
+}
+
+#[test]
+fn a_sweep_advises_the_largest_pages_if_they_gain() {
+    let folder = Folder::new(
+        [(SMALL, 1e4), (HUGE, 2e4), (GIGANTIC, 1e5)]
+            .map(|(size, iops)| cell("vfio", Some(size), iops, 0.002)),
+    );
+    folder.report().succeeded().said(&["Use 1 GiB pages", "dma_page_size=1g"]);
 }

@@ -62,9 +62,10 @@ fn an_interval_widens_with_the_number_of_comparisons() {
         Folder::new((1..=depths).flat_map(at_depth)).report()
     };
     // t(2) = 4.303 standard errors of 1% / √3.
-    answer(1).said(&["IOPS differ by -10.0% (-12.2% to -7.7%) for vfio 2m"]);
+    answer(1)
+        .said(&["IOPS are 10.0% lower than with physical addresses", "-10.0% -12.2% to -7.7%"]);
     // Each of forty cells is judged at a fortieth of the risk. Their mean is still one comparison.
-    answer(40).said(&["? -10.0%", "IOPS differ by -10.0% (-12.2% to -7.7%)"]);
+    answer(40).said(&["? -10.0%", "over 40 cases", "-10.0% -12.2% to -7.7%"]);
 }
 
 #[test]
@@ -86,9 +87,9 @@ fn a_browser_shows_the_answer_the_charts_and_the_figures() {
         &page.answer,
         &[
             // All cells rise alike from round to round, which drops out of their ratios.
-            "Compared with physical addresses, IOPS differ by -10.0% (-10.0% to -10.0%) for vfio 4k",
-            "IOPS are alike within 5% for vfio 2m (-0.2% to -0.2%)",
-            "2.00× (2.00× to 2.00×) for phys 2m",
+            "in vfio on 4 KiB pages, IOPS are 10.0% lower than with physical addresses",
+            "in vfio on 2 MiB pages, IOPS are the same as with physical addresses, to within 5%",
+            "in phys on 2 MiB pages, IOPS are 2.00 times as high as with the kernel's io_uring",
             "In 3 rows the PCIe link carried over 85% of its ceiling",
         ],
     );
@@ -160,7 +161,7 @@ fn policies_and_probes_have_their_charts() {
     );
     page.chart("Throughput against pinned memory", &["128 KiB", "strict", "static"]);
     page.chart("Pinned memory over time", &["Time (s)"]);
-    assert_eq!(page.chart("IOTLB", &["64 entries", "Median latency"]).series.len(), 2);
+    assert_eq!(page.chart("IOTLB", &["64 entries", "Time added to an I/O"]).series.len(), 2);
     let optimistic = [
         "iommufd 4k optimistic",
         "95.0k",
@@ -174,7 +175,7 @@ fn policies_and_probes_have_their_charts() {
     assert_eq!(page.section("Throughput against exposure").rows[2], optimistic);
     let summary = single_spaced(&folder.read("summary.md"));
     assert_contains(&summary, &[&optimistic.join(" | ")]);
-    assert_contains(&page.answer, &["Compared with static mapping, IOPS differ by -60.0%"]);
+    assert_contains(&page.answer, &["IOPS are 60.0% lower than with static mapping"]);
 
     let study = folder.edited(|run| run["study"] = json!({"contrasts": [], "reaches": []}));
     study.report().succeeded();
@@ -304,11 +305,11 @@ fn the_answer_hides_neither_one_bad_cell_nor_a_handicapped_baseline() {
     assert_contains(
         &folder.read("summary.md"),
         &[
-            "alike within 5% for vfio 2m (-1.3% ",
-            "The worst single case is -10.0% (-10.0% to -10.0%) for vfio 2m (depth 4).",
-            "Compared with io_uring in a strict domain, IOPS differ by a factor of 2.47×",
-            "Compared with polled io_uring, IOPS differ by a factor of 1.23×",
-            "in an identity domain, IOPS differ by -25.0% (",
+            "-1.3% to -1.3% |      3 | alike within 5%",
+            "IOPS are 10.0% lower than with physical addresses at depth 4.",
+            "IOPS are 2.47 times as high as with the kernel's io_uring in a strict domain",
+            "IOPS are 23.4% higher than with the kernel's polled io_uring",
+            "behind a strict IOMMU, IOPS are 25.0% lower than with no translation",
         ],
     );
 }
@@ -341,7 +342,7 @@ fn a_guest_stands_beside_bare_metal_and_the_papers_and_never_passes_for_the_iomm
     let folder = Folder::new([Cell::steady("phys", Some(HUGE), 1, 8e4), guest]);
     let report = folder.report();
     report.succeeded().said(&[
-        "Compared with bare metal",
+        "87.5% lower than with bare metal",
         "-87.5%",
         "pinned 4 MiB of the guest's 1 GiB",
     ]);

@@ -46,8 +46,9 @@ fn study(noise_of_small_pages: f64) -> (Folder, Value) {
 #[test]
 fn the_three_outcomes_are_the_same_in_words_in_the_chart_and_for_programs() {
     let (folder, answer) = study(0.002);
-    let outcomes = answer["comparisons"].as_array().unwrap().iter().map(|it| &it["outcome"]);
-    let expected = ["alike", "unknown", "differs", "alike", "differs"];
+    let comparisons = answer["comparisons"].as_array().unwrap().iter();
+    let outcomes = comparisons.filter(|it| it["metric"] == "iops").map(|it| &it["outcome"]);
+    let expected = ["differs", "alike", "differs", "alike", "unknown"];
     assert_eq!(Vec::from_iter(outcomes), expected);
     assert_eq!((&answer["page_size"], &answer["full_depth"]), (&json!("2m"), &json!(8)));
     let reach = &answer["iotlb"][0];
@@ -58,12 +59,11 @@ fn the_three_outcomes_are_the_same_in_words_in_the_chart_and_for_programs() {
     assert_contains(
         &page.answer,
         &[
-            "For vfio 2m compared with phys 2m, on 64 MiB of buffer, IOPS are alike within 5% at depth 8 (",
-            "For iommufd 2m compared with vfio 2m, on 64 MiB of buffer, the runs could not tell at depth 8 (",
+            "in vfio on 2 MiB pages, IOPS are the same as with physical addresses, to within 5%",
+            "The runs could not tell IOMMUFD from legacy VFIO in IOPS at depth 8",
             "Use 2 MiB pages",
-            "saturated at depth 8. In the first rounds, that came within a tenth of the highest rate at any \
-             depth up to 256. Over the whole study it gave 99.9k IOPS.",
-            "IOPS differ by -10.0% (",
+            "At depth 8, one thread came within a tenth of its highest rate at any depth up to 256.",
+            "IOPS are 10.0% lower",
             "4 KiB pages outgrow the IOTLB between 256 KiB and 512 KiB",
             "run the study again with --resume and about --time",
         ],
@@ -72,7 +72,7 @@ fn the_three_outcomes_are_the_same_in_words_in_the_chart_and_for_programs() {
     assert_eq!(Vec::from_iter(page.effects.iter().map(|it| &it.outcome)), expected);
     assert_eq!(
         Vec::from_iter(page.effects.iter().map(|it| it.crosses_zero)),
-        [true, true, false, true, false]
+        [false, true, false, true, true]
     );
 }
 
@@ -80,12 +80,15 @@ fn the_three_outcomes_are_the_same_in_words_in_the_chart_and_for_programs() {
 fn noise_gives_no_page_size_and_no_limit() {
     let (folder, answer) = study(0.3);
     assert!(answer["page_size"].is_null() && answer["iotlb"][0]["outgrows_bytes"].is_null());
-    assert_contains(&folder.read("summary.md"), &["The study could not tell."]);
+    assert_contains(&folder.read("summary.md"), &["1. The runs could not tell 4 KiB pages"]);
 }
 
 #[test]
 fn a_search_that_never_began_is_not_passed_over() {
-    let folder = study(0.002).0.edited(|run| run["study"]["reaches"] = json!([]));
+    let folder = study(0.002).0.edited(|run| {
+        run["study"]["reaches"] = json!([]);
+        run["study"]["contrasts"].as_array_mut().unwrap().truncate(3);
+    });
     folder.report().succeeded();
     assert_contains(&folder.read("summary.md"), &["it matters:** The study could not tell"]);
 }

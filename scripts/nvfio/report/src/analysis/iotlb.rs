@@ -111,8 +111,19 @@ impl Probe {
 
     /// `None` before its first block.
     pub fn estimate(&self) -> Option<IotlbEstimate> {
-        let (largest, extra_ns) = self.curve().last()?;
-        Some(IotlbEstimate { largest, extra_ns, step: self.step() })
+        let ((largest, top), step) = (self.curve().last()?, self.step());
+        let rise = step.filter(|_| !self.is_paired).map(|step| self.rise(step.fits));
+        let extra_ns = top.map(|ns| rise.map_or(ns, |rise| ns - top.value + rise));
+        Some(IotlbEstimate { largest, extra_ns, step })
+    }
+
+    /// Without pairs, the cost is the rise from all points that fit to all that do not.
+    fn rise(&self, fits: u64) -> f64 {
+        let [low, high] = [true, false].map(|side| {
+            let points = self.points.iter().filter(|point| (point.pages <= fits) == side);
+            Sample::from_iter(points.filter_map(ProbePoint::typical_ns)).mean()
+        });
+        high - low
     }
 
     fn step(&self) -> Option<Step> {

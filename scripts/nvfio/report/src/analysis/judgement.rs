@@ -145,7 +145,13 @@ fn judge(
         }
     }
     let varies = |side: &Option<&Reading>| matches!(side, Some(Reading::Sampled(it)) if it.least() < it.most());
-    let figures = pairs.iter().filter(|(_, _, sides, _)| sides.iter().any(varies)).count();
+    let varying = pairs.iter().filter(|(_, _, sides, _)| sides.iter().any(varies));
+    // The other metrics move with a job's rate and its p99, and add little to the risk of a false alarm.
+    let counts = |metric: Metric| {
+        [Metric::Iops, Metric::TAIL].contains(&metric) || metric > Metric::TotalCpu
+    };
+    let jobs = BTreeSet::from_iter(varying.clone().map(|(subject, ..)| subject)).len();
+    let figures = varying.filter(|(_, metric, ..)| counts(*metric)).count().max(jobs);
 
     let figure = |(subject, metric, [base, new], rows): (&Subject, _, [_; 2], [&Readings; 2])| {
         ComparedFigure {

@@ -75,7 +75,7 @@ pub(crate) fn page_size(run: &Run, findings: &[Finding]) -> Option<PageSizeAnswe
     }
 }
 
-/// The smallest size whose IOTLB holds [`USUAL_SPAN`], or else the largest.
+/// The smallest size whose IOTLB holds [`USUAL_SPAN`], or else the largest of several.
 fn by_iotlbs(iotlbs: &[(&Probe, IotlbEstimate)]) -> Option<PageSizeAnswer> {
     for (probe, iotlb) in iotlbs {
         let needed = USUAL_SPAN.div_ceil(probe.page_size);
@@ -90,7 +90,7 @@ fn by_iotlbs(iotlbs: &[(&Probe, IotlbEstimate)]) -> Option<PageSizeAnswer> {
             _ => return None,
         }
     }
-    iotlbs.last().map(|(probe, _)| PageSizeAnswer::Size(probe.page_size))
+    iotlbs[1..].last().map(|(probe, _)| PageSizeAnswer::Size(probe.page_size))
 }
 
 /// Goes down from the largest size, until the next one loses.
@@ -98,7 +98,7 @@ fn by_findings(run: &Run, findings: &[Finding], has_own_job: bool) -> Option<Pag
     let mut steps = BTreeMap::<_, Vec<_>>::new();
     for finding in findings.iter().filter(|it| it.question == Question::PageSize) {
         let sizes = finding.base.1.page_size.zip(finding.subject.1.page_size);
-        let sizes = sizes.filter(|(larger, smaller)| larger > smaller);
+        let sizes = sizes.map(|(base, subject)| (base.max(subject), base.min(subject)));
         sizes.into_iter().for_each(|sizes| steps.entry(sizes).or_default().push(finding));
     }
     let least = if has_own_job { HARMLESS_LOSS } else { 0.0 };
@@ -111,7 +111,11 @@ fn by_findings(run: &Run, findings: &[Finding], has_own_job: bool) -> Option<Pag
     };
     let (mut is_open, mut is_shown, mut are_alike) = (false, true, true);
     for (&(larger, smaller), step) in steps.iter().rev() {
-        if step.iter().filter(differs).any(|it| it.is_loss()) {
+        // A sweep compares larger pages with 2 MiB too, and their gain is then the loss.
+        if step.iter().filter(differs).any(|it| {
+            it.is_loss() == (it.subject.1.page_size == Some(smaller))
+                && (it.is_main || it.is_loss())
+        }) {
             return Some(if is_open {
                 PageSizeAnswer::AtLeast(larger)
             } else {

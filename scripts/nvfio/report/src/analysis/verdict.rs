@@ -19,6 +19,9 @@ const USUAL_REPEATS: usize = 5;
 /// The advised repeats leave this many standard errors to spare, which suffices four times in five.
 const SPARE_ERRORS: f64 = 0.84;
 
+/// A wild repeat lies this many times as far from the median as the repeats typically do.
+const WILD: f64 = 3.0;
+
 /// From best to worst.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -57,17 +60,28 @@ pub(crate) struct Change {
 }
 
 impl Reading {
-    /// Of repeats, the geometric mean of the middle fifth, which two wild repeats in five leave alone.
+    /// Of repeats, the geometric mean without the highest and lowest fifth.
     pub(crate) fn typical(&self) -> Option<f64> {
         match self {
             Self::Sampled(sample) if sample.least() == sample.most() => Some(sample.least()),
-            Self::Sampled(sample) => {
-                Some(trimmed_mean(&Logs::of(sample, 1.0).sorted, 2 * sample.len() / 5).value.exp())
-            }
+            Self::Sampled(sample) => Some(Logs::of(sample, 1.0).mean(true).value.exp()),
             Self::Exact(value) => Some(*value),
             Self::Withheld => None,
         }
     }
+}
+
+/// Two wild repeats in five get past trimming. They are left out if they alone make a change larger.
+fn estimates(base: Option<&Reading>, new: Option<&Reading>) -> [Option<f64>; 2] {
+    let typical = [base, new].map(|side| side?.typical());
+    let (Some(Reading::Sampled(base)), Some(Reading::Sampled(new)), [Some(from), Some(to)]) =
+        (base, new, typical)
+    else {
+        return typical;
+    };
+    let tame = [base, new].map(|sample| Logs::of(sample, 1.0).tame_mean());
+    let is_less = (tame[1] - tame[0]).abs() < (to / from).ln().abs() - TINY;
+    if is_less { tame.map(|log| Some(log.exp())) } else { typical }
 }
 
 pub(crate) struct Rules {
@@ -85,7 +99,7 @@ impl Rules {
         base: Option<&Reading>,
         new: Option<&Reading>,
     ) -> Change {
-        let values = [base, new].map(|side| side?.typical());
+        let values = estimates(base, new);
         let ratio = values[0].zip(values[1]).map(|(base, new)| new / base);
         let mut ratio = ratio.filter(|ratio| ratio.is_finite()).map(Estimate::exact);
         let (verdict, note) = match (base, new, values) {
@@ -221,6 +235,17 @@ impl Logs {
     fn mean(&self, is_trimmed: bool) -> Uncertain {
         let mean = trimmed_mean(&self.sorted, if is_trimmed { self.trim() } else { 0 });
         Uncertain { standard_error: mean.standard_error.max(self.rounding), ..mean }
+    }
+
+    /// The trimmed mean, or the mean without the wild repeats where those are more than it trims.
+    fn tame_mean(&self) -> f64 {
+        let middle = Sample::from_iter(self.sorted.iter().copied()).median();
+        let distance = |log: &f64| (log - middle).abs();
+        let fence = WILD * Sample::from_iter(self.sorted.iter().map(distance)).median();
+        let tame: Sample =
+            self.sorted.iter().copied().filter(|log| distance(log) <= fence).collect();
+        let is_trimming_enough = self.len() - tame.len() <= self.trim().max(1);
+        if is_trimming_enough { self.mean(true).value } else { tame.mean() }
     }
 
     fn foreseen_mean(&self, repeats: usize) -> Uncertain {

@@ -19,7 +19,7 @@ pub(super) struct EffectGroup {
 
 /// Small changes read best as a percentage, and large ones as a factor.
 pub(super) fn is_factor(effect: &Effect) -> bool {
-    effect.ratio.value >= 2.0
+    effect.ratio.value >= 1.5
 }
 
 fn format(effect: &Effect) -> Format {

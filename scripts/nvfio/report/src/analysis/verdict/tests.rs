@@ -99,7 +99,8 @@ fn with_the_default_metrics_and_usual_noise_nine_unchanged_grids_in_ten_pass() {
     let mut passes = |&metric: &Metric| {
         let threshold = Thresholds { all: None, latency: None }.of(metric, false, false);
         let [base, new] = [(); 2].map(|()| USUAL.draw(&mut random, metric, 5, NONE));
-        let loss = (new.typical().unwrap() / base.typical().unwrap() - 1.0) * metric.sign();
+        let [from, to] = estimates(Some(&base), Some(&new)).map(Option::unwrap);
+        let loss = (to / from - 1.0) * metric.sign();
         // Only these can fail, and the search for the repeats needed is slow.
         let rules = Rules { threshold, figures: figures.len() };
         let is_suspect = loss > threshold / 2.0;

@@ -37,13 +37,14 @@ pub(super) struct Figure {
     caption: String,
     svg: Value,
     legend: Vec<(Value, String)>,
-    pub(super) downloads: Downloads,
+    /// `None` for a chart of so many runs that a second copy would double the page.
+    pub(super) downloads: Option<Downloads>,
 }
 
 #[derive(Clone, Serialize)]
 pub(super) struct Downloads {
     svg: Value,
-    csv: Option<Value>,
+    csv: Value,
 }
 
 impl Drawing {
@@ -102,10 +103,10 @@ impl Drawing {
             Value::from_safe_string(format!("data:{kind},{}", utf8_percent_encode(text, SPECIAL)))
         };
         Ok(Figure {
-            downloads: Downloads {
+            downloads: (!points.is_empty()).then(|| Downloads {
                 svg: link("image/svg+xml", &file),
-                csv: (!points.is_empty()).then(|| link("text/csv;charset=utf-8", &csv)),
-            },
+                csv: link("text/csv;charset=utf-8", &csv),
+            }),
             svg: Value::from_safe_string(format!(
                 r#"<svg viewBox="0 0 {WIDTH} {height}" role="img">{marks}</svg>"#
             )),

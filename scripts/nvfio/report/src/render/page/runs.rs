@@ -18,6 +18,9 @@ const HIGHLIGHT: RGBColor = RGBColor(213, 94, 0);
 /// More upright bars than this would hide the chart. The newest are kept.
 const MOST_MARKS: usize = 40;
 
+/// Beyond this the dots are smaller, and only the page's own CSV file has them.
+const MANY_RUNS: usize = 200;
+
 pub(crate) struct RunChart<'a> {
     pub(crate) metric: Metric,
     /// The title of the axis along which the folders lie.
@@ -80,17 +83,20 @@ impl RunChart<'_> {
             let draw = |ends| canvas.draw(&PathElement::new(ends, INK.stroke_width(2)));
             Ok(lines.into_iter().try_for_each(draw)?)
         })?;
-        let size = if self.runs > 200 { 3 } else { 6 };
+        let size = if self.runs > MANY_RUNS { 3 } else { 6 };
         let marks =
             format!(r#"{axes}{marks}<path class="dots" stroke-width="{size}" d="{path}"/>{lines}"#);
-        // The page's own CSV file has the points, of which there may be thousands.
+        let point = |&(run, value): &RunValue| {
+            (String::new(), (run + 1).to_string(), Estimate::exact(value))
+        };
+        let points = self.dots.iter().filter(|_| self.runs <= MANY_RUNS).map(point).collect();
         Ok(Drawing {
             caption,
             marks,
             height: HEIGHT,
             legend: Vec::new(),
             axes: [x.title, y.title],
-            points: Vec::new(),
+            points,
         })
     }
 
