@@ -171,8 +171,8 @@ int io_commit(struct thread_data *td)
 }
 
 /* fio gives a timeout only with a `min` of 0. */
-int io_getevents(struct thread_data *td, unsigned int min, unsigned int max,
-		 const struct timespec *timeout)
+int io_reap(struct thread_data *td, unsigned int min, unsigned int max,
+	    const struct timespec *timeout)
 {
 	struct job *job = td->io_ops_data;
 

@@ -81,8 +81,8 @@ enum fio_q_status io_queue(struct thread_data *td, struct io_u *io_u);
 int io_commit(struct thread_data *td);
 enum fio_q_status io_queue_and_commit(struct thread_data *td, struct io_u *io_u);
 int io_commit_nothing(struct thread_data *td);
-int io_getevents(struct thread_data *td, unsigned int min, unsigned int max,
-		 const struct timespec *timeout);
+int io_reap(struct thread_data *td, unsigned int min, unsigned int max,
+	    const struct timespec *timeout);
 struct io_u *io_event(struct thread_data *td, int index);
 struct io_u *io_event_and_move(struct thread_data *td, int index);
 
