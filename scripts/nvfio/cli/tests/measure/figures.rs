@@ -84,7 +84,10 @@ fn flushes_have_their_latency_in_the_table_the_csv_and_a_chart() {
     let (here, rows) =
         rows("[a] rw=write bs=2k size=4m fdatasync=1", "", &["flush p50", "flush p99"]);
     let latency = &jobs(&here)[0]["sync"]["lat_ns"];
-    assert_eq!(number(&rows[0], "flush_p99_ns"), figure(&latency["percentile"]["99.000000"]));
+    // fio gives the middle of a bucket, which is at most a 64th wide, and nvfio a place within it.
+    let (ours, fios) =
+        (number(&rows[0], "flush_p99_ns"), figure(&latency["percentile"]["99.000000"]));
+    assert!((ours - fios).abs() <= (fios / 128.0).ceil(), "{ours} and {fios}");
     assert_eq!(number(&rows[0], "flush_mean_ns"), figure(&latency["mean"]).round_ties_even());
     let page = here.read("out/report.html");
     assert!(

@@ -33,7 +33,8 @@ fn where_there_is_no_step_it_says_how_small_a_one_it_would_have_seen() {
     );
     let row = &here.rows("out/iotlb.csv")[0];
     assert!(row["entries"].is_empty() && number(row, "miss_cost_high_ns") < 40.0, "{row:?}");
-    here.nvfio("iotlb --device sim --write").failed_with(&["--destroy-data"]);
+    here.write("disk", "precious");
+    here.nvfio("iotlb --vm --drive file=disk --write").failed_with(&["--destroy-data"]);
 }
 
 #[test]

@@ -170,7 +170,9 @@ fn a_run_that_did_not_verify_all_says_so_and_fails() {
     finished.failed_with(&["1 of 1 cells were not fully verified"]).said(&["longer --runtime"]);
     assert!(here.summary("out", "remarks")[0].contains("not fully verified"));
     let (_, whole) = sweep("[a] rw=write size=1m verify=crc32c", "--runtime 1h");
-    assert!(!whole.succeeded().stdout.contains("verified"), "{whole}");
+    assert!(!whole.succeeded().stdout.contains("not fully verified"), "{whole}");
+    whole.said(&["The data verified"]);
+    assert!(!finished.stdout.contains("The data verified"), "{finished}");
     let as_it_goes = "[a] rw=write size=1g verify=crc32c verify_backlog=16 rate_iops=1000";
     sweep(as_it_goes, "--quick").1.succeeded();
 }
@@ -304,8 +306,9 @@ fn buffers_on_a_single_page_give_no_verdict_on_page_sizes() {
     for (span, has_verdict) in [("4k", false), ("8m", true)] {
         let grid = format!("--page-sizes 4k,2m --spans {span} --repeat 2 --out {span}");
         let finished = here.nvfio(&format!("sweep job.fio --device sim {grid}"));
-        let words = "2 MiB pages in the same mode";
-        assert_eq!(finished.succeeded().stdout.contains(words), has_verdict, "{finished}");
+        for words in ["vs 2m", "sim 4k compared with sim 2m"] {
+            assert_eq!(finished.succeeded().stdout.contains(words), has_verdict, "{finished}");
+        }
     }
 }
 

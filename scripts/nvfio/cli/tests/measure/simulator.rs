@@ -93,7 +93,7 @@ fn finished_repeats_outlive_a_failure_on_resuming() {
     let failing = r#"case $1 in --eta=never) exit 1 ;; esac; exec "$REAL_FIO" "$@""#;
     let mut more = here.command(&format!("{sweep} 3"));
     run(more.env("REAL_FIO", fio_program()).env("FIO", here.script("fio", failing)))
-        .failed_with(&["Failed sim 4k (after 2 of 3 repeats)", "Means of 2 repeats"]);
+        .failed_with(&["Failed sim 4k (after 2 of 3 repeats)", "of all I/Os, of 2 repeats"]);
     assert_eq!(here.summary("out", "job lat_p50_ns repeats"), before);
     assert_eq!(here.summary("out", "repeats repeats_planned"), ["2 3"]);
 }

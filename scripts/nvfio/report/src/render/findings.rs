@@ -12,6 +12,9 @@ use crate::format::question::Question;
 use crate::paired::{Effect, Outcome};
 use crate::text;
 
+/// An interval whose ends are further apart than this factor tells a reader nothing.
+const WIDEST_TOLD: f64 = 10.0;
+
 /// What the findings on one subject and base say in one metric.
 pub(super) struct Statement<'a> {
     /// Those whose figures it gives, or else the least certain.
@@ -120,10 +123,11 @@ fn statement<'a>(findings: &[&'a Finding<'a>]) -> Option<Statement<'a>> {
         }
         Outcome::Unknown => {
             let (runs, range) = match effect.ratio.interval {
-                Some(_) => {
-                    ("The runs", format!(": the change may be {}", effect::interval(&effect)))
-                }
-                None => ("1 round", String::new()),
+                Some((low, high)) if high <= WIDEST_TOLD * low => (
+                    "The runs".into(),
+                    format!(": the change may be {}", effect::interval(&effect)),
+                ),
+                _ => (text::plural(effect.rounds, "round"), String::new()),
             };
             format!("{runs} could not tell {subject} from {base} in {noun}{case}{range}.")
         }

@@ -194,7 +194,7 @@ fn in_the_guest_the_engine_and_io_uring_do_the_same_io() {
 
         here.nvfio(&format!("{sweep} --section mixed --set prio=3 --out prio"))
             .succeeded()
-            .said(&["Skipped vfio 4k: only io_uring and io_uring-poll can obey prio=3"]);
+            .said(&["Skipped vfio 4k: only libaio, io_uring and io_uring-poll can obey prio=3"]);
         assert_eq!(here.json("prio/runs/002-1.fio.json")["jobs"][0]["job options"]["prio"], "3");
 
         bind(1, "vfio");
