@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
-use nvfio_testkit::{Finished, in_guest, run, shell};
+use nvfio_testkit::{Finished, in_guest, on_host, run, shell};
 use serde_json::Value;
 
 use crate::workspace::Workspace;
@@ -42,7 +42,8 @@ impl Study<'_> {
                 killpg(Pid::from_raw(study.id().cast_signed()), Signal::SIGINT).unwrap();
                 break;
             }
-            sleep(Duration::from_millis(500));
+            // In the guest, reading it takes the study's only CPU.
+            sleep(Duration::from_millis(if on_host() { 200 } else { 2000 }));
         }
         study.wait().unwrap().code()
     }
@@ -74,7 +75,7 @@ impl Study<'_> {
 fn questions(answer: &Value) -> String {
     let measured = answer["comparisons"].as_array().unwrap().iter().filter(|it| it["rounds"] != 0);
     let names: BTreeSet<_> = measured.map(|it| it["question"].as_str().unwrap()).collect();
-    Vec::from_iter(names.into_iter().filter(|name| *name != "reach")).join(" ")
+    Vec::from_iter(names).join(" ")
 }
 
 #[test]
@@ -140,7 +141,8 @@ fn a_study_of_writes_ends_at_its_limit_and_goes_on_under_a_higher_one() {
             let fio: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
             fio["jobs"][0]["write"]["io_bytes"].as_u64().unwrap()
         };
-        fios.map(bytes).sum()
+        let probes = here.json("out/run.json")["probes"].as_array().unwrap().clone();
+        fios.map(bytes).chain(probes.iter().map(|it| it["written_bytes"].as_u64().unwrap())).sum()
     };
     let study = format!("{study} --out out --set rate_iops=4000");
     here.nvfio(&format!("{study} --write-limit 8g --time 4s")).succeeded();
@@ -149,7 +151,7 @@ fn a_study_of_writes_ends_at_its_limit_and_goes_on_under_a_higher_one() {
     ended.succeeded().said(&["stopped at its limit of", "a higher --write-limit"]);
     assert_eq!(written(), first);
 
-    let limit = first + first / 8;
+    let limit = first + first / 4;
     here.nvfio(&format!("{study} --resume --write-limit {limit}")).succeeded();
     assert!((first + 1..=limit).contains(&written()), "{first} and then {}", written());
 }

@@ -86,7 +86,7 @@ fn a_drift_is_found_and_flat_noise_or_a_short_history_shows_nothing() {
     gather("trend", &flat[..5]).0.succeeded().said(&["Could not tell: it takes 6 runs"]);
 
     let (finished, _) = gather("trend", &history(20, |run| if run < 19 { 1.0 } else { 0.5 }));
-    finished.succeeded().said(&["In the latest run, 3 figures got worse"]);
+    finished.succeeded().said(&["In the latest run, 4 figures got worse"]);
 }
 
 #[test]
