@@ -124,6 +124,16 @@ fn a_settled_loss_is_said_although_the_larger_sizes_are_open() {
 }
 
 #[test]
+fn the_probes_miss_is_said_although_the_jobs_runs_are_too_noisy() {
+    let (_, answer) = page_sizes([(0.97e5, 0.3), STEADY, STEADY], |run| {
+        probes([Some(64); 3])(run);
+        run["study"]["has_own_job"] = json!(true);
+    });
+    assert_eq!(answer["page_size"], Value::Null);
+    assert_contains(sentences(&answer)[0], &["512 KiB of buffers", "adds 235 ns"]);
+}
+
+#[test]
 fn a_size_that_failed_is_named_and_will_not_do() {
     let failed = Cell::new("vfio", Some(SMALL), 1, &[])
         .with_problem(json!({"kind": "failed", "reason": "EIO"}));

@@ -56,7 +56,12 @@ impl Summary<'_> {
             |(count, row): &(f64, &Row)| format!("{count:.decimals$} with {}", self.name(row));
         let order = |a: &&(f64, _), b: &&(f64, _)| a.0.total_cmp(&b.0);
         let (least, most) = counts.iter().min_by(order).zip(counts.iter().max_by(order))?;
+        let (none, some): (Vec<_>, Vec<_>) = counts.iter().partition(|(count, _)| *count < 0.005);
         Some(match counts.len() {
+            _ if none.len() > 1 && (1..=MOST_NAMED).contains(&some.len()) => {
+                let others = format!("0.00 with the other {}", none.len());
+                format!("{}.", text::listed(some.into_iter().map(one).chain([others])))
+            }
             ..=MOST_NAMED => format!("{}.", text::listed(counts.iter().map(one))),
             _ => format!("From {} to {}.", one(least), one(most)),
         })

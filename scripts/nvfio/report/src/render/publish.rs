@@ -41,9 +41,9 @@ pub fn publish(path: &Path) -> Result<Printout> {
     let title = [&summary.drives(), &summary.namer.common];
     let title = title.map(String::as_str).join(": ").trim_end_matches(": ").to_owned();
     let recommendation = summary.recommendation();
-    let answer =
-        summary.answer().into_iter().filter(|it| !recommendation.sentences.contains(&it.text));
-    let answer = answer.map(|it| format!("{}: {}", it.heading, it.text));
+    let is_new = |text: &String| !recommendation.sentences.contains(text);
+    let answer = summary.answer().into_iter().filter(|it| is_new(&it.text));
+    let answer = answer.map(|it| format!("{}: {}", it.heading, it.text)).filter(is_new);
     Ok(Printout::default()
         .lines([title].into_iter().chain(run.platform.origin().warning().map(String::from)))
         .lines(recommendation.sentences.clone())

@@ -139,6 +139,8 @@ impl Summary<'_> {
                     bound.map(|bound| format!("Any page size will do: {bound}.")).or(evidence),
                 );
             }
+            // What the probe knows holds, however noisy the job's runs are.
+            None if has_own_job => miss.clone(),
             None => bound
                 .map(|bound| format!("The probe could not tell which page size to use: {bound}.")),
         };
