@@ -20,6 +20,7 @@ pub use analysis::steady::{MOST_ROUNDS, is_steady};
 
 pub use analysis::verdict::Verdict;
 pub use format::assign::{Assign, HostView};
+pub use format::cell::{Cell, Job, Mode, Problem, Settings};
 pub use format::files::create_folder;
 pub use format::folder::{Folder, check_out, holds_run};
 pub use format::hosts::{HostsFolder, Mirror};
@@ -27,10 +28,7 @@ pub use format::metric::Metric;
 pub use format::probe::Probe;
 pub use format::question::Question;
 pub use format::repeat::{Counts, ENGINE_OUTPUT, FIO_OUTPUT, Logging, Repeat, reporting_options};
-pub use format::run::{
-    Cell, Drive, Job, Link, Mode, Origin, Platform, Prepared, Problem, Run, Settings, Stopping,
-    Workload,
-};
+pub use format::run::{Drive, Link, Origin, Platform, Prepared, Run, Stopping, Workload};
 pub use format::study::{CellPair, Contrast, Peak, Saturation, Study};
 pub use paired::{
     Criteria, DEFAULT_PRECISION, Effect, FIRST_LOOK, Measurements, Outcome, next_look,

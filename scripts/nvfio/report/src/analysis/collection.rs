@@ -7,9 +7,10 @@ use anyhow::{Result, ensure};
 
 use super::labels::{Namer, Variant};
 use super::metrics::{Reading, Subject};
+use crate::format::cell::Problem;
 use crate::format::folder::Results;
 use crate::format::metric::Metric;
-use crate::format::run::{Drive, Origin, Problem, Run};
+use crate::format::run::{Drive, Origin, Run};
 use crate::text;
 
 /// The one fact in which any two machines differ.

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::finding::{Coverage, Finding};
 use super::labels::{Condition, Namer, Variant};
 use super::rows::Row;
+use crate::format::cell::Mode;
 use crate::format::metric::Metric;
 use crate::format::question::Question;
-use crate::format::run::{Mode, Run};
+use crate::format::run::Run;
 use crate::paired::{Criteria, Effect, Ratios};
 use crate::text;
 

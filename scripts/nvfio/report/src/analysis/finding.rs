@@ -2,9 +2,9 @@
 //! both come to a list of these.
 
 use super::labels::Variant;
+use crate::format::cell::Settings;
 use crate::format::metric::Metric;
 use crate::format::question::Question;
-use crate::format::run::Settings;
 use crate::paired::{Effect, Outcome};
 
 /// How much of a subject's work a finding is about.

@@ -1,8 +1,8 @@
 //! What the probe shows of an IOTLB: how many entries it has, and what a miss costs.
 
 use super::labels::Variant;
+use crate::format::cell::Mode;
 use crate::format::probe::{Probe, ProbePoint};
-use crate::format::run::Mode;
 use crate::statistics::{Estimate, RISK, Sample, Uncertain, trimmed_mean};
 
 /// The clock's steps and the state of the CPU's caches can shift a result by this much, however

@@ -7,9 +7,10 @@ use anyhow::{Result, ensure};
 use super::labels::{Variant, describe_cell};
 use super::metrics::{Reading, Readings, Subject};
 use super::verdict::{Change, Rules, Verdict};
+use crate::format::cell::{Cell, Problem, Settings};
 use crate::format::folder::Results;
 use crate::format::metric::Metric;
-use crate::format::run::{Cell, Problem, Run, Settings};
+use crate::format::run::Run;
 use crate::statistics::Estimate;
 use crate::text;
 

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use crate::format::assign::Assign;
+use crate::format::cell::{Mode, Settings};
 use crate::format::fio::Direction;
-use crate::format::run::{Mode, Settings};
 use crate::text;
 
 /// The way the work was done. Reports compare variants under one [`Condition`].

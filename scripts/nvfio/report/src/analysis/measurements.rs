@@ -1,10 +1,11 @@
 //! Each metric of some jobs, round by round: what comparisons within one run are made from.
 
 use super::witness::{Doubt, JobRun, Rate};
+use crate::format::cell::{Cell, Mode};
 use crate::format::fio::{Direction, JobFigures};
 use crate::format::latency::{BUCKET_WIDTH, Latency};
 use crate::format::metric::{Metric, Percentile};
-use crate::format::run::{Cell, Mode, Run};
+use crate::format::run::Run;
 use crate::paired::Measurements;
 
 /// Some jobs of one cell.

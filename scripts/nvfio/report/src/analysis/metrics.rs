@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::labels::{Condition, Variant};
 use super::rows::{Latencies, Row};
 use super::witness::Doubt;
+use crate::format::cell::Settings;
 use crate::format::folder::Results;
 use crate::format::latency::BUCKET_WIDTH;
 use crate::format::metric::{Metric, Percentile};
-use crate::format::run::Settings;
 use crate::statistics::Sample;
 use crate::text::{self, Format};
 

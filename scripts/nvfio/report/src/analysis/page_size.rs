@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use super::finding::Finding;
 use super::iotlb::IotlbEstimate;
 use super::study::HARMLESS_LOSS;
+use crate::format::cell::Problem;
 use crate::format::probe::Probe;
 use crate::format::question::Question;
-use crate::format::run::{Problem, Run};
+use crate::format::run::Run;
 use crate::paired::Outcome;
 
 /// Without a job of the user's, the advice is for this much buffer memory.

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::comparison::Comparison;
 use super::rows::Row;
+use crate::format::cell::Settings;
 use crate::format::folder::Folder;
-use crate::format::run::Settings;
 use crate::paired::FIRST_LOOK;
 
 impl Folder {

@@ -1,8 +1,8 @@
 //! Which set-up each question compares with which.
 
 use super::labels::Variant;
+use crate::format::cell::{Mode, Settings};
 use crate::format::question::Question;
-use crate::format::run::{Mode, Settings};
 
 impl Question {
     /// Whether the question is answered by comparing runs of these two cells.

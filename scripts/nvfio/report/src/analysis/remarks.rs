@@ -9,10 +9,10 @@ use nvfio_interface::{Start, Succession};
 
 use super::blank::BlankReads;
 use super::witness::{Doubt, JobRun};
+use crate::format::cell::Cell;
 use crate::format::fio::Direction;
 use crate::format::folder::Results;
 use crate::format::repeat::Repeat;
-use crate::format::run::Cell;
 use crate::format::timeline::Stall;
 use crate::statistics::Sample;
 

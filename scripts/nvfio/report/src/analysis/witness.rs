@@ -2,9 +2,9 @@
 
 use nvfio_interface::{Traffic, Transfers};
 
+use crate::format::cell::Job;
 use crate::format::fio::{Direction, JobFigures};
 use crate::format::repeat::Repeat;
-use crate::format::run::Job;
 use crate::format::timeline::ios_in;
 
 /// fio rounds times up to a millisecond, which is a twentieth of this.

@@ -11,12 +11,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
+use super::cell::{Cell, Job, Problem};
 use super::files::{create_folder, create_inner_folder, read_text, write_record, write_whole};
 use super::fio;
 use super::outputs::{OutputFile, check_absent};
 use super::probe::Probe;
 use super::repeat::Repeat;
-use super::run::{Cell, Job, Prepared, Problem, Run, Stopping, VERSION};
+use super::run::{Prepared, Run, Stopping, VERSION};
 use super::study::Study;
 
 pub(super) const RUN_FILE: &str = "run.json";

@@ -1,6 +1,7 @@
 //! What a result folder holds, and reading and writing it.
 
 pub(crate) mod assign;
+pub(crate) mod cell;
 pub(crate) mod files;
 pub(crate) mod fio;
 pub(crate) mod folder;

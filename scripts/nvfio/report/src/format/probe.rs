@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::run::{Mode, Problem};
+use super::cell::{Mode, Problem};
 use crate::statistics::Sample;
 
 /// The IOTLB probe in one mode and page size.

@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use super::assign::HostView;
+use super::cell::Job;
 use super::files::read_text;
 use super::fio;
 use super::metric::Percentile;
-use super::run::Job;
 use super::timeline::{self, Stall, Timeline};
 
 /// For fio's `--output`, with `--output-format=json+`, in the scratch folder.

@@ -6,9 +6,9 @@ use std::path::Path;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::cell::Job;
 use super::files::read_text;
 use super::fio::{Direction, JobFigures};
-use super::run::Job;
 
 /// IOPS over time is thinned to this many points, to keep folders small.
 const TIMELINE_POINTS: usize = 120;

@@ -9,7 +9,7 @@ use crate::analysis::link::NEAR_CEILING;
 use crate::analysis::precision::imprecise;
 use crate::analysis::rows::Row;
 use crate::analysis::steady::is_steady;
-use crate::format::run::{Mode, Problem};
+use crate::format::cell::{Mode, Problem};
 use crate::text;
 
 /// The effects that are sought are about a tenth, so a wider margin than this hides them.

@@ -3,7 +3,7 @@
 use super::effect::Paragraph;
 use super::summary::Summary;
 use crate::analysis::rows::Row;
-use crate::format::run::Mode;
+use crate::format::cell::Mode;
 use crate::text;
 
 /// More rows than this are given as a range.

@@ -3,9 +3,9 @@
 use super::iotlb::pages;
 use crate::analysis::comparison::Comparison;
 use crate::analysis::labels::Variant;
+use crate::format::cell::Mode;
 use crate::format::metric::Metric;
 use crate::format::question::Question;
-use crate::format::run::Mode;
 
 impl Question {
     pub(super) fn heading(self) -> &'static str {

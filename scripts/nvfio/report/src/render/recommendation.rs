@@ -6,8 +6,9 @@ use super::iotlb::pages;
 use super::summary::Summary;
 use crate::analysis::page_size::{PageSizeAnswer, USUAL_SPAN, iotlbs};
 use crate::analysis::study::HARMLESS_LOSS;
+use crate::format::cell::{Mode, Problem};
 use crate::format::question::Question;
-use crate::format::run::{Mode, Origin, Problem};
+use crate::format::run::Origin;
 use crate::paired::Outcome;
 use crate::text;
 

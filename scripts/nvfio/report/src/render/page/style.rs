@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use plotters::style::RGBColor;
 
 use crate::analysis::labels::Variant;
-use crate::format::run::Mode;
+use crate::format::cell::Mode;
 
 const SQUARE: &[(i32, i32)] = &[(-4, -4), (4, -4), (4, 4), (-4, 4)];
 const DASHES: [&str; 8] = ["none", "7 4", "2 3", "10 3 2 3", "14 5", "2 7", "10 3 2 3 2 3", "5 9"];
