@@ -178,6 +178,7 @@ mod tests {
             let disturbance = if random.u32(..30) == 0 { 4000.0 } else { 0.0 };
             let block = noisy(random, 2000.0, 0.02) - 2000.0 + extra(pages) + disturbance;
             probe.point(pages).extra_ns.push(block);
+            probe.point(pages).latency_ns.push(2000.0 + block);
         }
         probe
     }
