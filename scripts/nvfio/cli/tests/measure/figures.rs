@@ -79,6 +79,20 @@ fn whether_a_steady_state_was_reached_is_said() {
     assert!(rows[0]["steady_iops"].is_empty() && number(&rows[1], "steady_iops") == steady);
 }
 
+/// The percentile if each bucket's I/Os are spread evenly over it.
+fn place_in_histogram(bins: &serde_json::Value, percent: f64) -> f64 {
+    let bins = bins.as_object().unwrap().iter();
+    let mut bins =
+        Vec::from_iter(bins.map(|(ns, count)| (ns.parse::<u64>().unwrap(), figure(count))));
+    bins.sort_by_key(|(ns, _)| *ns);
+    let rank = bins.iter().map(|(_, count)| count).sum::<f64>() * percent / 100.0;
+    let up_to = |index: usize| bins[..index].iter().map(|(_, count)| count).sum::<f64>();
+    let index = (0..bins.len()).find(|&index| up_to(index + 1) >= rank).unwrap();
+    let (middle, count) = bins[index];
+    let width = f64::from(middle.ilog2()).exp2() / 64.0;
+    middle as f64 + width * ((rank - up_to(index)) / count - 0.5)
+}
+
 #[test]
 fn flushes_have_their_latency_in_the_table_the_csv_and_a_chart() {
     let (here, rows) =
@@ -88,6 +102,7 @@ fn flushes_have_their_latency_in_the_table_the_csv_and_a_chart() {
     let (ours, fios) =
         (number(&rows[0], "flush_p99_ns"), figure(&latency["percentile"]["99.000000"]));
     assert!((ours - fios).abs() <= (fios / 128.0).ceil(), "{ours} and {fios}");
+    assert_eq!(ours, place_in_histogram(&latency["bins"], 99.0).round_ties_even());
     assert_eq!(number(&rows[0], "flush_mean_ns"), figure(&latency["mean"]).round_ties_even());
     let page = here.read("out/report.html");
     assert!(

@@ -10,13 +10,6 @@ use crate::text;
 const MOST_NAMED: usize = 6;
 
 impl Summary<'_> {
-    /// The same as sentences for the recommendation.
-    pub(super) fn counts_in_brief(&self) -> impl Iterator<Item = String> {
-        self.counts_in_words()
-            .into_iter()
-            .map(|Paragraph { heading, text }| format!("{heading}: {text}"))
-    }
-
     pub(super) fn counts_in_words(&self) -> Vec<Paragraph> {
         if !self.run.counted {
             return Vec::new();

@@ -11,6 +11,12 @@ pub(super) struct Paragraph {
     pub(super) text: String,
 }
 
+impl std::fmt::Display for Paragraph {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {}", self.heading, self.text)
+    }
+}
+
 /// Effects that are drawn under one heading, each with its name.
 pub(super) struct EffectGroup {
     pub(super) title: String,

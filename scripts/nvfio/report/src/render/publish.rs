@@ -43,7 +43,7 @@ pub fn publish(path: &Path) -> Result<Printout> {
     let recommendation = summary.recommendation();
     let is_new = |text: &String| !recommendation.sentences.contains(text);
     let answer = summary.answer().into_iter().filter(|it| is_new(&it.text));
-    let answer = answer.map(|it| format!("{}: {}", it.heading, it.text)).filter(is_new);
+    let answer = answer.map(|it| it.to_string()).filter(is_new);
     Ok(Printout::default()
         .lines([title].into_iter().chain(run.platform.origin().warning().map(String::from)))
         .lines(recommendation.sentences.clone())

@@ -54,7 +54,7 @@ impl Summary<'_> {
             .chain(domain.into_iter().map(|it| it.text))
             .chain(self.page_advice())
             .chain(known.into_iter().map(|it| it.text))
-            .chain(self.counts_in_brief())
+            .chain(self.counts_in_words().into_iter().map(|it| it.to_string()))
             .chain(self.highest_rate())
             .chain(open_domain.into_iter().chain(open).map(|it| it.text));
         let size = self.page_size.and_then(PageSizeAnswer::size);
