@@ -134,6 +134,20 @@ fn the_probes_miss_is_said_although_the_jobs_runs_are_too_noisy() {
 }
 
 #[test]
+fn a_loss_in_latency_is_given_as_the_reason_where_iops_are_too_noisy() {
+    let mut small = cell("vfio", Some(SMALL), 0.9e5, 0.3);
+    for [_, fio] in &mut small.repeats {
+        fio["jobs"][0]["read"]["lat_ns"]["percentile"]["50.000000"] = json!(10_400.0);
+    }
+    let cells = vec![small, cell("vfio", Some(HUGE), 1e5, 0.001)];
+    let (_, answer) = study(cells, &[("page_size", 0, 1)], |_| ());
+    assert_contains(
+        &sentences(&answer)[..2].join(" "),
+        &["Use 2 MiB", "median latency is 4.0% higher"],
+    );
+}
+
+#[test]
 fn a_size_that_failed_is_named_and_will_not_do() {
     let failed = Cell::new("vfio", Some(SMALL), 1, &[])
         .with_problem(json!({"kind": "failed", "reason": "EIO"}));

@@ -149,7 +149,8 @@ impl<'a> Summary<'a> {
             let statements = metrics.values().filter_map(|findings| statement(findings));
             let (main, others): (Vec<_>, Vec<_>) = statements.partition(|it| it.cited[0].is_main);
             // A latency that only mirrors the rate is no news.
-            let shown = main.iter().map(Statement::loss).fold(0.0, f64::max);
+            let differing = main.iter().filter(|it| it.outcome() == Outcome::Differs);
+            let shown = differing.map(Statement::loss).fold(0.0, f64::max);
             let is_news =
                 |it: &Statement| it.cited.iter().any(|it| it.is_loss()) && it.loss() > 2.0 * shown;
             all.extend(
