@@ -1,8 +1,6 @@
 //! Moving a drive between drivers, in such a way that it can always be put back.
 
 use std::fs::{File, TryLockError};
-use std::path::Path;
-use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
@@ -17,7 +15,7 @@ use crate::parameter::{ChangedParameter, POLL_QUEUES};
 use crate::record::{Description, DriveRecord};
 use crate::setup::{Domain, KERNEL_DRIVER, Setup, kernel_binding};
 use crate::signatures::signatures;
-use crate::system::{is_root, online_cpus, system_tool};
+use crate::system::{is_root, online_cpus, settle_udev};
 use crate::usage::{Exclusion, InUse};
 use crate::{admin, drive, shared_access, usage};
 
@@ -333,11 +331,3 @@ impl Drop for DriveLease {
     }
 }
 
-/// udev opens new nodes and sets their owners, so it has to finish before we do either.
-fn settle_udev() {
-    if let Some(udevadm) = system_tool("udevadm").filter(|_| Path::new("/run/udev").exists()) {
-        let mut udevadm = Command::new(udevadm);
-        // A container that shares /run/udev looks like a chroot, in which it would not wait.
-        let _ = udevadm.env("SYSTEMD_IGNORE_CHROOT", "1").args(["settle", "--timeout=10"]).status();
-    }
-}

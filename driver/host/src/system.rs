@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use nvfio_util::names_in;
@@ -35,4 +36,13 @@ pub(crate) fn system_tool(name: &str) -> Option<PathBuf> {
 pub(crate) fn online_cpus() -> usize {
     let count = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN);
     count.ok().flatten().and_then(|count| count.try_into().ok()).unwrap_or(1)
+}
+
+/// Waits for udev, which opens a drive that has appeared or was written, and sets its nodes' owners.
+pub(crate) fn settle_udev() {
+    if let Some(udevadm) = system_tool("udevadm").filter(|_| Path::new("/run/udev").exists()) {
+        let mut udevadm = Command::new(udevadm);
+        // A container that shares /run/udev looks like a chroot, in which it would not wait.
+        let _ = udevadm.env("SYSTEMD_IGNORE_CHROOT", "1").args(["settle", "--timeout=60"]).status();
+    }
 }

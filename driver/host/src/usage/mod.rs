@@ -22,6 +22,7 @@ use nvfio_util::{attribute, names_in, wait_until};
 use self::mounts::Mount;
 use crate::drive::{KernelController, Namespace, Volume};
 use crate::node;
+use crate::system::settle_udev;
 
 /// udev opens a drive for a moment whenever it appears or was written.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -151,7 +152,11 @@ pub(crate) struct Exclusion {
 
 /// Refuses, with [`InUse`], a drive that is in use through the kernel's driver.
 pub(crate) fn exclude_others(device: &PciDevice) -> Result<Exclusion> {
-    let found = if KernelController::of(device).is_some() { uses(device) } else { Vec::new() };
+    // What udev has yet to open does not show as a use, and would keep the drive's number taken.
+    let found = KernelController::of(device).map_or_else(Vec::new, |_| {
+        settle_udev();
+        uses(device)
+    });
     if !found.is_empty() {
         return Err(InUse::new(device, found).into());
     }

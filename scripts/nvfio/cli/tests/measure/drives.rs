@@ -191,9 +191,17 @@ fn drives_keep_their_names_and_udev_starts_nothing_under_a_job() {
         here.nvfio("bind 01:00.0 02:00.0 --mode vfio").succeeded();
         here.nvfio("release").succeeded();
         assert_eq!(names(), found);
+
+        // udev looks at a drive that was written, and can be slow at it.
+        let rules = "/run/udev/rules.d/50-slow.rules";
+        let slow = r#"ACTION=="change", KERNEL=="nvme?n1", PROGRAM="/bin/sh -c 'sleep 4 <%N'""#;
+        fs::create_dir_all("/run/udev/rules.d").unwrap();
+        fs::write(rules, slow).unwrap();
+        shell("udevadm control --reload");
         here.nvfio(&format!("{sweep} vfio,io_uring --device /dev/nvme1n1 /dev/nvme0n1"))
             .succeeded();
         assert_eq!(names(), found);
+        shell(&format!("rm {rules}; udevadm control --reload"));
 
         // One that goes back alone gets the lowest number.
         here.nvfio("bind 01:00.0 02:00.0 --mode vfio").succeeded();
