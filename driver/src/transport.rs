@@ -7,6 +7,12 @@ use std::time::Instant;
 use crate::sys::event::Event;
 use crate::sys::mmio::Register;
 
+const MEMORY_SPACE: u16 = 1 << 1;
+const BUS_MASTER: u16 = 1 << 2;
+const INTX_DISABLE: u16 = 1 << 10;
+/// Set only where nothing answers. Under VFIO the register then is not all ones, as one bit is emulated.
+pub(crate) const COMMAND_RESERVED: u16 = 0xf800;
+
 /// A controller's registers, and its right to reach memory.
 pub(crate) trait Transport: Send + Sync {
     /// All ones where nothing answers.
@@ -29,8 +35,22 @@ pub(crate) trait Transport: Send + Sync {
     /// Once this returns, no doorbell write reaches the controller, whichever thread makes it.
     fn revoke_doorbells(&self);
 
-    /// Lets the controller do DMA, or cuts it off.
-    fn allow_dma(&self, allowed: bool) -> io::Result<()>;
+    /// The PCI Command register.
+    fn command(&self) -> io::Result<u16>;
+
+    fn set_command(&self, command: u16) -> io::Result<()>;
+
+    /// Lets the controller do DMA, or cuts it off. Fails with `NotConnected`, and writes nothing,
+    /// while the function does not answer.
+    fn allow_dma(&self, allowed: bool) -> io::Result<()> {
+        let command = self.command()?;
+        if command & COMMAND_RESERVED != 0 {
+            return Err(io::ErrorKind::NotConnected.into());
+        }
+        // The admin queue cannot be created without interrupts, so they are stopped here.
+        let command = (command & !BUS_MASTER) | MEMORY_SPACE | INTX_DISABLE;
+        self.set_command(if allowed { command | BUS_MASTER } else { command })
+    }
 
     /// A function-level reset, or whichever the kernel has that touches no other device.
     fn reset_function(&self) -> io::Result<()>;

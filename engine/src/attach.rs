@@ -5,7 +5,7 @@ use std::sync::RwLock;
 use std::time::{Duration, Instant};
 
 use nvfio_driver::sim::{Simulator, SimulatorOptions};
-use nvfio_driver::{Controller, ControllerOptions, DeviceName, Drive, Mode, Namespace};
+use nvfio_driver::{Controller, ControllerOptions, DeviceName, Drive, Mode, Namespace, PageSize};
 
 use crate::drives::Drives;
 use crate::refusal::Refusal;
@@ -31,6 +31,17 @@ pub(crate) struct AttachedDrives {
 impl AttachOptions {
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
         !self.drives.is_disjoint(&other.drives)
+    }
+
+    /// Resets the options that make no difference to its drives, which are among `controllers`.
+    pub(crate) fn drop_unused(&mut self, controllers: &[Controller]) {
+        let mut own = controllers.iter().filter(|it| self.drives.contains(&it.drive()));
+        if !own.clone().any(Controller::offers_shadow_doorbells) {
+            self.controller.shadow_doorbells = false;
+        }
+        if self.mode == Some(Mode::Phys) || own.all(|controller| controller.host_memory()[0] == 0) {
+            self.controller.host_memory_page_size = PageSize::base();
+        }
     }
 
     pub(crate) fn attach(

@@ -1,5 +1,7 @@
 //! Whether the memory is there for jobs that run together, and on which pages.
 
+use std::collections::BTreeMap;
+
 use nvfio_driver::dma::{check_hugepages, check_memlock};
 use nvfio_driver::{ControllerOptions, Mode, PageSize, Policy};
 use nvfio_interface::PageDemand;
@@ -20,6 +22,8 @@ pub(crate) struct Demand<'a> {
     pub(crate) files: usize,
     /// The same for the jobs of one address space.
     pub(crate) space: usize,
+    /// How many that space has.
+    pub(crate) drives: usize,
 }
 
 impl Demand<'_> {
@@ -43,21 +47,43 @@ pub(crate) fn page_sizes(demands: &[Demand<'_>]) -> Result<Vec<PageSize>, Refusa
     attempt(PageSize::levels()[1]).or_else(|_| attempt(PageSize::base()))
 }
 
-/// The most that each of `drives` can have as its host memory buffer, beside the jobs' own memory.
-pub(crate) fn spare_memory(demands: &[Demand<'_>], sizes: &[PageSize], drives: usize) -> usize {
+/// The pages of the host memory buffers in a space: the largest that its jobs have, since smaller
+/// ones would miss the IOTLB under their label.
+pub(crate) fn host_memory_page_size(
+    demands: &[Demand<'_>],
+    sizes: &[PageSize],
+    space: usize,
+) -> PageSize {
+    let own = demands.iter().zip(sizes).filter(|(demand, _)| demand.space == space);
+    own.map(|(_, &size)| size).max().unwrap_or_else(PageSize::base)
+}
+
+/// The most that each drive can have as its host memory buffer, beside the jobs' own memory.
+pub(crate) fn spare_memory(demands: &[Demand<'_>], sizes: &[PageSize]) -> usize {
     let most = ControllerOptions::default().host_memory_limit;
     let mut limits =
         std::iter::successors(Some(most), |&limit| (limit > 2 << 20).then_some(limit / 2));
-    limits.find(|limit| check(demands, sizes, (limit * drives) as u64).is_ok()).unwrap_or(0)
+    limits.find(|limit| check(demands, sizes, *limit as u64).is_ok()).unwrap_or(0)
 }
 
 fn check(demands: &[Demand<'_>], sizes: &[PageSize], host_memory: u64) -> Result<(), Refusal> {
     let (mut hugepages, mut shared_pages) = (PageDemand::default(), PageDemand::default());
-    let mut pinned = host_memory;
-    if let Some(demand) = demands.iter().find(|demand| demand.mode == Some(Mode::Phys)) {
-        hugepages.add_physical_queues(demand.node, host_memory);
+    let mut pinned = 0u64;
+    let spaces = BTreeMap::from_iter(demands.iter().map(|demand| (demand.space, demand)));
+    for &Demand { mode, node, space, drives, .. } in spaces.into_values() {
+        let (size, drives) = (host_memory_page_size(demands, sizes, space), drives as u64);
+        match mode {
+            None => continue,
+            Some(Mode::Phys) => hugepages.add_physical_queues(node, host_memory * drives),
+            Some(_) if size.is_huge() => {
+                hugepages.add_buffers(node, size, space + 1, host_memory, drives)
+            }
+            Some(_) => {}
+        }
+        pinned += host_memory * drives;
     }
-    for (&Demand { job, mode, is_lent, node, files, space }, &size) in demands.iter().zip(sizes) {
+    for (&Demand { job, mode, is_lent, node, files, space, .. }, &size) in demands.iter().zip(sizes)
+    {
         let options = job.queue_options(size).map_err(job.blame())?;
         options.check(mode.filter(|_| !is_lent)).map_err(job.blame())?;
         let Some(mode) = mode else { continue };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use nvfio_driver::pci::PciDevice;
-use nvfio_driver::{DeviceName, Drive, PageSize};
+use nvfio_driver::{Controller, DeviceName, Drive, PageSize};
 
 use crate::attach::AttachOptions;
 use crate::budget::{self, Demand};
@@ -96,18 +96,21 @@ impl Plan {
             node: spaces[space].node(devices),
             files: self.assignments[job].files.len(),
             space,
+            drives: spaces[space].options.drives.len(),
         };
         let demands: Vec<_> = members.iter().map(demand).collect();
         let page_sizes = budget::page_sizes(&demands)?;
-        let spare = budget::spare_memory(&demands, &page_sizes, devices.len());
+        let spare = budget::spare_memory(&demands, &page_sizes);
         self.host_memory = Some(self.host_memory.map_or(spare, |least| least.min(spare)));
-        for ((job, space), page_size) in members.into_iter().zip(page_sizes) {
-            let options = &spaces[space].options;
-            let known = self.spaces.iter().position(|known| known == options);
+        for ((job, space), page_size) in members.into_iter().zip(page_sizes.iter().copied()) {
+            let mut options = spaces[space].options.clone();
+            options.controller.host_memory_page_size =
+                budget::host_memory_page_size(&demands, &page_sizes, space);
+            let known = self.spaces.iter().position(|known| *known == options);
             let assignment = &mut self.assignments[job];
             (assignment.space, assignment.page_size) =
                 (known.unwrap_or(self.spaces.len()), page_size);
-            self.spaces.extend(known.is_none().then(|| options.clone()));
+            self.spaces.extend(known.is_none().then_some(options));
         }
         Ok(())
     }
@@ -128,6 +131,15 @@ impl Plan {
                 .to_owned()
         }));
         Ok(())
+    }
+
+    /// Makes one space of those that differ only in what none of `controllers` has, so that their
+    /// drives are not reset in between.
+    pub(crate) fn merge_spaces(&mut self, controllers: &[Controller]) {
+        self.spaces.iter_mut().for_each(|space| space.drop_unused(controllers));
+        for Assignment { space, .. } in &mut self.assignments {
+            *space = self.spaces.iter().position(|it| *it == self.spaces[*space]).unwrap_or(*space);
+        }
     }
 
     pub(crate) fn space_of(&self, job: usize) -> &AttachOptions {

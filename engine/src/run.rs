@@ -108,7 +108,12 @@ impl Run {
             erased: Mutex::default(),
             plan,
         };
-        for (space, mut drives) in self.attach_every_drive(&prepared.plan)? {
+        let attached = self.attach_every_drive(&prepared.plan)?;
+        let controllers: Vec<_> =
+            attached.iter().flat_map(|(_, it)| it.controllers.clone()).collect();
+        prepared.plan.merge_spaces(&controllers);
+        for (mut space, mut drives) in attached {
+            space.drop_unused(&controllers);
             prepared.check(&jobs, &mut drives)?;
             if let Some(index) = prepared.plan.spaces.iter().position(|planned| *planned == space) {
                 prepared.attached[index] = Mutex::new(Some(drives));

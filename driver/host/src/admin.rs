@@ -16,11 +16,11 @@ const FORMAT_NVM: u8 = 0x80;
 const NAMESPACE: u32 = 0x00;
 const CONTROLLER: u32 = 0x01;
 const NVM_NAMESPACE: u32 = 0x05;
-const NVM_LIMITS: u32 = 0x06;
 /// A drive may erase all of its flash before it answers.
 const FORMAT_LIMIT_MS: u32 = 3_600_000;
 /// The log's number, and its last dword.
 const HEALTH_LOG: u32 = 0x02 | 127 << 16;
+const EFFECTS_LOG: u32 = 0x05 | 1023 << 16;
 const POWER_MANAGEMENT: u32 = 0x02;
 const VOLATILE_WRITE_CACHE: u32 = 0x06;
 const AUTONOMOUS_POWER_STATES: u32 = 0x0c;
@@ -68,14 +68,19 @@ pub fn health(device: &PciDevice) -> Option<Health> {
 
 /// The drive's own settings that its figures depend on, in words.
 pub(crate) fn settings(device: &PciDevice) -> Vec<String> {
-    let read = |feature, data: &mut [u8]| send(device, GET_FEATURES, 0, feature, data);
+    let Some(controller) = identify(device, 0, CONTROLLER) else { return Vec::new() };
+    // A drive logs a question about a feature that it lacks as an error.
+    let [has_apst, has_cache] = [265, 525].map(|offset| controller[offset] & 1 != 0);
+    let read = |is_there: bool, feature, data: &mut [u8]| {
+        is_there.then(|| send(device, GET_FEATURES, 0, feature, data))?
+    };
     let switch =
         |name: &str, value: u32| format!("{name} {}", if value & 1 == 0 { "off" } else { "on" });
-    let autonomous = read(AUTONOMOUS_POWER_STATES, &mut [0; 256]);
+    let autonomous = read(has_apst, AUTONOMOUS_POWER_STATES, &mut [0; 256]);
     // Under APST the state is only that of this moment.
-    let power = read(POWER_MANAGEMENT, &mut []).filter(|_| autonomous.unwrap_or(0) & 1 == 0);
+    let power = read(true, POWER_MANAGEMENT, &mut []).filter(|_| autonomous.unwrap_or(0) & 1 == 0);
     let settings = [
-        read(VOLATILE_WRITE_CACHE, &mut []).map(|value| switch("write cache", value)),
+        read(has_cache, VOLATILE_WRITE_CACHE, &mut []).map(|value| switch("write cache", value)),
         power.map(|value| format!("power state {}", value & 0x1f)),
         autonomous.map(|value| switch("APST", value)),
     ];
@@ -92,16 +97,18 @@ pub(crate) fn features(device: &PciDevice) -> Option<Vec<String>> {
     let controller = identify(device, 0, CONTROLLER)?;
     let (commands, has_placement, has_sgls) =
         (controller[520], controller[98] & 8 != 0, controller[536] & 3 != 0);
-    // A command that has a limit is there too. Controllers before NVMe 1.2 may misread the question.
-    let is_recent = controller[80..84].iter().rev().ge(&[0, 1, 2, 0]);
-    let limits = (is_recent && commands != 0).then(|| identify(device, 0, NVM_LIMITS)).flatten();
+    // A command that the log of effects lists is there too, if the drive says that it has that log.
+    let mut effects = [0; 4096];
+    if controller[261] & 2 != 0 {
+        send(device, GET_LOG_PAGE, 0, EFFECTS_LOG, &mut effects);
+    }
     let has =
-        |bit: u8, limit: usize| commands >> bit & 1 != 0 || limits.is_some_and(|it| it[limit] != 0);
+        |bit: u8, opcode: usize| commands >> bit & 1 != 0 || effects[1024 + 4 * opcode] & 1 != 0;
     let features = [
         (commands & 4 != 0, "trim"),
-        (has(3, 1), "zeroes"),
-        (has(1, 2), "uncor"),
-        (has(7, 0), "verify"),
+        (has(3, 0x08), "zeroes"),
+        (has(1, 0x04), "uncor"),
+        (has(7, 0x0c), "verify"),
         (commands & 1 != 0, "compare"),
         (has_sgls, "SGL"),
         (has_placement, "FDP"),

@@ -330,4 +330,3 @@ impl Drop for DriveLease {
         }
     }
 }
-

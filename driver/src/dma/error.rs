@@ -54,6 +54,16 @@ pub enum Error {
     )]
     Lockdown(PciAddress),
     #[error(
+        "{0}: with SEV-SNP on, the kernel gives no drive an identity domain.\n\
+         Use vfio, iommufd, or a strict or lazy domain, or turn SEV-SNP off in the firmware"
+    )]
+    NoIdentityDomain(PciAddress),
+    #[error(
+        "{address}: memory is encrypted ({kind}), so at a physical address the drive would not find \
+         the job's data.\nUse {MODE}=vfio or iommufd"
+    )]
+    Encrypted { address: PciAddress, kind: &'static str },
+    #[error(
         "{MODE}=phys cannot use {PAGE_SIZE}={}: the kernel may move such pages under the \
          drive.\nUse 2m or 1g",
         PageSize::base()

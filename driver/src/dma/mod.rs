@@ -13,6 +13,8 @@ mod types;
 pub(crate) mod views;
 
 pub(crate) use aliases::Aliases;
+#[doc(hidden)]
+pub use backend::encryption::check_identity_domain;
 pub use error::Error;
 #[doc(hidden)]
 pub use memory::limits::{check_hugepages, check_memlock, free_hugepages};

@@ -96,3 +96,17 @@ impl PciDevice {
         is_qemu("vendor") || is_qemu("subsystem_vendor")
     }
 }
+
+/// What a function calls itself.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct PciId {
+    pub(crate) vendor: u16,
+    pub(crate) device: u16,
+}
+
+impl PciId {
+    pub(crate) fn of(function: &PciDevice) -> Self {
+        let read = |name| u16::from_str_radix(function.attribute(name)?.get(2..)?, 16).ok();
+        Self { vendor: read("vendor").unwrap_or(0), device: read("device").unwrap_or(0) }
+    }
+}

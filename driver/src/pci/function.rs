@@ -13,9 +13,6 @@ use crate::sys::{open_node, vfio};
 use crate::transport::Transport;
 
 const COMMAND_REGISTER: u64 = 0x04;
-const MEMORY_SPACE: u16 = 1 << 1;
-const BUS_MASTER: u16 = 1 << 2;
-const INTX_DISABLE: u16 = 1 << 10;
 
 /// An open PCI function: its first BAR and its configuration space.
 pub(crate) struct Function {
@@ -61,8 +58,11 @@ impl Function {
     fn new([bar, doorbells]: [Mmio; 2], config: File, config_offset: u64) -> io::Result<Self> {
         let function =
             Self { bar, doorbells: Arc::new(doorbells), config, config_offset, reset: None };
-        function.allow_dma(false)?;
-        Ok(function)
+        match function.allow_dma(false) {
+            // One that is still in its reset does no DMA.
+            Err(error) if error.kind() != io::ErrorKind::NotConnected => Err(error),
+            _ => Ok(function),
+        }
     }
 }
 
@@ -93,14 +93,14 @@ impl Transport for Function {
         let _ = self.doorbells.revoke();
     }
 
-    fn allow_dma(&self, allowed: bool) -> io::Result<()> {
-        let at = self.config_offset + COMMAND_REGISTER;
+    fn command(&self) -> io::Result<u16> {
         let mut bytes = [0; 2];
-        self.config.read_exact_at(&mut bytes, at)?;
-        // The admin queue cannot be created without interrupts, so they are stopped here.
-        let command = (u16::from_le_bytes(bytes) & !BUS_MASTER) | MEMORY_SPACE | INTX_DISABLE;
-        let command = if allowed { command | BUS_MASTER } else { command };
-        self.config.write_all_at(&command.to_le_bytes(), at)
+        self.config.read_exact_at(&mut bytes, self.config_offset + COMMAND_REGISTER)?;
+        Ok(u16::from_le_bytes(bytes))
+    }
+
+    fn set_command(&self, command: u16) -> io::Result<()> {
+        self.config.write_all_at(&command.to_le_bytes(), self.config_offset + COMMAND_REGISTER)
     }
 
     fn reset_function(&self) -> io::Result<()> {

@@ -17,6 +17,7 @@ pub(crate) use channel::{ChannelRegisters, no_answer};
 pub use claim::Claim;
 pub(crate) use claim::ControllerLock;
 pub use device::PciDevice;
+pub(crate) use device::PciId;
 pub use error::Error;
 pub(crate) use function::Function;
 #[doc(hidden)]

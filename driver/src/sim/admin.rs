@@ -8,14 +8,16 @@ use super::queue::SimulatedQueue;
 use super::state::State;
 use crate::spec::command::{Command, EFFECTS_LOG, MemoryRange, admin, feature, io};
 use crate::spec::identify::{
-    COMMAND_SET_DESCRIPTOR, CTRATT_EXTENDED_FORMATS, CTRATT_PLACEMENT, Page, ZONED_COMMAND_SET,
-    effects_offset, offset, optional, structure,
+    COMMAND_SET_DESCRIPTOR, CTRATT_EXTENDED_FORMATS, CTRATT_PLACEMENT, OACS_DOORBELL_BUFFER_CONFIG,
+    Page, ZONED_COMMAND_SET, effects_offset, offset, optional, structure,
 };
+use crate::spec::registers::version;
 use crate::spec::{Format, PAGE, Status, health, zones};
 
 impl State {
     pub(super) fn run_admin(&mut self, command: &Command) {
         let outcome = self.admin_outcome(command);
+        self.error_log_entries = self.error_log_entries.saturating_add(outcome.is_err().into());
         self.complete(0, command.cid, outcome);
     }
 
@@ -35,6 +37,7 @@ impl State {
                     .set_feature(low.to_le_bytes()[0], command)
                     .ok_or(Status::INVALID_FIELD);
             }
+            admin::GET_FEATURES if low == u16::from(feature::POWER_MANAGEMENT) => Some(()),
             admin::GET_LOG_PAGE if low == u16::from(EFFECTS_LOG) => {
                 let mut log = [0; PAGE];
                 log[effects_offset(io::ZONE_APPEND)] = 1;
@@ -45,6 +48,7 @@ impl State {
                     matches!(self.options.fault, Some(Fault::Hot(at)) if at <= self.io_commands);
                 let mut log = [0; 512];
                 log[health::offset::MEDIA_ERRORS] = self.media_errors;
+                log[health::offset::ERROR_LOG_ENTRIES] = self.error_log_entries;
                 log[health::offset::THERMAL_COUNTERS[2]] = is_hot.into();
                 self.iommu.write(command.dptr[0], &log).map(drop)
             }
@@ -110,6 +114,9 @@ impl State {
         let mut put = |at: usize, bytes: &[u8]| page[at..][..bytes.len()].copy_from_slice(bytes);
         let nsids = (1u32..).take(BLOCK_SHIFTS.len());
         match structure {
+            structure::COMMAND_SET_NAMESPACE.. if self.options.version < version(2, 0) => {
+                return Err(Status::INVALID_FIELD);
+            }
             structure::CONTROLLER => {
                 put(offset::SN, b"sim");
                 put(offset::MN, b"nvfio simulator");
@@ -125,6 +132,9 @@ impl State {
                     &(optional::DATASET_MANAGEMENT | optional::COMPARE).to_le_bytes(),
                 );
                 put(offset::SGLS, &[1]);
+                if self.options.claims_shadow_doorbells {
+                    put(offset::OACS, &OACS_DOORBELL_BUFFER_CONFIG.to_le_bytes());
+                }
                 let placement = if format.placement_ids == 0 { 0 } else { CTRATT_PLACEMENT };
                 put(offset::CTRATT, &(CTRATT_EXTENDED_FORMATS | placement).to_le_bytes());
             }

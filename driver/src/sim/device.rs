@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use nvfio_util::lock;
 
 use super::state::State;
-use crate::spec::registers::{self, Configuration};
+use crate::spec::registers::{self, Configuration, ControllerStatus};
 use crate::sys::event::Event;
 use crate::sys::mmio::Register;
-use crate::transport::Transport;
+use crate::transport::{COMMAND_RESERVED, Transport};
 
 /// Before each command of a late controller.
 const DELAY: Duration = Duration::from_micros(20);
@@ -107,13 +107,16 @@ impl Transport for SimulatedDevice {
         let mut state = lock(&self.state);
         // The driver looks when a command is slow. A thread that was not scheduled is no fault.
         state.run_all(Instant::now());
-        let is_status = offset == registers::STATUS || state.status.is_absent();
-        if is_status { state.status.into_bits() } else { state.register(offset) }
+        match offset {
+            _ if state.is_silent() => u32::MAX,
+            registers::STATUS => state.status.into_bits(),
+            _ => state.register(offset),
+        }
     }
 
     fn write(&self, offset: usize, value: u32) {
         let (now, mut state) = (Instant::now(), lock(&self.state));
-        if state.status.is_absent() {
+        if state.is_silent() {
             return;
         }
         let Some(doorbell) = offset.checked_sub(registers::DOORBELLS) else {
@@ -146,8 +149,19 @@ impl Transport for SimulatedDevice {
         lock(&self.state).has_doorbells = false;
     }
 
-    /// Only the reset stops it, so that the tests show whether the driver waits for that.
-    fn allow_dma(&self, _: bool) -> io::Result<()> {
+    fn command(&self) -> io::Result<u16> {
+        let state = lock(&self.state);
+        Ok(if state.is_silent() { u16::MAX } else { state.command })
+    }
+
+    /// Only the reset stops its DMA, so that the tests show whether the driver waits for that.
+    fn set_command(&self, command: u16) -> io::Result<()> {
+        let mut state = lock(&self.state);
+        state.command = command;
+        if command & COMMAND_RESERVED != 0 {
+            // Like a drive that such a write leaves unusable.
+            state.status = ControllerStatus::from_bits(u32::MAX);
+        }
         Ok(())
     }
 

@@ -36,6 +36,8 @@ pub enum Fault {
     StuckReset,
     /// The drive throttles for heat from this command on, says its health log.
     Hot(u64),
+    /// The drive reads as all ones for this many milliseconds after it is opened.
+    SlowReset(u64),
 }
 
 impl Fault {
@@ -60,6 +62,7 @@ impl Fault {
             "failing" => Self::Failing,
             "not-ready" => Self::NotReady,
             "hot" => Self::Hot,
+            "slow-reset" => Self::SlowReset,
             _ => return None,
         };
         number.parse().ok().map(fault)
@@ -72,7 +75,7 @@ impl FromStr for Fault {
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let expected = "a fault: never-ready, bad-identify, stuck-reset, or media-error, stall, \
                         hang, fatal, removal, unknown-id, repeated-id, interrupted, failing, \
-                        not-ready or hot with :NUMBER";
+                        not-ready, slow-reset or hot with :NUMBER";
         Self::parse(text).ok_or_else(|| ParseError::new(text, expected))
     }
 }

@@ -113,6 +113,12 @@ impl SimulatedIommu {
     }
 
     #[cfg(test)]
+    pub(crate) fn mapped_bytes_on(&self, size: PageSize) -> u64 {
+        let mappings = lock(&self.mappings);
+        mappings.values().filter(|it| it.1.page_size == size).map(|(mapping, _)| mapping.len).sum()
+    }
+
+    #[cfg(test)]
     pub(crate) fn mapped_bytes(&self) -> u64 {
         lock(&self.mappings).values().map(|(mapping, _)| mapping.len).sum()
     }

@@ -1,6 +1,8 @@
 use std::time::Duration;
 
 use super::{DriveFormat, Fault, Profile};
+use crate::pci::PciId;
+use crate::spec::registers::version;
 
 /// How the simulated controller behaves.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -40,6 +42,13 @@ pub struct SimulatorOptions {
     pub(crate) boundary: u16,
     /// The pages of host memory buffer that it prefers. It can do with a quarter.
     pub(crate) host_memory: u32,
+    pub(crate) id: PciId,
+    /// Before NVMe 2.0 it does not know what Identify gained with that.
+    pub(crate) version: u32,
+    /// It reports a largest queue of 0, whatever it has.
+    pub(crate) hides_queue_entries: bool,
+    /// It says that it has shadow doorbells, and then refuses them.
+    pub(crate) claims_shadow_doorbells: bool,
 }
 
 impl Default for SimulatorOptions {
@@ -62,6 +71,10 @@ impl Default for SimulatorOptions {
             most_ranges: 128,
             boundary: 0,
             host_memory: 0,
+            id: PciId::default(),
+            version: version(2, 0),
+            hides_queue_entries: false,
+            claims_shadow_doorbells: false,
         }
     }
 }

@@ -19,20 +19,22 @@ pub struct Simulator {
 impl Simulator {
     /// Starts a controller for the drive, in an address space of its own.
     pub fn attach(&self, options: &SimulatorOptions) -> Result<Controller, Error> {
-        Ok(self.attach_together(std::slice::from_ref(options))?.remove(0))
+        let (each, controller) = (std::slice::from_ref(options), ControllerOptions::default());
+        Ok(self.attach_together(each, &controller, Arc::default())?.remove(0))
     }
 
     /// Starts several, which share an address space.
     pub(crate) fn attach_together(
         &self,
         each: &[SimulatorOptions],
+        controller: &ControllerOptions,
+        iommu: Arc<SimulatedIommu>,
     ) -> Result<Vec<Controller>, Error> {
-        let iommu = Arc::<SimulatedIommu>::default();
         let space = Arc::new(AddressSpace::behind(iommu.as_backend()));
         let start = |options: &SimulatorOptions| {
             let state = State::new(options.clone(), Arc::clone(&iommu), Arc::clone(&self.medium));
             let (device, space) = (Arc::new(SimulatedDevice::new(state)), Arc::clone(&space));
-            Controller::start(device, space, None, &ControllerOptions::default(), Instant::now())
+            Controller::start(device, space, None, options.id, controller, Instant::now())
         };
         each.iter().map(start).collect()
     }

@@ -14,7 +14,7 @@ use super::timing::{Dma, Timing};
 use super::{Fault, SimulatorOptions};
 use crate::spec::Status;
 use crate::spec::command::{Command, MemoryRange, StatusDword};
-use crate::spec::registers::{self, Capabilities, Configuration, ControllerStatus, version};
+use crate::spec::registers::{self, Capabilities, Configuration, ControllerStatus};
 use crate::sys::event::Event;
 
 pub(super) struct State {
@@ -43,6 +43,10 @@ pub(super) struct State {
     /// The host has said that it keeps to retry delays.
     pub(super) may_delay_retries: bool,
     pub(super) media_errors: u8,
+    /// One for each admin command that it has refused.
+    pub(super) error_log_entries: u8,
+    /// The PCI Command register.
+    pub(super) command: u16,
     pub(super) created: Instant,
     /// It ignores a reset, until its function is reset.
     pub(super) is_stuck: bool,
@@ -55,7 +59,11 @@ impl State {
         medium: Arc<Mutex<Medium>>,
     ) -> Self {
         let capabilities = Capabilities::new()
-            .with_last_queue_entry(options.queue_entries - 1)
+            .with_last_queue_entry(if options.hides_queue_entries {
+                0
+            } else {
+                options.queue_entries - 1
+            })
             .with_doorbell_stride(options.doorbell_stride)
             .with_timeout(1)
             .with_io_command_sets(options.format.zone_size.is_some())
@@ -64,7 +72,7 @@ impl State {
         let fixed = [
             (registers::CAPABILITIES, low),
             (registers::CAPABILITIES + 4, high),
-            (registers::VERSION, version(2, 0)),
+            (registers::VERSION, options.version),
         ];
         Self {
             iotlb: Iotlb::new(&options),
@@ -86,8 +94,17 @@ impl State {
             host_memory: Vec::new(),
             may_delay_retries: false,
             media_errors: 0,
+            error_log_entries: 0,
+            command: 0,
             created: Instant::now(),
         }
+    }
+
+    /// Whether it reads as all ones.
+    pub(super) fn is_silent(&self) -> bool {
+        let elapsed = || self.created.elapsed().as_millis();
+        self.status.is_absent()
+            || matches!(self.options.fault, Some(Fault::SlowReset(time)) if elapsed() < time.into())
     }
 
     pub(super) fn register(&self, offset: usize) -> u32 {

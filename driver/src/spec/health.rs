@@ -7,6 +7,7 @@ pub(crate) mod offset {
     pub(crate) const CRITICAL_WARNING: usize = 0;
     pub(crate) const TEMPERATURE: usize = 1;
     pub(crate) const MEDIA_ERRORS: usize = 160;
+    pub(crate) const ERROR_LOG_ENTRIES: usize = 176;
     /// Minutes above the warning and the critical temperature; then the times that throttling
     /// began, light and heavy; then the seconds in each.
     pub(crate) const THERMAL_COUNTERS: [usize; 6] = [192, 196, 216, 220, 224, 228];
@@ -29,6 +30,7 @@ pub struct Health {
     critical_warnings: u8,
     kelvin: u16,
     media_errors: u128,
+    error_log_entries: u128,
     thermal_counters: [u32; 6],
 }
 
@@ -42,6 +44,7 @@ impl Health {
             critical_warnings: field(log, offset::CRITICAL_WARNING),
             kelvin: field(log, offset::TEMPERATURE),
             media_errors: field(log, offset::MEDIA_ERRORS),
+            error_log_entries: field(log, offset::ERROR_LOG_ENTRIES),
             thermal_counters: offset::THERMAL_COUNTERS.map(|at| field(log, at)),
         }
     }
@@ -49,6 +52,11 @@ impl Health {
     /// Its temperature, if it gives one.
     pub fn celsius(&self) -> Option<i32> {
         (self.kelvin != 0).then(|| i32::from(self.kelvin) - ZERO_CELSIUS)
+    }
+
+    /// How many entries its error log has gained in its life.
+    pub fn error_log_entries(&self) -> u128 {
+        self.error_log_entries
     }
 
     /// What casts doubt on a run between `before` and this reading, such as "it throttled for heat".

@@ -33,6 +33,7 @@ pub(crate) mod offset {
     pub(crate) const CTRATT: usize = 96;
     pub(crate) const CRDT: usize = 128;
     pub(crate) const OACS: usize = 256;
+    pub(crate) const APSTA: usize = 265;
     pub(crate) const HMPRE: usize = 272;
     pub(crate) const HMMIN: usize = 276;
     pub(crate) const HMMINDS: usize = 332;
@@ -41,6 +42,7 @@ pub(crate) mod offset {
     pub(crate) const CQES: usize = 513;
     pub(crate) const NN: usize = 516;
     pub(crate) const ONCS: usize = 520;
+    pub(crate) const VWC: usize = 525;
     pub(crate) const SGLS: usize = 536;
 
     pub(crate) const NSZE: usize = 0;
@@ -73,7 +75,7 @@ pub(crate) mod optional {
     pub(crate) const VERIFY: u16 = 1 << 7;
 }
 
-const OACS_DOORBELL_BUFFER_CONFIG: u16 = 1 << 8;
+pub(crate) const OACS_DOORBELL_BUFFER_CONFIG: u16 = 1 << 8;
 pub(crate) const CTRATT_EXTENDED_FORMATS: u32 = 1 << 15;
 pub(crate) const CTRATT_PLACEMENT: u32 = 1 << 19;
 /// A Dataset Management command has no more.
@@ -111,6 +113,8 @@ pub(crate) struct ControllerData {
     pub(crate) has_shadow_doorbells: bool,
     pub(crate) optional_commands: u16,
     pub(crate) has_sgls: bool,
+    pub(crate) has_write_cache: bool,
+    pub(crate) has_autonomous_power_states: bool,
     /// It has formats with larger guards, for a host that says that it knows them.
     pub(crate) has_extended_formats: bool,
     pub(crate) has_placement: bool,
@@ -146,6 +150,8 @@ impl ControllerData {
                 != 0,
             optional_commands: field(page, offset::ONCS),
             has_sgls: page[offset::SGLS] & 0b11 != 0,
+            has_write_cache: page[offset::VWC] & 1 != 0,
+            has_autonomous_power_states: page[offset::APSTA] & 1 != 0,
             has_extended_formats: attributes & CTRATT_EXTENDED_FORMATS != 0,
             has_placement: attributes & CTRATT_PLACEMENT != 0,
             retry_delays: RetryDelays(field(page, offset::CRDT)),

@@ -204,3 +204,32 @@ fn other_platform_debians_default_kernel_with_udev() {
         "scripts/build-iommufd",
     ]);
 }
+
+const ALL_ROWS: &[&str] =
+    &["phys 2m", "vfio 4k", "vfio 2m", "iommufd 4k", "iommufd 2m", "io_uring"];
+
+#[test]
+#[ignore = "takes a minute: scripts/test-platforms runs it"]
+fn other_platform_scalable_mode_with_each_kind_of_table() {
+    for (model, tables) in
+        [("intel-scalable", "second-stage"), ("intel-first-stage", "first-stage")]
+    {
+        let guest =
+            sweep_in(&["--iommu-model", model].map(OsStr::new), nvfio().get_program().as_ref());
+        guest.succeeded().said(ALL_ROWS).said(&["scalable mode", tables]);
+        assert!(!guest.stdout.contains("Skipped"));
+    }
+}
+
+#[test]
+#[ignore = "fetches another kernel: scripts/test-platforms runs it"]
+fn other_platform_debians_newest_kernel() {
+    let kernel = image("kernel-newest");
+    for model in ["intel", "intel-first-stage", "amd"] {
+        let options =
+            ["--kernel".as_ref(), kernel.as_os_str(), "--iommu-model".as_ref(), model.as_ref()];
+        sweep_in(&options, nvfio().get_program().as_ref())
+            .succeeded()
+            .said(&["phys 2m", "vfio 4k"]);
+    }
+}

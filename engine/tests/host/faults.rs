@@ -69,3 +69,16 @@ fn a_retried_command_keeps_its_place_among_those_that_depend_on_it() {
         assert_eq!(Fio::new(&job).passes().statistics()[0]["retries"], 1, "{job}");
     }
 }
+
+/// The simulator counts its commands from each reset.
+#[test]
+fn a_drive_is_not_reset_between_jobs_that_differ_only_in_what_it_lacks() {
+    let jobs = "filename=sim sim_fault=media-error:12 size=32k iodepth=8 [a] dma_page_size=4k \
+                [b] stonewall dma_page_size=2m iodepth_batch_submit=8";
+    let errors = |jobs: &str| {
+        let run = Fio::new(jobs).run();
+        Vec::from_iter(run.jobs().iter().map(|job| job["error"] != 0))
+    };
+    assert_eq!(errors(jobs), [false, true]);
+    assert_eq!(errors(&format!("{jobs} nvme_timeout=9s")), [false, false]);
+}

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, eaccess};
+use nvfio_driver::dma::check_identity_domain;
 use nvfio_driver::pci::{Owner, PciDevice};
 use nvfio_driver::{Mode, Nsid, PageSize};
 use nvfio_util::{attribute, names_in};
@@ -37,6 +38,11 @@ pub(super) fn group(device: &PciDevice, setup: Setup, together: &[PciDevice]) ->
             _ => check.blocked(format!("{address} is behind no IOMMU"), ENABLE_IOMMU),
         };
     };
+    if let Some(Err(error)) =
+        (domain == Some(Domain::Identity)).then(|| check_identity_domain(address))
+    {
+        return check.refused(&error);
+    }
     let number = group.number();
     // A domain changes one drive at a time, so for that the other drives stand in the way too.
     let moves_too = |member: &str| {

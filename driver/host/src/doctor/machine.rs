@@ -22,7 +22,8 @@ pub(super) fn fio(fio: &anyhow::Result<Fio>) -> Check {
     let check = Named("fio");
     match fio {
         Ok(fio) => check.ready(format!("{} at {}", fio.version, fio.path.display())),
-        Err(error) => check.blocked(format!("{error:#}"), "On Debian: sudo apt-get install fio"),
+        Err(error) => check
+            .blocked(format!("{error:#}"), "Install fio, or use nvfio's archive, which has one"),
     }
 }
 
@@ -170,6 +171,16 @@ pub(super) fn io_uring() -> Check {
             "Turn it on: sudo sysctl kernel.io_uring_disabled=0",
         ),
         _ => check.ready("io_uring is allowed"),
+    }
+}
+
+pub(super) fn libaio(fio: Option<&Fio>) -> Check {
+    match fio.filter(|fio| !fio.has_libaio()) {
+        Some(fio) => Named("libaio").blocked(
+            format!("this {} was built without libaio", fio.version),
+            "Install your distribution's fio",
+        ),
+        None => Named("libaio").ready("fio has libaio"),
     }
 }
 

@@ -10,6 +10,6 @@ pub use check::{Check, Status};
 pub use machine::iommu_kind;
 pub use report::{DriveReport, ModeStatus, Report};
 pub use requirements::{
-    format_obstacle, lasting_polling_obstacle, obstacle, page_size_obstacle, passthrough_obstacle,
-    polling_obstacle,
+    format_obstacle, io_uring_obstacle, lasting_polling_obstacle, obstacle, page_size_obstacle,
+    passthrough_obstacle, polling_obstacle,
 };

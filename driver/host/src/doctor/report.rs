@@ -67,6 +67,7 @@ impl Report {
             fio: machine::fio(&fio),
             plugin: machine::plugin(fio.as_ref().ok(), engine),
             io_uring_cmd: machine::io_uring_cmd(fio.as_ref().ok()),
+            libaio: machine::libaio(fio.as_ref().ok()),
         };
         let mut machine = vec![tools.fio.clone(), tools.plugin.clone()];
         if !is_sim {
@@ -99,6 +100,7 @@ struct Tools {
     fio: Check,
     plugin: Check,
     io_uring_cmd: Check,
+    libaio: Check,
 }
 
 impl Tools {
@@ -134,9 +136,10 @@ impl Tools {
         }
         let kernel = Setup::Kernel(Domain::of(device).unwrap_or(Domain::Identity));
         for (mode, passthrough, extra) in [
-            ("io_uring", false, None),
-            ("io_uring-poll", false, Some(drive::poll_queues(device))),
-            ("io_uring_cmd", true, Some(self.io_uring_cmd.clone())),
+            ("io_uring", false, vec![machine::io_uring()]),
+            ("io_uring-poll", false, vec![machine::io_uring(), drive::poll_queues(device)]),
+            ("io_uring_cmd", true, vec![machine::io_uring(), self.io_uring_cmd.clone()]),
+            ("libaio", false, vec![self.libaio.clone()]),
         ] {
             let mut checks = checks_for(&self.fio, kernel, passthrough);
             checks.extend(extra);

@@ -32,6 +32,11 @@ pub fn page_size_obstacle(devices: &[PciDevice], mode: Mode, size: PageSize) -> 
     devices.iter().find_map(|device| drive::page_size(device, mode, size).obstacle())
 }
 
+/// What else keeps the kernel's engines from running, all but libaio.
+pub fn io_uring_obstacle() -> Option<Obstacle> {
+    machine::io_uring().obstacle()
+}
+
 /// What else keeps `io_uring-poll` from running.
 pub fn polling_obstacle(devices: &[PciDevice]) -> Option<Obstacle> {
     devices.iter().map(drive::poll_queues).find_map(Check::obstacle)
@@ -57,7 +62,7 @@ pub(super) fn machine_checks(setup: Setup) -> Vec<Check> {
         Setup::Engine(Mode::Iommufd) => {
             vec![machine::iommu(), machine::vfio_pci(), machine::iommufd()]
         }
-        Setup::Kernel(_) => vec![machine::io_uring()],
+        Setup::Kernel(_) => Vec::new(),
     }
 }
 

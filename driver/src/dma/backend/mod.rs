@@ -1,5 +1,6 @@
 //! How each mode makes memory reachable.
 
+pub(super) mod encryption;
 pub(crate) mod iommu;
 pub(super) mod iommufd;
 pub(super) mod lent;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use nvfio_util::attribute;
 
+use super::encryption::check_physical_addresses;
 use super::{Backend, DeviceMapping, Merging, Unstopped};
 use crate::dma::Error;
 use crate::dma::memory::pages::{Memory, PageSource};
@@ -26,6 +27,7 @@ pub(in crate::dma) fn check_platform(address: PciAddress) -> Result<(), Error> {
     if lockdown.is_some_and(|levels| !levels.contains("[none]")) {
         return Err(Error::Lockdown(address));
     }
+    check_physical_addresses(address)?;
     check_retention()?;
     // Only root is to pin, and the setting may allow it to nobody else.
     let trial = || Pin::new(&Mmap::small_pages(base_page_size())?).map(drop);

@@ -34,7 +34,12 @@ impl Controller {
         }
         let now = state.read_health()?;
         let warnings = now.zip(std::mem::replace(&mut *before, now));
-        let read = |feature| -> Result<_, Error> {
+        let data = &self.info.data;
+        // A drive logs a question about a feature that it lacks as an error.
+        let read = |feature, is_there: bool| -> Result<_, Error> {
+            if !is_there {
+                return Ok(None);
+            }
             let value =
                 state.command_on(&mut [0; PAGE], |page| Command::get_feature(feature, page))?;
             Ok(value.ok().map(|value| value.to_le_bytes()[0]))
@@ -42,10 +47,14 @@ impl Controller {
         Ok(Some(Condition {
             celsius: now.and_then(|health| health.celsius()),
             warnings: warnings.map(|(now, before)| now.warnings_since(&before)).unwrap_or_default(),
-            write_cache: read(feature::VOLATILE_WRITE_CACHE)?.map(|value| value & 1 != 0),
-            power_state: read(feature::POWER_MANAGEMENT)?.map(|value| value & 0x1f),
-            autonomous_power_states: read(feature::AUTONOMOUS_POWER_STATES)?
+            write_cache: read(feature::VOLATILE_WRITE_CACHE, data.has_write_cache)?
                 .map(|value| value & 1 != 0),
+            power_state: read(feature::POWER_MANAGEMENT, true)?.map(|value| value & 0x1f),
+            autonomous_power_states: read(
+                feature::AUTONOMOUS_POWER_STATES,
+                data.has_autonomous_power_states,
+            )?
+            .map(|value| value & 1 != 0),
         }))
     }
 }

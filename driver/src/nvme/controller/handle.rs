@@ -5,42 +5,20 @@ use std::time::{Duration, Instant};
 
 use nvfio_util::{in_parallel, lock};
 
+use super::options::ControllerOptions;
 use super::reclaim::reclaim;
 use super::state::{ControllerInfo, ControllerState};
 use crate::Drive;
 use crate::dma::{AddressSpace, Mode};
 use crate::nvme::ring::Doorbell;
 use crate::nvme::{Error, Failure};
-use crate::pci::{Claim, ControllerLock};
+use crate::pci::{Claim, ControllerLock, PciId};
 use crate::spec::PAGE;
 use crate::spec::registers::Side;
 use crate::transport::Transport;
 
 /// A ring of this many commands fills a 2 MiB page, the most that is physically contiguous.
 const LARGEST_QUEUE: u16 = 1 << 15;
-
-/// How to set a controller up.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct ControllerOptions {
-    /// Use shadow doorbells if the controller offers them.
-    pub shadow_doorbells: bool,
-    /// An admin command's deadline; at least five seconds.
-    pub timeout: Duration,
-    /// The most bytes of this machine's memory that the drive gets, if it asks for a host memory
-    /// buffer. The default is Linux's, 128 MiB.
-    pub host_memory_limit: usize,
-}
-
-impl Default for ControllerOptions {
-    fn default() -> Self {
-        Self {
-            shadow_doorbells: true,
-            timeout: Duration::from_secs(30),
-            host_memory_limit: 128 << 20,
-        }
-    }
-}
 
 /// An enabled controller. It is shut down when the last clone, namespace and queue are gone.
 #[derive(Clone)]
@@ -66,7 +44,8 @@ impl Controller {
         let space = Arc::new(space);
         in_parallel(claims.iter().cloned().zip(locks).zip(functions), |(claim, function)| {
             let (transport, space) = (Arc::new(function), Arc::clone(&space));
-            Self::start(transport, space, Some(claim), options, began)
+            let id = PciId::of(claim.0.device());
+            Self::start(transport, space, Some(claim), id, options, began)
         })
     }
 
@@ -75,15 +54,13 @@ impl Controller {
         transport: Arc<dyn Transport>,
         space: Arc<AddressSpace>,
         claim: Option<(Arc<Claim>, ControllerLock)>,
+        id: PciId,
         options: &ControllerOptions,
         began: Instant,
     ) -> Result<Self, Error> {
-        let state = Arc::new(ControllerState::enable(transport, space, claim, options.timeout)?);
-        let info = Arc::new(state.configure(
-            options.shadow_doorbells,
-            options.host_memory_limit,
-            began.elapsed(),
-        )?);
+        let state =
+            Arc::new(ControllerState::enable(transport, space, claim, id, options.timeout)?);
+        let info = Arc::new(state.configure(options, began.elapsed())?);
         *lock(&state.health) = state.read_health()?;
         Ok(Self { state, info })
     }
@@ -126,6 +103,11 @@ impl Controller {
     /// Whether it takes scatter gather lists: see [`QueueOptions::sgl`](crate::QueueOptions::sgl).
     pub fn has_sgls(&self) -> bool {
         self.info.data.has_sgls
+    }
+
+    /// Whether it says that it has shadow doorbells, as only virtual controllers do.
+    pub fn offers_shadow_doorbells(&self) -> bool {
+        self.info.data.has_shadow_doorbells
     }
 
     /// Whether shadow doorbells are in use.

@@ -2,7 +2,8 @@
 
 use zerocopy::IntoBytes;
 
-use crate::dma::{self, AddressMap, AddressSpace, Region};
+use super::options::ControllerOptions;
+use crate::dma::{self, AddressMap, AddressSpace, Mode, Region};
 use crate::spec::PAGE;
 use crate::spec::command::{Command, MemoryRange};
 use crate::spec::identify::HostMemoryWish;
@@ -19,17 +20,20 @@ pub(super) struct HostMemory {
 }
 
 impl HostMemory {
-    /// As much as the controller prefers, up to `limit` bytes. `None` if it could not use that.
+    /// As much as the controller prefers, up to the limit. `None` if it could not use that.
     pub(super) fn allocate(
         space: &AddressSpace,
         wish: HostMemoryWish,
-        limit: usize,
+        options: &ControllerOptions,
     ) -> Result<Option<Self>, dma::Error> {
-        let pages = (wish.preferred as usize).min(limit / PAGE);
+        let pages = (wish.preferred as usize).min(options.host_memory_limit / PAGE);
         if pages < (wish.least as usize).max(1) {
             return Ok(None);
         }
-        let buffer = space.queue_memory(pages * PAGE)?;
+        let buffer = match space.mode() {
+            Some(Mode::Phys) => space.queue_memory(pages * PAGE),
+            _ => space.buffers(pages * PAGE, options.host_memory_page_size),
+        }?;
         let runs = (0..pages * PAGE).step_by(AddressMap::RUN).map(|offset| buffer.iova(offset).0);
         let ranges = describe(runs, pages as u64, wish);
         let pages = ranges.iter().map(|range| range.pages).sum::<u64>().try_into().unwrap_or(0);

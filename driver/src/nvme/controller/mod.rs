@@ -4,6 +4,7 @@ mod condition;
 mod handle;
 mod host_memory;
 mod namespace;
+mod options;
 mod passthrough;
 mod queues;
 mod quirks;
@@ -14,7 +15,8 @@ mod state;
 mod zones;
 
 pub use condition::Condition;
-pub use handle::{Controller, ControllerOptions};
+pub use handle::Controller;
 pub use namespace::Namespace;
+pub use options::ControllerOptions;
 pub(super) use queues::Vector;
 pub use reclaim::{reclaim, unreclaimed_drives};

@@ -12,7 +12,7 @@ use crate::Drive;
 use crate::dma;
 use crate::dma::memory::retained::Leftovers;
 use crate::nvme::Error;
-use crate::pci::{Claim, Function, Owner, PciAddress, PciDevice};
+use crate::pci::{Claim, Function, Owner, PciAddress, PciDevice, PciId};
 
 /// For the kernel's driver to reset a controller that it has just been given.
 const PROBE_LIMIT: Duration = Duration::from_secs(30);
@@ -36,7 +36,7 @@ pub fn reclaim(claim: &Claim) -> Result<bool, Error> {
         Owner::Physical | Owner::Nobody => {
             let action = format!("stop the I/O that a killed run left on {address}");
             let function = Function::from_sysfs(device).map_err(dma::Error::doing(action))?;
-            (Registers::new(Arc::new(function), Quirks::of(device)).disable())
+            (Registers::new(Arc::new(function), Quirks::of(PciId::of(device))).disable())
                 .map_err(|failure| Error::Controller { drive: Drive::Pci(address), failure })?;
             true
         }

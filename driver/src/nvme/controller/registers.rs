@@ -16,11 +16,14 @@ use crate::transport::Transport;
 const TIMEOUT_UNIT: Duration = Duration::from_millis(500);
 /// Some drives read as all ones for a moment during a reset, so that alone is not yet removal.
 const LONGEST_SILENCE: Duration = Duration::from_secs(1);
+/// The same after a reset of the function, as at each open under VFIO. The kernel may return from
+/// that long before the drive answers.
+const LONGEST_FUNCTION_RESET: Duration = Duration::from_secs(10);
 
 /// A controller's registers, by what they do.
 pub(in crate::nvme) struct Registers {
     transport: Arc<dyn Transport>,
-    pub(super) quirks: Quirks,
+    pub(in crate::nvme) quirks: Quirks,
 }
 
 impl Registers {
@@ -35,7 +38,11 @@ impl Registers {
     /// In two halves, low first: not every controller takes 64-bit accesses.
     pub(super) fn capabilities(&self) -> Capabilities {
         let [low, high] = [0, 4].map(|half| self.transport.read(registers::CAPABILITIES + half));
-        Capabilities::from_bits(u64::from(low) | u64::from(high) << 32)
+        let reported = Capabilities::from_bits(u64::from(low) | u64::from(high) << 32);
+        match self.quirks.unreported_queue.filter(|_| reported.last_queue_entry() == 0) {
+            Some(entries) => reported.with_last_queue_entry(entries - 1),
+            None => reported,
+        }
     }
 
     fn write_address(&self, register: usize, address: Iova) {
@@ -95,13 +102,22 @@ impl Registers {
         wait_for(limit, poll).unwrap_or(Err(Failure::Stuck { action, waited: limit }))
     }
 
+    /// Waits for a function that was just opened or reset to answer, and leaves its DMA off.
+    pub(super) fn await_function(&self) -> Result<(), Failure> {
+        let answers = || self.transport.allow_dma(false).is_ok() && !self.status().is_absent();
+        wait_for(LONGEST_FUNCTION_RESET, || answers().then_some(())).ok_or(Failure::Removed)
+    }
+
     /// Resets the controller. On success it has dropped every command and does no more DMA.
     pub(super) fn disable(&self) -> Result<(), Failure> {
         self.reset_controller().or_else(|failure| {
             let is_stuck = matches!(failure, Failure::Stuck { .. });
             // As Linux does.
             let is_reset = is_stuck && self.transport.reset_function().is_ok();
-            if is_reset { self.reset_controller() } else { Err(failure) }
+            if !is_reset {
+                return Err(failure);
+            }
+            self.await_function().and_then(|()| self.reset_controller())
         })
     }
 

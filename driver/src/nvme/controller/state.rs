@@ -6,6 +6,7 @@ use std::time::Duration;
 use nvfio_util::lock;
 
 use super::host_memory::HostMemory;
+use super::options::ControllerOptions;
 use super::quirks::Quirks;
 use super::registers::Registers;
 use super::serial::SerialQueue;
@@ -13,7 +14,7 @@ use crate::Drive;
 use crate::dma::{AddressSpace, Mode, Region};
 use crate::nvme::ring::Doorbell;
 use crate::nvme::{Error, Failure};
-use crate::pci::{Claim, ControllerLock};
+use crate::pci::{Claim, ControllerLock, PciId};
 use crate::spec::command::{Command, feature};
 use crate::spec::identify::{self, CommandLimits, ControllerData, Page, structure};
 use crate::spec::registers::{Capabilities, DOORBELLS, Side, version};
@@ -22,7 +23,8 @@ use crate::transport::Transport;
 
 /// However short the I/O timeout, admin commands get this long.
 const SHORTEST_ADMIN_TIMEOUT: Duration = Duration::from_secs(5);
-const ADMIN_ENTRIES: u16 = 32;
+/// Microsoft's virtual controller takes only whole pages of them.
+const ADMIN_ENTRIES: u16 = 64;
 const SHUTDOWN_TIMEOUTS: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
 
 /// What must be stopped before its memory goes.
@@ -60,10 +62,10 @@ pub(in crate::nvme) struct ControllerInfo {
     pub(super) host_memory: usize,
 }
 
-fn check_capabilities(drive: Drive, registers: &Registers, quirks: Quirks) -> Result<(), Error> {
+fn check_capabilities(drive: Drive, registers: &Registers) -> Result<(), Error> {
     let capabilities = registers.capabilities();
     let unsupported = |reason| Err(Error::Unsupported { drive, reason });
-    if quirks.has_odd_queues {
+    if registers.quirks.has_odd_queues {
         unsupported("has Apple's own kind of queues")
     } else if !capabilities.nvm_command_set() && !capabilities.io_command_sets() {
         unsupported("has no NVM command set")
@@ -86,15 +88,16 @@ impl ControllerState {
         transport: Arc<dyn Transport>,
         space: Arc<AddressSpace>,
         claim: Option<(Arc<Claim>, ControllerLock)>,
+        id: PciId,
         timeout: Duration,
     ) -> Result<Self, Error> {
         let (claim, controller_lock) = claim.unzip();
         let device = claim.as_deref().map(Claim::device);
         let drive = device.map_or(Drive::Sim, |device| Drive::Pci(device.address()));
-        let quirks = device.map(Quirks::of).unwrap_or_default();
-        let registers = Registers::new(transport, quirks);
-        registers.disable().map_err(|failure| Error::Controller { drive, failure })?;
-        check_capabilities(drive, &registers, quirks)?;
+        let registers = Registers::new(transport, Quirks::of(id));
+        let disabled = registers.await_function().and_then(|()| registers.disable());
+        disabled.map_err(|failure| Error::Controller { drive, failure })?;
+        check_capabilities(drive, &registers)?;
 
         // Without shadow doorbells, as in Linux: controllers differ on whether this queue has any.
         let capabilities = registers.capabilities();
@@ -128,23 +131,25 @@ impl ControllerState {
     /// Learns what the controller can do, and settles on its queues and doorbells.
     pub(super) fn configure(
         &self,
-        may_shadow: bool,
-        host_memory_limit: usize,
+        options: &ControllerOptions,
         reset_time: Duration,
     ) -> Result<ControllerInfo, Error> {
         let capabilities = self.registers.capabilities();
         let page =
             self.identify(structure::CONTROLLER, 0)?.map_err(self.refusal("identify itself"))?;
-        let data = ControllerData::decode(&page).map_err(self.nonsense())?;
+        let mut data = ControllerData::decode(&page).map_err(self.nonsense())?;
+        data.has_sgls &= !self.registers.quirks.has_broken_sgls;
         let [shortest, longest] = SHUTDOWN_TIMEOUTS;
         self.shutdown_timeout.get_or_init(|| data.shutdown_time.clamp(shortest, longest));
 
-        // Older controllers may not decode all bits of the structure's number.
-        let may_have_limits =
-            data.optional_commands != 0 && self.registers.version() >= version(1, 2);
-        let limits = may_have_limits.then(|| self.identify(structure::COMMAND_SET_LIMITS, 0));
+        // A drive logs each question that it does not know as an error, which alarms its owner.
+        let has_limits = data.optional_commands != 0
+            && (self.registers.version() >= version(2, 0) || capabilities.io_command_sets());
+        let limits = has_limits.then(|| self.identify(structure::COMMAND_SET_LIMITS, 0));
         let limits = limits.transpose()?.and_then(Result::ok);
-        let limits = CommandLimits::decode(data.optional_commands, &limits.unwrap_or([0; PAGE]));
+        let mut limits =
+            CommandLimits::decode(data.optional_commands, &limits.unwrap_or([0; PAGE]));
+        limits.write_zeroes.take_if(|_| self.registers.quirks.has_broken_write_zeroes);
 
         let has_delays = data.retry_delays != Default::default();
         if has_delays || data.has_extended_formats {
@@ -157,9 +162,7 @@ impl ControllerState {
             })?;
         }
         let mut host_memory = 0;
-        if let Some(memory) =
-            HostMemory::allocate(&self.space, data.host_memory, host_memory_limit)?
-        {
+        if let Some(memory) = HostMemory::allocate(&self.space, data.host_memory, options)? {
             let memory = self.host_memory.get_or_init(|| memory);
             // As under Linux, a drive that refuses runs without.
             let is_taken = self.command_on(&mut [0; PAGE], |_| memory.offer())?.is_ok();
@@ -170,12 +173,14 @@ impl ControllerState {
         let [submission, completion]: [u16; 2] = zerocopy::transmute!(granted);
         let mut doorbell_bytes = self.registers.transport().size() - DOORBELLS;
         let shadow_fits = capabilities.doorbell_offset(1, Side::Completion) < PAGE;
-        if may_shadow && data.has_shadow_doorbells && shadow_fits {
+        if options.shadow_doorbells && data.has_shadow_doorbells && shadow_fits {
             let pages = Arc::new(self.space.queue_memory(2 * PAGE)?);
-            let pages = self.shadow.get_or_init(|| pages);
             let command = Command::set_shadow_doorbells(pages.iova(0).0, pages.iova(PAGE).0);
-            self.command("use shadow doorbells", command)?;
-            doorbell_bytes = doorbell_bytes.min(PAGE);
+            // As under Linux, a controller that refuses runs without.
+            if self.command_on(&mut [0; PAGE], |_| command)?.is_ok() {
+                self.shadow.get_or_init(|| pages);
+                doorbell_bytes = doorbell_bytes.min(PAGE);
+            }
         }
         let has_doorbell =
             |&queue: &u16| capabilities.doorbell_offset(queue, Side::Completion) < doorbell_bytes;

@@ -1,13 +1,17 @@
 //! What real drives ask for, and QEMU's does not.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use proptest::prelude::*;
 
 use super::tests::{finish, io, on_both, one, open};
 use super::{IoQueue, Operation, QueueOptions};
+use crate::pci::PciId;
+use crate::sim::iommu::SimulatedIommu;
 use crate::sim::{Fault, Simulator, SimulatorOptions};
-use crate::{IoError, Policy};
+use crate::spec::registers::version;
+use crate::{ControllerOptions, Health, IoError, PageSize, Policy, RawCommand, SglOptions};
 
 fn noise(len: usize) -> Vec<u8> {
     let mut data = vec![0; len];
@@ -153,5 +157,83 @@ fn the_condition_tells_of_each_run_by_itself_once_its_queues_are_closed() {
         let warnings = || controller.condition().unwrap().unwrap().warnings.join(", ");
         assert!(warnings().contains(warning));
         assert_eq!(warnings(), "");
+    }
+}
+
+fn drive(vendor: u16, device: u16) -> SimulatorOptions {
+    SimulatorOptions { id: PciId { vendor, device }, ..Default::default() }
+}
+
+#[test]
+fn a_drive_that_is_silent_after_its_reset_is_waited_for_and_not_written_to() {
+    let drive = SimulatorOptions { fault: Some(Fault::SlowReset(1500)), ..Default::default() };
+    assert!(reads_back(&mut open(&drive, &QueueOptions::new(1, 4096)).unwrap(), 0, 0, 4096));
+}
+
+#[test]
+fn a_queue_has_the_entries_that_its_drive_is_fast_with_or_fails_to_report() {
+    let entries =
+        |drive| Some(open(&drive, &QueueOptions::new(4, 4096)).ok()?.pairs[0].size.entries);
+    assert_eq!(entries(drive(0x8086, 0xf1a8)), Some(256));
+    assert_eq!(entries(drive(0x8086, 0x0b60)), Some(1024));
+    assert_eq!(
+        entries(SimulatorOptions { queue_entries: 512, ..drive(0x8086, 0x0a54) }),
+        Some(512)
+    );
+    let hiding = |drive| SimulatorOptions { hides_queue_entries: true, ..drive };
+    assert_eq!(entries(hiding(drive(0x144d, 0xa821))), Some(64));
+    assert_eq!(entries(hiding(drive(0x144d, 0xa80c))), None);
+}
+
+#[test]
+fn what_a_drive_claims_and_is_known_to_get_wrong_is_not_used() {
+    let mut options = QueueOptions::new(1, 4096);
+    let zeroes =
+        |drive| one(&mut open(&drive, &options).unwrap(), io(Operation::WriteZeroes, 0, 512));
+    assert!(zeroes(drive(0x144d, 0xa80c)).is_ok() && zeroes(drive(0x144d, 0xa809)).is_err());
+    options.sgl = Some(SglOptions::default());
+    assert!(
+        open(&drive(0x144d, 1), &options).is_ok() && open(&drive(0x19e5, 1), &options).is_err()
+    );
+}
+
+#[test]
+fn a_drive_is_asked_only_for_what_it_has() {
+    for version in [version(1, 0), version(1, 3), version(1, 4), version(2, 0)] {
+        let drive = SimulatorOptions { version, ..Default::default() };
+        let controller = Simulator::default().attach(&drive).unwrap();
+        let logged = || {
+            let mut log = [0; 512];
+            controller.admin_command(&RawCommand::log_page(2, None, 512), &mut log).unwrap();
+            Health::decode(&log).error_log_entries()
+        };
+        controller.namespace(None).unwrap();
+        assert_eq!(controller.condition().unwrap().unwrap().power_state, Some(0));
+        assert_eq!(logged(), 0, "{version:x}");
+        controller.admin_command(&RawCommand::get_feature(6), &mut []).unwrap_err();
+        assert_eq!(logged(), 1);
+    }
+}
+
+#[test]
+fn a_controller_that_refuses_shadow_doorbells_runs_without() {
+    let drive = SimulatorOptions { claims_shadow_doorbells: true, ..Default::default() };
+    let mut queue = open(&drive, &QueueOptions::new(1, 4096)).unwrap();
+    assert!(
+        reads_back(&mut queue, 0, 0, 4096) && !queue.pairs[0].controller.has_shadow_doorbells()
+    );
+}
+
+#[test]
+fn host_memory_lies_on_the_pages_that_were_asked_for() {
+    let drive = [SimulatorOptions { host_memory: 1024, ..Default::default() }];
+    for (host_memory_page_size, huge) in [(PageSize::base(), 0), (PageSize::HUGE, 4 << 20)] {
+        let options = ControllerOptions { host_memory_page_size, ..Default::default() };
+        let iommu = Arc::<SimulatedIommu>::default();
+        let all = Simulator::default().attach_together(&drive, &options, iommu.clone()).unwrap();
+        assert_eq!(
+            (all[0].host_memory()[1], iommu.mapped_bytes_on(PageSize::HUGE)),
+            (4 << 20, huge)
+        );
     }
 }

@@ -248,10 +248,11 @@ impl QueueOptions {
             }
             QueueSize::Entries(entries) => (entries, QUEUE_SIZE.to_string()),
             QueueSize::Largest => (largest, "its largest".into()),
-            QueueSize::Automatic => (
-                wanted.saturating_mul(2).max(SMALLEST_AUTOMATIC_QUEUE).min(largest),
-                "its largest".into(),
-            ),
+            QueueSize::Automatic => {
+                let least = controller.state.registers.quirks.smallest_fast_queue;
+                let entries = wanted.saturating_mul(2).max(SMALLEST_AUTOMATIC_QUEUE).max(least);
+                (entries.min(largest), "its largest".into())
+            }
         };
         // A full ring has one entry empty (§4.1.2).
         match (u16::try_from(entries), u16::try_from(wanted.min(entries.saturating_sub(1)))) {

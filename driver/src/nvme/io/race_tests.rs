@@ -70,7 +70,9 @@ fn a_buffer_that_is_moved_in_flight_moves_for_the_next_io_only() {
 #[test]
 fn a_tag_is_in_flight_for_all_the_drives_of_its_queue() {
     on_both(|drive| {
-        let controllers = Simulator::default().attach_together(&[drive.clone(), drive]).unwrap();
+        let controllers = Simulator::default()
+            .attach_together(&[drive.clone(), drive], &Default::default(), Default::default())
+            .unwrap();
         let namespaces: Vec<_> = controllers.iter().map(|c| c.namespace(None).unwrap()).collect();
         let mut queue = IoQueue::open(&namespaces, &QueueOptions::new(1, PAGE)).unwrap();
         let read = io(Operation::Read, 0, PAGE);
@@ -86,7 +88,9 @@ fn a_tag_is_in_flight_for_all_the_drives_of_its_queue() {
 fn no_memory_is_handed_out_again_beside_a_drive_that_could_not_be_stopped() {
     for (fault, is_reused) in [(Fault::Fatal(1), true), (Fault::Removal(1), false)] {
         let faulty = SimulatorOptions { fault: Some(fault), ..Default::default() };
-        let controllers = Simulator::default().attach_together(&[late(), faulty]).unwrap();
+        let controllers = Simulator::default()
+            .attach_together(&[late(), faulty], &Default::default(), Default::default())
+            .unwrap();
         let options =
             QueueOptions { page_size: Some(PageSize::GIGANTIC), ..QueueOptions::new(1, PAGE) };
         let open = |drive: usize| {

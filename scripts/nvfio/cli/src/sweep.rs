@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use nvfio_driver::units::parse_size;
+use nvfio_host::doctor;
 use nvfio_measure::{Axes, Consent, HostOptions, Inputs, Plan, RunLength, Suite, suite_names};
 use nvfio_report::{Mode, Origin};
 
@@ -83,7 +84,13 @@ impl SweepFlags {
         let length = RunLength { quick: self.quick, counted: self.count, studied: false };
         let consent = Consent { allowed: self.allow, keeps_logs: self.keep_logs };
         let stages = [&*axes.prepare, &suite.axes.prepare, &suite.quick.prepare].concat();
-        let plan = Plan::new(suite, axes, length, &consent)?;
+        let needs_baseline = axes.modes.is_empty()
+            && self.session.origin() == Origin::Hardware
+            && doctor::io_uring_obstacle().is_some();
+        let mut plan = Plan::new(suite, axes, length, &consent)?;
+        if needs_baseline {
+            plan.add_libaio_cells();
+        }
         if plan.cells.iter().all(|cell| !cell.assign.is_guest()) {
             self.session.check_unassigned()?;
         }

@@ -77,12 +77,13 @@ impl Guest {
         // Drives are pulled through PCIe's own hot-plug, which the kernel has.
         qemu.option("-global", "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off");
         if self.iommu != Iommu::None {
+            // In caching mode the guest tells QEMU of every mapping, for it to pass on.
+            let caching = if self.assigned.is_empty() { "" } else { ",caching-mode=on" };
+            let intel = format!("intel-iommu,intremap=on,aw-bits={}{caching}", self.address_width);
             qemu.device(match self.iommu_model {
-                IommuModel::Intel => {
-                    // In caching mode the guest tells QEMU of every mapping, for it to pass on.
-                    let caching = if self.assigned.is_empty() { "" } else { ",caching-mode=on" };
-                    format!("intel-iommu,intremap=on,aw-bits={}{caching}", self.address_width)
-                }
+                IommuModel::Intel => intel,
+                IommuModel::IntelScalable => format!("{intel},scalable-mode=on"),
+                IommuModel::IntelFirstStage => format!("{intel},scalable-mode=on,fsts=on"),
                 IommuModel::Amd => "amd-iommu,intremap=on,dma-remap=on".to_owned(),
             });
         }
@@ -95,6 +96,9 @@ impl Guest {
             Iommu::Passthrough => "intel_iommu=on iommu.passthrough=1",
             Iommu::None => "intel_iommu=off",
         };
+        let is_scalable =
+            matches!(self.iommu_model, IommuModel::IntelScalable | IommuModel::IntelFirstStage);
+        let iommu = format!("{iommu}{}", if is_scalable { " intel_iommu=sm_on" } else { "" });
         let clock = (!kernel.is_arm).then(|| clock::kilohertz(accelerator)).flatten();
         let clock = clock.map(|rate| format!("tsc_early_khz={rate}"));
         let console = if kernel.is_arm { "ttyAMA0" } else { "ttyS0" };

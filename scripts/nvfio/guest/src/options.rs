@@ -29,7 +29,11 @@ pub enum Iommu {
 pub enum IommuModel {
     /// Intel VT-d
     Intel,
-    /// AMD-Vi. It takes a newer QEMU, which is fetched once
+    /// VT-d in scalable mode, with second-stage tables. It takes a newer QEMU, which is fetched once
+    IntelScalable,
+    /// The same with first-stage tables
+    IntelFirstStage,
+    /// AMD-Vi. It takes the newer QEMU too
     Amd,
 }
 

@@ -154,6 +154,10 @@ fn what_the_doctor_says_of_each_cell_is_what_then_happens() {
             &[("phys 2m", "io_uring"), ("io_uring", "io_uring"), ("vfio 4k", remapping)],
         );
 
+        // With no modes named, libaio stands in for io_uring.
+        sweeps_as_diagnosed("--page-sizes 2m", &[]);
+        assert!(read("/run/out/summary.csv").contains("libaio"));
+
         command(&format!("bind {FIRST} --mode iommufd")).succeeded();
         let diagnosis = command(&format!("doctor {FIRST} --json"));
         assert_cell(&diagnosis, "iommufd 4k", "ready", "");
@@ -164,6 +168,17 @@ fn what_the_doctor_says_of_each_cell_is_what_then_happens() {
         job("vfio").run().failed_with(&[remapping, "allow_unsafe_interrupts"]);
 
         shell("echo 0 >/proc/sys/kernel/io_uring_disabled");
+        // QEMU encrypts no memory, so the flags are staged.
+        for (flag, blocked) in [
+            ("sme", &[("phys 2m", "encrypted")][..]),
+            ("sev_snp", &[("phys 2m", "SEV-SNP"), ("io_uring", "SEV-SNP")]),
+        ] {
+            shell(&format!(
+                "sed '/^flags/s/:.*/: {flag}/' /proc/cpuinfo >/run/cpus; mount --bind /run/cpus /proc/cpuinfo"
+            ));
+            sweeps_as_diagnosed("--modes phys,iommufd,io_uring --page-sizes 2m", blocked);
+            shell("umount /proc/cpuinfo");
+        }
         let (diagnosis, format) =
             (command(&format!("doctor {SECOND} --json")), "512+16 B extended");
         assert_cell(&diagnosis, "io_uring", "blocked", format);

@@ -239,6 +239,26 @@ fn drives_keep_their_names_and_udev_starts_nothing_under_a_job() {
 }
 
 #[test]
+fn drives_leave_the_kernel_together() {
+    in_guest(GUEST, || {
+        let here = Workspace::with_job("[a] rw=read size=64k");
+        // It is called for each drive as that arrives at vfio-pci, and waits there for the other.
+        let script = format!(
+            "bound() {{ readlink {FIRST}/driver {SECOND}/driver | grep -c vfio-pci; }}
+             [ $(bound) != 0 ] && [ ! -e /run/together ] && [ ! -e /run/alone ] || exit 0
+             for _ in $(seq 100); do [ $(bound) = 2 ] && exec touch /run/together; sleep 0.2; done
+             touch /run/alone"
+        );
+        let udevadm = here.script("udevadm", &script);
+        shell(&format!("mkdir /run/udev; cp {} /usr/sbin", udevadm.display()));
+        let sweep =
+            "sweep job.fio --device 01:00.0 02:00.0 --modes vfio --page-sizes 4k --repeat 1";
+        here.nvfio(sweep).succeeded();
+        assert!(fs::exists("/run/together").unwrap() && !fs::exists("/run/alone").unwrap());
+    });
+}
+
+#[test]
 fn a_sweep_that_cannot_put_the_machine_back_or_save_its_results_says_so() {
     in_guest(GUEST, || {
         let here = Workspace::with_job("[a] rw=read size=1m bs=64k");

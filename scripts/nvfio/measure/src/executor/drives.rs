@@ -16,6 +16,7 @@ use nvfio_host::record::Description;
 use nvfio_host::setup::{Domain, Setup};
 use nvfio_host::{admin, doctor};
 use nvfio_report::{Mode, Problem, Settings};
+use nvfio_util::in_parallel;
 
 use super::platform;
 use crate::fio::cpus::CpuList;
@@ -185,7 +186,9 @@ impl LocalDrives {
                     .or_else(|| self.format_obstacle(setup, mode));
                 return Ok(obstacle.map(skip));
             }
-            (Some(setup), false) => doctor::obstacle(controllers, setup)
+            (Some(setup), false) => doctor::io_uring_obstacle()
+                .filter(|_| mode.is_kernel() && mode != Mode::Libaio)
+                .or_else(|| doctor::obstacle(controllers, setup))
                 .or_else(|| match mode {
                     Mode::IoUringPoll => doctor::polling_obstacle(controllers),
                     Mode::IoUringCmd => doctor::passthrough_obstacle(fio),
@@ -211,22 +214,33 @@ impl LocalDrives {
     pub(super) fn set_up_for_guest(&mut self, pages: u64) -> Result<()> {
         self.mapping_limit = None;
         self.mapping_limit = ChangedParameter::raised(MAPPING_LIMIT, pages)?;
-        self.leases.iter_mut().try_for_each(|lease| lease.switch(FOR_A_GUEST))
+        self.switch(FOR_A_GUEST)
+    }
+
+    /// Rebinds the drives, each of which may take seconds to shut down or start.
+    fn switch(&mut self, setup: Setup) -> Result<()> {
+        in_parallel(&mut self.leases, |lease| lease.switch(setup)).map(drop)
+    }
+
+    /// Gives the drives to the kernel one by one, so that they get their numbers back.
+    fn switch_to_kernel(&mut self, step: impl Fn(&mut DriveLease) -> Result<()>) -> Result<()> {
+        let mut leases: Vec<_> = self.leases.iter_mut().collect();
+        leases.sort_by_key(|lease| lease.order());
+        leases.into_iter().try_for_each(step)
     }
 
     /// Sets the machine up for `cell`, or says why it cannot be.
     pub(super) fn set_up(&mut self, cell: &Settings, pages: PageCounts) -> Result<Option<Problem>> {
         let mode = cell.mode;
-        if let Some(setup) = setup(cell)? {
-            let mut leases: Vec<_> = self.leases.iter_mut().collect();
-            leases.sort_by_key(|lease| lease.order());
-            leases.into_iter().try_for_each(|lease| match setup {
-                Setup::Kernel(domain) if mode == Mode::IoUringPoll => {
-                    lease.switch_to_polling(domain)
-                }
-                Setup::Kernel(domain) => lease.switch_to_interrupts(domain),
-                Setup::Engine(_) => lease.switch(setup),
-            })?;
+        match setup(cell)? {
+            Some(Setup::Kernel(domain)) if mode == Mode::IoUringPoll => {
+                self.switch_to_kernel(|lease| lease.switch_to_polling(domain))?;
+            }
+            Some(Setup::Kernel(domain)) => {
+                self.switch_to_kernel(|lease| lease.switch_to_interrupts(domain))?;
+            }
+            Some(setup) => self.switch(setup)?,
+            None => {}
         }
         // Only now does the drive show whether it granted the kernel its poll queues.
         let polling = (mode == Mode::IoUringPoll)
@@ -254,11 +268,9 @@ impl LocalDrives {
         if self.leases.is_empty() || !geteuid().is_root() {
             return Ok(false);
         }
-        let mut leases: Vec<_> = self.leases.iter_mut().collect();
-        leases.sort_by_key(|lease| lease.order());
-        for lease in leases {
-            lease.switch(Setup::Kernel(Domain::of(lease.device()).unwrap_or(Domain::Identity)))?;
-        }
+        self.switch_to_kernel(|lease| {
+            lease.switch(Setup::Kernel(Domain::of(lease.device()).unwrap_or(Domain::Identity)))
+        })?;
         let mut are_erased = true;
         for &(lease, nsid) in &self.namespaces {
             let lease = &self.leases[lease];
@@ -283,13 +295,14 @@ impl LocalDrives {
 
     pub(super) fn reserve(&mut self, mode: Mode, mut pages: PageCounts) -> Result<Option<Problem>> {
         let wants_memory =
-            |device: &&PciDevice| Description::of(device).is_some_and(|it| it.wants_memory);
-        for device in self.controllers.iter().filter(|_| mode == Mode::Phys).filter(wants_memory) {
-            let host_memory =
-                ControllerOptions::default().host_memory_limit / PageSize::HUGE.bytes();
-            // The engine sets as much aside for each of a run's drives.
-            *pages.entry((device.memory_node(), PageSize::HUGE)).or_default() +=
-                (host_memory * self.controllers.len()) as u64;
+            |device: &PciDevice| Description::of(device).is_some_and(|it| it.wants_memory);
+        if self.controllers.iter().any(wants_memory) {
+            // The engine sets as much aside for each of a run's drives, on the pages of its buffers.
+            let limit = ControllerOptions::default().host_memory_limit;
+            let is_used = |size: PageSize| mode != Mode::Phys || size == PageSize::HUGE;
+            for ((_, size), count) in pages.iter_mut().filter(|((_, size), _)| is_used(*size)) {
+                *count += (limit.div_ceil(size.bytes()) * self.controllers.len()) as u64;
+            }
         }
         for (key @ (node, size), count) in pages {
             // Trying would starve the machine of memory, to no end.

@@ -20,7 +20,7 @@ use crate::probe::ProbeTurn;
 
 /// An interruption loses the batch that is under way. So that is no longer than this, nor than all
 /// the runs before it.
-const LONGEST_BATCH: Duration = Duration::from_secs(10);
+const LONGEST_BATCH: Duration = Duration::from_secs(30);
 /// Of a time limit, this much and a hundredth is kept for putting the machine back, and the report.
 const TIME_TO_END: Duration = Duration::from_secs(1);
 

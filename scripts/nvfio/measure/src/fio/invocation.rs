@@ -97,7 +97,11 @@ impl Invocation {
     pub(crate) fn preparing(job: &Job, cell: &Settings, targets: &[TargetDrive]) -> Result<Self> {
         let needs_passthrough = targets.iter().any(|target| target.format.has_no_block_io)
             || job.any(|section| !demands(section, CellScope::Passthrough).is_empty());
-        let kernel = if needs_passthrough { Mode::IoUringCmd } else { Mode::IoUring };
+        let kernel = match cell.mode {
+            _ if needs_passthrough => Mode::IoUringCmd,
+            Mode::Libaio => Mode::Libaio,
+            _ => Mode::IoUring,
+        };
         let cell = Settings {
             mode: if cell.mode.is_kernel() { kernel } else { cell.mode },
             policy: cell.policy.as_ref().map(|_| STATIC.to_owned()),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use nvfio_driver::units::Size;
-use nvfio_report::{Metric, Problem, Settings, Stopping};
+use nvfio_report::{Metric, Mode, Problem, Settings, Stopping};
 
 use super::adjust::{
     at_place_of, count, keep_options_of, keep_overlapping_writes_apart, keep_verified_writes_whole,
@@ -74,6 +74,17 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Adds a libaio cell for each of io_uring's on this machine, where that is turned off.
+    pub fn add_libaio_cells(&mut self) {
+        let is_replaced = |cell: &&Settings| {
+            matches!(cell.mode, Mode::IoUring | Mode::IoUringPoll) && !cell.assign.is_guest()
+        };
+        let twin = |cell: &Settings| Settings { mode: Mode::Libaio, ..cell.clone() };
+        let mut twins: BTreeSet<_> = self.cells.iter().filter(is_replaced).map(twin).collect();
+        twins.retain(|twin| !self.cells.contains(twin));
+        self.cells.extend(twins);
+    }
+
     /// `axes` are the command line's.
     pub fn new(suite: Suite, axes: Axes, length: RunLength, consent: &Consent) -> Result<Self> {
         let brief = |runtime, repeat| Axes {

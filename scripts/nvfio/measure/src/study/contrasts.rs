@@ -98,7 +98,8 @@ impl Contrasts<'_> {
 
     /// `kernel` is at full load, and has a domain if the machine has an IOMMU.
     pub(super) fn add_kernel(&mut self, engine: &Settings, kernel: &Settings, loads: &Loads) {
-        for domain in ["strict", "lazy"].into_iter().filter(|_| kernel.domain.is_some()) {
+        let is_untranslated = kernel.domain.as_deref() == Some("identity");
+        for domain in ["strict", "lazy"].into_iter().filter(|_| is_untranslated) {
             let subject = Settings { domain: Some(domain.into()), ..kernel.clone() };
             self.add(Question::Domain, [&subject, kernel], kernel, None);
         }

@@ -97,21 +97,25 @@ impl Planner {
         known: Known,
         cells: &mut Cells,
     ) -> Choice<Option<Settings>> {
-        let domain = known.has_iommu.then(|| "identity".to_owned());
-        let cell = |mode| Settings {
-            mode,
-            page_size: None,
-            policy: None,
-            domain: domain.clone(),
-            ..full.clone()
-        };
-        let modes = KERNEL_MODES.into_iter().filter(|_| full.mode != Mode::Sim);
-        let tried: Vec<_> = modes.map(|mode| cells.index(cell(mode))).collect();
-        let ran = cells.medians(&tried, self.search_rounds)?.into_iter().map(|(cell, _)| cell);
-        let loss = |cell: usize| Some(cells.0[cell].main.median()? * known.main_metric.sign());
-        let best =
-            ran.filter_map(|cell| Some((cell, loss(cell)?))).min_by(|a, b| a.1.total_cmp(&b.1));
-        Continue(best.map(|(cell, _)| cells.settings(cell).clone()))
+        // Under SEV-SNP there is no identity domain, and a lazy one is the kernel's best case.
+        for domain in ["identity", "lazy"].map(|name| known.has_iommu.then(|| name.to_owned())) {
+            let cell = |mode| Settings {
+                mode,
+                page_size: None,
+                policy: None,
+                domain: domain.clone(),
+                ..full.clone()
+            };
+            let modes = KERNEL_MODES.into_iter().filter(|_| full.mode != Mode::Sim);
+            let tried: Vec<_> = modes.map(|mode| cells.index(cell(mode))).collect();
+            let ran = cells.medians(&tried, self.search_rounds)?.into_iter().map(|(cell, _)| cell);
+            let loss = |cell: usize| Some(cells.0[cell].main.median()? * known.main_metric.sign());
+            let losses = ran.filter_map(|cell| Some((cell, loss(cell)?)));
+            if let Some((best, _)) = losses.min_by(|a, b| a.1.total_cmp(&b.1)) {
+                return Continue(Some(cells.settings(best).clone()));
+            }
+        }
+        Continue(None)
     }
 
     /// That on which page sizes are compared. `None` leaves the job its own.
