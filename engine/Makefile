@@ -22,6 +22,6 @@ plugin:
 	$(CC) -std=gnu11 -Wall -Wextra -Werror $(CFLAGS) -fPIC -shared -D_GNU_SOURCE \
 	    -DBUILT_FOR='"$(FIO_VERSION)"' $(FIO_FEATURES) \
 	    -Iinclude -isystem '$(FIO_SRC)' -include config-host.h \
-	    shim/*.c $(LIBRARY) -lpthread -ldl -lm -o '$(DRAFT)' \
+	    shim/*.c $(LIBRARY) $(LDLIBS) -lpthread -ldl -lm -o '$(DRAFT)' \
 	    -Wl,--version-script=shim/exports.map,-Bsymbolic,--gc-sections,--strip-debug,-z,nodelete,-z,lazy
 	if cmp -s '$(DRAFT)' '$(OUT)'; then rm '$(DRAFT)'; else mv '$(DRAFT)' '$(OUT)'; fi

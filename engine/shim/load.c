@@ -89,7 +89,8 @@ void get_ioengine(struct ioengine_ops **ops)
 		fprintf(stderr,
 			"nvfio: this plugin was built for %s, and this is another fio build (%s).\n"
 			"       Rebuild it: FIO=/path/to/this/fio scripts/build, or "
-			"FIO_SRC=/its/source scripts/build\n",
+			"FIO_SRC=/its/source scripts/build\n"
+			"       Or run the fio that `nvfio fio-path` names.\n",
 			BUILT_FOR, fio_version_string);
 		return;
 	}

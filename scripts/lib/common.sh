@@ -64,3 +64,9 @@ build_with_guest_kernel() {
 workspace_field() {
     sed -n "s/^$1 = \"\(.*\)\"/\1/p" "$root/Cargo.toml"
 }
+
+# What `nvfio --version` and run.json say. A source archive has its commit in a file.
+commit=$(cat "$root/.commit" 2>/dev/null || git -C "$root" describe --always --dirty --exclude '*' 2>/dev/null) ||
+    commit=unknown
+[[ ! -f $root/Cargo.toml ]] || NVFIO_VERSION="$(workspace_field version) (commit $commit)"
+export NVFIO_VERSION

@@ -12,10 +12,12 @@ fio_release() {
     echo "${BASH_REMATCH[1]}"
 }
 
-# Leaves the release's archive in the current folder, from apt's sources with the system's suite
-# changed to the given one. Private lists keep the system's apt as it is.
-fetch_fio_from_suite() {
-    local release=$1 suite=$2 own_suite=$3 list version
+# Leaves the upstream archive of a release, or of any, in the current folder. It comes from apt's
+# sources, with the system's suite changed to SUITE. Private lists keep the system's apt as it is.
+fetch_source_package() { # PACKAGE RELEASE [SUITE]
+    local package=$1 release=$2 suite own_suite list version
+    have apt-get && own_suite=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release) || return
+    suite=${3:-$own_suite}
     rm -rf apt
     mkdir -p apt/sources apt/lists/partial
     for list in /etc/apt/sources.list /etc/apt/sources.list.d/*.{list,sources}; do
@@ -29,20 +31,19 @@ fetch_fio_from_suite() {
         -o APT::Sandbox::User="$(id -un)"
     )
     apt-get "${options[@]}" update || true # not every repository has sources
-    version=$(apt-cache "${options[@]}" showsrc fio |
-        sed -n "s/^Version: \(${release//./\\.}-.*\)/\1/p" | tail -n 1)
-    [[ -n $version ]] && apt-get "${options[@]}" source --tar-only "fio=$version" &&
-        rm -f ./*.asc ./*.debian.tar.* && mv fio_*.orig.tar.* archive
+    version=$(apt-cache "${options[@]}" showsrc "$package" |
+        sed -n "s/^Version: \(${release//./\\.}${release:+-}.*\)/\1/p" | tail -n 1)
+    [[ -n $version ]] && apt-get "${options[@]}" source --tar-only "$package=$version" &&
+        rm -f ./*.asc ./*.debian.tar.* && mv "$package"_*.orig.tar.* archive
 }
 
 # On Debian, the other suites have other releases.
 fetch_fio_from_distribution() {
-    local own_suite suite
-    have apt-get && own_suite=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release) || return
-    fetch_fio_from_suite "$1" "$own_suite" "$own_suite" && return
+    local suite
+    fetch_source_package fio "$1" && return
     grep -qx ID=debian /etc/os-release || return
     for suite in trixie bookworm sid; do
-        [[ $suite != "$own_suite" ]] && fetch_fio_from_suite "$1" "$suite" "$own_suite" && return
+        fetch_source_package fio "$1" "$suite" && return
     done
     return 1
 }
@@ -62,15 +63,15 @@ configure_fio() {
 
 # Makes sure that $cache/fio-RELEASE is a configured tree.
 fetch_fio() (
-    local release=$1 tree=$cache/fio-$1 work=$cache/fio-$1.fetch
+    local release=$1 tree=$cache/fio-$1 scratch=$cache/fio-$1.fetch
     mkdir -p "$cache"
     exec 9>"$tree.lock"
     flock 9
     [[ ! -d $tree ]] || return 0
-    rm -rf "$work"
-    mkdir -p "$work/tree"
-    trap 'rm -rf "$work"' EXIT
-    cd "$work" || exit
+    rm -rf "$scratch"
+    mkdir -p "$scratch/tree"
+    trap 'rm -rf "$scratch"' EXIT
+    cd "$scratch" || exit
 
     say "fetching the source of fio $release, once"
     fetch_fio_from_distribution "$release" &>apt.log || fetch_fio_from_upstream "$release" ||

@@ -34,7 +34,9 @@ provided() {
     libc6-dev) have_header stdio.h ;;
     nvme-cli) have nvme ;;
     python3) [[ -x /usr/bin/python3 ]] ;;
+    python3-venv) python3 -c 'import ensurepip' &>/dev/null ;;
     qemu-system-x86) have qemu-system-x86_64 ;;
+    rpm) have rpmbuild ;;
     rust-web-clippy) cargo clippy --version &>/dev/null ;;
     rustfmt-web) cargo fmt --version &>/dev/null ;;
     xz-utils) have xz ;;

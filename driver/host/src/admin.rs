@@ -92,6 +92,11 @@ fn identify(device: &PciDevice, nsid: u32, structure: u32) -> Option<[u8; 4096]>
     send(device, IDENTIFY, nsid, structure, &mut data).map(|_| data)
 }
 
+/// The Identify data of the drive, and of one of its namespaces.
+pub fn identify_data(device: &PciDevice, nsid: u32) -> Option<[[u8; 4096]; 2]> {
+    Some([identify(device, 0, CONTROLLER)?, identify(device, nsid, NAMESPACE)?])
+}
+
 /// The optional commands and mechanisms that a job can ask for, and that the drive has.
 pub(crate) fn features(device: &PciDevice) -> Option<Vec<String>> {
     let controller = identify(device, 0, CONTROLLER)?;
@@ -142,8 +147,8 @@ pub(crate) fn identify_format(device: &PciDevice, namespace: &mut Namespace) {
 /// Erases one namespace with Format NVM, in the format that it has. False if the drive cannot do
 /// that, or would erase other namespaces with it.
 pub fn erase(device: &PciDevice, nsid: Nsid) -> bool {
-    let identified = identify(device, 0, CONTROLLER).zip(identify(device, nsid.get(), NAMESPACE));
-    let operand = identified.and_then(|(controller, own)| format_operand(&controller, &own));
+    let identified = identify_data(device, nsid.get());
+    let operand = identified.and_then(|[controller, own]| format_operand(&controller, &own));
     operand.and_then(|operand| send(device, FORMAT_NVM, nsid.get(), operand, &mut [])).is_some()
 }
 

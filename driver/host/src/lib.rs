@@ -11,6 +11,8 @@ pub mod drive;
 mod grant;
 pub mod hugepages;
 pub mod inventory;
+pub mod iommu;
+pub mod kernel_log;
 pub mod lease;
 pub mod names;
 mod node;

@@ -8,6 +8,8 @@ use anyhow::{Context, Result, ensure};
 use crate::system::is_older_than;
 
 const PLUGIN: &str = "libnvfio.so";
+/// From the prefix.
+pub const BUNDLED_FIO: &str = "libexec/nvfio/fio";
 
 /// The plugin: the one named, or the one beside the command, or the one installed with it.
 pub fn engine(named: Option<&Path>) -> Result<PathBuf> {
@@ -24,7 +26,13 @@ pub fn engine(named: Option<&Path>) -> Result<PathBuf> {
     })
 }
 
-/// The fio to run: `$FIO`, or the one on PATH.
+/// The fio that came with this command in an archive or a package.
+pub fn bundled_fio() -> Option<PathBuf> {
+    let command = std::env::current_exe().ok()?;
+    Some(command.parent()?.with_file_name(BUNDLED_FIO)).filter(|path| path.is_file())
+}
+
+/// The fio to run: `$FIO`, or the one that came with nvfio, or the one on PATH.
 pub struct Fio {
     pub path: PathBuf,
     /// Such as `fio-3.33`.
@@ -33,7 +41,8 @@ pub struct Fio {
 
 impl Fio {
     pub fn find() -> Result<Self> {
-        let name = std::env::var_os("FIO").filter(|name| !name.is_empty()).unwrap_or("fio".into());
+        let named = std::env::var_os("FIO").filter(|name| !name.is_empty()).map(PathBuf::from);
+        let name = named.or_else(bundled_fio).unwrap_or("fio".into());
         let path = which::which(&name).ok().with_context(|| {
             format!("cannot find {}. Install fio, or set FIO to its path", name.display())
         })?;

@@ -135,13 +135,15 @@ fn memory_comes_from_the_drives_node_or_from_the_nearest_that_has_any() {
     });
 }
 
-/// Sweeps a verified job over the default grid in a guest, and returns what the command said.
+/// Sweeps a verified job over the default grid in a guest, runs the self-test, and returns what they said.
 fn sweep_in(options: &[&OsStr], program: &std::path::Path) -> nvfio_testkit::Finished {
     let job = VERIFIED.replace(' ', "\\n");
     let script = format!(
         "printf '[a]\\n{job}\\n' >/run/job.fio; uname -m -r; \"$0\" doctor 01:00.0
          \"$0\" sweep /run/job.fio --device 01:00.0 --destroy-data --repeat 1 --out /run/out
-         cut -d, -f1-8 /run/out/summary.csv"
+         cut -d, -f1-8 /run/out/summary.csv
+         \"$0\" selftest --device 01:00.0 --destroy-data --out /run/self
+         grep -A6 offers /run/self/selftest.json"
     );
     let mut vm = nvfio();
     vm.args(["vm", "--cpus", "1", "--drive", "size=64m"]).args(options);
@@ -157,13 +159,22 @@ fn image(part: &str) -> std::path::PathBuf {
         .into()
 }
 
+fn archive(arch: &str) -> String {
+    format!("'{}'/target/nvfio-{}-{arch}.tar.gz", repository().display(), env!("CARGO_PKG_VERSION"))
+}
+
 fn on_arm(kernel: &str, options: &[&str], rows: &[&str]) {
     let (kernel, root) = (image(kernel), guest_part("root-arm64"));
     let mut all =
         vec!["--kernel".as_ref(), kernel.as_os_str(), "--root".as_ref(), root.as_os_str()];
     all.extend(options.iter().map(OsStr::new));
-    let guest =
-        sweep_in(&all, &repository().join("target/aarch64-unknown-linux-gnu/release/nvfio"));
+    let unpacked = tempfile::tempdir().unwrap();
+    shell(&format!(
+        "tar -C {} --strip-components=1 -xf {}",
+        unpacked.path().display(),
+        archive("aarch64")
+    ));
+    let guest = sweep_in(&all, &unpacked.path().join("bin/nvfio"));
     guest.succeeded().said(&["aarch64", "Arm SMMU"]).said(rows);
     assert!(!guest.stdout.contains("Skipped"));
 }
@@ -214,8 +225,17 @@ fn other_platform_scalable_mode_with_each_kind_of_table() {
     for (model, tables) in
         [("intel-scalable", "second-stage"), ("intel-first-stage", "first-stage")]
     {
-        let guest =
-            sweep_in(&["--iommu-model", model].map(OsStr::new), nvfio().get_program().as_ref());
+        let trace = tempfile::NamedTempFile::new().unwrap();
+        let options = [
+            "--iommu-model",
+            model,
+            "--trace",
+            "vtd_reg_dmar_root",
+            "--trace-file",
+            trace.path().to_str().unwrap(),
+        ];
+        let guest = sweep_in(&options.map(OsStr::new), nvfio().get_program().as_ref());
+        assert!(fs::read_to_string(&trace).unwrap().contains("scalable 1"));
         guest.succeeded().said(ALL_ROWS).said(&["scalable mode", tables]);
         assert!(!guest.stdout.contains("Skipped"));
     }
@@ -232,4 +252,45 @@ fn other_platform_debians_newest_kernel() {
             .succeeded()
             .said(&["phys 2m", "vfio 4k"]);
     }
+}
+
+#[test]
+#[ignore = "needs the archive and the rpm: scripts/test-platforms runs it"]
+fn other_platform_an_old_distribution_with_nothing_installed() {
+    let (root, archive) = (guest_part("root-old"), archive("x86_64"));
+    if nvfio_testkit::on_host() {
+        let unpacked = tempfile::tempdir().unwrap();
+        let newest = shell(&format!(
+            "cd {}; tar -xf {archive}; objdump -T */bin/nvfio */lib/*.so */libexec/nvfio/fio |
+             grep -o 'GLIBC_[0-9.]*' | sort -uV | tail -n 1",
+            unpacked.path().display()
+        ));
+        assert_eq!(newest, "GLIBC_2.28");
+    }
+    in_guest(&["--drive", "size=256m"], || {
+        let rpm = format!("'{}'/target/nvfio-*.x86_64.rpm", repository().display());
+        let inside = r#"export PATH=/usr/bin:/usr/sbin; ! command -v fio || exit 1
+            mkdir '/tmp/my tools'; cd '/tmp/my tools'; tar -xf /tmp/*.tar.gz; cd nvfio-*
+            bin/fio --enghelp; bin/nvfio --version
+            bin/nvfio sweep --suite verify --quick --device 01:00.0 --destroy-data --require-all
+            bin/nvfio selftest --device 01:00.0 --protection
+            rpm --initdb; find /usr | sort >/tmp/before
+            rpm --install /tmp/*.rpm; nvfio doctor sim; nvfio fio-path
+            rpm --erase nvfio; find /usr | sort | diff /tmp/before -"#;
+        let enter = format!(
+            "cd \"$0\"; mkdir -p tmp; cp {archive} {rpm} tmp
+             for name in dev proc run sys; do mkdir -p $name; mount --rbind /$name $name; done
+             exec chroot . /usr/bin/env -i /bin/sh -ec \"$1\""
+        );
+        let guest = run(Command::new("sh").args(["-ec", &enter]).arg(root).arg(inside));
+        println!("{guest}");
+        guest.succeeded().said(&[
+            "libaio",
+            "io_uring",
+            "(commit ",
+            "iommufd 1g",
+            "self-test passed",
+            "/usr/libexec/nvfio/fio",
+        ]);
+    });
 }

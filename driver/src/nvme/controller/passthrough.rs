@@ -6,7 +6,7 @@ use super::serial::SerialQueue;
 use super::{Controller, Namespace};
 use crate::dma::{AddressMap, AddressSpace, Mode, Region};
 use crate::nvme::Error;
-use crate::spec::command::{admin, io};
+use crate::spec::command::{Command, admin, io};
 use crate::spec::{PAGE, RawCommand, Status};
 
 /// I/O Management Receive's operation for the status of a namespace's reclaim unit handles.
@@ -54,6 +54,13 @@ impl Controller {
         let moved = command.admin_transfer().map(|bytes| [bytes, 0]);
         self.pass(Via::Admin, command, moved, [data, &mut []])?
             .map_err(self.state.refusal("run the command"))
+    }
+
+    /// Runs an I/O command that has its addresses already, whatever its status.
+    pub(in crate::nvme) fn send_unchecked(&self, command: Command) -> Result<(), Error> {
+        let state = &self.state;
+        self.with_service_queue(|queue| queue.execute(&state.registers, command, state.timeout))
+            .map(drop)
     }
 
     /// The most bytes in one command's buffer.

@@ -31,6 +31,7 @@ mod route;
 mod sgl;
 mod slots;
 mod split;
+mod stray;
 mod submit;
 mod tags;
 #[cfg(test)]

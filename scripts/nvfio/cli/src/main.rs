@@ -10,9 +10,11 @@ mod manuals;
 mod output;
 mod reference;
 mod report;
+mod selftest;
 mod session;
 mod study;
 mod sweep;
+mod version;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -28,7 +30,7 @@ use crate::output::print;
 
 /// Measure what DMA protection costs an NVMe drive
 #[derive(Parser)]
-#[command(name = "nvfio", version)]
+#[command(name = "nvfio", version = version::VERSION)]
 enum Command {
     /// Find out what DMA protection costs on this machine, and say so in a few sentences
     ///
@@ -59,6 +61,11 @@ enum Command {
     ///
     /// Exits with 1 if the engine can run in no mode, even after set-up.
     Doctor(doctor::Doctor),
+    /// Check that nvfio works on this machine and drive, by comparing it with the kernel's driver
+    ///
+    /// It takes about a minute, and only reads unless it gets --destroy-data. Exits with 1 if a
+    /// check fails, and with 2 if it could not run.
+    Selftest(selftest::SelfTestFlags),
     /// Take drives from the kernel, for plain fio runs
     ///
     /// Refuses a drive that is in use. `nvfio release` undoes it.
@@ -83,6 +90,8 @@ enum Command {
     },
     /// Print the plugin's path, for fio's --ioengine
     EnginePath,
+    /// Print the path of the fio that nvfio runs, which the plugin fits
+    FioPath,
     /// Run a command for the machine that has called, as --host does
     #[command(hide = true)]
     OnHost,
@@ -111,6 +120,7 @@ impl Command {
             Self::Compare(compare) => return compare.run(),
             Self::List(list) => print(list.run()?)?,
             Self::Doctor(doctor) => return doctor.run(),
+            Self::Selftest(test) => return test.run(),
             Self::Bind(bind) => bind.run()?,
             Self::Release(release) => release.run()?,
             Self::Lend(lend) => return lend.run(),
@@ -119,6 +129,7 @@ impl Command {
                 return Ok(guest.run(&command)?.unwrap_or(INTERRUPTED).into());
             }
             Self::EnginePath => print(programs::engine(None)?.display())?,
+            Self::FioPath => print(programs::Fio::find()?.path.display())?,
             Self::OnHost => nvfio_measure::run_for_caller()?,
             Self::PrintReference => print(reference::page(Self::command()).trim_end())?,
             Self::WriteManuals { share } => manuals::write(Self::command(), &share)?,

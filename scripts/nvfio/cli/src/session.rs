@@ -19,6 +19,7 @@ use nvfio_report::{Origin, Problem, holds_run, publish, report, unverified_cells
 use nvfio_util::tell;
 
 use crate::output::print;
+use crate::version::VERSION;
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("where").required(true).multiple(true).args(["devices", "vm"])))]
@@ -79,10 +80,6 @@ impl Session {
 
     pub(crate) fn may_write(&self) -> bool {
         self.destroy_data.is_some()
-    }
-
-    fn serials(&self) -> &[String] {
-        self.destroy_data.as_deref().unwrap_or_default()
     }
 
     /// What the flags say of the drives. A named drive may still turn out to be emulated.
@@ -148,7 +145,8 @@ impl Session {
             is_dry_run: self.dry_run,
             names_devices: !self.devices.is_empty(),
             uses_guest: self.vm,
-            serials: self.serials(),
+            serials: self.destroy_data.as_deref().unwrap_or_default(),
+            version: VERSION,
         };
         match hosts.run(&order)? {
             HostsEnding::Planned(plans) => print(plans)?,
@@ -208,7 +206,6 @@ impl Session {
         let named = self.devices().iter().zip(&targets).filter(|(text, _)| text.starts_with('/'));
         let caller =
             &self.caller(plan, &named.map(|(text, target)| (&**text, &*target.device)).collect());
-        let (destroys_data, serials) = (self.may_write(), self.serials());
         let guest_drives = &self.guest.drives;
         let request = Execution {
             experiment,
@@ -216,8 +213,8 @@ impl Session {
             caller,
             fio,
             engine,
-            destroys_data,
-            serials,
+            destroy_data: self.destroy_data.as_deref(),
+            version: VERSION,
             guest_drives,
         };
         if only_checks {
@@ -298,7 +295,7 @@ fn report_so_far(experiment: &dyn Experiment, caller: &Caller) -> String {
     experiment.how_to_go_on(&caller.command, &caller.out)
 }
 
-fn new_folder(name: &str) -> PathBuf {
+pub(crate) fn new_folder(name: &str) -> PathBuf {
     let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
     let stamp = now.replace(['-', ':', 'Z'], "").replace('T', "-");
     format!("nvfio-{name}-{stamp}").into()

@@ -24,7 +24,7 @@ mod workload;
 pub use dry_run::dry_run;
 pub use executor::{
     AssignOptions, Caller, Ending, Execution, Executor, GuestExecutor, GuestOptions, LocalExecutor,
-    serve_cells,
+    SelfTest, SelfTestResults, serve_cells,
 };
 pub use experiment::Experiment;
 pub use fio::cpus::CpuList;

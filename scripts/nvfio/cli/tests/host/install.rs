@@ -96,11 +96,13 @@ fn system_wide_and_from_a_package() {
 
     let package =
         shell(&format!("ls -t '{}'/target/nvfio_*.deb | head -n 1", repository().display()));
-    let release = shell("\"${FIO:-fio}\" --version").replace("fio-", "");
     let depends = shell(&format!("dpkg-deb --field '{package}' Depends"));
-    assert!(depends.starts_with(&format!("fio (>= {release}), fio (<< ")), "{depends}");
+    assert!(depends.contains("libc6") && !depends.contains("fio"), "{depends}");
     shell(&format!("dpkg --no-triggers --install '{package}'"));
     works_without_the_checkout("/usr");
+    shell("test -s /usr/share/nvfio/source/nvfio.tar.gz; rm /usr/bin/fio");
+    let without_fio = "unset FIO; PATH=/usr/bin; nvfio doctor sim; nvfio fio-path";
+    assert!(shell(without_fio).ends_with("/usr/libexec/nvfio/fio"));
     shell("dpkg --no-triggers --remove nvfio");
     assert!(!Path::new("/usr/bin/nvfio").exists() && !Path::new("/usr/share/nvfio").exists());
 }

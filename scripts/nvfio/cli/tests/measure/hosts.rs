@@ -68,6 +68,39 @@ fn job_files_and_arguments_reach_every_host_as_they_are() {
 }
 
 #[test]
+fn a_host_that_lacks_this_build_gets_a_copy_and_keeps_none() {
+    let here = with_stand_in("[a] rw=read size=64k");
+    here.bash("mkdir -p tmp older same broken");
+    let program = nvfio().get_program().display().to_string();
+    let calls = here.path("calls").display().to_string();
+    here.script("older/nvfio", &format!("echo older $1 >>{calls}; echo nvfio 0.0.1"));
+    here.script("same/nvfio", &format!("echo same $1 >>{calls}; exec '{program}' \"$@\""));
+    here.script("broken/fio", "exit 1");
+    let fio = which::which(fio_program()).unwrap();
+    for host in ["bare", "older", "same", "broken"] {
+        let [folder, fio] =
+            [&here.path(""), fio.parent().unwrap()].map(|it| it.display().to_string());
+        let settings =
+            format!("export TMPDIR={folder}/tmp PATH={folder}/{host}:{fio}:/usr/bin:/bin");
+        here.write(&format!("{host}.sh"), &settings);
+    }
+    let sweep = "sweep job.fio --device sim --page-sizes 4k --repeat 1 --ssh ./ssh --host";
+    here.nvfio(&format!("{sweep} bare,older,same --out out")).succeeded();
+    assert_eq!(here.summary("out", "host repeats"), ["bare 1", "older 1", "same 1"]);
+    let version = here.nvfio("--version").stdout;
+    let recorded = here.json("out/hosts/older/run.json")["platform"]["nvfio"].clone();
+    assert_eq!(version.trim(), format!("nvfio {}", recorded.as_str().unwrap()));
+    assert!(version.contains("(commit "), "{version}");
+    let calls = here.read("calls");
+    assert!(!calls.contains("older on-host"), "{calls}");
+    assert_eq!(calls.contains("same on-host"), !version.contains("dirty"), "{calls}");
+
+    here.nvfio(&format!("{sweep} broken --out none"))
+        .failed_with(&["this build does not run there"]);
+    assert_eq!(here.bash("ls -A tmp"), "");
+}
+
+#[test]
 fn no_host_starts_unless_all_are_ready() {
     let here = with_stand_in("[a] rw=read size=64k");
     here.write("no-fio.sh", "export FIO=/nowhere\n");

@@ -14,6 +14,7 @@ mod job_files;
 mod meaning;
 mod preparation;
 mod rounds;
+mod selftest;
 mod simulator;
 mod study;
 mod vm;

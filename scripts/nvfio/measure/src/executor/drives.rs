@@ -6,9 +6,10 @@ use anyhow::{Result, anyhow, ensure};
 use nix::unistd::geteuid;
 use nvfio_driver::pci::{PciAddress, PciDevice};
 use nvfio_driver::{ControllerOptions, DeviceName, Drive, Health, Nsid, PageSize};
-use nvfio_host::drive::{KernelQueues, resolve};
+use nvfio_host::drive::{KernelQueues, Namespace, resolve};
 use nvfio_host::hugepages::Reservation;
 use nvfio_host::lease::DriveLease;
+use nvfio_host::names::has_moved;
 use nvfio_host::obstacle::Obstacle;
 use nvfio_host::parameter::{ChangedParameter, MAPPING_LIMIT};
 use nvfio_host::programs::Fio;
@@ -16,9 +17,10 @@ use nvfio_host::record::Description;
 use nvfio_host::setup::{Domain, Setup};
 use nvfio_host::{admin, doctor};
 use nvfio_report::{Mode, Problem, Settings};
-use nvfio_util::in_parallel;
+use nvfio_util::{in_parallel, tell};
 
 use super::platform;
+use super::request::AtStake;
 use crate::fio::cpus::CpuList;
 use crate::fio::invocation::Invocation;
 use crate::fio::placement::{TargetDrive, TargetFormat};
@@ -47,6 +49,8 @@ pub(super) struct LocalDrives {
     /// By NUMA node and page size.
     reservations: BTreeMap<(Option<u32>, PageSize), Reservation>,
     mapping_limit: Option<ChangedParameter>,
+    /// What is to be said of the nodes that led to another drive earlier.
+    moved: Vec<String>,
 }
 
 impl LocalDrives {
@@ -54,6 +58,7 @@ impl LocalDrives {
     pub(super) fn open(devices: &[String], pin: Option<&CpuList>) -> Result<Self> {
         let mut all = Self::default();
         for text in devices {
+            all.moved.extend(has_moved(text)?);
             let ((drive, format), local, node) = match resolve(text)? {
                 DeviceName { drive: Drive::Sim, .. } => {
                     ensure!(devices == ["sim"], "write --device sim alone, without a namespace");
@@ -120,14 +125,19 @@ impl LocalDrives {
         &self.namespaces
     }
 
-    /// Refuses drives that are in use, and keeps other nvfio commands off the rest.
-    pub(super) fn take(&mut self) -> Result<()> {
+    /// Refuses drives that are in use, and those that a run which `writes` cannot be sure of. Keeps
+    /// other nvfio commands off the rest, and returns those whose data is at stake.
+    pub(super) fn take(&mut self, writes: bool) -> Result<Vec<AtStake>> {
+        for moved in &self.moved {
+            ensure!(!writes, "this run writes, and {moved}");
+            tell(format_args!("nvfio: {moved}"));
+        }
         self.leases =
             self.controllers.iter().cloned().map(DriveLease::take).collect::<Result<_>>()?;
         for (drive, &(lease, _)) in self.drives.iter_mut().zip(&self.namespaces) {
             drive.settings.extend(self.leases[lease].settings());
         }
-        Ok(())
+        if writes { self.at_stake() } else { Ok(Vec::new()) }
     }
 
     /// That of each drive which the kernel's driver has. The engine asks the others itself.
@@ -153,8 +163,7 @@ impl LocalDrives {
         warnings.flatten().collect()
     }
 
-    /// For each real drive, its name and what a write would destroy.
-    pub(super) fn describe_contents(&self) -> Result<Vec<String>> {
+    fn at_stake(&self) -> Result<Vec<AtStake>> {
         let describe = |(&(lease, nsid), drive): (&(usize, _), &nvfio_report::Drive)| {
             let contents = match self.leases[lease].signatures(nsid)? {
                 None => {
@@ -163,7 +172,11 @@ impl LocalDrives {
                 Some(found) if found.is_empty() => "with no partition table or filesystem".into(),
                 Some(found) => format!("which holds {}", found.join(", ")),
             };
-            Ok(format!("{} ({}, serial {}), {contents}", drive.device, drive.model, drive.serial))
+            let nvfio_report::Drive { device, model, serial, .. } = drive;
+            Ok(AtStake {
+                serial: Some(serial.clone()).filter(|serial| serial != platform::UNKNOWN),
+                description: format!("{device} ({model}, serial {serial}), {contents}"),
+            })
         };
         self.namespaces.iter().zip(&self.drives).map(describe).collect()
     }
@@ -268,16 +281,22 @@ impl LocalDrives {
         if self.leases.is_empty() || !geteuid().is_root() {
             return Ok(false);
         }
+        let mut are_erased = true;
+        for (device, namespace) in self.give_to_kernel()? {
+            are_erased &= Nsid::new(namespace.nsid).is_some_and(|nsid| admin::erase(&device, nsid));
+        }
+        Ok(are_erased)
+    }
+
+    /// In the domain that each has. Returns each target's drive and namespace.
+    pub(super) fn give_to_kernel(&mut self) -> Result<Vec<(PciDevice, Namespace)>> {
         self.switch_to_kernel(|lease| {
             lease.switch(Setup::Kernel(Domain::of(lease.device()).unwrap_or(Domain::Identity)))
         })?;
-        let mut are_erased = true;
-        for &(lease, nsid) in &self.namespaces {
-            let lease = &self.leases[lease];
-            let nsid = Nsid::new(lease.namespace(nsid)?.nsid);
-            are_erased &= nsid.is_some_and(|nsid| admin::erase(lease.device(), nsid));
-        }
-        Ok(are_erased)
+        let target = |&(index, nsid): &(usize, _)| {
+            Ok((self.controllers[index].clone(), self.leases[index].namespace(nsid)?))
+        };
+        self.namespaces.iter().map(target).collect()
     }
 
     /// What fio is to call each target, once the machine is set up.

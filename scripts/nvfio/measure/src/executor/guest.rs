@@ -12,7 +12,7 @@ use nvfio_guest::{Drive, Guest, Iommu};
 use nvfio_report::{create_folder, holds_run};
 
 use super::assigned::{AssignOptions, guest_memory};
-use super::request::{AtStake, Ending, Execution, Executor, Inspection};
+use super::request::{AtStake, Ending, Execution, Executor, Inspection, confirm_destruction};
 use crate::fio::cpus::CpuList;
 use crate::fio::invocation::Invocation;
 use crate::fio::placement::{TargetDrive, TargetFormat};
@@ -106,7 +106,10 @@ impl Executor for GuestExecutor {
 
     fn execute(self: Box<Self>, request: Execution<'_>) -> Result<Ending> {
         let Execution { experiment, invocations, caller, .. } = request;
-        request.confirm_destruction(&self.options.files_at_stake(experiment.plan())?)?;
+        confirm_destruction(
+            &self.options.files_at_stake(experiment.plan())?,
+            request.destroy_data,
+        )?;
         let (plan, mut all) = (experiment.plan(), invocations.to_vec());
         let targets = self.targets(plan)?;
         for cell in &plan.largest_cells {

@@ -3,17 +3,15 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use nix::sys::sysinfo::sysinfo;
-use nvfio_host::names::has_moved;
 use nvfio_host::process::Interrupt;
-use nvfio_report::{Drive, Run};
-use nvfio_util::tell;
+use nvfio_report::Run;
 
 use super::assigned::{AssignOptions, Guests};
 use super::drives::LocalDrives;
 use super::launcher::{self, Launcher};
-use super::request::{AtStake, Ending, Execution, Executor, Inspection};
+use super::request::{AtStake, Ending, Execution, Executor, Inspection, confirm_destruction};
 use super::runner::Runner;
 use super::{inputs, platform};
 use crate::fio::cpus::CpuList;
@@ -27,8 +25,6 @@ pub struct LocalExecutor {
     /// This machine is the guest of a [`GuestExecutor`](super::GuestExecutor), which has made the
     /// drives for this run, and may be tracing it.
     is_delegate: bool,
-    /// What is to be said of the nodes that led to another drive earlier.
-    moved: Vec<String>,
     assigning: AssignOptions,
     made: Instant,
 }
@@ -41,32 +37,17 @@ impl LocalExecutor {
         assigning: AssignOptions,
         is_delegate: bool,
     ) -> Result<Self> {
-        let moved = devices.iter().filter_map(|text| has_moved(text).transpose());
         Ok(Self {
             drives: LocalDrives::open(devices, pin)?,
             is_delegate,
             assigning,
             made: Instant::now(),
-            moved: moved.collect::<Result<_>>()?,
         })
     }
 
-    /// Refuses drives that are in use, and those that a writing run cannot be sure of.
     fn take_drives(&mut self, plan: &Plan) -> Result<Vec<AtStake>> {
-        for moved in &self.moved {
-            ensure!(!plan.writes(), "this run writes, and {moved}");
-            tell(format_args!("nvfio: {moved}"));
-        }
-        self.drives.take()?;
-        if !plan.writes() || self.is_delegate {
-            return Ok(Vec::new());
-        }
-        let at_stake = |(description, drive): (_, &Drive)| AtStake {
-            serial: Some(drive.serial.clone()).filter(|serial| serial != platform::UNKNOWN),
-            description,
-        };
-        let contents = self.drives.describe_contents()?.into_iter();
-        Ok(contents.zip(self.drives.drives()).map(at_stake).collect())
+        let at_stake = self.drives.take(plan.writes())?;
+        Ok(if self.is_delegate { Vec::new() } else { at_stake })
     }
 }
 
@@ -98,11 +79,11 @@ impl Executor for LocalExecutor {
 
     fn execute(mut self: Box<Self>, request: Execution<'_>) -> Result<Ending> {
         let plan = request.experiment.plan();
-        request.confirm_destruction(&self.take_drives(plan)?)?;
+        confirm_destruction(&self.take_drives(plan)?, request.destroy_data)?;
         let inputs = inputs::of(&request, &self.assigning)?;
-        let Execution { experiment, invocations, caller, fio, engine, .. } = request;
+        let Execution { experiment, invocations, caller, fio, engine, version, .. } = request;
 
-        let platform = platform::describe(&fio, self.drives.drives(), invocations)?;
+        let platform = platform::describe(&fio, version, self.drives.drives(), invocations)?;
         let mut run = Run::new(caller.command.clone(), platform, plan.repeats);
         (run.counted, run.stopping) = (plan.counted, plan.stopping);
         (run.label, run.inputs) = (caller.label.clone(), inputs);

@@ -13,6 +13,7 @@ mod probing;
 mod progress;
 mod request;
 mod runner;
+mod selftest;
 mod written;
 
 pub use assigned::{AssignOptions, serve_cells};
@@ -21,3 +22,4 @@ pub use local::LocalExecutor;
 pub(crate) use progress::rounded;
 pub(crate) use request::AtStake;
 pub use request::{Caller, Ending, Execution, Executor};
+pub use selftest::{SelfTest, SelfTestResults};

@@ -20,6 +20,7 @@ pub(super) const UNKNOWN: &str = "unknown";
 
 pub(super) fn describe(
     fio: &Fio,
+    version: &str,
     drives: &[Drive],
     invocations: &[Invocation],
 ) -> Result<Platform> {
@@ -48,7 +49,7 @@ pub(super) fn describe(
             Accelerator::Counting => "QEMU, counting instructions".to_owned(),
         }),
         fio: fio.version.clone(),
-        nvfio: env!("CARGO_PKG_VERSION").to_owned(),
+        nvfio: version.to_owned(),
         drives: drives.iter().enumerate().map(with_cpus).collect(),
     })
 }

@@ -42,34 +42,28 @@ pub struct Execution<'a> {
     pub caller: &'a Caller,
     pub fio: Fio,
     pub engine: PathBuf,
-    /// The user has allowed writes.
-    pub destroys_data: bool,
-    /// Unless it is empty, only to the drives with these.
-    pub serials: &'a [String],
+    /// The user has allowed writes: unless it is empty, only to the drives with these serials.
+    pub destroy_data: Option<&'a [String]>,
+    /// Of this command, with its commit.
+    pub version: &'a str,
     /// The `--drive` flags of the guest that it runs in.
     pub guest_drives: &'a [String],
 }
 
-impl Execution<'_> {
-    /// Fails unless the user has allowed the run to overwrite these drives.
-    pub(super) fn confirm_destruction(&self, drives: &[AtStake]) -> Result<()> {
-        let is_spared = |drive: &&AtStake| {
-            !self.destroys_data || !self.serials.is_empty() && !drive.is_among(self.serials)
-        };
-        let spared: Vec<_> = drives.iter().filter(is_spared).map(|it| &*it.description).collect();
-        ensure!(
-            spared.is_empty(),
-            "this run writes, trims or preconditions, and would destroy the data on\n       {}\n       {}",
-            spared.join("\n       "),
-            if self.destroys_data {
-                "--destroy-data names other serials"
-            } else {
-                "Pass --destroy-data to allow that"
-            }
-        );
-        drives.iter().for_each(|drive| tell(format_args!("Overwriting {}", drive.description)));
-        Ok(())
-    }
+/// Fails unless the user has allowed these drives to be overwritten. `consent` is what `--destroy-data` names.
+pub(super) fn confirm_destruction(drives: &[AtStake], consent: Option<&[String]>) -> Result<()> {
+    let is_spared =
+        |drive: &&AtStake| consent.is_none_or(|it| !it.is_empty() && !drive.is_among(it));
+    let spared: Vec<_> = drives.iter().filter(is_spared).map(|it| &*it.description).collect();
+    ensure!(
+        spared.is_empty(),
+        "this run writes, trims or preconditions, and would destroy the data on\n       {}\n       {}",
+        spared.join("\n       "),
+        consent
+            .map_or("Pass --destroy-data to allow that", |_| "--destroy-data names other serials")
+    );
+    drives.iter().for_each(|drive| tell(format_args!("Overwriting {}", drive.description)));
+    Ok(())
 }
 
 pub struct Inspection {

@@ -4,12 +4,15 @@ use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use nix::unistd::geteuid;
+use nvfio_driver::pci::PciDevice;
 use nvfio_report::{Probe, Problem, Settings};
 use nvfio_util::tell;
 
 use super::launcher::{Launcher, RunEnding};
 use super::preparation::Preparer;
 use super::progress::Progress;
+use super::selftest::failing_modes;
 use super::written::WrittenRanges;
 use crate::experiment::{Recorder, Turn};
 use crate::fio::invocation::Invocation;
@@ -83,7 +86,28 @@ impl<'a> Runner<'a> {
         ran.and(restored).map(|()| !interrupt.happened())
     }
 
+    /// Gives up the cells of each mode that fails. It takes root, and a drive that the kernel can have.
+    fn self_test(&mut self) -> Result<()> {
+        let drives = self.launcher.drives.controllers();
+        if drives.is_empty() || drives.iter().any(PciDevice::is_lent) || !geteuid().is_root() {
+            return Ok(());
+        }
+        self.progress.show("Comparing reads with those of the kernel's driver");
+        let began = Instant::now();
+        let failing = failing_modes(&mut self.launcher, &self.plan.cells)?;
+        self.progress.leave_out(began.elapsed());
+        let folder = self.recorder.folder();
+        let cells = folder.run().cells.iter().map(|cell| &cell.settings).enumerate();
+        let problems = cells.filter_map(|(index, cell)| {
+            Some((index, failing.get(&cell.mode).filter(|_| !cell.assign.is_guest())?.clone()))
+        });
+        Vec::from_iter(problems).into_iter().try_for_each(|(cell, it)| folder.set_problem(cell, it))
+    }
+
     fn run_to_the_end(&mut self) -> Result<()> {
+        if self.plan.starts_with_self_test {
+            self.self_test()?;
+        }
         loop {
             let goes_on = match self.recorder.next_probe() {
                 Some(turn) => self.probe(turn)?,

@@ -59,6 +59,7 @@ pub struct Plan {
     pub metrics: Vec<Metric>,
     /// The IOTLB probe writes, whatever the job does.
     pub probe_writes: bool,
+    pub starts_with_self_test: bool,
     /// In place of the ramp of a run that follows a reset of its drive.
     pub first_ramp: Option<Duration>,
     job: Job,
@@ -175,6 +176,7 @@ impl Plan {
             keeps_logs: consent.keeps_logs,
             metrics: axes.metrics.clone(),
             probe_writes: false,
+            starts_with_self_test: false,
             first_ramp: None,
             job,
             original,

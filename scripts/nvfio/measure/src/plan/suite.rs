@@ -40,6 +40,16 @@ pub struct Suite {
 }
 
 impl Suite {
+    /// In 4 KiB, or the largest of the drives' `block_sizes` that are known.
+    pub(crate) fn of_random_reads(
+        name: &str,
+        block_sizes: impl IntoIterator<Item = Option<u64>>,
+    ) -> Result<Self> {
+        let size = block_sizes.into_iter().flatten().fold(4096, u64::max);
+        let job = format!("[random-reads]\nrw=randread\nbs={size}\nnorandommap\n");
+        Ok(Self::of(name.into(), JobFile::parse(Path::new(name), &job, &|_| None)?))
+    }
+
     /// A bare job file.
     pub fn of(name: String, source: JobFile) -> Self {
         let (axes, also, quick, guest_drives) = Default::default();

@@ -37,7 +37,7 @@ pub(super) struct Connection {
 
 impl Connection {
     /// What the host says on standard error is passed on, after its `name`.
-    pub(super) fn open(name: &str, mut ssh: Command) -> Result<Self> {
+    pub(super) fn open(name: &str, mut ssh: Command, preamble: Arc<[u8]>) -> Result<Self> {
         // Ctrl-C must not end ssh, through which the host's last results have yet to come.
         ssh.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let program = ssh.get_program().to_owned();
@@ -49,7 +49,12 @@ impl Connection {
         let last_words = Arc::<Mutex<String>>::default();
         let (name, kept) = (name.to_owned(), Arc::clone(&last_words));
         let relay = thread::spawn(move || relay(&name, messages, &kept));
-        Ok(Self { ssh, link: FrameLink::new(input, output, LONGEST_SILENCE), relay, last_words })
+        Ok(Self {
+            ssh,
+            link: FrameLink::new(input, output, preamble, LONGEST_SILENCE),
+            relay,
+            last_words,
+        })
     }
 
     /// `check` is the message of that name.

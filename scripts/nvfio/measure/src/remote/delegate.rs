@@ -31,7 +31,7 @@ pub fn run_for_caller() -> Result<()> {
     let scratch = tempfile::Builder::new().prefix("nvfio-").tempdir();
     let scratch = scratch.context("cannot make a scratch folder")?;
     let mut delegate = Delegate {
-        link: FrameLink::new(io::stdin(), io::stdout(), LONGEST_SILENCE),
+        link: FrameLink::new(io::stdin(), io::stdout(), Default::default(), LONGEST_SILENCE),
         interrupt: Interrupt::catch()?,
         working_folder: scratch.path().join("in/".repeat(DEPTH)),
         answer: scratch.path().join("answer"),

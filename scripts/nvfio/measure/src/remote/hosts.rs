@@ -12,6 +12,7 @@ use nvfio_report::{HostsFolder, printable};
 use nvfio_util::{in_parallel, lock};
 
 use super::connection::Connection;
+use super::copy::{BuildCopy, lacks};
 use super::host::SshHost;
 use super::inputs::Inputs;
 use super::message::{Message, Readiness};
@@ -32,7 +33,8 @@ pub struct HostOptions {
     #[arg(long, value_name = "COMMAND", requires = "hosts")]
     ssh: Option<String>,
 
-    /// The command that starts nvfio on a host, such as 'sudo nvfio' [default: nvfio]
+    /// The command that starts nvfio on a host, such as 'sudo nvfio'. Unless it names a path, a host
+    /// that lacks this build gets a copy for the run [default: nvfio]
     #[arg(long, value_name = "COMMAND", requires = "hosts")]
     host_nvfio: Option<String>,
 }
@@ -50,6 +52,8 @@ pub struct HostCommand<'a> {
     pub uses_guest: bool,
     /// Of the drives whose data may be destroyed.
     pub serials: &'a [String],
+    /// Of this command.
+    pub version: &'a str,
 }
 
 pub enum HostsEnding {
@@ -107,8 +111,7 @@ impl HostOptions {
         order: &HostCommand,
         interrupt: &Interrupt,
     ) -> Result<Vec<(Connection, Readiness)>> {
-        let connect = |host| Ok((host, Connection::open(SshHost::name(host), self.ssh_to(host)?)?));
-        let connections = hosts.iter().map(connect).collect::<Result<Vec<_>>>()?;
+        let connections = hosts.iter().zip(self.connect(hosts, order.version, interrupt)?);
         let arguments: Vec<_> =
             order.command[1..].iter().map(|it| order.inputs.redirect(it)).collect();
         let Ok(checks) = in_parallel(connections, |(host, connection)| {
@@ -132,21 +135,44 @@ impl HostOptions {
         checks.into_iter().collect()
     }
 
-    fn ssh_to(&self, host: &SshHost) -> Result<Command> {
-        let words = |flag: &str, text: &Option<String>, default: &str| {
-            let words = shlex::split(text.as_deref().unwrap_or(default));
-            words
-                .filter(|words| !words.is_empty())
-                .with_context(|| format!("{flag} is no command: check its quotes"))
+    /// Starts `nvfio on-host` on each: its own if that is this `version`, and otherwise a copy.
+    fn connect(
+        &self,
+        hosts: &[SshHost],
+        version: &str,
+        interrupt: &Interrupt,
+    ) -> Result<Vec<Connection>> {
+        let nvfio = words("--host-nvfio", self.host_nvfio.as_deref().unwrap_or("nvfio"))?;
+        let with = |word: &str| [&nvfio[..], &[word.to_owned()]].concat();
+        let before_nvfio = nvfio.strip_suffix(&["nvfio".to_owned()]);
+        let are_lacking = in_parallel(hosts, |host| {
+            let ask = self.ssh_to(host, &with("--version"))?;
+            anyhow::Ok(before_nvfio.is_some() && lacks(version, ask, interrupt))
+        })?;
+        let copy = are_lacking.contains(&true).then(BuildCopy::of_this_command).transpose()?;
+        let open = |(host, is_lacking): (&SshHost, bool)| {
+            let (command, preamble) = match copy.as_ref().filter(|_| is_lacking).zip(before_nvfio) {
+                Some((copy, before)) => (copy.command(before), copy.bytes.clone()),
+                None => (with("on-host"), Default::default()),
+            };
+            Connection::open(host.name(), self.ssh_to(host, &command)?, preamble)
         };
-        let (ssh, nvfio) =
-            (words("--ssh", &self.ssh, "ssh")?, words("--host-nvfio", &self.host_nvfio, "nvfio")?);
+        hosts.iter().zip(are_lacking).map(open).collect()
+    }
+
+    fn ssh_to(&self, host: &SshHost, remote: &[String]) -> Result<Command> {
+        let ssh = words("--ssh", self.ssh.as_deref().unwrap_or("ssh"))?;
         let mut command = Command::new(&ssh[0]);
         // Many prompts at once could not be answered.
         command.args(&ssh[1..]).args(["-T", "-o", "BatchMode=yes", &host.destination]);
-        command.arg(shlex::try_join(nvfio.iter().map(String::as_str).chain(["on-host"]))?);
+        command.arg(shlex::try_join(remote.iter().map(String::as_str))?);
         Ok(command)
     }
+}
+
+fn words(flag: &str, command: &str) -> Result<Vec<String>> {
+    let words = shlex::split(command).filter(|words| !words.is_empty());
+    words.with_context(|| format!("{flag} is no command: check its quotes"))
 }
 
 fn check_order(hosts: &[SshHost], order: &HostCommand) -> Result<()> {

@@ -32,14 +32,19 @@ pub(super) struct FrameLink {
 }
 
 impl FrameLink {
+    /// `preamble` goes out before the greeting.
     pub(super) fn new(
         input: impl Read + Send + 'static,
-        output: impl Write + Send + 'static,
+        mut output: impl Write + Send + 'static,
+        preamble: Arc<[u8]>,
         longest_silence: Duration,
     ) -> Self {
         let (outgoing, to_write) = mpsc::channel();
         // A write that fails shows as the end of the input, or as silence.
-        thread::spawn(move || write_frames(output, &to_write, longest_silence / 6));
+        thread::spawn(move || {
+            output.write_all(&preamble)?;
+            write_frames(output, &to_write, longest_silence / 6)
+        });
         let (received, incoming) = mpsc::sync_channel(0);
         let last_heard = Arc::new(Mutex::new(Instant::now()));
         let input = BufReader::new(Timed { input, last_heard: Arc::clone(&last_heard) });
@@ -148,14 +153,14 @@ mod tests {
     #[test]
     fn a_peer_that_falls_silent_is_given_up_although_its_pipe_stays_open() {
         let (input, _open) = io::pipe().unwrap();
-        let link = FrameLink::new(input, io::sink(), Duration::from_millis(50));
+        let link = FrameLink::new(input, io::sink(), Arc::default(), Duration::from_millis(50));
         assert_eq!(first_error(&link), "nothing was heard for 50ms");
     }
 
     #[test]
     fn a_side_with_nothing_to_say_is_heard_all_the_same() {
         let (heard, output) = io::pipe().unwrap();
-        let _link = FrameLink::new(io::empty(), output, Duration::from_millis(6));
+        let _link = FrameLink::new(io::empty(), output, Arc::default(), Duration::from_millis(6));
         let lines: Vec<_> = BufReader::new(heard).lines().take(5).map(Result::unwrap).collect();
         assert_eq!(lines, ["", GREETING, "", "", ""]);
     }
@@ -170,8 +175,12 @@ mod tests {
             (format!("{GREETING}\n[\"start\",{}]\n", u64::MAX), "more than 256 MiB"),
             (format!("{GREETING}\n[\"start\",9]\nshort"), "was closed"),
         ] {
-            let error =
-                first_error(&FrameLink::new(io::Cursor::new(sent), io::sink(), LONGEST_SILENCE));
+            let error = first_error(&FrameLink::new(
+                io::Cursor::new(sent),
+                io::sink(),
+                Arc::default(),
+                LONGEST_SILENCE,
+            ));
             assert!(error.contains(why), "{error}");
         }
     }

@@ -5,6 +5,7 @@
 //! folder here is the only lasting one: a host works in a scratch copy, and sends what it adds.
 
 mod connection;
+mod copy;
 mod delegate;
 mod host;
 mod hosts;

@@ -1,7 +1,6 @@
 //! The flags of a study, and the plan and limits that they come to.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -18,13 +17,12 @@ use super::planner::Planner;
 use crate::executor::Executor;
 use crate::fio::invocation::Invocation;
 use crate::fio::placement::{PlacedSection, TargetDrive};
-use crate::job::{Consent, JobFile, Section, retarget};
+use crate::job::{Consent, Section, retarget};
 use crate::plan::axes::{Axes, Override, parse_positive_size, parse_precision, parse_time};
 use crate::plan::suite::Suite;
 use crate::plan::{Plan, RunLength};
 use crate::probe::{MOST_PAGES, ProbeGoal, largest_span};
 
-const BLOCK_SIZE: u64 = 4096;
 /// Low enough for any CPU to keep up, so that the simulator's rates are its IOTLB's doing alone.
 const SIMULATED_RATE: &str = "sim_iops=200000";
 const MEMORY: u64 = 1 << 30;
@@ -125,8 +123,10 @@ impl StudyOptions {
         }
         let has_own_job =
             job.is_some() || self.set.iter().any(|it| it.name().starts_with("dma_span"));
-        let (job, times) =
-            (job.map_or_else(|| reads(executor), Ok)?, Times::of(origin, has_own_job));
+        let (job, times) = (
+            job.map_or_else(|| Suite::of_random_reads("study", executor.block_sizes()), Ok)?,
+            Times::of(origin, has_own_job),
+        );
         let own_depth = own_depth(&job, consent)?.filter(|_| has_own_job);
         let mut plan = self.plan(job, consent, origin, &times)?;
         let targets = executor.targets(&plan)?;
@@ -199,6 +199,7 @@ impl StudyOptions {
         };
         let mut plan =
             Plan::new(job, axes, RunLength { studied: true, ..RunLength::default() }, consent)?;
+        plan.starts_with_self_test = true;
         plan.first_ramp = Some(times.first_ramp);
         let writes = plan.any_section(Section::may_write);
         plan.write_limit = writes.then_some(self.write_limit / RUNS_IN_WRITE_LIMIT);
@@ -261,12 +262,6 @@ impl StudyOptions {
 fn own_depth(job: &Suite, consent: &Consent) -> Result<Option<u32>> {
     let sections = retarget(&job.source, consent)?.0.sections;
     Ok(sections.iter().filter_map(|section| section.get("iodepth")?.parse().ok()).max())
-}
-
-fn reads(executor: &dyn Executor) -> Result<Suite> {
-    let size = executor.block_sizes().into_iter().flatten().fold(BLOCK_SIZE, u64::max);
-    let job = format!("[random-reads]\nrw=randread\nbs={size}\nnorandommap\n");
-    Ok(Suite::of("study".into(), JobFile::parse(Path::new("study"), &job, &|_| None)?))
 }
 
 /// Root can reserve and pin what it needs, and any other user has only what was set aside.

@@ -35,7 +35,7 @@ pub(crate) fn write_record(path: &Path, text: &str) -> Result<()> {
 }
 
 /// Replaces `path` in one step, so that a kill or a power cut leaves the old file or the new.
-pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
+pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
     let write = || -> Result<()> {
         let folder = path.parent().context("it has no folder")?;
         let readable = Permissions::from_mode(0o666);

@@ -19,7 +19,7 @@ pub fn serve_cells(folder: &Path, devices: &[String]) -> Result<()> {
     // Anywhere else, those are the addresses of drives that nobody has named.
     ensure!(nvfio_guest::inside().is_some(), "only a sweep starts this, in its guest");
     let (mut drives, interrupt) = (LocalDrives::open(devices, None)?, Interrupt::catch()?);
-    drives.take()?;
+    drives.take(false)?;
     answer(folder, 0, Ok(()))?;
     let mut number = 1;
     while !interrupt.happened() {
