@@ -28,7 +28,7 @@ libaio_source() (
     echo "$tree"
 )
 
-# With io_uring and libaio, and no other library.
+# With io_uring and libaio, and no other library. Its configured source stays in FOLDER/fio.build.
 build_portable_fio() ( # FOLDER ARCH CC
     local folder=$1 scratch=$1/fio.build
     rm -rf "$scratch"
@@ -44,7 +44,6 @@ build_portable_fio() ( # FOLDER ARCH CC
     } &>"$folder/fio.log" || fail "cannot build fio: $(tail "$folder/fio.log")"
     grep -q CONFIG_LIBAIO config-host.h || fail "fio did not find libaio. See $scratch/fio/config.log."
     install fio "$folder/fio"
-    rm -rf "$scratch"
 )
 
 # Leaves nvfio, libnvfio.so and fio in FOLDER.
@@ -62,7 +61,8 @@ build_portable() { # FOLDER ARCH
     env "${rust[@]}" cargo zigbuild --manifest-path "$root/Cargo.toml" --release --locked \
         --target "$target.$glibc" --target-dir "$folder/cargo" --config 'profile.release.strip=true' >&2
     cp "$folder/cargo/$target/release/nvfio" "$folder"
-    make --silent -C "$root/engine" FIO_SRC="$(fio_source)" CC="$cc" LDLIBS=-lunwind \
-        LIBRARY="$folder/cargo/$target/release/libnvfio_engine.a" OUT="$folder/libnvfio.so" >&2
     build_portable_fio "$folder" "$2" "$cc"
+    make --silent -C "$root/engine" FIO_SRC="$folder/fio.build/fio" CC="$cc" LDLIBS=-lunwind \
+        CFLAGS="-O2 -isystem '$folder/fio.build/libaio'" \
+        LIBRARY="$folder/cargo/$target/release/libnvfio_engine.a" OUT="$folder/libnvfio.so" >&2
 }

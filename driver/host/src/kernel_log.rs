@@ -43,7 +43,8 @@ impl LogLine {
     /// The command line and NVMe's qualified names are left out, since they may name the machine.
     fn is_about(&self, drives: &[PciAddress]) -> bool {
         let text = self.text.to_lowercase();
-        !text.contains("command line") && !text.contains("nqn")
+        !text.contains("command line")
+            && !text.contains("nqn")
             && (self.names(drives) || TOPICS.iter().any(|topic| text.contains(topic)))
     }
 }

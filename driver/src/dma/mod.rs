@@ -14,7 +14,7 @@ pub(crate) mod views;
 
 pub(crate) use aliases::Aliases;
 #[doc(hidden)]
-pub use backend::encryption::check_identity_domain;
+pub use backend::encryption::refuses_identity_domains;
 pub use error::Error;
 #[doc(hidden)]
 pub use memory::limits::{check_hugepages, check_memlock, free_hugepages};

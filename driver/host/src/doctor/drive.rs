@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, eaccess};
-use nvfio_driver::dma::check_identity_domain;
+use nvfio_driver::dma::{self, refuses_identity_domains};
 use nvfio_driver::pci::{Owner, PciDevice};
 use nvfio_driver::{Mode, Nsid, PageSize};
 use nvfio_util::{attribute, names_in};
@@ -38,10 +38,8 @@ pub(super) fn group(device: &PciDevice, setup: Setup, together: &[PciDevice]) ->
             _ => check.blocked(format!("{address} is behind no IOMMU"), ENABLE_IOMMU),
         };
     };
-    if let Some(Err(error)) =
-        (domain == Some(Domain::Identity)).then(|| check_identity_domain(address))
-    {
-        return check.refused(&error);
+    if domain == Some(Domain::Identity) && refuses_identity_domains() {
+        return check.refused(&dma::Error::NoIdentityDomain(address));
     }
     let number = group.number();
     // A domain changes one drive at a time, so for that the other drives stand in the way too.

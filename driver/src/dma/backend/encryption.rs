@@ -42,16 +42,17 @@ impl Machine {
     }
 }
 
-/// Fails where the kernel gives no device an identity domain.
-pub fn check_identity_domain(address: PciAddress) -> Result<(), Error> {
+/// Whether the kernel gives no device an identity domain.
+pub fn refuses_identity_domains() -> bool {
     let machine = Machine::this();
-    let is_refused = machine.has("sev_snp") && !machine.has("hypervisor");
-    if is_refused { Err(Error::NoIdentityDomain(address)) } else { Ok(()) }
+    machine.has("sev_snp") && !machine.has("hypervisor")
 }
 
 /// Fails where a physical address does not lead a device to the data at it.
 pub(super) fn check_physical_addresses(address: PciAddress) -> Result<(), Error> {
-    check_identity_domain(address)?;
+    if refuses_identity_domains() {
+        return Err(Error::NoIdentityDomain(address));
+    }
     Machine::this().encryption().map_or(Ok(()), |kind| Err(Error::Encrypted { address, kind }))
 }
 

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
+use nvfio_driver::dma::refuses_identity_domains;
 use nvfio_driver::units::parse_size;
 use nvfio_host::doctor;
 use nvfio_measure::{Axes, Consent, HostOptions, Inputs, Plan, RunLength, Suite, suite_names};
@@ -84,12 +85,19 @@ impl SweepFlags {
         let length = RunLength { quick: self.quick, counted: self.count, studied: false };
         let consent = Consent { allowed: self.allow, keeps_logs: self.keep_logs };
         let stages = [&*axes.prepare, &suite.axes.prepare, &suite.quick.prepare].concat();
-        let needs_baseline = axes.modes.is_empty()
-            && self.session.origin() == Origin::Hardware
-            && doctor::io_uring_obstacle().is_some();
+        // Where the kernel's usual baseline cannot run, and the user chose none, the next best joins it.
+        let is_here = self.session.origin() == Origin::Hardware;
+        let lacks_io_uring =
+            is_here && axes.modes.is_empty() && doctor::io_uring_obstacle().is_some();
+        let lacks_identity = is_here && axes.domains.is_empty() && refuses_identity_domains();
         let mut plan = Plan::new(suite, axes, length, &consent)?;
-        if needs_baseline {
-            plan.add_libaio_cells();
+        if lacks_io_uring {
+            plan.add_kernel_cells(|cell| {
+                cell.mode = if cell.mode == Mode::IoUringCmd { cell.mode } else { Mode::Libaio };
+            });
+        }
+        if lacks_identity {
+            plan.add_kernel_cells(|cell| cell.domain = Some("lazy".into()));
         }
         if plan.cells.iter().all(|cell| !cell.assign.is_guest()) {
             self.session.check_unassigned()?;

@@ -169,14 +169,18 @@ fn what_the_doctor_says_of_each_cell_is_what_then_happens() {
 
         shell("echo 0 >/proc/sys/kernel/io_uring_disabled");
         // QEMU encrypts no memory, so the flags are staged.
-        for (flag, blocked) in [
-            ("sme", &[("phys 2m", "encrypted")][..]),
-            ("sev_snp", &[("phys 2m", "SEV-SNP"), ("io_uring", "SEV-SNP")]),
-        ] {
+        for (flag, words) in [("sme", "encrypted"), ("sev_snp", "SEV-SNP")] {
             shell(&format!(
                 "sed '/^flags/s/:.*/: {flag}/' /proc/cpuinfo >/run/cpus; mount --bind /run/cpus /proc/cpuinfo"
             ));
-            sweeps_as_diagnosed("--modes phys,iommufd,io_uring --page-sizes 2m", blocked);
+            sweeps_as_diagnosed("--modes phys,iommufd --page-sizes 2m", &[("phys 2m", words)]);
+            let sweep = format!(
+                "sweep /run/job.fio --device {FIRST} --modes io_uring --repeat 1 --out /run/{flag}"
+            );
+            let sweep = command(&sweep);
+            let has_stand_in =
+                ["SEV-SNP", "lazy"].iter().all(|it| sweep.succeeded().stdout.contains(it));
+            assert_eq!(has_stand_in, flag == "sev_snp", "{sweep}");
             shell("umount /proc/cpuinfo");
         }
         let (diagnosis, format) =

@@ -85,9 +85,9 @@ fn planted_faults_fail_their_checks_and_no_others() {
         let plant = format!(
             r#"for job; do :; done; [ -f "$job" ] || exec '{fio}' "$@"
             is() {{ grep -qx dma_mode=$1 $job && grep -qx dma_page_size=$2 $job; }}
-            if is vfio 4k; then echo rate_iops=40 >>$job; fi
-            if is vfio 2m; then echo '<3>vfio-pci 0000:01:00.0: planted' >/dev/kmsg; fi
-            if is iommufd 2m; then
+            if is vfio 4096; then echo rate_iops=40 >>$job; fi
+            if is vfio 2097152; then echo '<3>vfio-pci 0000:01:00.0: planted' >/dev/kmsg; fi
+            if is iommufd 2097152; then
                 '{fio}' --name=a $(grep -E '^(ioengine|filename)=' $job | sort -r | sed 's/^/--/') \
                     --rw=write --size=8m --bs=1m >/dev/null
             fi

@@ -75,15 +75,13 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Adds a libaio cell for each of io_uring's on this machine, where that is turned off.
-    pub fn add_libaio_cells(&mut self) {
-        let is_replaced = |cell: &&Settings| {
-            matches!(cell.mode, Mode::IoUring | Mode::IoUringPoll) && !cell.assign.is_guest()
-        };
-        let twin = |cell: &Settings| Settings { mode: Mode::Libaio, ..cell.clone() };
-        let mut twins: BTreeSet<_> = self.cells.iter().filter(is_replaced).map(twin).collect();
-        twins.retain(|twin| !self.cells.contains(twin));
-        self.cells.extend(twins);
+    /// For each cell of a kernel engine on this machine, adds what `change` makes of it.
+    pub fn add_kernel_cells(&mut self, change: impl Fn(&mut Settings)) {
+        let own = self.cells.iter().filter(|cell| cell.mode.is_kernel() && !cell.assign.is_guest());
+        let mut added = Vec::from_iter(own.cloned());
+        added.iter_mut().for_each(change);
+        added.retain(|cell| !self.cells.contains(cell));
+        self.cells.extend(BTreeSet::from_iter(added));
     }
 
     /// `axes` are the command line's.
