@@ -51,7 +51,12 @@ build_portable() { # FOLDER ARCH
     local folder=$1 target=$2-unknown-linux-gnu cc=$1/cc rust=() usr
     need_zig
     mkdir -p "$folder"
-    printf '#!/bin/sh\nexec cargo-zigbuild zig cc -- -target %s "$@"\n' "$2-linux-gnu.$glibc" >"$cc"
+    # Zig's header declares gettid, which this glibc lacks, and fio then defines.
+    printf '#include <unistd.h>\n#define gettid fio_gettid\n' >"$cc.h"
+    cat >"$cc" <<END
+#!/bin/sh
+exec cargo-zigbuild zig cc -- -target $2-linux-gnu.$glibc -D_GNU_SOURCE -include "\$0.h" "\$@"
+END
     chmod +x "$cc"
     if [[ ! -d $(rustc --print target-libdir --target "$target") ]]; then
         [[ $2 == aarch64 ]] || fail "Rust has no library for $target. Run: rustup target add $target"

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use nvfio_driver::units::Size;
-use nvfio_report::{Metric, Mode, Problem, Settings, Stopping};
+use nvfio_report::{Metric, Problem, Settings, Stopping};
 
 use super::adjust::{
     at_place_of, count, keep_options_of, keep_overlapping_writes_apart, keep_verified_writes_whole,
