@@ -11,6 +11,8 @@ use nvfio_driver::pci::PciAddress;
 const TOPICS: [&str; 7] = ["iommu", "dmar", "amd-vi", "smmu", "vfio", "nvme", "pci-stub"];
 /// How Intel's, AMD's and Arm's drivers tell of a blocked DMA.
 const FAULTS: [&str; 4] = ["fault addr", "IO_PAGE_FAULT", "event 0x10 received", "F_TRANSLATION"];
+/// Warnings that come with any reset of a PCI function, or with a slow one.
+const RESETS: [&str; 3] = [": resetting", ": reset done", "ms after FLR; waiting"];
 const WARNING_LEVEL: u32 = 4;
 const LONGEST_RECORD: usize = 8192;
 
@@ -33,7 +35,8 @@ impl LogLine {
 
     /// Whether it tells of trouble with one of `drives`, or of a blocked DMA.
     pub fn is_trouble_for(&self, drives: &[PciAddress]) -> bool {
-        self.is_dma_fault() || self.level <= WARNING_LEVEL && self.names(drives)
+        let is_reset = RESETS.iter().any(|words| self.text.contains(words));
+self.is_dma_fault() || self.level <= WARNING_LEVEL && self.names(drives) && !is_reset
     }
 
     fn names(&self, drives: &[PciAddress]) -> bool {

@@ -22,6 +22,10 @@ impl Guest {
         self.nested && accelerator == Accelerator::Emulation && self.cpus > 1
     }
 
+    fn is_scalable(&self) -> bool {
+        matches!(self.iommu_model, IommuModel::IntelScalable | IommuModel::IntelFirstStage)
+    }
+
     fn cpu_count(&self, accelerator: Accelerator) -> u8 {
         if self.count { 1 } else { self.cpus + u8::from(self.isolates_first_cpu(accelerator)) }
     }
@@ -78,7 +82,9 @@ impl Guest {
         qemu.option("-global", "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off");
         if self.iommu != Iommu::None {
             // In caching mode the guest tells QEMU of every mapping, for it to pass on.
-            let caching = if self.assigned.is_empty() { "" } else { ",caching-mode=on" };
+            // In scalable mode, QEMU 11 otherwise goes on passing a drive through that has left identity.
+            let is_caching = !self.assigned.is_empty() || self.is_scalable();
+            let caching = if is_caching { ",caching-mode=on" } else { "" };
             let intel = format!("intel-iommu,intremap=on,aw-bits={}{caching}", self.address_width);
             qemu.device(match self.iommu_model {
                 IommuModel::Intel => intel,
@@ -96,9 +102,7 @@ impl Guest {
             Iommu::Passthrough => "intel_iommu=on iommu.passthrough=1",
             Iommu::None => "intel_iommu=off",
         };
-        let is_scalable =
-            matches!(self.iommu_model, IommuModel::IntelScalable | IommuModel::IntelFirstStage);
-        let iommu = format!("{iommu}{}", if is_scalable { " intel_iommu=sm_on" } else { "" });
+                let iommu = format!("{iommu}{}", if self.is_scalable() { " intel_iommu=sm_on" } else { "" });
         let clock = (!kernel.is_arm).then(|| clock::kilohertz(accelerator)).flatten();
         let clock = clock.map(|rate| format!("tsc_early_khz={rate}"));
         let console = if kernel.is_arm { "ttyAMA0" } else { "ttyS0" };
