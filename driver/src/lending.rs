@@ -1,4 +1,4 @@
-//! What `nvfio lend` takes from the driver. It is no part of the public API, and may change.
+//! What `nvfio lend` and the study take from the driver. It is no part of the public API, and may change.
 
 use std::fs::File;
 use std::io;
@@ -11,7 +11,7 @@ pub use crate::dma::policy::BufferUsage;
 pub use crate::dma::policy::mapper::{MapFailure, Outcome, PageMapper};
 pub use crate::dma::policy::tracked::manager::Manager;
 pub use crate::dma::policy::tracked::page_table::{Leaf, PageTable};
-use crate::dma::{self, Access, AddressSpace};
+use crate::dma::{self, Access, AddressSpace, MappingTimer, TimedMemory};
 use crate::pci::{Claim, Function};
 pub use crate::sys::clock::Moment;
 pub use crate::sys::memory::Mmap;
@@ -54,6 +54,11 @@ impl BareDevice {
     /// The most pages that one call maps as pages of their size.
     pub fn pages_per_call(&self) -> usize {
         self.domain.pages_per_call
+    }
+
+    /// A timer for calls of up to `largest` bytes. DMA must not be allowed while it exists.
+    pub fn timer(&self, kind: TimedMemory, largest: usize) -> Result<MappingTimer, dma::Error> {
+        MappingTimer::new(&self.domain, kind, largest)
     }
 
     /// Pins `len` bytes at `start`, and maps them at `iova`.

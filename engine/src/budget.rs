@@ -87,7 +87,7 @@ fn check(demands: &[Demand<'_>], sizes: &[PageSize], host_memory: u64) -> Result
         let options = job.queue_options(size).map_err(job.blame())?;
         options.check(mode.filter(|_| !is_lent)).map_err(job.blame())?;
         let Some(mode) = mode else { continue };
-        let (bytes, queues) = (options.buffer_size as u64, QUEUE_BYTES * files as u64);
+        let (bytes, queues) = (options.memory_with(0) as u64, QUEUE_BYTES * files as u64);
         // Without an IOMMU, all memory is one address space.
         let space = if mode == Mode::Phys { 0 } else { space + 1 };
         if is_lent {

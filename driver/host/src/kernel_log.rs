@@ -36,7 +36,7 @@ impl LogLine {
     /// Whether it tells of trouble with one of `drives`, or of a blocked DMA.
     pub fn is_trouble_for(&self, drives: &[PciAddress]) -> bool {
         let is_reset = RESETS.iter().any(|words| self.text.contains(words));
-self.is_dma_fault() || self.level <= WARNING_LEVEL && self.names(drives) && !is_reset
+        self.is_dma_fault() || self.level <= WARNING_LEVEL && self.names(drives) && !is_reset
     }
 
     fn names(&self, drives: &[PciAddress]) -> bool {

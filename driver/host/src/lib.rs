@@ -12,6 +12,7 @@ mod grant;
 pub mod hugepages;
 pub mod inventory;
 pub mod iommu;
+pub mod iotlb_counters;
 pub mod kernel_log;
 pub mod lease;
 pub mod names;
@@ -26,6 +27,7 @@ mod shared_access;
 mod signatures;
 mod state;
 mod system;
+pub mod tracepoint;
 mod usage;
 
 pub use usage::InUse;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::ptr::NonNull;
 use std::slice;
 use std::sync::Arc;
@@ -33,15 +34,21 @@ impl GuestMemory {
         file: &File,
         offset: u64,
     ) -> io::Result<()> {
-        let size = file.metadata()?.len();
+        let (size, page) = file.metadata().map(|it| (it.len(), it.blksize().max(1)))?;
         let is_within = offset.checked_add(len).is_some_and(|end| end <= size);
         let is_free =
             address.checked_add(len).is_some_and(|end| self.within(address..end).is_empty());
         let (true, true, Ok(len)) = (is_within, is_free, usize::try_from(len)) else {
             return Err(io::ErrorKind::InvalidInput.into());
         };
-        let mapping = Arc::new(Mmap::file(file, offset, len)?);
-        self.regions.insert(address, GuestBytes { mapping, range: 0..len });
+        // A file of hugepages is mapped in whole ones, and a region may start or end within one.
+        let [skipped, page] = [offset % page, page].map(|it| usize::try_from(it).unwrap_or(0));
+        let mapping =
+            Mmap::file(file, offset - skipped as u64, (skipped + len).next_multiple_of(page))?;
+        self.regions.insert(
+            address,
+            GuestBytes { mapping: Arc::new(mapping), range: skipped..skipped + len },
+        );
         Ok(())
     }
 

@@ -85,6 +85,13 @@ pub enum Error {
     #[error("this machine has no {0} pages.\nUse another {PAGE_SIZE}")]
     NoSuchPages(PageSize),
     #[error(
+        "the kernel gives no transparent hugepages.\n\
+         Turn them on: echo madvise | sudo tee /sys/kernel/mm/transparent_hugepage/enabled"
+    )]
+    NoTransparentPages,
+    #[error("this kernel cannot map a file for DMA.\nUse IOMMUFD in Linux 6.13 or later")]
+    NoFileMapping,
+    #[error(
         "needs {} KiB of pinned memory, and the memlock limit is {} KiB.\n\
          Raise it to {suggested_kib} KiB (ulimit -l {suggested_kib}; memlock in \
          /etc/security/limits.conf), or run as root",

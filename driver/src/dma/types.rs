@@ -62,6 +62,8 @@ pub enum Policy {
     Optimistic,
     /// A page is pinned on first use, and unpinned by another thread once idle.
     Tracked,
+    /// Never. The drive reaches only a pool that is mapped once, through which each I/O is copied.
+    Copy,
 }
 
 impl Policy {
@@ -74,6 +76,7 @@ impl Policy {
         Self::Async,
         Self::Optimistic,
         Self::Tracked,
+        Self::Copy,
     ];
 }
 
@@ -87,7 +90,8 @@ impl FromStr for Policy {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let expected = "a policy: static, strict, shared, deferred, async, optimistic or tracked";
+        let expected =
+            "a policy: static, strict, shared, deferred, async, optimistic, tracked or copy";
         let policy = Self::ALL.iter().find(|policy| text.eq_ignore_ascii_case(&policy.to_string()));
         policy.copied().ok_or_else(|| ParseError::new(text, expected))
     }

@@ -72,6 +72,12 @@ impl<'a> Dwords<'a> {
 pub(crate) struct IdleBytes<'a>(&'a [AtomicU32]);
 
 impl<'a> IdleBytes<'a> {
+    #[inline(always)]
+    pub(crate) fn part(self, range: Range<usize>) -> &'a mut [u8] {
+        let [_, part] = self.split(0..0, range);
+        part
+    }
+
     /// Two ranges, of which the first ends before the second starts.
     #[inline(always)]
     pub(crate) fn split(self, first: Range<usize>, second: Range<usize>) -> [&'a mut [u8]; 2] {

@@ -21,6 +21,11 @@ impl PciAddress {
         self.to_string().replace(':', ".")
     }
 
+    /// The 16 bits by which an IOMMU knows its DMA.
+    pub fn requester_id(self) -> u16 {
+        (self.to_bits() & 0xffff) as u16
+    }
+
     /// The domain, then the 16 bits of a PCI routing ID.
     pub(crate) fn to_bits(self) -> u64 {
         u64::from(self.domain) << 16 | u64::from(self.bus << 8 | self.device << 3 | self.function)

@@ -38,6 +38,10 @@ pub enum Fault {
     Hot(u64),
     /// The drive reads as all ones for this many milliseconds after it is opened.
     SlowReset(u64),
+    /// The command succeeds, and moves no data.
+    ShortRead(u64),
+    /// The command moves its data once more as the next one arrives.
+    LateWrite(u64),
 }
 
 impl Fault {
@@ -62,6 +66,8 @@ impl Fault {
             "failing" => Self::Failing,
             "not-ready" => Self::NotReady,
             "hot" => Self::Hot,
+            "short-read" => Self::ShortRead,
+            "late-write" => Self::LateWrite,
             "slow-reset" => Self::SlowReset,
             _ => return None,
         };
@@ -75,7 +81,7 @@ impl FromStr for Fault {
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let expected = "a fault: never-ready, bad-identify, stuck-reset, or media-error, stall, \
                         hang, fatal, removal, unknown-id, repeated-id, interrupted, failing, \
-                        not-ready, slow-reset or hot with :NUMBER";
+                        not-ready, slow-reset, short-read, late-write or hot with :NUMBER";
         Self::parse(text).ok_or_else(|| ParseError::new(text, expected))
     }
 }

@@ -23,6 +23,7 @@ impl State {
             Some(Fault::Removal(at)) if at == number => {
                 self.status = ControllerStatus::from_bits(u32::MAX)
             }
+            Some(Fault::ShortRead(at)) if at == number => self.complete(queue, id, Ok(0)),
             Some(Fault::UnknownId(at)) if at == number => self.complete(queue, !id, Ok(0)),
             Some(Fault::MediaError(at)) if at == number => {
                 self.media_errors += 1;
@@ -51,6 +52,11 @@ impl State {
                 );
             }
             fault => {
+                let late = (fault == Some(Fault::LateWrite(number))).then_some(*command);
+                if let Some(late) = std::mem::replace(&mut self.late, late) {
+                    // The IOMMU may stop it, and nobody is left to tell.
+                    let _ = self.execute(&late);
+                }
                 self.dma = Dma::default();
                 let outcome = if self.options.moves_data { self.execute(command) } else { Ok(()) };
                 let status = StatusDword::new(id, outcome.err().unwrap_or(Status::SUCCESS), None);

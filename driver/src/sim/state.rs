@@ -37,6 +37,8 @@ pub(super) struct State {
     pub(super) has_doorbells: bool,
     /// The queue and identifier of a command that waits for its abort.
     pub(super) stalled: Option<(u16, u16)>,
+    /// A command that has completed, and is to move its data again.
+    pub(super) late: Option<Command>,
     /// A command's data, on its way.
     pub(super) staging: Vec<u8>,
     pub(super) host_memory: Vec<MemoryRange>,
@@ -90,6 +92,7 @@ impl State {
             pending: Vec::new(),
             has_doorbells: true,
             stalled: None,
+            late: None,
             staging: Vec::new(),
             host_memory: Vec::new(),
             may_delay_retries: false,

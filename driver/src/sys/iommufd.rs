@@ -6,6 +6,7 @@
 use std::fs::File;
 use std::io;
 use std::ops::RangeInclusive;
+use std::os::fd::AsRawFd;
 
 use super::{DmaMapping, ioctl, request, size_field};
 
@@ -13,6 +14,9 @@ const IOAS_ALLOC: libc::Ioctl = request(0x81);
 const IOAS_IOVA_RANGES: libc::Ioctl = request(0x84);
 const IOAS_MAP: libc::Ioctl = request(0x85);
 const IOAS_UNMAP: libc::Ioctl = request(0x86);
+
+/// From Linux 6.13.
+const IOAS_MAP_FILE: libc::Ioctl = request(0x8f);
 
 const MAP_FIXED_IOVA: u32 = 1 << 0;
 const MAP_WRITEABLE: u32 = 1 << 1;
@@ -51,6 +55,17 @@ struct IoasMap {
     ioas_id: u32,
     __reserved: u32,
     user_va: u64,
+    length: u64,
+    iova: u64,
+}
+
+#[repr(C)]
+struct IoasMapFile {
+    size: u32,
+    flags: u32,
+    ioas_id: u32,
+    fd: i32,
+    start: u64,
     length: u64,
     iova: u64,
 }
@@ -101,6 +116,22 @@ pub(crate) unsafe fn map(iommufd: &File, ioas_id: u32, mapping: DmaMapping) -> i
     };
     // SAFETY: the request reads and writes this structure; the caller vouches for the memory.
     unsafe { ioctl(iommufd, IOAS_MAP, &raw mut map) }.map(drop)
+}
+
+/// Maps the first `length` bytes of a memfd, for reading and writing.
+pub(crate) fn map_file(
+    iommufd: &File,
+    ioas_id: u32,
+    file: &File,
+    iova: u64,
+    length: u64,
+) -> io::Result<()> {
+    let (size, flags) =
+        (size_field::<IoasMapFile>(), MAP_FIXED_IOVA | MAP_READABLE | MAP_WRITEABLE);
+    let mut map =
+        IoasMapFile { size, flags, ioas_id, fd: file.as_raw_fd(), start: 0, length, iova };
+    // SAFETY: the request reads and writes this structure only.
+    unsafe { ioctl(iommufd, IOAS_MAP_FILE, &raw mut map) }.map(drop)
 }
 
 /// Unmaps the whole mappings in a range, and returns how many bytes they held.

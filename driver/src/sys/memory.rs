@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::ptr::{self, NonNull};
 
 use super::check;
@@ -29,6 +29,19 @@ impl Mmap {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
         let mapping = Self::new(len, flags, -1, 0)?;
         mapping.advise_if_known(libc::MADV_NOHUGEPAGE)?;
+        Ok(mapping)
+    }
+
+    /// Ordinary memory that asks for transparent hugepages, and starts on one of `page` bytes.
+    pub(crate) fn transparent_pages(len: usize, page: usize) -> io::Result<Self> {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        let mut mapping = Self::new(len + page, flags, -1, 0)?;
+        // Dropping the bytes before the first whole page unmaps them.
+        let head = Self { start: mapping.start, len: mapping.start.align_offset(page) };
+        // SAFETY: that is less than `page`, and so within the mapping.
+        (mapping.start, mapping.len) =
+            (unsafe { head.start.add(head.len) }, mapping.len - head.len);
+        mapping.advise_if_known(libc::MADV_HUGEPAGE)?;
         Ok(mapping)
     }
 
@@ -106,6 +119,16 @@ impl Mmap {
             result => result.map(drop),
         }
     }
+}
+
+/// A file of `len` bytes in memory, on ordinary pages or on hugepages of `1 << shift` bytes.
+pub(crate) fn memfd(len: usize, huge_shift: Option<u32>) -> io::Result<File> {
+    let pages = huge_shift.map_or(0, |shift| libc::MFD_HUGETLB | shift << libc::MFD_HUGE_SHIFT);
+    // SAFETY: the name is a C string, and the descriptor is new.
+    let file = unsafe {
+        File::from_raw_fd(check(libc::memfd_create(c"nvfio".as_ptr(), libc::MFD_CLOEXEC | pages))?)
+    };
+    file.set_len(len as u64).map(|()| file)
 }
 
 impl Drop for Mmap {

@@ -70,6 +70,21 @@ pub(crate) fn timed(figures: &Figures) -> Vec<Target> {
         ));
     }
     for mode in MODES {
+        for (base, limit) in [("strict", 2.0), ("static", 0.8)] {
+            let ratio = figures[&format!("copy over {base}: {mode}")];
+            targets.push(at_least(
+                format!("IOPS of `copy` compared with `{base}`: {mode}"),
+                ratio,
+                limit,
+            ));
+        }
+        let calls = figures[&format!("copy's calls: {mode}")];
+        targets.push(at_most(
+            format!("map calls per I/O of `copy`, its start included: {mode}"),
+            calls,
+            4,
+            0.001,
+        ));
         let [slow, fast] =
             ["static", "tracked"].map(|policy| figures[&format!("start: {policy}, {mode}")]);
         let times = format!("`static` ({slow:.2} s) over `tracked` ({fast:.2} s)");

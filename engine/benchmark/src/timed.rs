@@ -19,7 +19,7 @@ pub(crate) const SHAPES: [(&str, &str); 3] =
     [("depth 1", "iodepth=1"), ("depth 32", ""), ("batched", BATCHED)];
 pub(crate) const MODES: [&str; 2] = ["vfio", "iommufd"];
 /// Each policy with the options that it is compared under.
-pub(crate) const POLICIES: [(&str, &str); 8] = [
+pub(crate) const POLICIES: [(&str, &str); 9] = [
     ("static", ""),
     ("strict", "dma_policy=strict"),
     ("strict, sidecore", "dma_policy=strict dma_sidecore=1"),
@@ -28,6 +28,7 @@ pub(crate) const POLICIES: [(&str, &str); 8] = [
     ("async", "dma_policy=async"),
     ("optimistic", "dma_policy=optimistic"),
     ("tracked", "dma_policy=tracked"),
+    ("copy", "dma_policy=copy"),
 ];
 
 fn add_shapes(samples: &mut Samples, engine: &str, iops: Vec<f64>) {
@@ -78,6 +79,15 @@ fn compare_policies(samples: &mut Samples, mode: &str) {
     for ((policy, _), iops) in POLICIES.iter().zip(iops(&run)) {
         samples.add(format!("iops: {policy}, {mode}"), iops);
     }
+    // Neighbours in time, so that their ratios hold on a machine whose speed changes.
+    let trio = ["dma_policy=static", "dma_policy=copy", "dma_policy=strict"].repeat(3);
+    let run = on_nvfio(&format!("ramp_time=50ms runtime=230ms {DRIVE} {memory}"), &trio);
+    for rates in iops(&run).chunks(3) {
+        samples.add(format!("copy over static: {mode}"), rates[1] / rates[0]);
+        samples.add(format!("copy over strict: {mode}"), rates[1] / rates[2]);
+    }
+    let copy = &run.statistics()[1];
+    samples.add(format!("copy's calls: {mode}"), number(&copy["maps"]) / number(&copy["ios"]));
 }
 
 fn compare_start(samples: &mut Samples, mode: &str) {

@@ -116,7 +116,7 @@ pub const OPTIONS: &[EngineOption] = &[
     option!(c"dma_stride", Job, stride = size,
         c"Distance between buffers (default: the largest block size)"),
     option!(c"dma_policy", Mode, protection.policy = nvfio_driver::Policy::from_str,
-        c"When buffers are mapped: static (default), strict, shared, deferred, async, optimistic or tracked"),
+        c"When buffers are mapped: static (default), strict, shared, deferred, async, optimistic, tracked or copy"),
     option!(c"dma_policy_count", Policy, protection.count = number,
         c"Released mappings that a policy may hold (default 256)"),
     option!(c"dma_policy_age", Policy, protection.age = parse_duration,

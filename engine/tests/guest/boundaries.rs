@@ -10,7 +10,8 @@ const BLOCK: u64 = 512;
 const PAGE: u64 = 4 << 10;
 /// The most that one command moves. Its list names one page more if the buffer is shifted.
 const HUGE: u64 = 2 << 20;
-const POLICIES: [&str; 6] = ["strict", "shared", "deferred", "async", "optimistic", "tracked"];
+const POLICIES: [&str; 7] =
+    ["strict", "shared", "deferred", "async", "optimistic", "tracked", "copy"];
 /// With the second, a buffer has exactly one block in its first page.
 const SHIFTS: [u64; 3] = [0, PAGE - BLOCK, 4];
 

@@ -43,7 +43,6 @@ fn mapped_pieces(work: impl FnOnce()) -> Vec<u64> {
 fn behind_amds_iommu_data_verifies_and_no_pages_are_merged() {
     const RUNS: usize = 8;
     in_guest(&["--iommu-model", "amd", "--hugepages-2m", "16"], || {
-        shell(&format!("mount -t tracefs x {TRACING}"));
         let job =
             |options: &str| Fio::new(&format!("filename={FIRST} verify_state_save=0 {options}"));
         bind(1, "phys");
@@ -90,7 +89,6 @@ fn behind_amds_iommu_data_verifies_and_no_pages_are_merged() {
 #[test]
 fn the_kernels_trace_shows_contiguous_pages_as_one_piece() {
     in_guest(&["--hugepages-2m", "16", "--hugepages-1g", "0", "--memory", "1g"], || {
-        shell(&format!("mount -t tracefs x {TRACING}"));
         bind(1, "vfio");
         reorder_pool(None);
         let job = Fio::new(&format!("[a] filename={FIRST} dma_page_size=2m dma_span=16m size=4k"));

@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use crate::{FIRST, IOMMU_MODES, SECOND, signal, start};
 
-const POLICIES: [&str; 7] =
-    ["static", "strict", "shared", "deferred", "async", "optimistic", "tracked"];
+const POLICIES: [&str; 8] =
+    ["static", "strict", "shared", "deferred", "async", "optimistic", "tracked", "copy"];
 
 fn verify_every_policy(mode: &str) {
     // Elsewhere in each mode and section, so that a lost write cannot hide behind an earlier one.
@@ -21,7 +21,12 @@ fn verify_every_policy(mode: &str) {
     let mut expected = Vec::new();
     for policy in POLICIES {
         let variants = ["dma_page_size=2m", "", "dma_sidecore=1 dma_span_order=random"];
-        for variant in variants.iter().take(if policy == "static" { 1 } else { 3 }) {
+        let count = match policy {
+            "static" => 1,
+            "copy" => 2,
+            _ => 3,
+        };
+        for variant in variants.iter().take(count) {
             let offset = start + expected.len();
             job += &format!(" [a] stonewall dma_policy={policy} {variant} offset={offset}m");
             expected.extend([(policy, variant.contains("2m"), variant.contains("sidecore")); 4]);

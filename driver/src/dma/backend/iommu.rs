@@ -1,5 +1,6 @@
 //! An address space behind an IOMMU: all that `vfio`, `iommufd` and the simulator have in common.
 
+use std::fs::File;
 use std::io;
 use std::ops::{Range, RangeInclusive};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -20,12 +21,17 @@ use crate::sys::process::raise_memlock_limit;
 /// Below 4 GiB lie the bridges' windows, which a switch without ACS routes past the IOMMU.
 const PREFERRED_START: u64 = 1 << 32;
 
-/// The two calls of a kernel API.
+/// The calls of a kernel API.
 pub(crate) trait IommuOps: Send + Sync {
     /// # Safety
     /// The devices may change the memory until it is unmapped, so it must hold no Rust value, and
     /// it must stay allocated until then.
     unsafe fn map(&self, mapping: DmaMapping, page_size: PageSize) -> io::Result<()>;
+
+    /// Maps the first `len` bytes of a memfd, where the API can.
+    fn map_file(&self, _file: &File, _iova: u64, _len: u64) -> io::Result<()> {
+        Err(io::Error::from_raw_os_error(libc::ENOTTY))
+    }
 
     /// Unmaps the whole mappings in a range, and returns how many bytes they held.
     fn unmap(&self, iova: u64, len: u64) -> io::Result<u64>;

@@ -65,6 +65,10 @@ impl IommuOps for Ioas {
         unsafe { iommufd::map(&self.file, self.id, mapping) }
     }
 
+    fn map_file(&self, file: &File, iova: u64, len: u64) -> io::Result<()> {
+        iommufd::map_file(&self.file, self.id, file, iova, len)
+    }
+
     fn unmap(&self, iova: u64, len: u64) -> io::Result<u64> {
         iommufd::unmap(&self.file, self.id, iova, len)
     }

@@ -21,7 +21,7 @@ pub(in crate::dma) fn page_sizes(device: &PciDevice) -> Vec<PageSize> {
 
 /// How many pages one call may map. The kernel merges contiguous memory within a call into any
 /// larger page that the IOMMU has, which would make the page size a lie.
-pub(super) fn pages_per_call(devices: &[&PciDevice]) -> usize {
+pub fn pages_per_call(devices: &[&PciDevice]) -> usize {
     // On AMD's every power of two is a page size, and one that we do not know may be like it.
     let has_only_levels = |device: &&PciDevice| {
         let unit = nvfio_util::link_name(device.path().join("iommu")).unwrap_or_default();

@@ -1,8 +1,9 @@
 //! When buffers are mapped, and for how long they stay so.
 //!
-//! `static` maps once and does not come through here. Every other policy is a `Strategy`, which
-//! [`StreamingBuffers`] drives with one `Mapper` for its calls.
+//! `static` maps once and does not come through here. Every other policy is behind
+//! [`StreamingBuffers`]. All but `copy` are a `Strategy`, with one `Mapper` for its calls.
 
+mod copy;
 mod extents;
 pub(crate) mod mapper;
 mod meter;
@@ -16,6 +17,8 @@ mod tests;
 pub(crate) mod tracked;
 mod worker;
 
+pub(crate) use copy::PoolLayout;
 pub use meter::MappingStatistics;
 pub use options::{BufferUsage, Protection};
-pub(crate) use streaming::{StreamingBuffers, streaming_buffers};
+pub(crate) use strategy::StreamingBuffers;
+pub(crate) use streaming::streaming_buffers;

@@ -40,16 +40,21 @@ impl Protection {
         let needed = usage.bytes_in_flight();
         match (self.policy, self.quota) {
             (Policy::Static, None) if self.sidecore.is_none() => Ok(()),
-            (Policy::Static, None) => senseless(
+            (Policy::Static | Policy::Copy, None) if self.sidecore.is_some() => senseless(
                 SIDECORE.to_string(),
                 "it makes no calls while I/O runs.\nChoose another policy",
             ),
-            (Policy::Static, Some(_)) => {
-                senseless(QUOTA.to_string(), "it keeps everything pinned.\nChoose another policy")
-            }
+            (Policy::Static | Policy::Copy, Some(_)) => senseless(
+                QUOTA.to_string(),
+                "it pins the same memory throughout.\nChoose another policy",
+            ),
             _ if mode == Some(Mode::Phys) => senseless(
                 format!("{MODE}=phys"),
                 "without an IOMMU there is nothing to map.\nUse vfio or iommufd",
+            ),
+            (Policy::Copy, _) if usage.page_size.is_gigantic() => senseless(
+                format!("{PAGE_SIZE}={}", usage.page_size),
+                "its buffers and each of its pools would take a whole page.\nUse 4k or 2m",
             ),
             _ if usage.page_size.is_gigantic() => senseless(
                 format!("{PAGE_SIZE}={}", usage.page_size),

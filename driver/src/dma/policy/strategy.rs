@@ -1,12 +1,44 @@
 //! What a mapping policy is asked, and what it answers.
 
 use std::ops::Range;
+use std::ptr::NonNull;
 use std::time::Duration;
 
 use super::MappingStatistics;
 use super::mapper::{Mapper, Outcome};
-use crate::dma::Access;
+use crate::dma::views::{Dwords, IdleBytes};
+use crate::dma::{Access, Error, Iova};
 use crate::sys::clock::Moment;
+
+/// Buffer memory that the devices can reach only between `acquire` and `release`, give or take what
+/// the policy allows.
+pub(crate) trait StreamingBuffers: Send {
+    fn start(&self) -> NonNull<u8>;
+
+    fn dwords(&self) -> Dwords<'_>;
+
+    fn idle_bytes(&mut self) -> IdleBytes<'_> {
+        self.dwords().into_idle()
+    }
+
+    /// Lets the devices reach `bytes` of the buffer, and returns where they find the first. `tag`
+    /// must hold nothing, and the I/O must be within the [`BufferUsage`](super::BufferUsage).
+    fn acquire(
+        &mut self,
+        tag: usize,
+        bytes: Range<usize>,
+        access: Access,
+    ) -> Result<Iova, Box<Error>>;
+
+    /// Tells the policy that `bytes`, which `tag` holds for the devices to read, have changed since.
+    fn update(&mut self, _tag: usize, _bytes: Range<usize>) {}
+
+    /// Tells the policy that the devices are done with what `tag` holds.
+    fn release(&mut self, tag: usize) -> Result<(), Box<Error>>;
+
+    /// Unmaps what the policy still holds, and says what it all came to.
+    fn finish(self: Box<Self>) -> Result<MappingStatistics, Error>;
+}
 
 /// One I/O's need.
 #[derive(Debug, Clone)]

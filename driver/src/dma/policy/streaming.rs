@@ -9,6 +9,7 @@ use std::{io, thread};
 
 use nvfio_util::{lock, wait_for};
 
+use super::copy::{CopyingBuffers, PoolLayout};
 use super::mapper::{MapFailure, Mapper, Outcome};
 use super::meter::Uses;
 use super::strategies::asynchronous::Asynchronous;
@@ -16,12 +17,12 @@ use super::strategies::deferred::Deferred;
 use super::strategies::optimistic::Optimistic;
 use super::strategies::shared::Shared;
 use super::strategies::strict::Strict;
-use super::strategy::{Placement, Request, Strategy};
+use super::strategy::{Placement, Request, Strategy, StreamingBuffers};
 use super::tracked::{Cooperative, Tracked};
 use super::worker::Worker;
 use super::{BufferUsage, MappingStatistics, Protection, sidecore};
 use crate::dma::backend::iommu::{IommuDomain, Shrinker, Window, explain_map_failure};
-use crate::dma::views::{Dwords, IdleBytes};
+use crate::dma::views::Dwords;
 use crate::dma::{Access, AddressSpace, Error, Iova, Policy};
 use crate::sys::process::process_cpus;
 
@@ -38,33 +39,6 @@ struct ActivePolicy<S> {
     background_error: Mutex<Option<io::Error>>,
     /// Spares the I/O thread that lock.
     has_background_error: AtomicBool,
-}
-
-/// Buffer memory that the devices can reach only between `acquire` and `release`, give or take what
-/// the policy allows.
-pub(crate) trait StreamingBuffers: Send {
-    fn start(&self) -> NonNull<u8>;
-
-    fn dwords(&self) -> Dwords<'_>;
-
-    fn idle_bytes(&mut self) -> IdleBytes<'_> {
-        self.dwords().into_idle()
-    }
-
-    /// Lets the devices reach `bytes` of the buffer, and returns where they find the first. `tag`
-    /// must hold nothing, and the I/O must be within the [`BufferUsage`].
-    fn acquire(
-        &mut self,
-        tag: usize,
-        bytes: Range<usize>,
-        access: Access,
-    ) -> Result<Iova, Box<Error>>;
-
-    /// Tells the policy that the devices are done with what `tag` holds.
-    fn release(&mut self, tag: usize) -> Result<(), Box<Error>>;
-
-    /// Unmaps what the policy still holds, and says what it all came to.
-    fn finish(self: Box<Self>) -> Result<MappingStatistics, Error>;
 }
 
 /// Generic, so that an I/O takes one dynamic call to acquire and one to release.
@@ -87,16 +61,20 @@ struct TagMapping {
     at: Option<usize>,
 }
 
-/// `None` for `static`, which needs none.
+/// `None` for `static`, which needs none. The `pools` are for `copy`.
 pub(crate) fn streaming_buffers(
     space: &AddressSpace,
     usage: BufferUsage,
+    pools: PoolLayout,
     limits: &Protection,
 ) -> Result<Option<Box<dyn StreamingBuffers>>, Error> {
     limits.check(space.limiting_mode(), &usage)?;
     let Some(iommu) = space.iommu().filter(|_| limits.policy != Policy::Static) else {
         return Ok(None);
     };
+    if limits.policy == Policy::Copy {
+        return Ok(Some(Box::new(CopyingBuffers::new(space, iommu, &usage, pools)?)));
+    }
     let len = usage.pages << usage.page_size.shift();
     // The others would only add page faults to their first I/Os.
     let memory = match limits.policy {
@@ -118,7 +96,7 @@ pub(crate) fn streaming_buffers(
     };
     let domain = (&iommu, &usage);
     match (limits.policy, hosts) {
-        (Policy::Static, _) => Ok(None),
+        (Policy::Static | Policy::Copy, _) => Ok(None),
         (Policy::Strict, _) => Streaming::start(Strict(usage), mapper, domain),
         (Policy::Shared, _) => Streaming::start(Shared::new(&usage), mapper, domain),
         (Policy::Deferred, _) => Streaming::start(Deferred::new(&usage, limits), mapper, domain),

@@ -28,7 +28,8 @@ impl RecordedSpace {
     }
 
     fn buffers(&self, page_size: PageSize, protection: Protection) -> Box<dyn StreamingBuffers> {
-        streaming_buffers(&self.space, usage(page_size), &protection).unwrap().unwrap()
+        let pools = super::PoolLayout::new(&usage(page_size), page_size);
+        streaming_buffers(&self.space, usage(page_size), pools, &protection).unwrap().unwrap()
     }
 
     /// Whether the device finds `bytes` of the buffers' memory at `iova`.

@@ -1,5 +1,6 @@
 //! A queue's memory, which is mapped once or by a policy, and the tags' buffers in it.
 
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::time::{Duration, Instant};
 
@@ -38,10 +39,11 @@ impl Buffers {
         let began = Instant::now();
         let usage = metadata.map_or(options.usage(), |area| area.extend(options.usage()));
         let len = metadata.map_or(options.buffer_size, |area| area.end).max(1);
-        let memory = match streaming_buffers(space, usage, &options.protection)? {
-            Some(buffers) => BufferMemory::Streaming(buffers),
-            None => BufferMemory::Static(space.buffers(len, options.pages())?),
-        };
+        let memory =
+            match streaming_buffers(space, usage, options.pools(metadata), &options.protection)? {
+                Some(buffers) => BufferMemory::Streaming(buffers),
+                None => BufferMemory::Static(space.buffers(len, options.pages())?),
+            };
         let buffers = Self {
             memory,
             metadata,
@@ -142,6 +144,14 @@ impl Buffers {
                 let mapped = buffers.acquire(area.holder(tag), offset..offset + len, access);
                 Ok(mapped.inspect_err(|_| drop(buffers.release(tag)))?.0)
             }
+        }
+    }
+
+    /// Tells a policy that `bytes`, which it has mapped for `holder`, have changed since.
+    #[inline(always)]
+    pub(super) fn update(&mut self, holder: usize, bytes: Range<usize>) {
+        if let BufferMemory::Streaming(buffers) = &mut self.memory {
+            buffers.update(holder, bytes);
         }
     }
 

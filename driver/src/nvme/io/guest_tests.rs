@@ -7,8 +7,9 @@ use nvfio_testkit::{bind, in_guest};
 
 use super::tests::{finish, io, one};
 use super::{IoQueue, Operation, QueueOptions};
-use crate::dma::Iova;
 use crate::dma::backend::physical::tests::UnmappedPage;
+use crate::dma::{Iova, TimedMemory};
+use crate::lending::BareDevice;
 use crate::pci::{Claim, PciDevice};
 use crate::spec::PAGE;
 use crate::{Controller, ControllerOptions, Mode, PageSize, Policy};
@@ -112,6 +113,44 @@ fn a_function_level_reset_stops_a_controller_in_every_mode() {
             assert_eq!(registers.failure(), None);
             registers.transport().reset_function().unwrap();
             assert_eq!(registers.failure(), Some(crate::Failure::NoLongerReady), "{mode}");
+        }
+    });
+}
+
+/// In a guest whose clock counts instructions.
+#[test]
+fn the_timer_predicts_what_strict_spends_on_its_calls() {
+    in_guest(&["--count", "--drive=null"], || {
+        bind(1, "vfio");
+        let claim = || Claim::take(PciDevice::find("01:00.0".parse().unwrap()).unwrap()).unwrap();
+        let (page_size, sizes) = (PageSize::base(), [4 << 10, 64 << 10, 512 << 10]);
+        let kind = TimedMemory {
+            page_size,
+            is_transparent: false,
+            is_faulted_in: true,
+            is_file: false,
+            node: None,
+        };
+        for mode in [Mode::Vfio, Mode::Iommufd] {
+            let device = BareDevice::open(claim(), mode).unwrap();
+            let timer = device.timer(kind, sizes[2]).unwrap();
+            let least =
+                |len| (0..5).map(|_| timer.time(len).unwrap().iter().sum::<Duration>()).min();
+            let predicted = sizes.map(least);
+            drop((timer, device));
+            let drive =
+                Controller::attach(&[Arc::new(claim())], mode, &Default::default()).unwrap();
+            for (len, predicted) in sizes.into_iter().zip(predicted) {
+                let mut options = QueueOptions::new(1, len);
+                options.protection.policy = Policy::Strict;
+                let mut queue =
+                    IoQueue::open(&[drive[0].namespace(None).unwrap()], &options).unwrap();
+                (0..50).for_each(|_| one(&mut queue, io(Operation::Read, 0, len)).unwrap());
+                let spent = queue.close().unwrap().mapping;
+                let ratio =
+                    predicted.unwrap().div_duration_f64((spent.map_time + spent.unmap_time) / 50);
+                assert!((0.75..1.25).contains(&ratio), "{mode}, {len}: {ratio}");
+            }
         }
     });
 }

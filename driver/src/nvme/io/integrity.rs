@@ -29,29 +29,39 @@ fn for_each_block<E>(
     Ok(())
 }
 
-/// Visits, in place, some `blocks` of a tag's request, which no command in flight may name.
+/// Where the data of some `blocks` of a tag's request lie, and their metadata if that is separate.
 #[inline(always)]
-fn visit_blocks<E>(
+fn ranges(
     tag: usize,
     request: &Request,
     route: &Route,
-    buffers: &mut Buffers,
+    buffers: &Buffers,
     blocks: Blocks,
-    mut visit: impl FnMut(&Tuples, &[u8], &mut [u8], u64) -> Result<(), E>,
-) -> Result<(), E> {
-    let (Some(tuples), Some(access)) = (&route.tuples, route.access) else { return Ok(()) };
+) -> [Range<usize>; 2] {
     let skipped = blocks.first - request.blocks.first;
     let start = request.offset + route.bytes(skipped);
     let end = start + route.bytes(blocks.count);
-    let separate = buffers.metadata.as_ref().map_or(end, |area| area.offset(tag, access));
+    let area = buffers.metadata.as_ref().zip(route.access);
+    let separate = area.map_or(end, |(area, access)| area.offset(tag, access));
     let separate = separate + route.metadata_bytes(skipped);
-    let separate = separate..separate + route.metadata_bytes(blocks.count);
-    let mut number = route.encoding.slba(blocks.first);
-    for_each_block(
-        &route.format,
-        buffers.idle_bytes().split(start..end, separate),
-        |data, metadata| visit(tuples, data, metadata, number).inspect(|()| number += 1),
-    )
+    [start..end, separate..separate + route.metadata_bytes(blocks.count)]
+}
+
+/// Visits, in place, the blocks from `first` on that lie in these [`ranges`], which no command in
+/// flight may name.
+#[inline(always)]
+fn visit_blocks<E>(
+    route: &Route,
+    buffers: &mut Buffers,
+    first: u64,
+    [data, separate]: [Range<usize>; 2],
+    mut visit: impl FnMut(&Tuples, &[u8], &mut [u8], u64) -> Result<(), E>,
+) -> Result<(), E> {
+    let Some(tuples) = &route.tuples else { return Ok(()) };
+    let mut number = route.encoding.slba(first);
+    for_each_block(&route.format, buffers.idle_bytes().split(data, separate), |data, metadata| {
+        visit(tuples, data, metadata, number).inspect(|()| number += 1)
+    })
 }
 
 /// For the blocks of a child that is about to be sent.
@@ -63,17 +73,24 @@ pub(super) fn make_tuples(
     buffers: &mut Buffers,
     blocks: Blocks,
 ) {
+    let [data, separate] = ranges(tag, request, route, buffers, blocks);
+    let both = [data.clone(), separate.clone()];
     let Ok(()) = visit_blocks::<Infallible>(
-        tag,
-        request,
         route,
         buffers,
-        blocks,
+        blocks.first,
+        both,
         |tuples, data, metadata, number| {
             tuples.make(data, metadata, number, &route.pi);
             Ok(())
         },
     );
+    if buffers.region().is_none() {
+        match buffers.metadata.filter(|_| !separate.is_empty()) {
+            Some(area) => buffers.update(area.holder(tag), separate),
+            None => buffers.update(tag, data),
+        }
+    }
 }
 
 /// Checks what a request has read.
@@ -84,12 +101,12 @@ pub(super) fn check_tuples(
     route: &Route,
     buffers: &mut Buffers,
 ) -> Result<(), Box<IoError>> {
+    let both = ranges(tag, request, route, buffers, request.blocks);
     let checked = visit_blocks(
-        tag,
-        request,
         route,
         buffers,
-        request.blocks,
+        request.blocks.first,
+        both,
         |tuples, data, metadata, number| tuples.check(data, metadata, number, &route.pi),
     );
     checked.map_err(|error| IoError::Pi(error.into()).into())

@@ -1,7 +1,7 @@
 //! Where the tags' metadata buffers lie: behind the data's, on the same pages and under the same policy.
 
 use super::QueueOptions;
-use crate::dma::policy::BufferUsage;
+use crate::dma::policy::{BufferUsage, PoolLayout};
 use crate::dma::{Access, AddressMap, PageSize, Policy};
 use crate::nvme::{Error, Namespace};
 use crate::setting::METADATA_SIZE;
@@ -19,12 +19,18 @@ pub(super) struct MetadataArea {
 }
 
 impl QueueOptions {
-    /// The bytes of memory for the buffers, if each I/O also has `metadata_size` in one of its own.
+    /// The bytes of memory for the buffers and any pools, if each I/O also has `metadata_size` in a
+    /// buffer of its own.
     pub fn memory_with(&self, metadata_size: usize) -> usize {
-        match metadata_size {
-            0 => self.buffer_size,
-            size => MetadataArea::for_size(size, self).end,
-        }
+        let area = (metadata_size > 0).then(|| MetadataArea::for_size(metadata_size, self));
+        let pools =
+            if self.protection.policy == Policy::Copy { self.pools(area).bytes() } else { 0 };
+        area.map_or(self.buffer_size, |area| area.end).saturating_add(pools)
+    }
+
+    pub(super) fn pools(&self, metadata: Option<MetadataArea>) -> PoolLayout {
+        let usage = self.usage_of_slots();
+        PoolLayout::new(&metadata.map_or(usage, |area| area.extend(usage)), self.pages())
     }
 
     /// The bytes of each I/O's buffer for `namespace`'s metadata; 0 if it needs none.

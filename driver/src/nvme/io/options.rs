@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::dma::policy::BufferUsage;
+use crate::dma::policy::{BufferUsage, PoolLayout};
 use crate::dma::{self, Access, Mode, PageSize, Policy, Protection};
 use crate::nvme::{Controller, Error, Namespace};
 use crate::setting::{ELEMENT_SIZE, INTERRUPTS, MODE, PI, QUEUE_SIZE, SGL, TRIM_RANGES};
@@ -197,6 +197,7 @@ impl QueueOptions {
         match self.protection.policy {
             Policy::Static => whole,
             Policy::Strict | Policy::Deferred | Policy::Async => usage.bytes_in_flight(),
+            Policy::Copy => PoolLayout::new(&self.usage_of_slots(), self.pages()).bytes() as u64,
             _ => usage.bytes_in_flight().min(whole),
         }
     }
@@ -226,6 +227,11 @@ impl QueueOptions {
                 .clamp(1, pages),
             access: self.access,
         }
+    }
+
+    /// The same in ordinary pages, which the slots of `copy` are made of.
+    pub(super) fn usage_of_slots(&self) -> BufferUsage {
+        Self { page_size: None, ..*self }.usage()
     }
 
     /// `boundary` is the least of its namespaces'.

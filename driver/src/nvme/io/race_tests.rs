@@ -1,12 +1,14 @@
 //! What a drive or another thread may do while the caller is busy with something else.
 
 use std::slice;
+use std::sync::Arc;
 
 use super::tests::{finish, io, on_both, one, open};
 use super::{Io, IoQueue, Operation, QueueOptions};
+use crate::sim::iommu::SimulatedIommu;
 use crate::sim::{Fault, Simulator, SimulatorOptions};
 use crate::spec::PAGE;
-use crate::{Failure, IoError, PageSize};
+use crate::{Failure, IoError, PageSize, Policy};
 
 fn late() -> SimulatorOptions {
     SimulatorOptions { is_late: true, ..Default::default() }
@@ -118,4 +120,53 @@ fn a_queue_that_has_not_heard_of_a_reset_rings_no_doorbell() {
         let status = namespace.controller().state.registers.failure();
         assert_eq!(status, Some(Failure::NoLongerReady));
     });
+}
+
+/// Tag 0's buffer once it has written and read ones, been filled with twos, and done the `second` I/O.
+fn buffer_after(policy: Policy, fault: Fault, second: Operation) -> [u8; PAGE] {
+    let mut options = QueueOptions::new(1, PAGE);
+    options.protection.policy = policy;
+    let drive = SimulatorOptions { fault: Some(fault), ..Default::default() };
+    let (mut queue, mut data) = (open(&drive, &options).unwrap(), [1; PAGE]);
+    queue.copy_to_buffer(0, &data);
+    one(&mut queue, io(Operation::Write, 0, PAGE)).unwrap();
+    one(&mut queue, io(Operation::Read, 0, PAGE)).unwrap();
+    queue.copy_to_buffer(0, &[2; PAGE]);
+    one(&mut queue, io(second, 1 << 20, PAGE)).unwrap();
+    queue.copy_from_buffer(0, &mut data);
+    data
+}
+
+#[test]
+fn a_drive_that_writes_late_changes_a_buffer_under_static_and_not_under_copy() {
+    let after = |policy| buffer_after(policy, Fault::LateWrite(2), Operation::Flush);
+    assert!(after(Policy::Static) == [1; PAGE] && after(Policy::Copy) == [2; PAGE]);
+}
+
+#[test]
+fn a_read_that_is_cut_short_does_not_get_an_earlier_ones_data_from_the_pool() {
+    assert!(buffer_after(Policy::Copy, Fault::ShortRead(3), Operation::Read) == [0; PAGE]);
+}
+
+#[test]
+fn each_pool_of_copy_is_open_in_its_own_direction_and_the_buffers_in_none() {
+    let (iommu, mut options) = (Arc::<SimulatedIommu>::default(), QueueOptions::new(1, PAGE));
+    (options.protection.policy, options.buffer_size) = (Policy::Copy, 1 << 20);
+    let drive = Simulator::default().attach_together(
+        &[Default::default()],
+        &Default::default(),
+        iommu.clone(),
+    );
+    let mut queue = IoQueue::open(&[drive.unwrap()[0].namespace(None).unwrap()], &options).unwrap();
+    for operation in [Operation::Write, Operation::Read] {
+        one(&mut queue, io(operation, 0, PAGE)).unwrap();
+        let address = queue.slots[0].prps.address();
+        let host = |writes| iommu.translate(address, PAGE, writes, |host, _| host);
+        let (open, closed) =
+            (host(operation == Operation::Read), host(operation != Operation::Read));
+        assert!(open.is_some_and(|host| host != queue.memory().as_ptr()) && closed.is_none());
+    }
+    assert!(iommu.mapped_bytes() < 1 << 20);
+    let mapping = queue.close().unwrap().mapping;
+    assert_eq!((mapping.maps, mapping.unmaps), (2, 0));
 }

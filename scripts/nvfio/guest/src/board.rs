@@ -54,7 +54,12 @@ impl Guest {
         if !self.assigned.is_empty() {
             // A lent drive's host must see it, and the other ways are measured on the same kind.
             let size = self.memory >> 20;
-            qemu.option("-object", format!("memory-backend-memfd,id=ram,share=on,size={size}M"));
+            let mut memory = format!("memory-backend-memfd,id=ram,share=on,size={size}M");
+            if let Some((pages, node)) = self.host_hugepages {
+                memory += &format!(",hugetlb=on,hugetlbsize={}", pages.bytes());
+                memory.extend(node.map(|node| format!(",policy=bind,host-nodes={node}")));
+            }
+            qemu.option("-object", memory);
             qemu.option("-machine", "memory-backend=ram");
         }
         if kernel.is_arm {
@@ -102,7 +107,8 @@ impl Guest {
             Iommu::Passthrough => "intel_iommu=on iommu.passthrough=1",
             Iommu::None => "intel_iommu=off",
         };
-                let iommu = format!("{iommu}{}", if self.is_scalable() { " intel_iommu=sm_on" } else { "" });
+        let iommu =
+            format!("{iommu}{}", if self.is_scalable() { " intel_iommu=sm_on" } else { "" });
         let clock = (!kernel.is_arm).then(|| clock::kilohertz(accelerator)).flatten();
         let clock = clock.map(|rate| format!("tsc_early_khz={rate}"));
         let console = if kernel.is_arm { "ttyAMA0" } else { "ttyS0" };

@@ -40,8 +40,8 @@ pub fn assignment_obstacle(is_asked: bool) -> Option<Obstacle> {
         );
     }
     if inside().is_some() {
-        let script = "modprobe -q kvm_amd || modprobe -q kvm_intel; mount -t tracefs none /sys/kernel/tracing";
-        // Both may have been done before, and a missing /dev/kvm shows next.
+        let script = "modprobe -q kvm_amd || modprobe -q kvm_intel";
+        // A missing /dev/kvm shows next.
         let _ = Command::new("sh").args(["-c", script]).stderr(Stdio::null()).status();
     }
     let reason = format!("cannot open /dev/kvm: {}", open().err()?);

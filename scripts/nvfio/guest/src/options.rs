@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Parser, ValueEnum, value_parser};
+use nvfio_driver::PageSize;
 use nvfio_driver::pci::PciAddress;
 use nvfio_driver::units::{parse_duration, parse_size};
 
@@ -144,6 +145,10 @@ pub struct Guest {
     /// In place of emulated drives.
     #[arg(skip)]
     pub assigned: Vec<AssignedDrive>,
+
+    /// The hugepages of this machine that a guest with assigned drives lies on, and their NUMA node.
+    #[arg(skip)]
+    pub host_hugepages: Option<(PageSize, Option<u32>)>,
 
     /// Go on when nobody reads the command's output any more.
     #[arg(skip)]

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::rc::Rc;
+use std::time::Duration;
 
 use anyhow::Result;
 use nvfio_report::{Folder, Problem, Repeat, Run};
@@ -41,10 +42,24 @@ pub struct Turn {
     pub invocation: Rc<Invocation>,
 }
 
+/// Map and unmap calls that are due to be timed.
+pub struct MappingTurn {
+    /// A cell in their mode.
+    pub invocation: Rc<Invocation>,
+    /// The most bytes that they may map at once, and about how long they are to take.
+    pub memory: usize,
+    pub time: Duration,
+}
+
 /// Says what is to run, and keeps the results.
 pub trait Recorder {
     /// A probe that is due before any further run.
     fn next_probe(&mut self) -> Option<ProbeTurn> {
+        None
+    }
+
+    /// The same for timing the calls of one mode.
+    fn next_mapping(&mut self) -> Option<MappingTurn> {
         None
     }
 

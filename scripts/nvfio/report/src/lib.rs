@@ -20,10 +20,11 @@ pub use analysis::steady::{MOST_ROUNDS, is_steady};
 
 pub use analysis::verdict::Verdict;
 pub use format::assign::{Assign, HostView};
-pub use format::cell::{Cell, Job, Mode, Problem, Settings};
+pub use format::cell::{Cell, EventCounts, Job, Mode, Problem, Settings};
 pub use format::files::{create_folder, write_whole};
 pub use format::folder::{Folder, check_out, holds_run};
 pub use format::hosts::{HostsFolder, Mirror};
+pub use format::mapping::{MappingCase, MappingPoint, MappingTimes, PageSupply};
 pub use format::metric::Metric;
 pub use format::probe::Probe;
 pub use format::question::Question;

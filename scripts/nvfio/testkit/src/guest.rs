@@ -28,7 +28,8 @@ pub fn in_guest(vm_options: &[&str], body: impl FnOnce()) {
 pub fn run_in_guest(vm_options: &[&str]) -> String {
     let thread = std::thread::current();
     let test = thread.name().expect("the test harness names its threads");
-    let one_cpu = (!vm_options.contains(&"--cpus")).then_some("--cpus=1");
+    let one_cpu =
+        (!vm_options.contains(&"--cpus") && !vm_options.contains(&"--count")).then_some("--cpus=1");
     let guest = run(nvfio()
         .arg("vm")
         .args(one_cpu)

@@ -65,8 +65,9 @@ fn traps_and_pins(row: &Row) -> [f64; 2] {
 #[test]
 fn a_lent_drive_verifies_and_traps_for_each_map_and_unmap() {
     in_host(&["--drive=size=16m"], || {
-        let rows = verify("lent", "--page-sizes 4k --policies strict,tracked");
+        let rows = verify("lent", "--page-sizes 4k --policies strict,tracked,copy");
         assert_eq!(traps_and_pins(cell(&rows, "strict", false)), [2.0, 1.0]);
+        assert_eq!(traps_and_pins(cell(&rows, "copy", false)), [0.0, 0.0]);
         // Of a guest of 512 MiB.
         assert!(rows.iter().all(|row| (2e6..5e6).contains(&number(row, "host_pinned_bytes"))));
     });
@@ -102,6 +103,57 @@ fn a_guest_behind_an_emulated_iommu_verifies_and_its_host_pins_for_each_io() {
     });
 }
 
+/// Verifies in a guest, whose largest mapping here must be of `page` bytes by the kernel's trace. A
+/// piece is physically contiguous, and is mapped with the largest pages that fit it.
+fn host_mappings(assign: &str, flags: &str, page: u64) {
+    let trace =
+        "cd /sys/kernel/tracing; echo >trace; echo 8192 >buffer_size_kb; cd events/iommu/map";
+    shell(&format!("{trace}; echo 'size >= 2097152' >filter; echo 1 >enable"));
+    let rows = verify(assign, &format!("{flags} --page-sizes {page}"));
+    assert!(rows.iter().all(|row| row["host_page_size"] == page.to_string()));
+    let field = |line: &str, name: &str| {
+        let value = line.split_once(name).unwrap().1.split(' ').next().unwrap();
+        value
+            .strip_prefix("0x")
+            .map_or_else(|| value.parse(), |hex| u64::from_str_radix(hex, 16))
+            .unwrap()
+    };
+    let largest_page = |line: &str| {
+        let [iova, physical, size] = ["iova=", "paddr=", "size="].map(|name| field(line, name));
+        let fits = |page: &u64| {
+            iova.abs_diff(physical) % page == 0
+                && iova.next_multiple_of(*page) + page <= iova + size
+        };
+        [1 << 30, 2 << 20].into_iter().find(fits).unwrap_or(4096)
+    };
+    let pieces = shell("grep paddr= /sys/kernel/tracing/trace || true");
+    assert_eq!(pieces.lines().map(largest_page).max().unwrap_or(4096), page, "{assign}: {pieces}");
+}
+
+#[test]
+#[ignore = "scripts/test-assign runs it"]
+fn the_host_maps_pages_of_the_size_on_the_label() {
+    in_host(&["--drive=size=16m"], || {
+        host_mappings("pinned", "--modes phys", 2 << 20);
+        for page in [4096, 2 << 20] {
+            host_mappings("viommu", "--modes vfio", page);
+            host_mappings("lent", "--policies static,tracked,copy", page);
+        }
+    });
+}
+
+#[test]
+#[ignore = "scripts/test-assign runs it"]
+fn the_host_maps_gigantic_pages_too() {
+    in_guest(
+        &["--nested", "--memory=8g", "--hugepages-1g=4", "--hugepages-2m=0", "--drive=size=16m"],
+        || {
+            host_mappings("pinned", "--modes phys", 1 << 30);
+            host_mappings("viommu", "--modes vfio", 1 << 30);
+        },
+    );
+}
+
 #[test]
 fn what_makes_no_sense_without_a_drive_or_a_guest_is_skipped_or_refused() {
     let here = Workspace::with_job("[a] size=1m");
@@ -135,6 +187,10 @@ fn where_no_guest_can_run_its_cells_are_skipped_with_the_remedy() {
             .failed_with(&["NVFIO_NO_KVM forbids"]);
         let too_small = here.nvfio(&format!("{sweep} --guest-memory 64m --out b"));
         too_small.failed_with(&["raise --guest-memory"]);
+        // Nothing is left of the memory that hugepages could be made of.
+        shell("mount -o remount,size=2g /dev/shm; fallocate -l 1200m /dev/shm/ballast");
+        here.nvfio(&format!("{sweep} --guest-memory 1g --out c"))
+            .failed_with(&["its guest needs 512 free 2m pages"]);
     });
 }
 
@@ -296,10 +352,7 @@ fn a_study_that_may_use_kvm_asks_what_a_guest_costs() {
         );
         let study = here.nvfio(&study);
         println!("{}", study.stdout);
-        study.succeeded().said(&[
-            "What a virtual machine costs: Against phys 2m on bare metal",
-            "Under lent the host pinned",
-        ]);
+        study.succeeded().said(&["What a virtual machine costs: ", "Under lent the host pinned"]);
         assert_restored();
     });
 }

@@ -5,6 +5,7 @@ mod count;
 mod differential;
 mod drives;
 mod endings;
+mod events;
 mod figures;
 mod gate;
 mod hosts;

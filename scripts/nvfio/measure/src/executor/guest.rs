@@ -180,9 +180,8 @@ impl GuestOptions {
         };
         let bytes = [PageSize::SMALL, PageSize::HUGE, PageSize::GIGANTIC]
             .map(|size| pages(size).saturating_mul(size.bytes() as u64));
-        let inner = Some(guest_memory(invocations)).filter(|&least| least > 0);
-        let inner = inner.map_or(0, |least| self.guest_memory.unwrap_or(least));
-        let needed = bytes.into_iter().fold(inner, u64::saturating_add);
+        let [gigantic, inner] = guest_memory(invocations, self.guest_memory);
+        let needed = bytes.into_iter().chain([gigantic]).fold(inner, u64::saturating_add);
         let here = nix::sys::sysinfo::sysinfo()?.ram_total();
         ensure!(
             needed < here,
@@ -205,10 +204,10 @@ impl GuestOptions {
             cpus: self.cpus.unwrap_or(default.cpus),
             iommu: self.iommu.unwrap_or(default.iommu),
             hugepages_2m: pages(PageSize::HUGE).try_into()?,
-            hugepages_1g: pages(PageSize::GIGANTIC).try_into()?,
+            hugepages_1g: pages(PageSize::GIGANTIC).max(gigantic >> 30).try_into()?,
             kernel: self.kernel.clone(),
             timeout: measuring + UNLIMITED_RUN * plan.preparation.len().try_into()?,
-            nested: inner > 0,
+            nested: inner + gigantic > 0,
             kvm: self.kvm,
             no_kvm: self.no_kvm,
             count: plan.counted,

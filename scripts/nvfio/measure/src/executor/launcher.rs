@@ -93,8 +93,10 @@ impl Launcher {
     /// Sets up the machine that `run` is for. Gives what fio is to call each target there.
     pub(super) fn set_up(&mut self, run: &Invocation) -> Result<Result<Vec<String>, Problem>> {
         if run.cell.assign.is_guest() {
-            let machine = self.guests.machine_for(run, &mut self.drives, &self.interrupt)?;
-            return machine.set_up(run, &self.interrupt);
+            return match self.guests.machine_for(run, &mut self.drives, &self.interrupt)? {
+                Ok(machine) => machine.set_up(run, &self.interrupt),
+                Err(problem) => Ok(Err(problem)),
+            };
         }
         self.guests.end();
         match self.drives.set_up(&run.cell, run.pages())? {

@@ -7,8 +7,10 @@ use anyhow::Result;
 use nix::sys::sysinfo::sysinfo;
 use nvfio_host::process::Interrupt;
 use nvfio_report::Run;
+use nvfio_util::tell;
 
 use super::assigned::{AssignOptions, Guests};
+use super::counting::EventSources;
 use super::drives::LocalDrives;
 use super::launcher::{self, Launcher};
 use super::request::{AtStake, Ending, Execution, Executor, Inspection, confirm_destruction};
@@ -93,6 +95,12 @@ impl Executor for LocalExecutor {
         if invocations.iter().any(|invocation| invocation.crowded && !invocation.cell.sidecore) {
             run.notes.push("Some cells have more threads than CPUs, which slows polling.".into());
         }
+        let (sources, missing) = EventSources::find(self.drives.controllers());
+        // QEMU counts the misses of a counted run.
+        let missing =
+            missing.filter(|_| !plan.counted && !plan.cells.iter().all(|it| it.assign.is_guest()));
+        missing.iter().for_each(tell);
+        run.notes.extend(missing);
         let mut recorder = experiment.open(&caller.out, run, invocations, self.drives.targets())?;
         let trace = (experiment.is_traced() && self.is_delegate).then(|| caller.trace_file());
         let (drives, interrupt, warnings) = (self.drives, Interrupt::catch()?, BTreeSet::new());
@@ -101,8 +109,16 @@ impl Executor for LocalExecutor {
         // The user's command began before this guest did.
         let spent = if self.is_delegate { sysinfo()?.uptime() } else { self.made.elapsed() };
         Ok(
-            match Runner::new(launcher, plan, invocations, &mut *recorder, spent, caller.terminal)
-                .run()
+            match Runner::new(
+                launcher,
+                sources,
+                plan,
+                invocations,
+                &mut *recorder,
+                spent,
+                caller.terminal,
+            )
+            .run()
             {
                 Ok(true) => Ending::Finished(
                     recorder.outcomes().into_iter().map(Option::<&_>::cloned).collect(),

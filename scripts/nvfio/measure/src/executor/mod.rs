@@ -1,12 +1,14 @@
 //! The places where cells run. Each is an [`Executor`].
 
 mod assigned;
+mod counting;
 mod drives;
 mod guest;
 mod inputs;
 mod labels;
 mod launcher;
 mod local;
+mod mapping;
 mod platform;
 mod preparation;
 mod probing;

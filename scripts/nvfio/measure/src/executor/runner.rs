@@ -9,12 +9,13 @@ use nvfio_driver::pci::PciDevice;
 use nvfio_report::{Probe, Problem, Settings};
 use nvfio_util::tell;
 
+use super::counting::EventSources;
 use super::launcher::{Launcher, RunEnding};
 use super::preparation::Preparer;
 use super::progress::Progress;
 use super::selftest::failing_modes;
 use super::written::WrittenRanges;
-use crate::experiment::{Recorder, Turn};
+use crate::experiment::{MappingTurn, Recorder, Turn};
 use crate::fio::invocation::Invocation;
 use crate::job::Section;
 use crate::plan::grid::label;
@@ -29,6 +30,10 @@ const TIME_TO_END: Duration = Duration::from_secs(1);
 
 /// Of the time that is left, a probe gets at most this part.
 const PROBES_IN_TIME: u32 = 4;
+/// The same for timing the calls of one mode.
+const MAPPINGS_IN_TIME: u32 = 32;
+/// With less time left, nothing is started whose length is not known.
+const TIME_FOR_AN_EXTRA_RUN: Duration = Duration::from_secs(5);
 
 pub(super) struct Runner<'a> {
     launcher: Launcher,
@@ -42,6 +47,9 @@ pub(super) struct Runner<'a> {
     since: Instant,
     /// The cells that were checked for obstacles.
     checked: BTreeSet<usize>,
+    sources: EventSources,
+    /// The cells whose events were counted, or cannot be.
+    counted: BTreeSet<usize>,
     /// The drives are known to be filled.
     filled: bool,
 }
@@ -50,6 +58,7 @@ impl<'a> Runner<'a> {
     /// `spent` is how long the command has taken so far.
     pub(super) fn new(
         launcher: Launcher,
+        sources: EventSources,
         plan: &'a Plan,
         invocations: &'a [Invocation],
         recorder: &'a mut dyn Recorder,
@@ -66,6 +75,8 @@ impl<'a> Runner<'a> {
             spent: spent + Duration::from_nanos(before),
             since: Instant::now(),
             checked: BTreeSet::new(),
+            sources,
+            counted: BTreeSet::new(),
             filled: false,
         }
     }
@@ -109,12 +120,13 @@ impl<'a> Runner<'a> {
             self.self_test()?;
         }
         loop {
-            let goes_on = match self.recorder.next_probe() {
-                Some(turn) => self.probe(turn)?,
-                None => {
-                    let turns = self.recorder.next_turns()?;
-                    !turns.is_empty() && self.take(turns.into())?
-                }
+            let goes_on = if let Some(turn) = self.recorder.next_probe() {
+                self.probe(turn)?
+            } else if let Some(turn) = self.recorder.next_mapping() {
+                self.time_mappings(turn)?
+            } else {
+                let turns = self.recorder.next_turns()?;
+                !turns.is_empty() && self.take(turns.into())?
             };
             if !goes_on {
                 break;
@@ -144,6 +156,46 @@ impl<'a> Runner<'a> {
         Ok(!self.launcher.interrupt.happened())
     }
 
+    /// The same for the calls of one mode.
+    fn time_mappings(&mut self, mut turn: MappingTurn) -> Result<bool> {
+        let (left, began) = (self.time_left().unwrap_or(Duration::MAX), Instant::now());
+        if left < TIME_FOR_AN_EXTRA_RUN {
+            return Ok(false);
+        }
+        turn.time = turn.time.min(left / MAPPINGS_IN_TIME);
+        self.progress.show(&format!("Timing map calls in {}", turn.invocation.cell.mode));
+        let times = self.launcher.time_mappings(&turn)?;
+        self.progress.leave_out(began.elapsed());
+        if self.launcher.interrupt.happened() {
+            return Ok(false);
+        }
+        let (spent, folder) = (self.time_spent(), self.recorder.folder());
+        let mut study = folder.run().study.clone().unwrap_or_default();
+        study.mappings.extend(times);
+        folder.set_time_spent(spent);
+        folder.set_study(study, Vec::new()).map(|()| true)
+    }
+
+    /// Counts the events of one of the first `length` turns' cells. False if none is left to count.
+    fn count_events(&mut self, turns: &mut VecDeque<Turn>, length: usize) -> Result<bool> {
+        let (began, has_time) =
+            (Instant::now(), self.time_left().is_none_or(|it| it > TIME_FOR_AN_EXTRA_RUN));
+        let cells = &self.recorder.folder().run().cells;
+        let mut due = turns.iter().take(length).filter(|turn| {
+            has_time && cells[turn.cell].events.is_none() && self.counted.insert(turn.cell)
+        });
+        let run =
+            due.find_map(|it| Some((it.cell, self.sources.run_for(&it.invocation, self.plan)?)));
+        let Some((cell, run)) = run else { return Ok(false) };
+        match self.launcher.count_events(&run)? {
+            Some(Ok(counts)) => self.recorder.folder().set_events(cell, counts)?,
+            Some(Err(error)) => self.give_up(cell, RunEnding::problem_of(error)?, turns)?,
+            None => {}
+        }
+        self.progress.leave_out(began.elapsed());
+        Ok(true)
+    }
+
     /// False if the time ran out first, or it was interrupted.
     fn take(&mut self, mut turns: VecDeque<Turn>) -> Result<bool> {
         let mut obstacles = Vec::new();
@@ -158,8 +210,11 @@ impl<'a> Runner<'a> {
         while let Some(first) = turns.front() {
             self.prepare(&first.invocation.cell)?;
             let length = self.batch_length(&turns).min(if undone > 0 { 1 } else { usize::MAX });
-            if length == 0 {
+            if length == 0 || self.launcher.interrupt.happened() {
                 return Ok(false);
+            }
+            if self.count_events(&mut turns, length)? {
+                continue;
             }
             self.progress.next(
                 length,

@@ -39,19 +39,23 @@ impl Invocation {
         Some(self.duration()?.saturating_add(overhead))
     }
 
+    /// Whether each section does I/O that depends on no other's, and nothing else.
+    pub(crate) fn has_only_plain_io(&self) -> bool {
+        !self.any(|section| {
+            !section.uses_drive()
+                || section.verifies()
+                || NEED_THEIR_OWN_FIO.iter().any(|name| section.get(name).is_some())
+        })
+    }
+
     fn can_share_fio(&self) -> bool {
-        let is_plain = |section: &Section| {
-            section.uses_drive()
-                && section.is_on("time_based")
-                && !section.verifies()
-                && NEED_THEIR_OWN_FIO.iter().all(|name| section.get(name).is_none())
-        };
         // Exact counts, and a guest's host's, are those of a whole process.
         self.detail == Detail::IopsOverTime
             && !self.cell.assign.is_guest()
             && !self.keeps_logs
             && self.duration().is_some_and(|duration| duration <= LONGEST_RUN)
-            && !self.any(|section| !is_plain(section))
+            && self.has_only_plain_io()
+            && !self.any(|section| !section.is_on("time_based"))
     }
 
     pub(crate) fn can_share_fio_with(&self, other: &Self) -> bool {

@@ -278,7 +278,9 @@ impl PlacedSection {
                 0 => 0,
                 least => own.unwrap_or(least).min(PAGE_2M),
             };
-            let mut queue = QueueOptions::new(self.job.iodepth as usize, 0);
+            let mut queue =
+                QueueOptions::new(self.job.iodepth as usize, number(self.workload.largest_io));
+            queue.page_size = Some(size);
             (queue.buffer_size, queue.protection) = (layout.memory(), options.protection);
             queue.memory_with(number(metadata)) as u64
         });

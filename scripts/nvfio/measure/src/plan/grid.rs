@@ -46,6 +46,12 @@ pub(crate) fn cells(workload: &str, axes: &Axes) -> Result<Vec<Settings>> {
         let has_no_iommu = cell.assign == Assign::Pinned;
         cell.domain = Some(if is_default || has_no_iommu { "identity" } else { domain }.to_owned());
     })?;
+    // Such a guest takes four of the host's gigantic pages, so it must be asked for.
+    let is_gigantic =
+        |cell: &Settings| cell.page_size.and_then(page_size).is_some_and(PageSize::is_gigantic);
+    grid.0.retain(|cell| {
+        !(cell.assign.is_guest() && axes.page_sizes.is_empty() && is_gigantic(cell))
+    });
     grid.leave_out_the_meaningless(&axes.modes);
     grid.leave_out_the_impossible();
 
@@ -177,11 +183,8 @@ pub(crate) fn impossible(cell: &Settings) -> Option<Problem> {
 
 fn impossible_pages(cell: &Settings) -> Option<Problem> {
     let size = cell.page_size.and_then(page_size)?;
-    if cell.assign.is_guest() && size.is_gigantic() {
-        Some(skipped(
-            "a guest's memory lies on smaller pages of its host",
-            "add 2m to --page-sizes",
-        ))
+    if cell.assign == Assign::Lent && size.is_gigantic() {
+        Some(skipped("nvfio lend maps no more than 2 MiB at once", "add 2m to --page-sizes"))
     } else if is_physical(cell) && !size.is_huge() {
         let reason = format!("the kernel may move {} KiB pages under phys", size.bytes() >> 10);
         Some(skipped(reason, "add 2m to --page-sizes"))
@@ -261,11 +264,12 @@ mod tests {
     #[test]
     fn each_guest_gets_only_the_cells_that_make_sense_in_it() {
         let flags = "--assign pinned,viommu,lent --modes phys,vfio,io_uring --policies static,strict --page-sizes 4k,2m,1g";
-        let expected = "pinned phys 2m,pinned io_uring identity,\
-                        viommu vfio 4k,viommu vfio 4k strict,viommu vfio 2m,viommu vfio 2m strict,\
+        let expected = "pinned phys 2m,pinned phys 1g,pinned io_uring identity,\
+                        viommu vfio 4k,viommu vfio 4k strict,viommu vfio 2m,viommu vfio 2m strict,viommu vfio 1g,\
                         viommu io_uring strict,viommu io_uring lazy,\
                         lent phys 4k,lent phys 4k strict,lent phys 2m,lent phys 2m strict";
         assert_eq!(labels(flags).unwrap().join(","), expected);
+        assert_eq!(labels("--assign pinned --modes phys").unwrap(), ["pinned phys 2m"]);
         assert_eq!(labels("--assign lent").unwrap(), ["lent phys 4k", "lent phys 2m"]);
         let kept_to_be_skipped = labels("--assign none,lent --modes io_uring").unwrap();
         assert_eq!(kept_to_be_skipped, ["io_uring identity", "lent io_uring identity"]);

@@ -6,8 +6,13 @@ use std::ops::Range;
 use nvfio_report::{Assign, Mode, Settings};
 
 /// Cells that agree in this run without a rebind or a boot between them.
-pub(crate) fn binding(cell: &Settings) -> (Assign, Option<&str>, bool) {
-    (cell.assign, cell.domain.as_deref(), cell.mode != Mode::Phys)
+pub(crate) fn binding(cell: &Settings) -> ((Assign, Option<u64>), Option<&str>, bool) {
+    // A guest lies on the host's pages of the cell's size.
+    (
+        (cell.assign, cell.page_size.filter(|_| cell.assign.is_guest())),
+        cell.domain.as_deref(),
+        cell.mode != Mode::Phys,
+    )
 }
 
 /// Each of `cells` once in each round, as its index and the round.
@@ -24,7 +29,7 @@ pub(crate) fn shuffled<'a>(
         let work = (cell.iodepth, cell.numjobs, cell.bs, cell.span, &cell.options);
         bindings.entry(binding(cell)).or_default().entry(work).or_default().push(index);
     }
-    let mut bindings: Vec<(Assign, Vec<_>)> =
+    let mut bindings: Vec<(_, Vec<_>)> =
         bindings.into_iter().map(|(key, works)| (key.0, works.into_values().collect())).collect();
     let mut runs = Vec::new();
     for round in rounds {
@@ -35,8 +40,8 @@ pub(crate) fn shuffled<'a>(
         }
         bindings.reverse();
         fastrand::shuffle(bindings.get_mut(1..).unwrap_or_default());
-        let guests: Vec<_> = bindings.iter().map(|(assign, _)| *assign).collect();
-        bindings.sort_by_key(|(assign, _)| guests.iter().position(|first| first == assign));
+        let guests: Vec<_> = bindings.iter().map(|(guest, _)| *guest).collect();
+        bindings.sort_by_key(|(guest, _)| guests.iter().position(|first| first == guest));
     }
     runs
 }

@@ -7,7 +7,10 @@ use super::cells::{Cells, Limits};
 use super::load::Loads;
 use crate::plan::axes::STATIC;
 
-const POLICIES: [&str; 4] = ["strict", "deferred", "optimistic", "tracked"];
+const POLICIES: [&str; 5] = ["strict", "deferred", "optimistic", "tracked", "copy"];
+/// Beyond the job's own, at which `copy` is compared with `strict`, and the most depth for them.
+const BLOCK_SIZES: [u64; 3] = [32 << 10, 256 << 10, 2 << 20];
+const DEPTH_OF_LARGE_BLOCKS: u32 = 8;
 const GUESTS: [(Assign, Mode, &str); 4] = [
     (Assign::Pinned, Mode::Phys, STATIC),
     (Assign::Viommu, Mode::Vfio, "strict"),
@@ -105,6 +108,33 @@ impl Contrasts<'_> {
         }
         for load in loads.ends.iter().chain(&loads.peak) {
             self.add(Question::Kernel, [engine, kernel], load, None);
+        }
+    }
+
+    /// A job of the user's keeps its block size, so `limits` are only for the study's own.
+    pub(super) fn add_copying(
+        &mut self,
+        available: &Available,
+        full: &Settings,
+        limits: Option<Limits>,
+    ) {
+        if matches!(available.usual.mode, Mode::Phys | Mode::Sim) {
+            return;
+        }
+        let larger = BLOCK_SIZES.into_iter().filter_map(|size| {
+            // The pool is as large as the buffers.
+            let room = limits.filter(|it| size > it.stride).map(|it| it.largest_span / size / 2)?;
+            let depth =
+                full.iodepth?.min(DEPTH_OF_LARGE_BLOCKS).min(room.try_into().unwrap_or(u32::MAX));
+            (depth > 0).then(|| Settings { bs: Some(size), iodepth: Some(depth), ..full.clone() })
+        });
+        for load in [full.clone()].into_iter().chain(larger) {
+            let [copy, strict] = ["copy", "strict"].map(|policy| Settings {
+                policy: Some(policy.into()),
+                bs: load.bs,
+                ..available.sizes[0].clone()
+            });
+            self.add(Question::Copy, [&copy, &strict], &load, None);
         }
     }
 

@@ -10,7 +10,7 @@ use nvfio_report::{Cell, Folder, Metric, Mode, Probe, Problem, Run, Settings};
 use super::cells::{Cells, Observed, Rounds};
 use super::contrasts::Available;
 use super::planner::{Known, Planner};
-use crate::experiment::{Experiment, Recorder, Turn, turns};
+use crate::experiment::{Experiment, MappingTurn, Recorder, Turn, turns};
 use crate::fio::invocation::Invocation;
 use crate::fio::placement::TargetDrive;
 use crate::plan::Plan;
@@ -30,6 +30,8 @@ pub struct Study {
     pub(super) probe: (ProbeGoal, u64),
 }
 
+/// For all calls of one kernel API.
+const MAPPING_TIME: Duration = Duration::from_secs(6);
 /// Of the limit on bytes written, each probe may take this part.
 const PROBES_IN_WRITE_LIMIT: u64 = 64;
 /// With less than this to write, a probe reads.
@@ -53,8 +55,9 @@ impl Experiment for Study {
     ) -> Result<Box<dyn Recorder + '_>> {
         // A study that has reached its limit goes on under a higher one.
         run.inputs.remove("--write-limit");
-        run.study =
-            Some(nvfio_report::Study { has_own_job: self.has_own_job, ..Default::default() });
+        let (has_own_job, times_mappings) =
+            (self.has_own_job, self.plan.cells[0].mode != Mode::Sim);
+        run.study = Some(nvfio_report::Study { has_own_job, times_mappings, ..Default::default() });
         let folder = open_folder(out, run, invocations, self.resumes)?;
         let targets = targets.to_vec();
         Ok(Box::new(StudyRecorder { study: self, targets, invocations: Vec::new(), folder }))
@@ -130,6 +133,24 @@ impl Recorder for StudyRecorder<'_> {
                 !probe.has_ended && goal.most_pages >= FEWEST_PAGES && goal.next(&probe).is_some();
             let invocation = self.invocation(cell, None).ok().filter(|_| is_due)?;
             Some(ProbeTurn { invocation, probe, goal })
+        })
+    }
+
+    /// Once the comparisons are chosen, one for each kernel API that has run.
+    fn next_mapping(&mut self) -> Option<MappingTurn> {
+        let run = self.folder.run();
+        let study =
+            run.study.as_ref().filter(|it| it.times_mappings && !it.contrasts.is_empty())?;
+        let cell = run.cells[..self.study.planner.trials].iter().find(|cell| {
+            let mode = cell.settings.mode;
+            let has_run = cell.finished() > 0 && cell.problem().is_none();
+            has_run && mode != Mode::Phys && study.mappings.iter().all(|it| it.case.mode != mode)
+        })?;
+        let memory = self.study.planner.limits.largest_span.try_into().unwrap_or(usize::MAX);
+        Some(MappingTurn {
+            invocation: self.invocation(&cell.settings, None).ok()?,
+            memory,
+            time: MAPPING_TIME,
         })
     }
 

@@ -78,6 +78,11 @@ impl Planner {
             contrasts.add_translation(&available, &loads, span, self.limits);
             kernel.iter().for_each(|kernel| contrasts.add_kernel(&available.usual, kernel, &loads));
             contrasts.add_protection(&available, &full, self.asks_guests);
+            contrasts.add_copying(
+                &available,
+                &full,
+                Some(self.limits).filter(|_| !study.has_own_job),
+            );
             study.contrasts = contrasts.all;
         }
         self.refine(study, cells, known.main_metric)

@@ -13,11 +13,12 @@ use crate::paired::{Criteria, Effect, Ratios};
 use crate::text;
 
 /// What a sweep asks, each with the mode that its bases must have.
-const ASKED: [(Question, Option<Mode>); 9] = [
+const ASKED: [(Question, Option<Mode>); 10] = [
     (Question::Assign, None),
     (Question::Iommu, None),
     (Question::PageSize, None),
     (Question::Policy, None),
+    (Question::Copy, None),
     (Question::Kernel, Some(Mode::IoUring)),
     (Question::Kernel, Some(Mode::IoUringPoll)),
     (Question::Kernel, Some(Mode::IoUringCmd)),
@@ -152,8 +153,10 @@ impl<'a> Comparison<'a> {
     /// The variants that the answer is about. The cost of a policy must not pass for the IOMMU's.
     pub(crate) fn subjects(&self) -> impl Iterator<Item = &VariantRatios<'a>> {
         self.variants.iter().filter(|ratios| {
-            matches!(self.question, Question::Policy | Question::Domain | Question::Assign)
-                || !ratios.variant.mode.is_kernel() && ratios.variant.policy.is_none()
+            matches!(
+                self.question,
+                Question::Policy | Question::Copy | Question::Domain | Question::Assign
+            ) || !ratios.variant.mode.is_kernel() && ratios.variant.policy.is_none()
         })
     }
 

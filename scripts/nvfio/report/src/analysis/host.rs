@@ -9,6 +9,7 @@ use crate::statistics::Sample;
 pub(crate) struct HostFigures {
     pub(crate) peak_pinned_bytes: Sample,
     pub(crate) guest_memory_bytes: f64,
+    pub(crate) page_size: Option<u64>,
     pub(crate) vm_start_ns: f64,
     pub(crate) exits_per_io: Option<f64>,
     pub(crate) userspace_exits_per_io: Option<f64>,
@@ -33,6 +34,7 @@ impl HostFigures {
                 Some(view.pinned_timeline.iter().map(|it| it.1).max()? as f64)
             })?,
             guest_memory_bytes: sample(&|view, _| Some(view.guest_memory_bytes as f64))?.mean(),
+            page_size: typical[0].repeat.host.as_ref()?.page_size,
             vm_start_ns: sample(&|view, _| Some(view.vm_start_ns as f64))?.mean(),
             exits_per_io: per_io(|view| view.exits),
             userspace_exits_per_io: per_io(|view| view.userspace_exits),

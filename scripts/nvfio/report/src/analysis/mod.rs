@@ -11,6 +11,7 @@ pub(crate) mod judgement;
 pub(crate) mod labels;
 pub(crate) mod link;
 pub(crate) mod mapping;
+pub(crate) mod mapping_cost;
 mod measurements;
 pub(crate) mod metrics;
 pub(crate) mod outliers;

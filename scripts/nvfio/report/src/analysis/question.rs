@@ -34,6 +34,11 @@ impl Question {
             Self::PageSize => is_other && but(&|it| it.page_size = base.page_size),
             Self::Reach => but(&|it| it.page_size = base.page_size),
             Self::Policy => is_other && but(&|it| (it.policy, it.sidecore) = (None, false)),
+            Self::Copy => {
+                subject.policy.as_deref() == Some("copy")
+                    && but(&|it| it.policy = Some("strict".into()))
+            }
+            Self::Mapping => false,
             // The kernel's other engines are compared with io_uring alone.
             Self::Kernel => {
                 is_other
@@ -49,7 +54,12 @@ impl Question {
         let translates = matches!(cell.mode, Mode::Vfio | Mode::Iommufd | Mode::Sim);
         match self {
             Self::Iommu => cell.mode == Mode::Phys || cell.mode == Mode::Vfio,
-            Self::Api | Self::PageSize | Self::Reach | Self::Policy => translates,
+            Self::Api
+            | Self::PageSize
+            | Self::Reach
+            | Self::Policy
+            | Self::Copy
+            | Self::Mapping => translates,
             Self::Kernel => cell.mode.is_kernel(),
             Self::Domain => cell.mode.is_kernel() && cell.domain.as_deref() != Some("identity"),
             Self::Assign => cell.assign.is_guest(),

@@ -8,7 +8,7 @@ use super::mapping::{MappingFigures, threads};
 use super::measurements::CellJobs;
 use super::remarks::{Remarks, succession};
 use super::witness::{Doubt, JobRun, Rate};
-use crate::format::cell::{Cell, Job, Settings};
+use crate::format::cell::{Cell, EventCounts, Job, Settings};
 use crate::format::fio::{Direction, JobFigures};
 use crate::format::folder::Results;
 use crate::format::latency::Latency;
@@ -39,6 +39,7 @@ pub(crate) struct Row {
     /// The share of its ceiling that the busiest link carried, with the jobs beside this one.
     pub(crate) link_load: Option<f64>,
     pub(crate) counts: Option<Counts>,
+    pub(crate) events: EventCounts,
     pub(crate) mapping: Option<MappingFigures>,
     pub(crate) host: Option<HostFigures>,
     /// Milliseconds and IOPS, of the repeat with the median IOPS.
@@ -49,6 +50,12 @@ pub(crate) struct Row {
 impl Row {
     pub(crate) fn mean_iops(&self) -> Option<f64> {
         self.iops.as_ref().map(Sample::mean)
+    }
+
+    /// Map and unmap calls: the engine's by its own count, and the kernel's by its tracepoints.
+    pub(crate) fn calls_per_io(&self) -> Option<f64> {
+        let traced = || Some(self.events.maps? + self.events.unmaps?);
+        self.mapping.as_ref().map(|mapping| mapping.calls_per_io).or_else(traced)
     }
 
     pub(crate) fn measurements(&self, metric: Metric) -> Option<&Measurements> {
@@ -204,6 +211,7 @@ impl<'a> CellJobs<'a> {
             useful_cpu_ns_per_io: cpu(Metric::Cpu),
             link_load: self.link_load(typical, direction).filter(|_| has_rates),
             counts: self.counts(),
+            events: self.cell.events.unwrap_or_default(),
             mapping: MappingFigures::of(&self.repeats, typical),
             host: HostFigures::of(&self.repeats, typical),
             timeline: if has_timeline { timeline_of(typical, direction) } else { Vec::new() },

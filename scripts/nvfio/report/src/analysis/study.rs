@@ -96,7 +96,7 @@ impl Results {
             }
         }
         all.sort_by_key(|it| {
-            (it.question, !it.is_main, it.subject.1.clone(), it.subject.0.iodepth)
+            (it.question, !it.is_main, it.subject.1.clone(), it.subject.0.bs, it.subject.0.iodepth)
         });
         all
     }
@@ -105,6 +105,7 @@ impl Results {
 fn case_of(question: Question, cell: &Settings) -> String {
     let span = cell.span.filter(|_| question == Question::Reach);
     cell.load_in_words()
+        + &cell.bs.map_or(String::new(), |size| format!(", bs {}", text::size(size)))
         + &span.map_or(String::new(), |span| format!(", span {}", text::size(span)))
 }
 

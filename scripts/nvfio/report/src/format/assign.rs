@@ -54,6 +54,9 @@ pub struct HostView {
     /// From QEMU's start until the guest could run a job.
     pub vm_start_ns: u64,
     pub guest_memory_bytes: u64,
+    /// Of the host's pages behind that memory. Before version 3 they were ordinary ones, whatever the cell's.
+    #[serde(default)]
+    pub page_size: Option<u64>,
     /// Milliseconds, and the most bytes that were seen pinned until the next point.
     pub pinned_timeline: Vec<(u64, u64)>,
     pub exits: Option<u64>,

@@ -17,11 +17,24 @@ pub struct Cell {
     /// How many repeats lie in the folder.
     pub(crate) finished: usize,
     pub(crate) problem: Option<Problem>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub events: Option<EventCounts>,
+}
+
+/// What the kernel and the IOMMU counted for each I/O, in a short run of the cell that was not timed.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+pub struct EventCounts {
+    pub maps: Option<f64>,
+    pub unmaps: Option<f64>,
+    pub invalidations: Option<f64>,
+    pub bounces: Option<f64>,
+    pub iotlb_lookups: Option<f64>,
+    pub iotlb_misses: Option<f64>,
 }
 
 impl Cell {
     pub fn new(settings: Settings, jobs: Vec<Job>) -> Self {
-        Self { settings, jobs, finished: 0, problem: None }
+        Self { settings, jobs, finished: 0, problem: None, events: None }
     }
 
     /// How many repeats are done.

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
-use super::cell::{Cell, Job, Problem};
+use super::cell::{Cell, EventCounts, Job, Problem};
 use super::files::{create_folder, create_inner_folder, read_text, write_record, write_whole};
 use super::fio;
 use super::outputs::{OutputFile, check_absent};
@@ -115,6 +115,11 @@ impl Folder {
     pub fn next_round(&self) -> usize {
         let rounds = self.results.repeats.iter().flatten().filter_map(|repeat| repeat.round);
         rounds.map(|round| round.saturating_add(1)).fold(self.run().repeats, usize::max)
+    }
+
+    pub fn set_events(&mut self, cell: usize, events: EventCounts) -> Result<()> {
+        self.results.run.cells[cell].events = Some(events);
+        self.save()
     }
 
     /// Marks `cells[cell]` as skipped or failed. Its finished repeats still count.

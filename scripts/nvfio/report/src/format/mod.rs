@@ -7,6 +7,7 @@ pub(crate) mod fio;
 pub(crate) mod folder;
 pub(crate) mod hosts;
 pub(crate) mod latency;
+pub(crate) mod mapping;
 pub(crate) mod metric;
 pub(crate) mod outputs;
 mod platform;

@@ -18,6 +18,10 @@ pub enum Question {
     Kernel,
     /// A mapping policy compared with `static`.
     Policy,
+    /// The policy `copy` compared with `strict`.
+    Copy,
+    /// It compares no cells: single calls are timed, and the estimates set beside cells.
+    Mapping,
     /// IOMMUFD compared with legacy VFIO.
     Api,
     /// A guest that has the drive compared with bare metal.
@@ -25,13 +29,15 @@ pub enum Question {
 }
 
 impl Question {
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 10] = [
         Self::Domain,
         Self::PageSize,
         Self::Reach,
         Self::Iommu,
         Self::Kernel,
         Self::Policy,
+        Self::Copy,
+        Self::Mapping,
         Self::Api,
         Self::Assign,
     ];

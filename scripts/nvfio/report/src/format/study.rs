@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::mapping::MappingTimes;
 use super::question::Question;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -15,6 +16,11 @@ pub struct Study {
     pub saturation: Option<Saturation>,
     pub peak: Option<Peak>,
     pub contrasts: Vec<Contrast>,
+    /// It is to time map and unmap calls, and these are its results so far.
+    #[serde(default)]
+    pub times_mappings: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mappings: Vec<MappingTimes>,
     /// Only studies before version 3 have these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reaches: Vec<Reach>,

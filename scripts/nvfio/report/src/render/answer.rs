@@ -6,7 +6,7 @@ use crate::format::question::Question;
 use crate::text;
 
 /// The table has the rest.
-const MOST_STATEMENTS: usize = 4;
+const MOST_STATEMENTS: usize = 5;
 
 impl Summary<'_> {
     /// A paragraph for each question that the run can answer, or in a study should have.
@@ -17,12 +17,17 @@ impl Summary<'_> {
                 Question::Reach => {
                     self.probe_findings().into_iter().chain(self.reaches_in_words()).collect()
                 }
+                Question::Copy => Vec::from_iter(self.crossover_in_words()),
+                Question::Mapping => self.mapping_in_words(),
                 _ => Vec::new(),
             };
             for statement in self.statements(question).into_iter().take(MOST_STATEMENTS) {
                 if !sentences.contains(&statement.text) {
                     sentences.push(statement.text);
                 }
+            }
+            if question == Question::Domain && !sentences.is_empty() {
+                sentences.extend(self.domains_in_words());
             }
             let text = Some(sentences.join(" ")).filter(|text| !text.is_empty());
             Some(Paragraph {

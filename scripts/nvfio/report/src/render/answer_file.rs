@@ -21,6 +21,7 @@ pub(super) fn json(summary: &Summary, study: &Study) -> Result<String> {
     let page_sizes = BTreeSet::from_iter(run.cells.iter().filter_map(|it| it.settings.page_size));
     let sentence = |Paragraph { heading, text }| Value::from(format!("{heading}: {text}"));
     let precision = run.stopping.and_then(|stopping| stopping.precision);
+    let [mapping, estimates] = summary.mapping_json();
     let answer = json!({
         "emulated": run.platform.origin() != Origin::Hardware,
         "blank_reads": summary.blank_reads.is_some(),
@@ -32,6 +33,8 @@ pub(super) fn json(summary: &Summary, study: &Study) -> Result<String> {
         "limit": summary.limit(),
         "iotlb": Value::from_iter(page_sizes.into_iter().map(|size| iotlb(summary, study, size))),
         "comparisons": Value::from_iter(summary.findings.iter().map(comparison)),
+        "mapping": mapping,
+        "estimates": estimates,
         "seconds_needed": summary.time_needed().map(f64::ceil),
         "sentences": Value::from_iter(summary.answer().into_iter().map(sentence)),
     });

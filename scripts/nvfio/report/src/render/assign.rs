@@ -1,6 +1,9 @@
 //! The ways of giving a guest a drive, beside bare metal and the papers.
 
+use std::collections::BTreeMap;
+
 use super::effect::Paragraph;
+use super::iotlb::pages;
 use super::summary::Summary;
 use super::table::Table;
 use crate::analysis::host::HostFigures;
@@ -62,15 +65,19 @@ impl Summary<'_> {
             .figure("traps per I/O", per_io(|host| host.userspace_exits_per_io))
             .figure("pin calls per I/O", per_io(|host| host.pin_calls_per_io))
             .figure("host CPU per I/O", |row| row.host.as_ref()?.cpu_ns_per_io.map(text::time))
+            .figure("host's pages", |row| row.host.as_ref()?.page_size.map(text::size))
             .figure("guest's start", |row| Some(text::time(row.host.as_ref()?.vm_start_ns)))
             .build()
     }
 
     /// The memory and the start of each way.
     pub(super) fn hosts_in_words(&self) -> Option<Paragraph> {
-        let way = |assign: Assign| {
-            let rows = self.rows.iter().filter(|row| row.variant.assign == assign);
-            let hosts: Vec<_> = rows.filter_map(|row| row.host.as_ref()).collect();
+        let mut ways = BTreeMap::<_, Vec<_>>::new();
+        for (row, host) in self.rows.iter().filter_map(|row| Some((row, row.host.as_ref()?))) {
+            ways.entry((row.variant.assign, host.page_size)).or_default().push(host);
+        }
+        let way = |((assign, page_size), hosts): ((Assign, Option<u64>), Vec<&HostFigures>)| {
+            let on_pages = page_size.map_or(String::new(), |size| format!(" on {}", pages(size)));
             let range = |figure: fn(&HostFigures) -> f64, words: fn(f64) -> String| {
                 let values = || hosts.iter().map(|host| figure(host));
                 let [least, most] =
@@ -78,13 +85,13 @@ impl Summary<'_> {
                 Some(if least == most { least } else { format!("{least} to {most}") })
             };
             Some(format!(
-                "Under {assign} the host pinned {} of the guest's {}, which started in {}.",
+                "Under {assign} the host pinned {} of the guest's {}{on_pages}, which started in {}.",
                 range(|host| host.peak_pinned_bytes.mean(), text::memory)?,
                 range(|host| host.guest_memory_bytes, text::memory)?,
                 range(|host| host.vm_start_ns, text::time)?
             ))
         };
-        let sentences = [Assign::Pinned, Assign::Viommu, Assign::Lent].into_iter().filter_map(way);
+        let sentences = ways.into_iter().filter_map(way);
         let text = sentences.reduce(|all, next| format!("{all} {next}"))?;
         Some(Paragraph { heading: "What a guest costs its host", text })
     }

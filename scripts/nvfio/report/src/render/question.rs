@@ -15,6 +15,8 @@ impl Question {
             Self::PageSize => "Which page size",
             Self::Reach => "From what buffer size it matters",
             Self::Policy => "What tighter protection costs",
+            Self::Copy => "Whether to copy or to map",
+            Self::Mapping => "What mapping costs",
             Self::Kernel => "How far ahead of the kernel",
             Self::Domain => "What the IOMMU costs the kernel",
             Self::Assign => "What a virtual machine costs",
@@ -53,7 +55,8 @@ impl Question {
                 format!("nvfio{set_up}"),
                 format!("the kernel's {}{}", self.names_of(base).1, domain(base)),
             ],
-            Self::Policy => [
+            Self::Copy => [format!("copying{set_up}"), "strict mapping".into()],
+            Self::Policy | Self::Mapping => [
                 format!("the {} mapping policy{set_up}", subject.protection()),
                 "static mapping".into(),
             ],
@@ -68,6 +71,7 @@ impl Question {
             (Self::Iommu, _) => ("phys", "physical addresses"),
             (Self::PageSize, _) => ("2m", "2 MiB pages in the same mode"),
             (Self::Policy, _) => ("static", "static mapping"),
+            (Self::Copy, _) => ("strict", "strict mapping"),
             (Self::Domain, _) => ("identity", "the same kernel engine in an identity domain"),
             (Self::Assign, _) => ("bare metal", "bare metal"),
             (_, Mode::IoUringPoll) => ("io_uring-poll", "polled io_uring"),

@@ -104,13 +104,15 @@ fn summary_columns() -> &'static [CsvColumn<Row>] {
                 row.condition.options.iter().map(|(name, value)| format!("{name}={value}"));
             Some(spreadsheet(&options.collect::<Vec<_>>().join(" ")))
         }),
-        ("map_calls_per_io", |_, row| rounded(mapping(row)?.calls_per_io, 4)),
+        ("map_calls_per_io", |_, row| rounded(row.calls_per_io()?, 4)),
         ("exposure_max_ns", |_, row| rounded(mapping(row)?.longest_exposure_ns()?, 0)),
         ("peak_pinned_bytes", |_, row| rounded(mapping(row)?.peak_pinned_bytes.mean(), 0)),
         ("counted", |run, _| plain(run.counted)),
         ("instructions_per_io", |_, row| rounded(row.counts?.instructions, 1)),
         ("doorbells_per_io", |_, row| rounded(row.counts?.doorbells?, 4)),
-        ("iotlb_misses_per_io", |_, row| rounded(row.counts?.iotlb_misses?, 4)),
+        ("iotlb_misses_per_io", |_, row| {
+            rounded(row.counts.and_then(|it| it.iotlb_misses).or(row.events.iotlb_misses)?, 4)
+        }),
         ("repeats_planned", |run, _| plain(run.repeats_due())),
         ("flush_p50_ns", |_, row| latency(&row.flush_latency, Percentile::P50)),
         ("flush_p99_ns", |_, row| latency(&row.flush_latency, Percentile::P99)),
@@ -135,6 +137,12 @@ fn summary_columns() -> &'static [CsvColumn<Row>] {
         ("blank_read_share", |_, row| rounded(row.remarks.blank_reads.share()?, 2)),
         ("kernel_queues", |_, row| plain(row.remarks.kernel_queues?)),
         ("useful_cpu_ns_per_io", |_, row| rounded(row.useful_cpu_ns_per_io.as_ref()?.mean(), 0)),
+        ("traced_maps_per_io", |_, row| rounded(row.events.maps?, 4)),
+        ("traced_unmaps_per_io", |_, row| rounded(row.events.unmaps?, 4)),
+        ("invalidations_per_io", |_, row| rounded(row.events.invalidations?, 4)),
+        ("bounces_per_io", |_, row| rounded(row.events.bounces?, 4)),
+        ("iotlb_lookups_per_io", |_, row| rounded(row.events.iotlb_lookups?, 4)),
+        ("host_page_size", |_, row| plain(row.host.as_ref()?.page_size?)),
     ]
 }
 

@@ -72,8 +72,11 @@ impl Summary<'_> {
     pub(super) fn excuse(&self, question: Question) -> Option<String> {
         let study = self.run.study.as_ref()?;
         let is_asked = match question {
-            Question::Assign => study.contrasts.iter().any(|it| it.question == question),
+            Question::Assign | Question::Copy => {
+                study.contrasts.iter().any(|it| it.question == question)
+            }
             Question::PageSize | Question::Reach | Question::Policy => true,
+            Question::Mapping => study.times_mappings,
             _ => self.run.platform.origin() != Origin::Simulated,
         };
         // The domains are never tried where the kernel's engines cannot run at all.

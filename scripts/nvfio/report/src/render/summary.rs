@@ -91,7 +91,7 @@ impl<'a> Summary<'a> {
                 .figure("doorbells per I/O", |row| row.counts?.doorbells.map(per_io))
                 .figure("IOTLB misses per I/O", |row| row.counts?.iotlb_misses.map(per_io))
                 .figure("map calls per I/O", |row| {
-                    Some(per_io(row.mapping.as_ref()?.calls_per_io)).filter(|_| self.has_policies())
+                    Some(per_io(row.calls_per_io()?)).filter(|_| self.has_policies())
                 });
         }
         table

@@ -9,11 +9,13 @@ use nix::unistd::geteuid;
 use nvfio_driver::PageSize;
 use nvfio_driver::units::Size;
 use nvfio_guest::{Accelerator, Guest, assignment_obstacle};
+use nvfio_host::hugepages::Reservation;
 use nvfio_host::process::Interrupt;
 use nvfio_report::Problem;
 
+use super::host_pages::host_page_size;
 use super::machine::Machine;
-use super::resources::Resources;
+use super::resources::{Resources, gigantic_pages};
 use crate::executor::drives::LocalDrives;
 use crate::fio::invocation::Invocation;
 use crate::plan::grid::skipped;
@@ -75,6 +77,7 @@ impl Guests {
         let known = self.obstacle.get_or_insert_with(|| self.options.obstacle().or_else(fetch));
         let needed = Resources::of([run]).memory;
         let memory = self.options.memory.unwrap_or(needed.max(self.resources.memory));
+        let memory = Resources { memory, ..Resources::default() }.memory_for(run);
         Ok(known.clone().or(if memory < needed {
             Some(skipped(
                 format!("the cell needs a guest of {}", Size(needed)),
@@ -92,6 +95,8 @@ impl Guests {
         self.running.as_ref().is_some_and(|machine| {
             machine.is_running()
                 && machine.assign == run.cell.assign
+                && machine.page_size == host_page_size(&run.cell)
+                && machine.gigantic_pages >= gigantic_pages(run)
                 && machine.resources.holds(&Resources::of([run]))
         })
     }
@@ -105,22 +110,29 @@ impl Guests {
         }
     }
 
-    /// Boots a guest for `run`, unless the one that is up will do.
+    /// Boots a guest for `run`, unless the one that is up will do, or the host lacks its pages.
     pub(in crate::executor) fn machine_for(
         &mut self,
         run: &Invocation,
         drives: &mut LocalDrives,
         interrupt: &Interrupt,
-    ) -> Result<&mut Machine> {
+    ) -> Result<Result<&mut Machine, Problem>> {
         if !self.has_guest_for(run) {
             self.end();
             self.resources = self.resources.clone().with(run);
-            drives.set_up_for_guest(self.resources.memory / PageSize::base().bytes() as u64)?;
+            let (memory, size) = (self.resources.memory_for(run), host_page_size(&run.cell));
+            let pages = memory / size.bytes() as u64;
+            let reservation = match Reservation::ensure_free(size, drives.targets()[0].node, pages)?
+            {
+                Ok(reservation) => reservation,
+                Err(it) => return Ok(Err(skipped(format!("its guest {}", it.reason), it.remedy))),
+            };
+            drives.set_up_for_guest(memory / PageSize::base().bytes() as u64)?;
             let (resources, kernel) = (self.resources.clone(), self.options.kernel.clone());
-            let machine = Machine::boot(run.cell.assign, resources, kernel, drives, interrupt)?;
+            let machine = Machine::boot(run, resources, reservation, kernel, drives, interrupt)?;
             self.last_boot = self.running.insert(machine).start_time;
         }
-        Ok(self.running.as_mut().expect("it has just booted"))
+        Ok(Ok(self.running.as_mut().expect("it has just booted")))
     }
 
     pub(in crate::executor) fn machine(&mut self) -> Option<&mut Machine> {

@@ -10,19 +10,22 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
+use nvfio_driver::PageSize;
 use nvfio_driver::pci::{PciAddress, PciDevice};
 use nvfio_guest::{AssignedDrive, Guest, Iommu, cpu_thread};
+use nvfio_host::hugepages::Reservation;
 use nvfio_host::process::Interrupt;
 use nvfio_host::record::Description;
 use nvfio_report::{Assign, HostView, Repeat};
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
+use super::host_pages::{self, host_page_size};
 use super::keeper::Keeper;
 use super::marks::Marks;
 use super::messages::{self, AgentRequest, POLL_INTERVAL, Ran, SetUp};
 use super::observer::{Observer, Processes};
-use super::resources::Resources;
+use super::resources::{Resources, gigantic_pages};
 use crate::executor::drives::LocalDrives;
 use crate::fio::invocation::Invocation;
 
@@ -33,6 +36,11 @@ const PATIENCE: Duration = Duration::from_secs(10 * 60);
 pub(in crate::executor) struct Machine {
     pub(super) assign: Assign,
     pub(super) resources: Resources,
+    /// Of the host's pages behind its memory.
+    pub(super) page_size: PageSize,
+    /// Those that it has for its jobs.
+    pub(super) gigantic_pages: u32,
+    memory: u64,
     pub(super) start_time: Duration,
     /// The guest's first CPU is for its kernel and the policies' threads, if the host can spare one.
     first_job_cpu: usize,
@@ -42,6 +50,8 @@ pub(in crate::executor) struct Machine {
     requests: usize,
     marks: Marks,
     keeper: Keeper,
+    /// After the keeper, since the guest must have ended.
+    _pages: Reservation,
     /// It has the same path in the guest.
     folder: TempDir,
 }
@@ -51,14 +61,17 @@ fn address_in_guest(index: usize) -> String {
 }
 
 impl Machine {
-    /// The drives must be bound to VFIO.
+    /// The guest for `run`, on reserved `pages`. The drives must be bound to VFIO.
     pub(super) fn boot(
-        assign: Assign,
+        run: &Invocation,
         resources: Resources,
+        pages: Reservation,
         kernel: Option<PathBuf>,
         drives: &LocalDrives,
         interrupt: &Interrupt,
     ) -> Result<Self> {
+        let (assign, page_size) = (run.cell.assign, host_page_size(&run.cell));
+        let (memory, gigantic_pages) = (resources.memory_for(run), gigantic_pages(run));
         let folder = tempfile::tempdir().context("cannot make a scratch folder")?;
         let (shared, controllers) = (folder.path().canonicalize()?, drives.controllers());
         let first_job_cpu =
@@ -78,10 +91,11 @@ impl Machine {
             cpus: (first_job_cpu + resources.cpus.len())
                 .try_into()
                 .context("too many CPUs for a guest")?,
-            memory: resources.memory,
+            memory,
+            host_hugepages: page_size.is_huge().then(|| (page_size, drives.targets()[0].node)),
             iommu: if assign == Assign::Viommu { Iommu::Strict } else { Iommu::None },
             hugepages_2m: 0,
-            hugepages_1g: 0,
+            hugepages_1g: gigantic_pages,
             kernel,
             ..Guest::default()
         };
@@ -112,6 +126,9 @@ impl Machine {
         let mut machine = Self {
             assign,
             resources,
+            page_size,
+            gigantic_pages,
+            memory,
             start_time,
             first_job_cpu,
             controllers,
@@ -119,10 +136,16 @@ impl Machine {
             requests: 0,
             marks,
             keeper,
+            _pages: pages,
             folder,
         };
         machine.wait::<()>(PATIENCE, interrupt, None)?;
         machine.start_time = began.elapsed();
+        // In the other ways, no call maps enough pages for a larger one.
+        let is_one_call = assign == Assign::Pinned && page_size.is_huge();
+        let merged = is_one_call
+            .then(|| nvfio_driver::dma::pages_per_call(&Vec::from_iter(drives.controllers())) + 1);
+        host_pages::check(machine.processes.ids[0], page_size, merged)?;
         machine.pin_cpus().map(|()| machine)
     }
 
@@ -213,7 +236,7 @@ impl Machine {
             log: log.into(),
         })?;
         let ran: Ran = self.wait(limit, interrupt, Some(&mut observer))?;
-        let view = observer.finish(self.start_time, self.resources.memory);
+        let view = observer.finish(self.start_time, self.memory, self.page_size);
         let warnings = ran.drive_warnings.iter().map(|it| self.with_hosts_name(it)).collect();
         Ok(((ExitStatus::from_raw(ran.wait_status), ran.elapsed), view, warnings))
     }

@@ -5,6 +5,7 @@
 
 mod agent;
 mod guests;
+mod host_pages;
 mod keeper;
 mod machine;
 mod marks;

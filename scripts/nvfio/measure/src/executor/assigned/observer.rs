@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use nvfio_driver::PageSize;
 use nvfio_guest::Counters;
 use nvfio_report::HostView;
 use nvfio_util::PeakTimeline;
@@ -60,7 +61,7 @@ impl Observer {
         *reading = Some([exits, userspace_exits, pin_calls, processes.cpu_ns()]);
     }
 
-    pub(super) fn finish(self, vm_start: Duration, memory: u64) -> HostView {
+    pub(super) fn finish(self, vm_start: Duration, memory: u64, page_size: PageSize) -> HostView {
         let [exits, userspace_exits, pin_calls, cpu_ns] =
             [0, 1, 2, 3].map(|index| Some(self.last?[index]?.saturating_sub(self.first?[index]?)));
         let in_milliseconds = |&(time, bytes): &(Duration, u64)| {
@@ -69,6 +70,7 @@ impl Observer {
         HostView {
             vm_start_ns: vm_start.as_nanos().try_into().unwrap_or(u64::MAX),
             guest_memory_bytes: memory,
+            page_size: Some(page_size.bytes() as u64),
             pinned_timeline: self.pinned.points().iter().map(in_milliseconds).collect(),
             exits,
             userspace_exits,

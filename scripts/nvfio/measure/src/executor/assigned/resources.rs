@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use nvfio_guest::Guest;
 use nvfio_report::Assign;
 
+use super::host_pages::host_page_size;
 use crate::fio::invocation::Invocation;
 
 /// For the guest's kernel, fio, and the files that it reads.
@@ -39,6 +41,8 @@ impl Resources {
             }
         }
         let pages = invocation.pages().into_iter();
+        // The guest of a cell on gigantic pages has those on top: see `memory_for`.
+        let pages = pages.filter(|((_, size), _)| !size.is_gigantic());
         let buffers = pages.map(|((_, size), count)| count.saturating_mul(size.bytes() as u64));
         let kernels =
             invocation.sections.iter().filter(|_| invocation.cell.mode.is_kernel()).map(|it| {
@@ -53,6 +57,18 @@ impl Resources {
         self
     }
 
+    /// The memory of the guest for `run`, which is whole pages of its host.
+    pub(super) fn memory_for(&self, run: &Invocation) -> u64 {
+        let (hugepages_1g, page) = (gigantic_pages(run), host_page_size(&run.cell).bytes() as u64);
+        let least = Guest { hugepages_1g, hugepages_2m: 0, ..Guest::default() }.least_memory();
+        let own = if hugepages_1g > 0 {
+            least.max(self.memory + (u64::from(hugepages_1g) << 30))
+        } else {
+            self.memory
+        };
+        own.div_ceil(page).saturating_mul(page)
+    }
+
     pub(super) fn holds(&self, other: &Self) -> bool {
         self.cpus.is_superset(&other.cpus)
             && self.memory >= other.memory
@@ -60,7 +76,24 @@ impl Resources {
     }
 }
 
-/// The least that a guest for all of `invocations` has. 0 if none runs in one.
-pub(in crate::executor) fn guest_memory(invocations: &[Invocation]) -> u64 {
-    Resources::of(invocations).memory
+/// How many its guest must reserve as it boots.
+pub(super) fn gigantic_pages(run: &Invocation) -> u32 {
+    let pages = run.pages().into_iter().filter(|((_, size), _)| size.is_gigantic());
+    pages.map(|(_, count)| count).sum::<u64>().try_into().unwrap_or(u32::MAX)
+}
+
+/// The largest guest for any of `invocations`: of those on gigantic pages, and of the others. 0
+/// where there is none. `chosen` is the user's size.
+pub(in crate::executor) fn guest_memory(
+    invocations: &[Invocation],
+    chosen: Option<u64>,
+) -> [u64; 2] {
+    let mut resources = Resources::of(invocations);
+    resources.memory = chosen.unwrap_or(resources.memory);
+    [true, false].map(|is_gigantic| {
+        let runs = invocations.iter().filter(|run| {
+            run.cell.assign.is_guest() && host_page_size(&run.cell).is_gigantic() == is_gigantic
+        });
+        runs.map(|run| resources.memory_for(run)).max().unwrap_or(0)
+    })
 }

@@ -98,6 +98,18 @@ fn sections(summary: &Summary) -> Result<Vec<Section>> {
     let mut sections = Sections { all: Vec::new(), origin: summary.run.platform.origin() };
     sections.add("Comparisons", FINDINGS_KEY, Vec::new(), summary.findings_table())?;
     sections.add("IOTLB", super::iotlb::KEY, charts.probes(), summary.iotlb_table())?;
+    sections.add(
+        "What mapping costs",
+        super::mapping_cost::KEY,
+        Vec::new(),
+        summary.mapping_cost_table(),
+    )?;
+    sections.add(
+        "What the kernel and the IOMMU counted",
+        super::events::KEY,
+        Vec::new(),
+        summary.events_table(),
+    )?;
     for comparison in &summary.comparisons {
         let table = summary.comparison_table(comparison);
         sections.add(&comparison.title(), &comparison.explanation(), Vec::new(), table)?;
@@ -110,10 +122,9 @@ fn sections(summary: &Summary) -> Result<Vec<Section>> {
             sections.add_charts(title, introduction, charts.counted(title, count))
         };
         let all = "All that the guest's one CPU did: fio, the engine, the kernel, and waiting.";
-        let calls = |row: &Row| Some(row.mapping.as_ref()?.calls_per_io);
         add("IOTLB misses per I/O", "", &|row| row.counts?.iotlb_misses)?;
         add("Instructions per I/O", all, &|row| Some(row.counts?.instructions))?;
-        add("Map calls per I/O", "", &|row| calls(row).filter(|_| summary.has_policies()))?;
+        add("Map calls per I/O", "", &|row| row.calls_per_io().filter(|_| summary.has_policies()))?;
         add("Doorbell writes per I/O", "", &|row| row.counts?.doorbells)?;
     } else {
         add_timed(&mut sections, summary, &charts)?;
@@ -276,6 +287,10 @@ pub(crate) fn markdown(summary: &Summary) -> Result<String> {
         findings_key => FINDINGS_KEY,
         iotlb => text(summary.iotlb_table()),
         iotlb_key => super::iotlb::KEY,
+        costs => text(summary.mapping_cost_table()),
+        costs_key => super::mapping_cost::KEY,
+        events => text(summary.events_table()),
+        events_key => super::events::KEY,
         guests => text(summary.assign_table()),
         guests_key => super::assign::EXPLANATION,
         policies => is_timed_sweep.then(|| summary.mapping_table()).and_then(text),
