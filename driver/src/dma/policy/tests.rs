@@ -75,7 +75,8 @@ proptest! {
         most_mappings in prop_oneof![Just(3 * DEPTH), Just(65535)],
         steps in prop::collection::vec((0..DEPTH, 0..BUFFERS, 1..=3usize, any::<bool>()), 300),
     ) {
-        for &policy in &Policy::ALL[1..] {
+        // The other two make no calls while I/O runs.
+        for &policy in Policy::ALL.iter().filter(|it| !matches!(it, Policy::Static | Policy::Copy)) {
             let recorded = RecordedSpace::new(most_mappings);
             let quota = has_quota.then(|| usage(page_size).bytes_in_flight());
             let mut buffers = recorded.buffers(page_size, Protection { count, quota, ..with(policy, age) });

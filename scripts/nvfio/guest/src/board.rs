@@ -12,6 +12,9 @@ use crate::{Accelerator, Drive, Guest, Iommu, IommuModel, cache, clock};
 const QUICK_BOOT: &str = "mitigations=off cryptomgr.notests nokaslr init_on_alloc=0 audit=0 \
                           nosoftlockup nowatchdog rodata=off noreplace-smp lsm=lockdown,capability";
 
+const END_ON_STALLS: &str =
+    " sysctl.kernel.panic_on_rcu_stall=1 sysctl.kernel.max_rcu_stall_to_panic=3";
+
 impl Guest {
     /// Whether the guest gets one more CPU, number 0, on which no program runs.
     ///
@@ -114,10 +117,13 @@ impl Guest {
         let console = if kernel.is_arm { "ttyAMA0" } else { "ttyS0" };
         let cpus = self.cpu_count(accelerator);
         let isolation = if self.isolates_first_cpu(accelerator) { " isolcpus=0" } else { "" };
+        // An emulated CPU rarely stops taking interrupts. The guest then ends, and does not hang.
+        let may_stall = accelerator == Accelerator::Emulation && cpus > 1 && !self.nested;
+        let stalls = if may_stall { END_ON_STALLS } else { "" };
         let Self { hugepages_2m, hugepages_1g, .. } = self;
         let arguments = format!(
             "console={console} quiet panic=-1 norandmaps tsc=reliable {} no_timer_check {iommu} \
-             {QUICK_BOOT} \
+             {QUICK_BOOT}{stalls} \
              nr_cpus={cpus}{isolation} nvme.poll_queues={cpus} transparent_hugepage=always \
              hugepagesz=1G hugepages={hugepages_1g} hugepagesz=2M hugepages={hugepages_2m} {}",
             clock.unwrap_or_default(),

@@ -20,6 +20,8 @@ const RUNTIME: Duration = Duration::from_millis(200);
 const COUNTED_RUNTIME: Duration = Duration::from_millis(30);
 /// With fewer I/Os, those of fio's start would show.
 const LEAST_IOS: u64 = 16;
+/// With fewer, the maps of other devices could pass for the drive's.
+const IOS_ABOVE_NOISE: u64 = 10_000;
 /// Any IOTLB holds this many pages.
 const FEW_PAGES: u64 = 8;
 
@@ -95,8 +97,10 @@ impl Launcher {
         let size = run.cell.page_size.and_then(page_size).unwrap_or_else(PageSize::base);
         let iotlbs = self.drives.controllers().iter().map(|it| IotlbCounters::of(it, size).ok()?);
         let mut iotlbs: Vec<_> = iotlbs.collect();
+        // Not even the maps are counted in fio alone. For that the kernel patches its scheduler,
+        // which now and then crashes an emulated guest with several CPUs.
         let mut tracepoints = [
-            TracepointCounter::in_children("iommu/map", None),
+            TracepointCounter::everywhere("iommu/map"),
             TracepointCounter::everywhere("iommu/unmap"),
             // Only Intel's driver has one, and it is there under other IOMMUs too.
             TracepointCounter::everywhere("intel_iommu/qi_submit").filter(|_| is_intel()),
@@ -112,8 +116,9 @@ impl Launcher {
             [0, 1].map(|index| Some(per_io(iotlbs.as_ref()?.iter().map(|it| it[index]).sum())));
         let counts =
             EventCounts { maps, unmaps, invalidations, bounces, iotlb_lookups, iotlb_misses };
-        Ok((ios >= LEAST_IOS)
-            .then(|| check_label(&run.cell, &counts, EngineCounts::of(&repeat)).map(|()| counts)))
+        Ok((ios >= LEAST_IOS).then(|| {
+            check_label(&run.cell, &counts, ios, EngineCounts::of(&repeat)).map(|()| counts)
+        }))
     }
 }
 
@@ -142,10 +147,15 @@ impl EngineCounts {
 }
 
 /// The limits are wide, since the block layer merges I/Os, and a tracepoint counts pieces of calls.
-fn check_label(cell: &Settings, counts: &EventCounts, engine: EngineCounts) -> Result<()> {
+fn check_label(
+    cell: &Settings,
+    counts: &EventCounts,
+    ios: u64,
+    engine: EngineCounts,
+) -> Result<()> {
     if let Some(maps) = counts.maps {
         let is_sound = match cell.domain.as_deref() {
-            Some("identity") => maps < 0.5,
+            Some("identity") => maps < 0.5 || ios < IOS_ABOVE_NOISE,
             Some(_) => maps > 0.002,
             None => maps >= engine.maps_per_io / 2.0,
         };
@@ -198,10 +208,11 @@ mod tests {
                 EventCounts { maps: Some(maps), iotlb_misses: Some(misses), ..Default::default() };
             let engine = EngineCounts { maps_per_io: engine.0, pages: engine.1 };
             assert_eq!(
-                check_label(cell, &counts, engine).is_ok(),
+                check_label(cell, &counts, 50_000, engine).is_ok(),
                 holds,
                 "{flags}: {maps}, {misses}"
             );
+            assert!(!flags.contains("identity") || check_label(cell, &counts, 20, engine).is_ok());
         }
     }
 }

@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use nvfio_driver::PageSize;
 use nvfio_report::{Assign, Mode, Settings};
 
 /// Cells that agree in this run without a rebind or a boot between them.
 pub(crate) fn binding(cell: &Settings) -> ((Assign, Option<u64>), Option<&str>, bool) {
-    // A guest lies on the host's pages of the cell's size.
+    // A guest lies on the host's hugepages of the cell's size, or else on ordinary pages.
+    let is_of_host = |&size: &u64| cell.assign.is_guest() && size > PageSize::base().bytes() as u64;
     (
-        (cell.assign, cell.page_size.filter(|_| cell.assign.is_guest())),
+        (cell.assign, cell.page_size.filter(is_of_host)),
         cell.domain.as_deref(),
         cell.mode != Mode::Phys,
     )

@@ -368,8 +368,11 @@ pub(super) mod tests {
     #[test]
     fn a_round_boots_each_guest_once() {
         let plan = plan("[a]", "--assign none,pinned,viommu,lent --repeat 50").unwrap();
-        let guests: Vec<_> = plan.schedule().iter().map(|run| plan.cells[run.0].assign).collect();
-        assert_eq!(guests.chunk_by(PartialEq::eq).count(), 1 + 3 * 50);
+        // Each way has a guest on ordinary pages of the host, and one on its hugepages.
+        let guest =
+            |cell: &Settings| (cell.assign, cell.assign.is_guest() && cell.page_size > Some(4096));
+        let guests: Vec<_> = plan.schedule().iter().map(|run| guest(&plan.cells[run.0])).collect();
+        assert_eq!(guests.chunk_by(PartialEq::eq).count(), 1 + 6 * 50);
     }
 
     #[test]

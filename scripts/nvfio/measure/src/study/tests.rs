@@ -36,7 +36,11 @@ impl Machine {
         let missing = f64::from(u8::from(
             is_translated && self.iotlb_entries.is_some_and(|it| span / page_size > it),
         ));
-        let protection = if cell.policy.as_deref() == Some("static") { 1.0 } else { 0.5 };
+        let protection = match cell.policy.as_deref() {
+            Some("static") => 1.0,
+            Some("copy") => 0.8,
+            _ => 0.5,
+        };
         unhindered * protection * (1.0 - 0.1 * missing * SMALL as f64 / page_size as f64)
     }
 

@@ -8,7 +8,7 @@ use crate::text;
 
 pub(super) const KEY: &str = "These are counts per I/O, from a short run of each cell that was not \
     timed. The first four come from the kernel's tracepoints, which count each contiguous piece of a \
-    buffer, and all but the maps count other devices too. A bounce is a copy through the kernel's own \
+    buffer, and those of other devices too. A bounce is a copy through the kernel's own \
     pool. The IOTLB's figures come from the IOMMU's counters, and nvfio's use of those is untried on hardware.";
 
 impl Summary<'_> {

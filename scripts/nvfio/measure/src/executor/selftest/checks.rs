@@ -45,9 +45,10 @@ pub(super) fn quick<'a>(
     checks.push(CheckName::Queue.judged(Ok("a queue pair was created".into())));
     let mut open = OpenNamespace { namespace, queue };
     checks.push(match &reference.samples[..] {
-        [] => {
-            CheckName::Reads.skipped("the kernel cannot read this format", "use another namespace")
-        }
+        [] => CheckName::Reads.skipped(
+            "the kernel's driver finds no lasting data to compare with",
+            "use another drive or namespace",
+        ),
         samples => CheckName::Reads.judged(open.read(samples)),
     });
     Some(open)

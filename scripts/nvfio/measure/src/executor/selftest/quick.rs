@@ -10,7 +10,6 @@ use super::results::{CheckName, CheckStatus};
 use super::setups::{attach, pages_of, references, runs, set_up};
 use crate::executor::launcher::Launcher;
 use crate::fio::invocation::Invocation;
-use crate::plan::grid::label;
 
 /// The modes of `cells` in which a reset, Identify, a queue or a read goes wrong. It only reads.
 pub(in crate::executor) fn failing_modes(
@@ -39,8 +38,9 @@ pub(in crate::executor) fn failing_modes(
         }
         if let Some(check) = found.iter().find(|check| check.status == CheckStatus::Fail) {
             let reason = format!(
-                "{} failed the self-test: {}. Run nvfio selftest",
-                label(cell),
+                "{} {} failed the self-test: {}. Run nvfio selftest",
+                cell.mode,
+                pages_of(cell),
                 check.found
             );
             failing.insert(cell.mode, Problem::Failed { reason });

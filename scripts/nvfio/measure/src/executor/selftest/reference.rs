@@ -81,7 +81,7 @@ pub(super) struct Reference {
     pub(super) nsid: Nsid,
     /// Of the controller and of the namespace.
     pub(super) identify: [[u8; PAGE]; 2],
-    /// None if the kernel cannot read the namespace's format.
+    /// None if the kernel cannot read the namespace's format, or finds no lasting data.
     pub(super) samples: Vec<Sample>,
     /// `None` unless it may be written, in any order.
     pub(super) writable: Option<SampleLayout>,
@@ -105,16 +105,19 @@ impl Reference {
             regions: 2 + writers.unwrap_or(0) as u64,
         };
         let is_readable = !namespace.has_no_block_io && namespace.bytes > 0;
-        let writable = (writers.is_some() && is_readable && !namespace.is_zoned).then_some(layout);
+        let writes = writers.is_some() && !namespace.is_zoned;
         let regions = [0, layout.regions - 1].into_iter().filter(|_| is_readable);
         let mut samples: Vec<_> = regions.flat_map(|region| layout.samples(region)).collect();
         for sample in &mut samples {
-            if writable.is_some() {
+            if writes {
                 write(namespace, sample)?;
             } else {
                 sample.data = read(namespace, sample)?;
             }
         }
+        // A drive that moves no data, or other data each time, leaves nothing to agree with.
+        samples.retain(|sample| read(namespace, sample).is_ok_and(|found| found == sample.data));
+        let writable = (writes && !samples.is_empty()).then_some(layout);
         let nsid = Nsid::new(namespace.nsid).context("the namespace has no number")?;
         Ok(Self { nsid, identify, samples, writable })
     }
@@ -150,6 +153,8 @@ fn direct<T>(
 
 fn read(namespace: &Namespace, sample: &Sample) -> Result<Vec<u8>> {
     direct(namespace, sample, false, |file, buffer| {
+        // So that a read which moves nothing differs from the sample.
+        buffer.iter_mut().zip(&sample.data).take(PAGE).for_each(|(byte, theirs)| *byte = !theirs);
         file.read_exact_at(buffer, sample.offset).map(|()| buffer.to_vec())
     })
 }
