@@ -149,6 +149,7 @@ fn the_timer_predicts_what_strict_spends_on_its_calls() {
                 let spent = queue.close().unwrap().mapping;
                 let ratio =
                     predicted.unwrap().div_duration_f64((spent.map_time + spent.unmap_time) / 50);
+                println!("{mode}, {len} bytes: {predicted:?} is {ratio:.2} of what was spent");
                 assert!((0.75..1.25).contains(&ratio), "{mode}, {len}: {ratio}");
             }
         }

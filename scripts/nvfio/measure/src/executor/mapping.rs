@@ -17,7 +17,7 @@ use crate::plan::grid::skipped;
 
 const MOST_THREADS: usize = 4;
 /// The sizes of the calls, in ordinary pages and in hugepages.
-const SMALL_SIZES: [usize; 5] = [1, 8, 64, 256, 2048];
+const SMALL_SIZES: [usize; 5] = [1, 4, 16, 64, 256];
 const HUGE_SIZES: [usize; 3] = [1, 2, 8];
 /// The sizes take turns this often, so that a slow spell falls on all of them.
 const ROUNDS: u32 = 5;

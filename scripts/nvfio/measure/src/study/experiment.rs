@@ -136,11 +136,10 @@ impl Recorder for StudyRecorder<'_> {
         })
     }
 
-    /// Once the comparisons are chosen, one for each kernel API that has run.
+    /// One for each kernel API that the trials have shown to run.
     fn next_mapping(&mut self) -> Option<MappingTurn> {
         let run = self.folder.run();
-        let study =
-            run.study.as_ref().filter(|it| it.times_mappings && !it.contrasts.is_empty())?;
+        let study = run.study.as_ref().filter(|it| it.times_mappings)?;
         let cell = run.cells[..self.study.planner.trials].iter().find(|cell| {
             let mode = cell.settings.mode;
             let has_run = cell.finished() > 0 && cell.problem().is_none();

@@ -58,7 +58,10 @@ impl Summary<'_> {
 
     pub(super) fn mapping_cost_table(&self) -> Table {
         let part = |call: usize, part: fn(CallCost) -> f64| {
-            move |it: &MappingTimes| Some(text::time(part(it.costs()?[call])))
+            move |it: &MappingTimes| {
+                let ns = part(it.costs()?[call]);
+                Some(if ns > 0.0 { text::time(ns) } else { "below the noise".into() })
+            }
         };
         Table::of(self.mappings())
             .label("mode", |it| {
