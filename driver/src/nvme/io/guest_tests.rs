@@ -117,39 +117,40 @@ fn a_function_level_reset_stops_a_controller_in_every_mode() {
     });
 }
 
-/// In a guest whose clock counts instructions.
+/// In a guest whose clock counts instructions. A call's cost depends on which of its pages are
+/// adjacent, so the sizes are those for which chance does not decide that.
 #[test]
 fn the_timer_predicts_what_strict_spends_on_its_calls() {
     in_guest(&["--count", "--drive=null"], || {
+        const IOS: u32 = 200;
         bind(1, "vfio");
         let claim = || Claim::take(PciDevice::find("01:00.0".parse().unwrap()).unwrap()).unwrap();
-        let (page_size, sizes) = (PageSize::base(), [4 << 10, 64 << 10, 512 << 10]);
-        let kind = TimedMemory {
-            page_size,
-            is_transparent: false,
-            is_faulted_in: true,
-            is_file: false,
-            node: None,
-        };
+        let (small, huge) = (PageSize::base(), PageSize::HUGE);
         for mode in [Mode::Vfio, Mode::Iommufd] {
-            let device = BareDevice::open(claim(), mode).unwrap();
-            let timer = device.timer(kind, sizes[2]).unwrap();
-            let least =
-                |len| (0..5).map(|_| timer.time(len).unwrap().iter().sum::<Duration>()).min();
-            let predicted = sizes.map(least);
-            drop((timer, device));
-            let drive =
-                Controller::attach(&[Arc::new(claim())], mode, &Default::default()).unwrap();
-            for (len, predicted) in sizes.into_iter().zip(predicted) {
+            for (page_size, len) in [(small, PAGE), (huge, 2 << 20), (huge, 8 << 20)] {
+                let kind = TimedMemory {
+                    page_size,
+                    is_transparent: false,
+                    is_faulted_in: true,
+                    is_file: false,
+                    node: None,
+                };
+                let device = BareDevice::open(claim(), mode).unwrap();
+                let timer = device.timer(kind, len).unwrap();
+                let times = (0..IOS).flat_map(|_| timer.time(len).unwrap());
+                let predicted: Duration = times.sum();
+                drop((timer, device));
+
+                let drive =
+                    Controller::attach(&[Arc::new(claim())], mode, &Default::default()).unwrap();
                 let mut options = QueueOptions::new(1, len);
-                options.protection.policy = Policy::Strict;
+                (options.protection.policy, options.page_size) = (Policy::Strict, Some(page_size));
                 let mut queue =
                     IoQueue::open(&[drive[0].namespace(None).unwrap()], &options).unwrap();
-                (0..50).for_each(|_| one(&mut queue, io(Operation::Read, 0, len)).unwrap());
+                (0..IOS).for_each(|_| one(&mut queue, io(Operation::Read, 0, len)).unwrap());
                 let spent = queue.close().unwrap().mapping;
-                let ratio =
-                    predicted.unwrap().div_duration_f64((spent.map_time + spent.unmap_time) / 50);
-                println!("{mode}, {len} bytes: {predicted:?} is {ratio:.2} of what was spent");
+                let ratio = predicted.div_duration_f64(spent.map_time + spent.unmap_time);
+                println!("{mode}, {len} bytes: the timer gave {ratio:.2} of what was spent");
                 assert!((0.75..1.25).contains(&ratio), "{mode}, {len}: {ratio}");
             }
         }

@@ -10,7 +10,8 @@ const GUEST: &[&str] = &["--drive=null", "--hugepages-2m=0", "--hugepages-1g=0",
 #[test]
 fn the_tracepoints_show_what_each_domain_and_policy_does_for_an_io() {
     in_guest(GUEST, || {
-        let here = Workspace::with_job("[a] rw=randread iodepth=8 number_ios=600 norandommap");
+        let here =
+            Workspace::with_job("[a] rw=randread iodepth=8 size=64m number_ios=600 norandommap");
         let sweep = "sweep job.fio --device 01:00.0 --repeat 1 --page-sizes 4k";
         let grid =
             "--modes io_uring,vfio,iommufd --domains identity,strict,lazy --policies strict,copy";
@@ -36,14 +37,17 @@ fn the_tracepoints_show_what_each_domain_and_policy_does_for_an_io() {
             };
             let is_right = [maps, unmaps, calls / 2.0].iter().all(|count| each.contains(count));
             assert!(
-                is_right && flushes.contains(&invalidations) && row["bounces_per_io"] == "0",
+                is_right
+                    && flushes.contains(&invalidations)
+                    && number(row, "bounces_per_io") == 0.0,
                 "{row:?}"
             );
         }
 
         // A fio that does no DMA at all, under the label of a strict domain.
         let plant = format!(
-            r#"for job; do :; done; [ ! -f "$job" ] || echo ioengine=null >>$job; exec '{}' "$@""#,
+            r#"for job; do :; done; [ ! -f "$job" ] ||
+            sed -i '/^fixedbufs/d; /^registerfiles/d; $a ioengine=null' "$job"; exec '{}' "$@""#,
             fio_program().display()
         );
         let mut planted =

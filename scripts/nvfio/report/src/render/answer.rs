@@ -26,14 +26,14 @@ impl Summary<'_> {
                     sentences.push(statement.text);
                 }
             }
-            if question == Question::Domain && !sentences.is_empty() {
+            if sentences.is_empty() {
+                sentences.extend(self.excuse(question));
+            }
+            if question == Question::Domain {
                 sentences.extend(self.domains_in_words());
             }
-            let text = Some(sentences.join(" ")).filter(|text| !text.is_empty());
-            Some(Paragraph {
-                heading: question.heading(),
-                text: text.or_else(|| self.excuse(question))?,
-            })
+            let text = Some(sentences.join(" ")).filter(|text| !text.is_empty())?;
+            Some(Paragraph { heading: question.heading(), text })
         };
         let rate = self.saturation_in_words().into_iter().chain(self.highest_rate());
         let rate = rate.reduce(|a, b| format!("{a} {b}"));
