@@ -30,7 +30,7 @@ fn fio_parses(here: &Workspace, commands: &str) {
 fn fio_parses_every_quick_cell_of_every_suite() {
     let here = Workspace::with_job("");
     let suites = files(&repository().join("fio-jobs"), "toml");
-    assert_eq!(suites.len(), 17);
+    assert_eq!(suites.len(), 18);
     for suite in suites {
         let name = suite.file_stem().unwrap().to_str().unwrap();
         let dry_run = format!("sweep --suite {name} --vm --dry-run");

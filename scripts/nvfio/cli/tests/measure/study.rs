@@ -96,8 +96,8 @@ fn told_nothing_about_spans_it_works_the_simulators_iotlb() {
     assert!(small["outcome"] == "differs" && small["high"].as_f64().unwrap() < 0.5, "{small:#}");
 }
 
-#[test]
-fn in_the_guest_it_answers_for_root_and_for_a_user_and_writes_nothing() {
+/// Runs `test` with a study's arguments, on a drive that must be as it was afterwards.
+fn on_a_drive_with_data(test: fn(&Workspace, &str)) {
     in_guest(&["--drive=size=32m", "--hugepages-1g=0", "--memory=1g"], || {
         let state = || {
             shell(
@@ -106,24 +106,33 @@ fn in_the_guest_it_answers_for_root_and_for_a_user_and_writes_nothing() {
             )
         };
         shell("PATH=$PATH:/sbin; mkfs.ext4 -q /dev/nvme0n1");
-        let (found, arguments) = (state(), "--device 0000:01:00.0 --max-span 4m");
+        let found = state();
+        test(&Workspace::with_job(""), "--device 0000:01:00.0 --max-span 4m");
+        assert_eq!(state(), found);
+    });
+}
 
-        let here = Workspace::with_job("");
-        let (ending, answer) = Study { here: &here, arguments, user: None }.answer_after(1);
+#[test]
+fn a_drive_is_studied_as_root_and_not_written() {
+    on_a_drive_with_data(|here, arguments| {
+        let (ending, answer) = Study { here, arguments, user: None }.answer_after(1);
         ending.said(&["vfio 2m compared with phys 2m"]);
         assert!(answer["iotlb"][0]["miss_cost_high_ns"].is_f64(), "{answer:#}");
         assert!(here.summary("out", "mode").contains(&"libaio".into()));
-        assert_eq!(questions(&answer), "api domain iommu kernel page_size policy");
-        assert_eq!((state(), &answer["emulated"]), (found.clone(), &Value::Bool(true)));
+        assert_eq!(questions(&answer), "api copy domain iommu kernel page_size policy");
+        assert_eq!(answer["emulated"], true);
+    });
+}
 
-        let here = Workspace::with_job("");
+#[test]
+fn a_drive_is_studied_as_a_user_and_not_written() {
+    on_a_drive_with_data(|here, arguments| {
         here.bash("chown nobody .");
         here.nvfio("bind 0000:01:00.0 --mode vfio --user nobody").succeeded();
-        let (ending, answer) = Study { here: &here, arguments, user: Some(NOBODY) }.answer_after(1);
+        let (ending, answer) = Study { here, arguments, user: Some(NOBODY) }.answer_after(1);
         ending.said(&["What the IOMMU costs: The study could not tell, since phys 2m cannot run"]);
-        assert_eq!(questions(&answer), "api page_size policy");
+        assert_eq!(questions(&answer), "api copy page_size policy");
         here.nvfio("release").succeeded();
-        assert_eq!(state(), found);
     });
 }
 

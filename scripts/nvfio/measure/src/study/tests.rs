@@ -70,7 +70,7 @@ impl Machine {
         };
         let planner =
             Planner { trials: 7, search_rounds: 5, precision: None, limits, asks_guests: false };
-        let (mut random, mut round, mut seconds) = (fastrand::Rng::with_seed(seed), 0, 0.0);
+        let (mut round, mut seconds) = (0, 0.0);
         fastrand::seed(seed);
         while let Some(rounds) = planner.next(&mut study, &mut cells, known) {
             let due = rounds.cells.iter().map(|&cell| (cell, cells.settings(cell)));
@@ -78,6 +78,9 @@ impl Machine {
                 if seconds > self.seconds {
                     return (study, cells, seconds);
                 }
+                // A run's noise is its own, so that another question does not draw it anew.
+                let run = (cell << 20 | cells.0[cell].runs) as u64;
+                let mut random = fastrand::Rng::with_seed(seed << 40 | run);
                 let wild = if random.u32(..50) == 0 { 0.5 } else { 1.0 };
                 let noise =
                     1.0 + self.noise * (random.f64() + random.f64() + random.f64() - 1.5) * 2.0;
