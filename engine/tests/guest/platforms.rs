@@ -220,23 +220,26 @@ const ALL_ROWS: &[&str] =
 #[test]
 #[ignore = "takes a minute: scripts/test-platforms runs it"]
 fn other_platform_scalable_mode_with_each_kind_of_table() {
-    for (model, tables) in
-        [("intel-scalable", "second-stage"), ("intel-first-stage", "first-stage")]
-    {
+    let sweep_behind = |model: &str| {
         let trace = tempfile::NamedTempFile::new().unwrap();
-        let options = [
-            "--iommu-model",
-            model,
-            "--trace",
-            "vtd_reg_dmar_root",
-            "--trace-file",
-            trace.path().to_str().unwrap(),
-        ];
+        let file = trace.path().to_str().unwrap();
+        let options =
+            ["--iommu-model", model, "--trace", "vtd_reg_dmar_root", "--trace-file", file];
         let guest = sweep_in(&options.map(OsStr::new), nvfio().get_program().as_ref());
         assert!(fs::read_to_string(&trace).unwrap().contains("scalable 1"));
-        guest.succeeded().said(ALL_ROWS).said(&["scalable mode", tables]);
         assert!(!guest.stdout.contains("Skipped"));
-    }
+        guest
+    };
+    sweep_behind("intel-scalable")
+        .succeeded()
+        .said(ALL_ROWS)
+        .said(&["scalable mode", "second-stage"]);
+    // Linux 6.12 gives IOMMUFD only second-stage tables. The newest kernel's test has the self-test.
+    sweep_behind("intel-first-stage").failed_with(&[
+        "Failed iommufd 1g; iommufd 2m; iommufd 4k: ",
+        "only first-stage tables",
+        "3 of 10 cells failed",
+    ]);
 }
 
 #[test]

@@ -10,11 +10,20 @@ use crate::setting::MODE;
 
 /// In the capability register of Intel's IOMMU: its bits for 2 MiB and 1 GiB pages (SLLPS).
 const INTEL_LARGE_PAGES: u32 = 34;
+/// In its extended capability register: the bits for second-stage and first-stage tables.
+const INTEL_STAGES: u32 = 46;
+
+fn intel_register(device: &PciDevice, name: &str) -> Option<u64> {
+    u64::from_str_radix(&device.attribute(&format!("iommu/intel-iommu/{name}"))?, 16).ok()
+}
+
+fn lacks_second_stage(device: &PciDevice) -> bool {
+    intel_register(device, "ecap").is_some_and(|bits| bits >> INTEL_STAGES & 0b11 == 0b10)
+}
 
 /// The sizes of page that the drive's IOMMU maps as one.
 pub(in crate::dma) fn page_sizes(device: &PciDevice) -> Vec<PageSize> {
-    let capabilities = device.attribute("iommu/intel-iommu/cap");
-    let capabilities = capabilities.and_then(|hex| u64::from_str_radix(&hex, 16).ok());
+    let capabilities = intel_register(device, "cap");
     let large = capabilities.map_or(u32::MAX, |bits| (bits >> INTEL_LARGE_PAGES).trailing_ones());
     PageSize::levels().into_iter().take((large as usize).saturating_add(1)).collect()
 }
@@ -74,6 +83,10 @@ pub(super) fn explain_refusal(
                 "Another process has it, or a device of its group. Stop that first"
             }
             Some(libc::ENOMEM) => "Memory is short. Free some",
+            Some(libc::EINVAL) if mode == Mode::Iommufd && lacks_second_stage(device) => &format!(
+                "Its IOMMU has only first-stage tables, which this kernel's IOMMUFD cannot use. \
+                 Use a newer kernel, or {MODE}=vfio"
+            ),
             Some(libc::EINVAL) => {
                 "Its IOMMU may differ from that of the other drives, or be held by the other API. \
                  Give it a job of its own"
