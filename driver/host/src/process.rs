@@ -3,8 +3,8 @@
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -46,13 +46,21 @@ pub fn end_child(child: &mut Child, grace: Duration) {
 /// Turns the signals that would end the command into a flag, so that it can put things back.
 pub struct Interrupt(Arc<AtomicBool>);
 
+/// One for the process, so that a part which starts listening late still hears.
+static HAS_HAPPENED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
 impl Interrupt {
     pub fn catch() -> Result<Self> {
-        let flag = Arc::default();
+        let flag = Arc::clone(&HAS_HAPPENED);
         for signal in ENDINGS.into_iter().filter(|&signal| !is_ignored(signal)) {
             signal_hook::flag::register(signal as i32, Arc::clone(&flag))?;
         }
         Ok(Self(flag))
+    }
+
+    /// Acts as such a signal does.
+    pub fn raise(&self) {
+        self.0.store(true, Ordering::Relaxed);
     }
 
     pub fn happened(&self) -> bool {

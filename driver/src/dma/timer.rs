@@ -78,7 +78,10 @@ impl MappingTimer {
         let window = Window::new(Arc::clone(domain), domain.ops(), pages, kind.page_size)?;
         let mut timer = Self { ops: domain.ops(), window, kind, faulted_in: None };
         // A first call faults the memory in, makes the page tables, and shows what the pages are.
-        let memory = timer.allocate(largest)?;
+        let mut memory = timer.allocate(largest)?;
+        if !kind.page_size.is_huge() {
+            memory.0.populate_scattered(kind.page_size.bytes());
+        }
         timer.time_on(&memory, largest)?;
         if kind.is_transparent && transparent_bytes(&memory.0).unwrap_or(0) < largest {
             return Err(Error::NoTransparentPages);

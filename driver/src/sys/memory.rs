@@ -111,6 +111,16 @@ impl Mmap {
         self.advise_if_known(libc::MADV_POPULATE_WRITE)
     }
 
+    /// Faults ordinary pages of `page` bytes in, every other one first. The kernel hands out adjacent
+    /// frames in turn, if at all, so neighbours here are then none in physical memory.
+    pub(crate) fn populate_scattered(&mut self, page: usize) {
+        let offsets = [0, page].map(|first| (first..self.len).step_by(2 * page));
+        for offset in offsets.into_iter().flatten() {
+            // SAFETY: it lies within the mapping, of which nobody has a pointer yet.
+            unsafe { self.start.add(offset).write_volatile(0) };
+        }
+    }
+
     fn advise_if_known(&self, advice: i32) -> io::Result<()> {
         // SAFETY: the range is ours, and no advice given here changes its contents.
         let result = unsafe { libc::madvise(self.start.as_ptr().cast(), self.len, advice) };

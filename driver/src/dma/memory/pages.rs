@@ -85,6 +85,15 @@ impl Memory {
             .map_err(Error::doing(format_args!("fault in {len} bytes of {} pages", self.kind.size)))
     }
 
+    /// The same for new memory that will be mapped at run time. A call on adjacent pages takes less
+    /// than half as long, so chance must not choose them.
+    pub(in crate::dma) fn populate_scattered(mut self) -> Result<Self, Error> {
+        if self.kind.source == PageSource::Anonymous && !self.kind.size.is_huge() {
+            self.mapping.populate_scattered(self.kind.size.bytes());
+        }
+        self.populate().map(|()| self)
+    }
+
     pub(crate) fn start(&self) -> NonNull<u8> {
         self.mapping.start()
     }

@@ -79,7 +79,7 @@ pub(crate) fn streaming_buffers(
     // The others would only add page faults to their first I/Os.
     let memory = match limits.policy {
         Policy::Tracked => space.allocate(len, usage.page_size),
-        _ => space.populated(len, usage.page_size),
+        _ => space.allocate(len, usage.page_size)?.populate_scattered(),
     }?;
     let hosts = match (space.hosts(), limits.sidecore) {
         (Some(hosts), Some(_)) => Some(hosts.polling()?),

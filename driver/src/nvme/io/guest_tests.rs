@@ -117,8 +117,7 @@ fn a_function_level_reset_stops_a_controller_in_every_mode() {
     });
 }
 
-/// In a guest whose clock counts instructions. A call's cost depends on which of its pages are
-/// adjacent, so the sizes are those for which chance does not decide that.
+/// In a guest whose clock counts instructions.
 #[test]
 fn the_timer_predicts_what_strict_spends_on_its_calls() {
     in_guest(&["--count", "--drive=null"], || {
@@ -127,7 +126,13 @@ fn the_timer_predicts_what_strict_spends_on_its_calls() {
         let claim = || Claim::take(PciDevice::find("01:00.0".parse().unwrap()).unwrap()).unwrap();
         let (small, huge) = (PageSize::base(), PageSize::HUGE);
         for mode in [Mode::Vfio, Mode::Iommufd] {
-            for (page_size, len) in [(small, PAGE), (huge, 2 << 20), (huge, 8 << 20)] {
+            for (page_size, len) in [
+                (small, PAGE),
+                (small, 64 << 10),
+                (small, 512 << 10),
+                (huge, 2 << 20),
+                (huge, 8 << 20),
+            ] {
                 let kind = TimedMemory {
                     page_size,
                     is_transparent: false,

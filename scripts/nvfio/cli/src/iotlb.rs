@@ -1,11 +1,9 @@
 //! `nvfio iotlb`.
 
-use std::process::ExitCode;
-
 use anyhow::Result;
-use nvfio_measure::IotlbOptions;
+use nvfio_measure::{Call, Caller, IotlbOptions};
 
-use crate::session::Session;
+use crate::session::{Measured, Session};
 
 #[derive(clap::Args)]
 pub(crate) struct IotlbFlags {
@@ -17,9 +15,18 @@ pub(crate) struct IotlbFlags {
 }
 
 impl IotlbFlags {
-    pub(crate) fn run(self) -> Result<ExitCode> {
+    pub(crate) fn measure(mut self, call: Option<Call>) -> Result<Measured> {
+        self.session.call = call;
         self.session.check_unassigned()?;
-        let executor = self.session.executor()?;
-        self.session.run(&self.options.probe(&*executor, self.session.origin())?, executor)
+        let origin = self.session.origin();
+        self.session.run(
+            "iotlb",
+            None,
+            Box::new(|drives| Ok(Box::new(self.options.probe(drives, origin)?))),
+        )
     }
+}
+
+pub(crate) fn how_to_go_on(caller: &Caller) -> String {
+    format!("The points so far are in {}. A probe cannot be resumed", caller.out.display())
 }

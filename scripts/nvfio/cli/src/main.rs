@@ -20,13 +20,15 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{CommandFactory, Parser};
 use nvfio_guest::Guest;
 use nvfio_host::process::INTERRUPTED;
 use nvfio_host::programs;
+use nvfio_measure::{Call, Ending, serve_caller};
 
 use crate::output::print;
+use crate::session::how_to_resume;
 
 /// Measure what DMA protection costs an NVMe drive
 #[derive(Parser)]
@@ -92,18 +94,18 @@ enum Command {
     EnginePath,
     /// Print the path of the fio that nvfio runs, which the plugin fits
     FioPath,
-    /// Run a command for the machine that has called, as --host does
+    /// Work for the nvfio that has started this, on a host or in a guest
     #[command(hide = true)]
-    OnHost,
+    Agent {
+        #[arg(long)]
+        in_guest: bool,
+    },
     /// Write man pages and completions, for scripts/install and scripts/package
     #[command(hide = true)]
     WriteManuals { share: PathBuf },
     /// Print docs/reference.md
     #[command(hide = true)]
     PrintReference,
-    /// Run cells for the sweep on this guest's host
-    #[command(hide = true)]
-    ServeCells { folder: PathBuf, devices: Vec<String> },
 }
 
 /// The status of every error, as of a usage error. 1 and 3 are kept for verdicts.
@@ -112,9 +114,9 @@ const ERROR: u8 = 2;
 impl Command {
     fn run(self) -> Result<ExitCode> {
         match self {
-            Self::Study(study) => return study.run(),
-            Self::Sweep(sweep) => return sweep.run(),
-            Self::Iotlb(probe) => return probe.run(),
+            Self::Study(study) => return study.measure(None)?.report(how_to_resume),
+            Self::Sweep(sweep) => return sweep.measure(None)?.report(how_to_resume),
+            Self::Iotlb(probe) => return probe.measure(None)?.report(iotlb::how_to_go_on),
             Self::Report(report) => print(report.run()?.terminal())?,
             Self::Trend(trend) => return trend.run(),
             Self::Compare(compare) => return compare.run(),
@@ -124,17 +126,28 @@ impl Command {
             Self::Bind(bind) => bind.run()?,
             Self::Release(release) => release.run()?,
             Self::Lend(lend) => return lend.run(),
-            Self::ServeCells { folder, devices } => nvfio_measure::serve_cells(&folder, &devices)?,
+
             Self::Vm { guest, command } => {
                 return Ok(guest.run(&command)?.unwrap_or(INTERRUPTED).into());
             }
             Self::EnginePath => print(programs::engine(None)?.display())?,
             Self::FioPath => print(programs::Fio::find()?.path.display())?,
-            Self::OnHost => nvfio_measure::run_for_caller()?,
+            Self::Agent { in_guest } => serve_caller(in_guest, Self::run_for)?,
             Self::PrintReference => print(reference::page(Self::command()).trim_end())?,
             Self::WriteManuals { share } => manuals::write(Self::command(), &share)?,
         }
         Ok(ExitCode::SUCCESS)
+    }
+
+    /// In an agent. The caller makes the report.
+    fn run_for(call: Call) -> Result<Ending> {
+        let measured = match Self::try_parse_from(&call.caller.arguments)? {
+            Self::Study(study) => study.measure(Some(call)),
+            Self::Sweep(sweep) => sweep.measure(Some(call)),
+            Self::Iotlb(probe) => probe.measure(Some(call)),
+            _ => bail!("an agent only measures"),
+        };
+        Ok(measured?.ending)
     }
 }
 

@@ -1,21 +1,18 @@
 //! What `study`, `sweep` and `iotlb` share: where they run, and what is printed before and after.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::SystemTime;
 
-use anyhow::{Error, Result, anyhow, bail, ensure};
+use anyhow::{Result, bail};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgGroup, Args};
 use nvfio_host::process::INTERRUPTED;
-use nvfio_host::programs::{self, Fio};
 use nvfio_measure::{
-    Caller, CpuList, Ending, Execution, Executor, Experiment, GuestExecutor, GuestOptions,
-    HostCommand, HostOptions, HostsEnding, Inputs, Invocation, LocalExecutor, OnHost, Plan,
-    Readiness, dry_run,
+    Call, Caller, CpuList, Design, Ending, Executor, GuestExecutor, GuestOptions, HostOptions,
+    HostsExecutor, Inputs, LocalExecutor, Order,
 };
-use nvfio_report::{Origin, Problem, holds_run, publish, report, unverified_cells};
+use nvfio_report::{Origin, holds_hosts, holds_run, report};
 use nvfio_util::tell;
 
 use crate::output::print;
@@ -62,11 +59,9 @@ pub(crate) struct Session {
     #[arg(long, value_name = "PATH")]
     engine: Option<PathBuf>,
 
-    #[arg(long, hide = true, requires = "vm")]
-    in_guest: Option<Caller>,
-
-    #[arg(long, hide = true)]
-    on_host: Option<OnHost>,
+    /// In an agent.
+    #[arg(skip)]
+    pub(crate) call: Option<Call>,
 
     #[command(flatten)]
     pub(crate) guest: GuestOptions,
@@ -74,7 +69,7 @@ pub(crate) struct Session {
 
 impl Session {
     fn devices(&self) -> &[String] {
-        let own = self.on_host.as_ref().map(|host| &host.devices).filter(|own| !own.is_empty());
+        let own = self.call.as_ref().map(|call| &call.devices).filter(|own| !own.is_empty());
         own.unwrap_or(&self.devices)
     }
 
@@ -102,197 +97,101 @@ impl Session {
         self.guest.check_unassigned(self.vm)
     }
 
-    pub(crate) fn executor(&self) -> Result<Box<dyn Executor>> {
-        let pin = self.pin.as_ref();
-        Ok(match (self.vm, &self.in_guest) {
-            (true, None) => {
-                Box::new(GuestExecutor { options: self.guest.clone(), pin: pin.cloned() })
-            }
-            (true, Some(_)) => Box::new(LocalExecutor::new(
-                &self.guest.devices(),
-                pin,
-                self.guest.for_assigning(),
-                true,
-            )?),
-            (false, _) => Box::new(LocalExecutor::new(
-                self.devices(),
-                pin,
-                self.guest.for_assigning(),
-                false,
-            )?),
-        })
-    }
-
-    /// Whether this command is to start itself on `hosts`, and is not already running on one.
-    pub(crate) fn delegates_to(&self, hosts: &HostOptions) -> bool {
-        hosts.is_given() && self.on_host.is_none()
-    }
-
-    /// Runs this same command on `hosts`, and reports on them. `name` is that of its job.
-    pub(crate) fn run_on(
+    /// `None` unless the command is to run on the hosts of `options`, and is not already on one.
+    pub(crate) fn hosts(
         &self,
-        hosts: &HostOptions,
-        inputs: Inputs,
-        name: &str,
+        options: HostOptions,
         resumes: bool,
-    ) -> Result<ExitCode> {
-        let out = self.out.clone().unwrap_or_else(|| new_folder(name));
-        let order = HostCommand {
-            command: Caller::here(out.clone(), &BTreeMap::new()).command,
+        inputs: impl FnOnce() -> Result<Inputs>,
+    ) -> Result<Option<HostsExecutor>> {
+        let (names_devices, uses_guest) = (!self.devices.is_empty(), self.vm);
+        let inputs = (options.is_given() && self.call.is_none()).then(inputs).transpose()?;
+        Ok(inputs.map(|inputs| HostsExecutor {
+            options,
             inputs,
-            out: &out,
             resumes,
+            names_devices,
+            uses_guest,
+        }))
+    }
+
+    /// Runs the experiment on any `hosts`, or else where the flags say. `name` is that of its job.
+    pub(crate) fn run(
+        &self,
+        name: &str,
+        hosts: Option<HostsExecutor>,
+        design: Design,
+    ) -> Result<Measured> {
+        let (call, pin) = (self.call.as_ref(), self.pin.clone());
+        let executor: Box<dyn Executor> = match hosts {
+            Some(hosts) => Box::new(hosts),
+            None if self.vm && call.is_none_or(|call| !call.is_in_guest) => {
+                Box::new(GuestExecutor { options: self.guest.clone(), pin })
+            }
+            None => Box::new(LocalExecutor {
+                devices: self.devices().into(),
+                pin,
+                assigning: self.guest.for_assigning(),
+                guest_drives: self.guest.drives.clone(),
+            }),
+        };
+        let here = || Caller::here(self.out.clone().unwrap_or_else(|| new_folder(name)));
+        let mut caller = call.map_or_else(here, |call| call.caller.clone());
+        let order = Order {
+            caller: &mut caller,
+            call,
+            label: self.label.clone(),
+            engine: self.engine.as_deref(),
+            destroy_data: self.destroy_data.as_deref(),
             is_dry_run: self.dry_run,
-            names_devices: !self.devices.is_empty(),
-            uses_guest: self.vm,
-            serials: self.destroy_data.as_deref().unwrap_or_default(),
+            requires_all: self.require_all,
             version: VERSION,
         };
-        match hosts.run(&order)? {
-            HostsEnding::Planned(plans) => print(plans)?,
-            HostsEnding::Interrupted => return Ok(INTERRUPTED.into()),
-            HostsEnding::Ran { unfinished, was_interrupted, how_to_go_on } => {
-                print(report(&out)?.terminal())?;
-                if was_interrupted {
-                    tell(format_args!("nvfio: interrupted. {how_to_go_on}"));
-                    return Ok(INTERRUPTED.into());
-                }
-                ensure!(
-                    unfinished.is_empty(),
-                    "{} did not finish. {how_to_go_on}",
-                    unfinished.join(", ")
-                );
+        Ok(Measured { ending: executor.execute(order, design)?, caller })
+    }
+}
+
+/// A run that has ended, and has no report yet.
+pub(crate) struct Measured {
+    pub(crate) ending: Ending,
+    caller: Caller,
+}
+
+impl Measured {
+    /// `how_to_go_on` words that for a run which has ended early.
+    pub(crate) fn report(self, how_to_go_on: fn(&Caller) -> String) -> Result<ExitCode> {
+        let out = &self.caller.out;
+        let print_report = || print(report(out)?.terminal());
+        let report_so_far = || {
+            if let Some(Err(error)) = (holds_run(out) || holds_hosts(out)).then(print_report) {
+                let out = out.display();
+                tell(format_args!(
+                    "nvfio: {error:#}. What was measured is kept, for: nvfio report {out}"
+                ));
+            }
+            how_to_go_on(&self.caller)
+        };
+        match self.ending {
+            Ending::Planned(plan) => print(plan)?,
+            Ending::Finished(None) => print_report()?,
+            Ending::Finished(Some(shortfall)) => print_report().and_then(|()| bail!(shortfall))?,
+            Ending::Stopped(error) => bail!("{error}\nnvfio: {}", report_so_far()),
+            Ending::Interrupted => {
+                tell(format_args!("nvfio: interrupted. {}", report_so_far()));
+                return Ok(INTERRUPTED.into());
             }
         }
         Ok(ExitCode::SUCCESS)
     }
-
-    /// Runs `experiment`, and reports on it.
-    pub(crate) fn run(
-        &self,
-        experiment: &dyn Experiment,
-        executor: Box<dyn Executor>,
-    ) -> Result<ExitCode> {
-        let plan = experiment.plan();
-        let targets = executor.targets(plan)?;
-        let invocations = &Invocation::all(plan, &targets)?;
-        let only_checks = self.on_host.as_ref().is_some_and(|host| host.only_checks);
-        if self.in_guest.is_none() && !only_checks {
-            for change in &plan.workload.changes {
-                tell(format_args!("Replaced or dropped {change}"));
-            }
-        }
-        // The kernel's engines do without the plugin.
-        let needs_plugin = plan.cells.iter().any(|cell| !cell.mode.is_kernel());
-        let engine = needs_plugin.then(|| programs::engine(self.engine.as_deref())).transpose()?;
-        let engine = engine.unwrap_or_default();
-        let planned = self
-            .dry_run
-            .then(|| {
-                experiment
-                    .own_description()
-                    .map_or_else(|| dry_run(plan, invocations, &targets, &engine), Ok)
-            })
-            .transpose()?;
-        if let Some(planned) = planned.as_ref().filter(|_| !only_checks) {
-            print(planned)?;
-            return Ok(ExitCode::SUCCESS);
-        }
-
-        let fio = Fio::find()?;
-        if needs_plugin && self.in_guest.is_none() {
-            fio.try_engine(&engine)?;
-        }
-        let named = self.devices().iter().zip(&targets).filter(|(text, _)| text.starts_with('/'));
-        let caller =
-            &self.caller(plan, &named.map(|(text, target)| (&**text, &*target.device)).collect());
-        let guest_drives = &self.guest.drives;
-        let request = Execution {
-            experiment,
-            invocations,
-            caller,
-            fio,
-            engine,
-            destroy_data: self.destroy_data.as_deref(),
-            version: VERSION,
-            guest_drives,
-        };
-        if only_checks {
-            let inspection = executor.inspect(request)?;
-            self.judge(&inspection.obstacles)
-                .map_err(|it| with_first_remedy(&it, &inspection.obstacles))?;
-            print(serde_json::to_string(&Readiness {
-                at_stake: inspection.at_stake,
-                plan: planned,
-            })?)?;
-            return Ok(ExitCode::SUCCESS);
-        }
-        // The machine that has called makes the report, and says how to go on.
-        let is_called = self.on_host.is_some();
-        match executor.execute(request)? {
-            Ending::Finished(outcomes) => {
-                if !is_called {
-                    print(publish(&caller.out)?.terminal())?;
-                }
-                self.judge(&outcomes)?;
-                let (unverified, all) = (unverified_cells(&caller.out)?, outcomes.len());
-                ensure!(unverified == 0, "{unverified} of {all} cells were not fully verified");
-                Ok(ExitCode::SUCCESS)
-            }
-            Ending::Delegated(status) => Ok(status.into()),
-            Ending::Interrupted if is_called => Ok(INTERRUPTED.into()),
-            Ending::Stopped(error) if is_called => Err(error),
-            Ending::Interrupted => {
-                let how = report_so_far(experiment, caller);
-                tell(format_args!("nvfio: interrupted. {how}"));
-                Ok(INTERRUPTED.into())
-            }
-            Ending::Stopped(error) => {
-                bail!("{error:#}\nnvfio: {}", report_so_far(experiment, caller))
-            }
-        }
-    }
-
-    /// `addresses` has that of each drive which was named by a node.
-    fn caller(&self, plan: &Plan, addresses: &BTreeMap<&str, &str>) -> Caller {
-        let out = self.out.clone().unwrap_or_else(|| new_folder(&plan.workload.name));
-        let here = Caller { label: self.label.clone(), ..Caller::here(out, addresses) };
-        match (self.in_guest.clone(), self.on_host.clone()) {
-            (Some(outside), _) => outside,
-            (None, Some(OnHost { command, out, .. })) => Caller { command, out, ..here },
-            (None, None) => here,
-        }
-    }
-
-    fn judge(&self, outcomes: &[Option<Problem>]) -> Result<()> {
-        let problems = || outcomes.iter().flatten();
-        let failed = problems().filter(|problem| matches!(problem, Problem::Failed { .. })).count();
-        let (skipped, all) = (problems().count() - failed, outcomes.len());
-        ensure!(failed == 0, "{failed} of {all} cells failed");
-        ensure!(skipped < all, "no cell could run here");
-        ensure!(
-            skipped == 0 || !self.require_all,
-            "{skipped} of {all} cells were skipped, and --require-all is set"
-        );
-        Ok(())
-    }
 }
 
-fn with_first_remedy(error: &Error, obstacles: &[Option<Problem>]) -> Error {
-    match obstacles.iter().flatten().next() {
-        Some(Problem::Skipped { reason, remedy }) => anyhow!("{error}: {reason}. Remedy: {remedy}"),
-        _ => anyhow!("{error}"),
-    }
-}
-
-/// Reports on a run that has ended early, and returns how to go on.
-fn report_so_far(experiment: &dyn Experiment, caller: &Caller) -> String {
-    let report = || print(publish(&caller.out)?.terminal());
-    if let Some(Err(error)) = holds_run(&caller.out).then(report) {
-        let out = caller.out.display();
-        tell(format_args!("nvfio: {error:#}. What was measured is kept, for: nvfio report {out}"));
-    }
-    experiment.how_to_go_on(&caller.command, &caller.out)
+pub(crate) fn how_to_resume(Caller { command, out, .. }: &Caller) -> String {
+    let out = out.to_string_lossy();
+    let is_replaced = |word: &str| word == "--resume" || word.split('=').next() == Some("--out");
+    let pairs = command.iter().zip(std::iter::once("").chain(command.iter().map(String::as_str)));
+    let kept = pairs.filter(|&(word, previous)| !is_replaced(word) && previous != "--out");
+    let words = kept.map(|(word, _)| word.as_str()).chain(["--out", &out, "--resume"]);
+    format!("To go on: {}", shlex::try_join(words).unwrap_or_default())
 }
 
 pub(crate) fn new_folder(name: &str) -> PathBuf {

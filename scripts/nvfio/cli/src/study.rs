@@ -1,13 +1,12 @@
 //! `nvfio study`.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use nvfio_driver::units::parse_size;
-use nvfio_measure::{Consent, HostOptions, Inputs, StudyOptions, Suite};
+use nvfio_measure::{Call, Consent, Design, HostOptions, Inputs, StudyOptions, Suite};
 
-use crate::session::Session;
+use crate::session::{Measured, Session};
 
 #[derive(clap::Args)]
 pub(crate) struct StudyFlags {
@@ -38,28 +37,24 @@ pub(crate) struct StudyFlags {
 }
 
 impl StudyFlags {
-    pub(crate) fn run(mut self) -> Result<ExitCode> {
+    pub(crate) fn measure(mut self, call: Option<Call>) -> Result<Measured> {
+        self.session.call = call;
         self.session.guest.guest_memory = self.guest_memory;
         let path = self.job.or_else(|| self.session.take_file_after_devices());
         ensure!(path.is_some() || self.sections.is_empty(), "--section needs a job file. Name one");
         let mut job = path.as_deref().map(Suite::of_job_file).transpose()?;
         job.iter_mut().try_for_each(|job| job.source.select(&self.sections))?;
-        if self.session.delegates_to(&self.hosts) {
+        let hosts = self.session.hosts(self.hosts, self.options.resume, || {
             let mut inputs = Inputs::default();
             path.iter().try_for_each(|path| inputs.add_job_file(path))?;
-            inputs.add_stages(&self.options.prepare)?;
-            let name = job.as_ref().map_or("study", |job| &job.name);
-            return self.session.run_on(&self.hosts, inputs, name, self.options.resume);
-        }
+            inputs.add_stages(&self.options.prepare).map(|()| inputs)
+        })?;
+        let name = job.as_ref().map_or("study".into(), |job| job.name.clone());
         let consent = Consent { allowed: self.allow, keeps_logs: false };
-        let executor = self.session.executor()?;
-        let study = self.options.study(
-            job,
-            &consent,
-            &*executor,
-            self.session.origin(),
-            self.session.may_write(),
-        )?;
-        self.session.run(&study, executor)
+        let (origin, may_write) = (self.session.origin(), self.session.may_write());
+        let design: Design = Box::new(|drives| {
+            Ok(Box::new(self.options.study(job, &consent, drives, origin, may_write)?))
+        });
+        self.session.run(&name, hosts, design)
     }
 }

@@ -1,17 +1,18 @@
 //! `nvfio sweep`.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use nvfio_driver::dma::refuses_identity_domains;
 use nvfio_driver::units::parse_size;
 use nvfio_host::doctor;
-use nvfio_measure::{Axes, Consent, HostOptions, Inputs, Plan, RunLength, Suite, suite_names};
+use nvfio_measure::{
+    Axes, Call, Consent, HostOptions, Inputs, Plan, RunLength, Suite, suite_names,
+};
 use nvfio_report::{Mode, Origin};
 
-use crate::session::Session;
+use crate::session::{Measured, Session};
 
 #[derive(Args)]
 pub(crate) struct SweepFlags {
@@ -62,7 +63,8 @@ pub(crate) struct SweepFlags {
 }
 
 impl SweepFlags {
-    pub(crate) fn run(mut self) -> Result<ExitCode> {
+    pub(crate) fn measure(mut self, call: Option<Call>) -> Result<Measured> {
+        self.session.call = call;
         self.session.guest.guest_memory = self.guest_memory;
         let job = self.job.or_else(|| self.session.take_file_after_devices());
         let mut suite = match &self.suite {
@@ -102,14 +104,14 @@ impl SweepFlags {
         if plan.cells.iter().all(|cell| !cell.assign.is_guest()) {
             self.session.check_unassigned()?;
         }
-        if self.session.delegates_to(&self.hosts) {
+        let hosts = self.session.hosts(self.hosts, self.resume, || {
             let mut inputs = Inputs::default();
             job.iter().try_for_each(|job| inputs.add_job_file(job))?;
             self.suite.iter().try_for_each(|suite| inputs.add_suite(suite))?;
-            inputs.add_stages(&stages)?;
-            return self.session.run_on(&self.hosts, inputs, &plan.workload.name, self.resume);
-        }
+            inputs.add_stages(&stages).map(|()| inputs)
+        })?;
+        let name = plan.workload.name.clone();
         let sweep = nvfio_measure::Sweep { plan, suite: suite_name, resumes: self.resume };
-        self.session.run(&sweep, self.session.executor()?)
+        self.session.run(&name, hosts, Box::new(|_| Ok(Box::new(sweep))))
     }
 }

@@ -27,6 +27,6 @@ impl Guest {
         self.check()?;
         let kernel = Kernel::choose(self.kernel.as_deref())?;
         let qemu = self.machine(&kernel, Accelerator::Kvm, command)?;
-        session::run(qemu, Duration::MAX, true, started, must_stop)
+        session::run(qemu, Duration::MAX, started, must_stop)
     }
 }

@@ -89,6 +89,7 @@ fn settings(
     line(&mut script, "modules=", &kernel.modules)?;
     line(&mut script, "own_root=", guest.root.as_ref().map(|_| "yes"))?;
     line(&mut script, "udev=", guest.udev.then_some("yes"))?;
+    line(&mut script, "linked=", guest.link.as_ref().map(|_| "yes"))?;
     line(&mut script, "set -- ", shares)?;
     Ok(script)
 }

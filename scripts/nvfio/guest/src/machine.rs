@@ -1,6 +1,7 @@
 //! Turns a [`Guest`] into QEMU's and the kernel's command lines.
 
 use std::ffi::OsString;
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -73,6 +74,7 @@ impl Guest {
         command: &[OsString],
     ) -> Result<Qemu> {
         let mut qemu = self.board(kernel, accelerator)?;
+        qemu.input = self.link.as_deref().map(UnixStream::try_clone).transpose()?;
         for (index, drive) in self.drives.iter().enumerate() {
             drive.attach(index + 1, &mut qemu)?;
         }

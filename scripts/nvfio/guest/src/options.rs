@@ -1,7 +1,9 @@
 //! What a guest is to be like, which is also the flags of `nvfio vm`.
 
 use std::ffi::OsString;
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -150,9 +152,9 @@ pub struct Guest {
     #[arg(skip)]
     pub host_hugepages: Option<(PageSize, Option<u32>)>,
 
-    /// Go on when nobody reads the command's output any more.
+    /// The command's standard input and output. It then goes on when nobody reads its messages any more.
     #[arg(skip)]
-    pub outlasts_readers: bool,
+    pub link: Option<Arc<UnixStream>>,
 }
 
 impl Default for Guest {

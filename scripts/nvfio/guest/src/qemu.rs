@@ -2,7 +2,8 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
@@ -27,6 +28,8 @@ pub(crate) struct Qemu {
     command: Command,
     scratch: Vec<File>,
     counts: bool,
+    /// Its descriptor 0.
+    pub(crate) input: Option<UnixStream>,
 }
 
 impl Qemu {
@@ -34,7 +37,7 @@ impl Qemu {
         let mut command = Command::new(program);
         command.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
         command.args(["-name", "debug-threads=on"]);
-        Self { command, scratch: Vec::new(), counts: false }
+        Self { command, scratch: Vec::new(), counts: false, input: None }
     }
 
     pub(crate) fn argument(&mut self, argument: impl AsRef<OsStr>) {
@@ -81,7 +84,8 @@ impl Qemu {
 
     /// Starts QEMU with its own messages going to `log`.
     pub(crate) fn start(mut self, log: &File) -> Result<Running> {
-        self.command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
+        let input = self.input.map_or_else(Stdio::null, |socket| OwnedFd::from(socket).into());
+        self.command.stdin(input).stdout(log.try_clone()?).stderr(log.try_clone()?);
         signal_when_orphaned(&mut self.command, Signal::SIGKILL);
         if self.counts {
             lockstep::prepare(&mut self.command)?;

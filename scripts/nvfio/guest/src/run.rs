@@ -36,7 +36,7 @@ impl Guest {
         let interrupt = Interrupt::catch()?;
         let boot = || {
             let qemu = self.machine(&kernel, accelerator, command)?;
-            session::run(qemu, self.timeout, self.outlasts_readers, drop, || interrupt.happened())
+            session::run(qemu, self.timeout, drop, || interrupt.happened())
         };
         // Under emulation on a busy host, the kernel now and then crashes as it patches its own code.
         let status = boot().or_else(|error| {
@@ -55,6 +55,6 @@ impl Guest {
         trial.memory = trial.least_memory();
         let qemu = trial.machine(kernel, Accelerator::Kvm, &["true".into()])?;
         let limit = if self.kvm { NESTED_TRIAL_LIMIT } else { TRIAL_LIMIT };
-        session::run(qemu, limit, false, drop, || false).map(drop)
+        session::run(qemu, limit, drop, || false).map(drop)
     }
 }

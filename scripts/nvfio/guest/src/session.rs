@@ -28,19 +28,23 @@ impl fmt::Display for EarlyPanic {
 pub(crate) fn run(
     mut qemu: Qemu,
     time_limit: Duration,
-    outlasts_readers: bool,
     started: impl FnOnce(u32),
     mut must_stop: impl FnMut() -> bool,
 ) -> Result<u8> {
     let console = qemu.sink("console")?;
     qemu.option("-serial", "chardev:console");
-    qemu.device("virtio-serial-pci,max_ports=4");
+    qemu.device("virtio-serial-pci,max_ports=5");
     // Files, not pipes: QEMU would hold output back from a slow reader, and lose it on exit.
     let mut port = |name| {
         qemu.device(format!("virtserialport,chardev={name}"));
         qemu.sink(name)
     };
     let (stdout, stderr, mut status) = (port("stdout")?, port("stderr")?, port("status")?);
+    let outlasts_readers = qemu.input.is_some();
+    if qemu.input.is_some() {
+        qemu.option("-chardev", "socket,id=link,fd=0");
+        qemu.device("virtserialport,chardev=link");
+    }
     let (log, _) = qemu.scratch_file()?;
 
     let start = Instant::now();

@@ -6,7 +6,6 @@ use std::time::Duration;
 use anyhow::Result;
 use nvfio_report::{Mode, Problem};
 
-use crate::executor::rounded;
 use crate::fio::invocation::Invocation;
 use crate::fio::placement::TargetDrive;
 use crate::fio::process;
@@ -14,7 +13,7 @@ use crate::plan::Plan;
 use crate::plan::grid::label;
 
 /// Each cell with its fio command, in the syntax of a shell script.
-pub fn dry_run(
+pub(crate) fn dry_run(
     plan: &Plan,
     invocations: &[Invocation],
     targets: &[TargetDrive],
@@ -70,4 +69,8 @@ pub fn dry_run(
         lines.push("# The run writes to its drives.".into());
     }
     Ok(lines.join("\n"))
+}
+
+pub(crate) fn rounded(time: Duration) -> String {
+    humantime::format_duration(Duration::from_secs(time.as_secs())).to_string()
 }

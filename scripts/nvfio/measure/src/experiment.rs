@@ -13,6 +13,19 @@ use crate::plan::Plan;
 use crate::probe::ProbeTurn;
 use crate::trace::TraceCounts;
 
+/// What can be known of a run's drives before it has them.
+pub trait KnownDrives {
+    /// One for each drive, where it is known already.
+    fn block_sizes(&self) -> Vec<Option<u64>>;
+    /// Whether a study may run cells in a KVM guest, without having been asked to.
+    fn allows_guests(&self) -> bool {
+        false
+    }
+
+    /// The drives as the jobs will find them.
+    fn targets(&self, plan: &Plan) -> Result<Vec<TargetDrive>>;
+}
+
 /// A plan, and the result folder that it makes.
 pub trait Experiment {
     fn plan(&self) -> &Plan;
@@ -31,8 +44,6 @@ pub trait Experiment {
         invocations: &[Invocation],
         targets: &[TargetDrive],
     ) -> Result<Box<dyn Recorder + '_>>;
-    /// After an interruption.
-    fn how_to_go_on(&self, command: &[String], out: &Path) -> String;
 }
 
 /// A run that is due.
@@ -72,7 +83,7 @@ pub trait Recorder {
     }
     fn folder(&mut self) -> &mut Folder;
     /// For each thing measured, what kept it from being so.
-    fn outcomes(&self) -> Vec<Option<&Problem>>;
+    fn outcomes(&self) -> Vec<Option<Problem>>;
 }
 
 /// The turns of a schedule, which has a cell's index and a round for each.

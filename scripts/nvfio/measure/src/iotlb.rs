@@ -10,8 +10,7 @@ use clap::{Args, ValueEnum, value_parser};
 use nvfio_driver::units::Size;
 use nvfio_report::{Folder, Mode, Origin, Probe, Problem, Run, Settings};
 
-use crate::executor::Executor;
-use crate::experiment::{Experiment, Recorder, shared};
+use crate::experiment::{Experiment, KnownDrives, Recorder, shared};
 use crate::fio::invocation::Invocation;
 use crate::fio::placement::TargetDrive;
 use crate::job::{Consent, JobFile};
@@ -77,10 +76,10 @@ pub struct IotlbProbe {
 }
 
 impl IotlbOptions {
-    /// The probe of one drive of this `origin`, which `executor` has.
-    pub fn probe(&self, executor: &dyn Executor, origin: Origin) -> Result<IotlbProbe> {
+    /// The probe of one drive, which is of this `origin`.
+    pub fn probe(&self, drives: &dyn KnownDrives, origin: Origin) -> Result<IotlbProbe> {
         ensure!(self.set.iter().all(|it| it.values.len() == 1), "--set takes one value here");
-        let [block_size] = executor.block_sizes()[..] else { bail!("probe one drive at a time") };
+        let [block_size] = drives.block_sizes()[..] else { bail!("probe one drive at a time") };
         let mut plan = self.plan(block_size.unwrap_or(SMALLEST_BLOCK), origin)?;
         let (span, left_out) = (self.max_span.unwrap_or(largest_span(origin)), Vec::new());
         let usual_time = Duration::from_secs(if origin == Origin::Emulated { 15 } else { 60 });
@@ -167,10 +166,6 @@ impl Experiment for IotlbProbe {
             due: shared(invocations).into_iter(),
         }))
     }
-
-    fn how_to_go_on(&self, _: &[String], out: &Path) -> String {
-        format!("The points so far are in {}. A probe cannot be resumed", out.display())
-    }
 }
 
 struct ProbeRecorder<'a> {
@@ -191,7 +186,7 @@ impl Recorder for ProbeRecorder<'_> {
         &mut self.folder
     }
 
-    fn outcomes(&self) -> Vec<Option<&Problem>> {
-        self.folder.run().probes.iter().map(|probe| probe.problem.as_ref()).collect()
+    fn outcomes(&self) -> Vec<Option<Problem>> {
+        self.folder.run().probes.iter().map(|probe| probe.problem.clone()).collect()
     }
 }

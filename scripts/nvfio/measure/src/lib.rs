@@ -1,7 +1,7 @@
 //! Running a fio job file over a grid of cells.
 //!
 //! A job file and axes make a [`Plan`]. One of its cells, with its `workload` laid out on given
-//! drives, is an [`Invocation`] of fio.
+//! drives, is an `Invocation` of fio.
 //! An [`Experiment`] says what is kept of each, and an [`Executor`] is the place where they run.
 
 #![forbid(unsafe_code)]
@@ -15,27 +15,23 @@ mod iotlb;
 mod job;
 mod plan;
 mod probe;
-mod remote;
+mod protocol;
 mod study;
 mod sweep;
 mod trace;
 mod workload;
 
-pub use dry_run::dry_run;
 pub use executor::{
-    AssignOptions, Caller, Ending, Execution, Executor, GuestExecutor, GuestOptions, LocalExecutor,
-    SelfTest, SelfTestResults, serve_cells,
+    AssignOptions, Call, Design, Executor, GuestExecutor, GuestOptions, HostOptions, HostsExecutor,
+    Inputs, LocalExecutor, Order, SelfTest, SelfTestResults, serve_caller,
 };
-pub use experiment::Experiment;
+pub use experiment::{Experiment, KnownDrives};
 pub use fio::cpus::CpuList;
-pub use fio::invocation::Invocation;
 pub use iotlb::{IotlbOptions, IotlbProbe};
 pub use job::Consent;
 pub use plan::axes::Axes;
 pub use plan::suite::{Suite, suite_names};
 pub use plan::{Plan, RunLength};
-pub use remote::{
-    HostCommand, HostOptions, HostsEnding, Inputs, OnHost, Readiness, run_for_caller,
-};
+pub use protocol::{Caller, Ending};
 pub use study::{Study, StudyOptions};
 pub use sweep::Sweep;

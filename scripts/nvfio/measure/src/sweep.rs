@@ -4,7 +4,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::Result;
-use nvfio_report::{Cell, Counts, Folder, Problem, Repeat, Run, Stopping, next_look};
+use nvfio_report::{Counts, Folder, Problem, Repeat, Run, Stopping, next_look};
 use nvfio_util::tell;
 
 use crate::experiment::{Experiment, Recorder, Turn, shared, turns};
@@ -44,10 +44,6 @@ impl Experiment for Sweep {
         let (plan, invocations) = (&self.plan, shared(invocations));
         Ok(Box::new(CellRecorder { plan, invocations, folder, has_begun: false }))
     }
-
-    fn how_to_go_on(&self, command: &[String], out: &Path) -> String {
-        how_to_resume(command, out)
-    }
 }
 
 /// Starts a folder with a cell for each of `invocations`, or goes on with one.
@@ -62,15 +58,6 @@ pub(crate) fn open_folder(
     layout.iter().for_each(tell);
     run.notes.extend(layout);
     if resumes { Folder::resume(out, run) } else { Folder::create(out, run) }
-}
-
-pub(crate) fn how_to_resume(command: &[String], out: &Path) -> String {
-    let out = out.to_string_lossy();
-    let is_replaced = |word: &str| word == "--resume" || word.split('=').next() == Some("--out");
-    let pairs = command.iter().zip(std::iter::once("").chain(command.iter().map(String::as_str)));
-    let kept = pairs.filter(|&(word, previous)| !is_replaced(word) && previous != "--out");
-    let words = kept.map(|(word, _)| word.as_str()).chain(["--out", &out, "--resume"]);
-    format!("To go on: {}", shlex::try_join(words).unwrap_or_default())
 }
 
 struct CellRecorder<'a> {
@@ -128,7 +115,7 @@ impl Recorder for CellRecorder<'_> {
         self.folder.add_repeat(cell, repeat)
     }
 
-    fn outcomes(&self) -> Vec<Option<&Problem>> {
-        self.folder.run().cells.iter().map(Cell::problem).collect()
+    fn outcomes(&self) -> Vec<Option<Problem>> {
+        self.folder.run().cells.iter().map(|cell| cell.problem().cloned()).collect()
     }
 }

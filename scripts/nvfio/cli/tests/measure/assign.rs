@@ -166,7 +166,7 @@ fn what_makes_no_sense_without_a_drive_or_a_guest_is_skipped_or_refused() {
     here.nvfio("sweep job.fio --vm --count --assign lent").failed_with(&["Remove --assign"]);
     here.nvfio("sweep job.fio --device sim --kvm").failed_with(&["this run has none"]);
     here.nvfio("sweep job.fio --vm --guest-memory 1g").failed_with(&["guests of --assign"]);
-    here.nvfio("serve-cells . 0000:01:00.0").failed_with(&["only a sweep starts this"]);
+    here.nvfio("agent --in-guest").failed_with(&["only a sweep starts this"]);
 }
 
 /// A KVM guest on emulated CPU 0 resets its host now and then.

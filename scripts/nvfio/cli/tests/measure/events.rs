@@ -75,7 +75,7 @@ fn a_study_times_the_calls_of_both_apis_on_each_kind_of_memory() {
             let run: Value =
                 serde_json::from_slice(&std::fs::read(here.path("out/run.json")).ok()?).ok()?;
             std::thread::sleep(std::time::Duration::from_secs(1));
-            (run["study"]["mappings"].as_array()?.len() == 20).then_some(())
+            (run["study"]["mappings"].as_array()?.len() == 22).then_some(())
         });
         shell(&format!("kill -INT {}", study.id()));
         study.wait().unwrap();

@@ -92,8 +92,8 @@ fn a_host_that_lacks_this_build_gets_a_copy_and_keeps_none() {
     assert_eq!(version.trim(), format!("nvfio {}", recorded.as_str().unwrap()));
     assert!(version.contains("(commit "), "{version}");
     let calls = here.read("calls");
-    assert!(!calls.contains("older on-host"), "{calls}");
-    assert_eq!(calls.contains("same on-host"), !version.contains("dirty"), "{calls}");
+    assert!(!calls.contains("older agent"), "{calls}");
+    assert_eq!(calls.contains("same agent"), !version.contains("dirty"), "{calls}");
 
     here.nvfio(&format!("{sweep} broken --out none"))
         .failed_with(&["this build does not run there"]);
@@ -141,7 +141,12 @@ fn what_a_host_sends_is_not_trusted_and_stops_no_other() {
     ];
     for (name, frames, _) in &hosts {
         let ready = r#"[{"ready":{"at_stake":[]}},0]"#;
-        here.write(name, &format!("nvfio host protocol 1\n{ready}\n{frames}[{{\"ended\":0}},0]\n"));
+        here.write(
+            name,
+            &format!(
+                "nvfio agent protocol 1\n{ready}\n{frames}[{{\"ended\":{{\"finished\":null}}}},0]\n"
+            ),
+        );
         here.write(
             &format!("{name}.sh"),
             &format!("printf '\\033[2J\\n' >&2; cat {name}; exec cat >/dev/null\n"),
@@ -273,7 +278,7 @@ fn a_host_that_is_cut_off_restores_its_drive_stops_no_other_and_resumes() {
         assert!(ending.status.code() == Some(2) && said.contains("b did not finish"), "{said}");
         assert_eq!(here.summary("out", "host repeats"), ["a 4", "b 2"]);
         // Its scratch folder is the last thing that a host removes.
-        let is_scratch = |it: fs::DirEntry| it.path().join("answer").exists();
+        let is_scratch = |it: fs::DirEntry| it.path().join("in/in").exists();
         eventually(|| {
             (!fs::read_dir(here.path("")).unwrap().flatten().any(is_scratch)).then_some(())
         });

@@ -20,12 +20,12 @@ use nvfio_report::{Mode, Problem, Settings};
 use nvfio_util::{in_parallel, tell};
 
 use super::platform;
-use super::request::AtStake;
 use crate::fio::cpus::CpuList;
 use crate::fio::invocation::Invocation;
 use crate::fio::placement::{TargetDrive, TargetFormat};
 use crate::plan::axes::page_size;
 use crate::plan::grid::skipped;
+use crate::protocol::AtStake;
 use crate::workload::Capacity;
 
 /// The size of the simulator's namespace.

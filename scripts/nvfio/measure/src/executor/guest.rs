@@ -1,24 +1,26 @@
 //! Running cells on emulated drives, in a QEMU guest.
 
-use std::ffi::OsString;
 use std::fs;
+use std::ops::ControlFlow::{Break, Continue};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, value_parser};
 use nvfio_driver::PageSize;
 use nvfio_guest::{Drive, Guest, Iommu};
 use nvfio_report::{create_folder, holds_run};
 
-use super::assigned::{AssignOptions, guest_memory};
-use super::request::{AtStake, Ending, Execution, Executor, Inspection, confirm_destruction};
+use super::assigned::{AssignOptions, agent_in_guest, guest_memory};
+use super::order::{Design, Executor, Order};
+use crate::experiment::KnownDrives;
 use crate::fio::cpus::CpuList;
 use crate::fio::invocation::Invocation;
 use crate::fio::placement::{TargetDrive, TargetFormat};
 use crate::job::Section;
 use crate::plan::Plan;
 use crate::plan::preparation::PrepareStage;
+use crate::protocol::{AtStake, Ending, FrameLink, LONGEST_SILENCE, Message};
 use crate::trace;
 use crate::workload::Capacity;
 
@@ -63,14 +65,14 @@ pub struct GuestOptions {
     no_kvm: bool,
 }
 
-/// Boots a guest that fits the plan, and starts this same command in it. There it gets a
+/// Boots a guest that fits the plan, and has its agent run the command. There that gets a
 /// [`LocalExecutor`](super::LocalExecutor).
 pub struct GuestExecutor {
     pub options: GuestOptions,
     pub pin: Option<CpuList>,
 }
 
-impl Executor for GuestExecutor {
+impl KnownDrives for GuestExecutor {
     fn block_sizes(&self) -> Vec<Option<u64>> {
         vec![None; self.options.devices().len()]
     }
@@ -98,19 +100,17 @@ impl Executor for GuestExecutor {
         };
         Ok(self.options.devices().into_iter().enumerate().map(target).collect())
     }
+}
 
-    fn inspect(self: Box<Self>, request: Execution<'_>) -> Result<Inspection> {
-        let at_stake = self.options.files_at_stake(request.experiment.plan())?;
-        Ok(Inspection { obstacles: vec![None; request.invocations.len()], at_stake })
-    }
-
-    fn execute(self: Box<Self>, request: Execution<'_>) -> Result<Ending> {
-        let Execution { experiment, invocations, caller, .. } = request;
-        confirm_destruction(
-            &self.options.files_at_stake(experiment.plan())?,
-            request.destroy_data,
-        )?;
-        let (plan, mut all) = (experiment.plan(), invocations.to_vec());
+impl Executor for GuestExecutor {
+    fn execute(self: Box<Self>, order: Order<'_>, design: Design<'_>) -> Result<Ending> {
+        let execution = match order.lay_out(design, &*self)? {
+            Continue(execution) => execution,
+            Break(ending) => return Ok(ending),
+        };
+        let (plan, mut all) = (execution.experiment.plan(), execution.invocations.clone());
+        let at_stake = self.options.files_at_stake(plan)?;
+        order.authorise(&execution, &at_stake, || Ok(vec![None; all.len()]))?;
         let targets = self.targets(plan)?;
         for cell in &plan.largest_cells {
             all.push(Invocation::new(plan, cell, &targets)?);
@@ -119,22 +119,32 @@ impl Executor for GuestExecutor {
             all.push(Invocation::preparing(job, &plan.cells[0], &targets)?);
         }
         let mut guest = self.options.fitted(plan, &all)?;
+        let caller = order.caller.clone();
         create_folder(&caller.out)?;
         guest.shares = vec![caller.out.clone()];
-        if experiment.is_traced() {
+        if execution.experiment.is_traced() {
             (guest.traces, guest.trace_file) = (trace::events(), Some(caller.trace_file()));
         }
-        let mut command: Vec<OsString> = std::env::args_os().collect();
-        command[0] = std::env::current_exe()?.into();
-        command.insert(2, format!("--in-guest={}", serde_json::to_string(caller)?).into());
-        let status = guest.run(&command);
+        let link;
+        (link, guest.link) = FrameLink::to_guest()?;
+        link.send(Message::Command { caller, devices: self.options.devices() }, Vec::new());
+        let status = guest.run(&agent_in_guest()?);
+        drop(guest);
         // Neither may be there, and a folder with results stays.
-        let _ = fs::remove_file(caller.trace_file());
-        let _ = fs::remove_dir(&caller.out);
-        match status {
-            Err(error) if holds_run(&caller.out) => Ok(Ending::Stopped(error)),
-            status => Ok(status?.map_or(Ending::Interrupted, Ending::Delegated)),
-        }
+        let _ = fs::remove_file(order.caller.trace_file());
+        let _ = fs::remove_dir(&order.caller.out);
+        let error = match status.map(|status| status.map(|it| (it, link.receive(LONGEST_SILENCE))))
+        {
+            Ok(None) => return Ok(Ending::Interrupted),
+            Ok(Some((_, Ok(Some((Message::Ended(ending), _)))))) => return Ok(ending),
+            Ok(Some((_, Ok(Some((Message::Failed(reason), _)))))) => bail!(reason),
+            Ok(Some((status, _))) => {
+                format!("nvfio in the guest ended early, with status {status}")
+            }
+            Err(error) => format!("{error:#}"),
+        };
+        ensure!(holds_run(&order.caller.out), error);
+        Ok(Ending::Stopped(error))
     }
 }
 
@@ -211,7 +221,7 @@ impl GuestOptions {
             kvm: self.kvm,
             no_kvm: self.no_kvm,
             count: plan.counted,
-            outlasts_readers: true,
+
             ..default
         };
         Ok(Guest {

@@ -9,23 +9,24 @@ use anyhow::{Context, Result};
 use crc_fast::{CrcAlgorithm, Digest};
 
 use super::assigned::AssignOptions;
-use super::request::Execution;
+use super::order::Execution;
 
 /// Each input by the name that users know, with its value or the checksum of its contents.
 pub(super) fn of(
-    request: &Execution,
+    execution: &Execution,
     assigning: &AssignOptions,
+    guest_drives: &[String],
 ) -> Result<BTreeMap<String, String>> {
-    let plan = request.experiment.plan();
+    let plan = execution.experiment.plan();
     let stages: Vec<_> = plan.preparation.iter().map(|stage| stage.name()).collect();
-    let engine = Some(&*request.engine).filter(|path| !path.as_os_str().is_empty());
+    let engine = Some(&*execution.engine).filter(|path| !path.as_os_str().is_empty());
     let flags = [
         ("--prepare", stages.join(",")),
         ("--precondition", plan.preconditions.to_string()),
         ("--write-limit", plan.write_limit.unwrap_or(0).to_string()),
         ("--pages", plan.one_buffer_a_page.to_string()),
         ("--keep-logs", plan.keeps_logs.to_string()),
-        ("--drive", request.guest_drives.join(" ")),
+        ("--drive", guest_drives.join(" ")),
         ("--guest-memory", assigning.memory.unwrap_or(0).to_string()),
         ("--kernel", assigning.kernel.as_deref().map(of_file).transpose()?.unwrap_or_default()),
         ("--engine", engine.map(of_file).transpose()?.unwrap_or_default()),

@@ -1,6 +1,7 @@
 //! Running cells on this machine's own drives, or on the simulator.
 
 use std::collections::BTreeSet;
+use std::ops::ControlFlow::{Break, Continue};
 use std::time::Instant;
 
 use anyhow::Result;
@@ -13,119 +14,115 @@ use super::assigned::{AssignOptions, Guests};
 use super::counting::EventSources;
 use super::drives::LocalDrives;
 use super::launcher::{self, Launcher};
-use super::request::{AtStake, Ending, Execution, Executor, Inspection, confirm_destruction};
+use super::order::{Design, Execution, Executor, Order};
 use super::runner::Runner;
 use super::{inputs, platform};
+use crate::experiment::KnownDrives;
 use crate::fio::cpus::CpuList;
 use crate::fio::invocation::Invocation;
 use crate::fio::placement::TargetDrive;
 use crate::plan::Plan;
+use crate::protocol::Ending;
 
-/// Takes the drives from the kernel, and runs fio as a child.
+/// Takes the drives from the kernel, and runs fio as a child or in a guest that is assigned them.
 pub struct LocalExecutor {
-    drives: LocalDrives,
-    /// This machine is the guest of a [`GuestExecutor`](super::GuestExecutor), which has made the
-    /// drives for this run, and may be tracing it.
-    is_delegate: bool,
-    assigning: AssignOptions,
-    made: Instant,
+    /// As `DEV` arguments.
+    pub devices: Vec<String>,
+    pub pin: Option<CpuList>,
+    pub assigning: AssignOptions,
+    /// The `--drive` flags of the guest that this machine is.
+    pub guest_drives: Vec<String>,
 }
 
-impl LocalExecutor {
-    /// Finds the drives of these `DEV` arguments.
-    pub fn new(
-        devices: &[String],
-        pin: Option<&CpuList>,
-        assigning: AssignOptions,
-        is_delegate: bool,
-    ) -> Result<Self> {
-        Ok(Self {
-            drives: LocalDrives::open(devices, pin)?,
-            is_delegate,
-            assigning,
-            made: Instant::now(),
-        })
+/// The drives, with the options of any guests that a study may add by itself.
+struct OwnDrives<'a>(&'a LocalDrives, Option<&'a AssignOptions>);
+
+impl KnownDrives for OwnDrives<'_> {
+    fn block_sizes(&self) -> Vec<Option<u64>> {
+        self.0.drives().iter().map(|drive| drive.block_size).collect()
     }
 
-    fn take_drives(&mut self, plan: &Plan) -> Result<Vec<AtStake>> {
-        let at_stake = self.drives.take(plan.writes())?;
-        Ok(if self.is_delegate { Vec::new() } else { at_stake })
+    fn allows_guests(&self) -> bool {
+        !self.0.controllers().is_empty() && self.1.is_some_and(|it| it.obstacle().is_none())
+    }
+
+    fn targets(&self, _: &Plan) -> Result<Vec<TargetDrive>> {
+        Ok(self.0.targets().to_vec())
     }
 }
 
 impl Executor for LocalExecutor {
-    fn block_sizes(&self) -> Vec<Option<u64>> {
-        self.drives.drives().iter().map(|drive| drive.block_size).collect()
-    }
-
-    fn allows_guests(&self) -> bool {
-        !self.is_delegate
-            && !self.drives.controllers().is_empty()
-            && self.assigning.obstacle().is_none()
-    }
-
-    fn targets(&self, _: &Plan) -> Result<Vec<TargetDrive>> {
-        Ok(self.drives.targets().to_vec())
-    }
-
-    fn inspect(mut self: Box<Self>, request: Execution<'_>) -> Result<Inspection> {
-        let at_stake = self.take_drives(request.experiment.plan())?;
+    fn execute(self: Box<Self>, order: Order<'_>, design: Design<'_>) -> Result<Ending> {
+        let (began, is_in_guest) = (Instant::now(), order.is_in_guest());
+        let mut drives = LocalDrives::open(&self.devices, self.pin.as_ref())?;
+        // A node may be another drive's by the time that someone repeats the command.
+        for (text, target) in self.devices.iter().zip(drives.targets()) {
+            if text.starts_with('/') {
+                order.caller.reword(text, &target.device);
+            }
+        }
+        let known = OwnDrives(&drives, (!is_in_guest).then_some(&self.assigning));
+        let execution = match order.lay_out(design, &known)? {
+            Continue(execution) => execution,
+            Break(ending) => return Ok(ending),
+        };
+        let at_stake = drives.take(execution.experiment.plan().writes())?;
         let obstacle = |run: &Invocation| {
             let of_guest =
                 || run.cell.assign.is_guest().then(|| self.assigning.asked().obstacle())?;
-            Ok(launcher::obstacle(run, &self.drives, &request.fio)?.or_else(of_guest))
+            Ok(launcher::obstacle(run, &drives, &execution.fio)?.or_else(of_guest))
         };
-        let obstacles = request.invocations.iter().map(obstacle).collect::<Result<_>>()?;
-        Ok(Inspection { obstacles, at_stake })
+        let obstacles = || execution.invocations.iter().map(obstacle).collect();
+        order.authorise(&execution, &at_stake, obstacles)?;
+
+        let (sources, uncounted) = EventSources::find(drives.controllers());
+        let run = self.record(&order, &execution, &drives, uncounted)?;
+        let Execution { experiment, invocations, fio, engine, .. } = execution;
+        let mut recorder =
+            experiment.open(&order.caller.out, run, &invocations, drives.targets())?;
+        let trace = (experiment.is_traced() && is_in_guest).then(|| order.caller.trace_file());
+        let (interrupt, warnings) = (Interrupt::catch()?, BTreeSet::new());
+        let guests = Guests::new(self.assigning.asked(), &invocations);
+        let launcher = Launcher { guests, drives, fio, engine, trace, interrupt, warnings };
+        // The user's command began before this guest did.
+        let spent = if is_in_guest { sysinfo()?.uptime() } else { began.elapsed() };
+        let (plan, terminal) = (experiment.plan(), order.caller.terminal);
+        let runner =
+            Runner::new(launcher, sources, plan, &invocations, &mut *recorder, spent, terminal);
+        Ok(match runner.run() {
+            Ok(true) => order.finished(&recorder.outcomes()),
+            Ok(false) => Ending::Interrupted,
+            Err(error) => Ending::Stopped(format!("{error:#}")),
+        })
     }
+}
 
-    fn execute(mut self: Box<Self>, request: Execution<'_>) -> Result<Ending> {
-        let plan = request.experiment.plan();
-        confirm_destruction(&self.take_drives(plan)?, request.destroy_data)?;
-        let inputs = inputs::of(&request, &self.assigning)?;
-        let Execution { experiment, invocations, caller, fio, engine, version, .. } = request;
-
-        let platform = platform::describe(&fio, version, self.drives.drives(), invocations)?;
-        let mut run = Run::new(caller.command.clone(), platform, plan.repeats);
-        (run.counted, run.stopping) = (plan.counted, plan.stopping);
-        (run.label, run.inputs) = (caller.label.clone(), inputs);
+impl LocalExecutor {
+    /// What the result folder says of the run before it has begun. `uncounted` is the note on events.
+    fn record(
+        &self,
+        order: &Order,
+        execution: &Execution,
+        drives: &LocalDrives,
+        uncounted: Option<String>,
+    ) -> Result<Run> {
+        let Execution { experiment, invocations, fio, .. } = execution;
+        let plan = experiment.plan();
+        let platform = platform::describe(fio, order.version, drives.drives(), invocations)?;
+        let mut run = Run::new(order.caller.command.clone(), platform, plan.repeats);
+        run.inputs = inputs::of(execution, &self.assigning, &self.guest_drives)?;
+        (run.counted, run.stopping, run.label) = (plan.counted, plan.stopping, order.label.clone());
         run.choose(&plan.metrics)?;
         run.workloads = vec![plan.workload.clone()];
         (run.preconditioned, run.notes) = (plan.preconditions, plan.notes());
         if invocations.iter().any(|invocation| invocation.crowded && !invocation.cell.sidecore) {
             run.notes.push("Some cells have more threads than CPUs, which slows polling.".into());
         }
-        let (sources, missing) = EventSources::find(self.drives.controllers());
         // QEMU counts the misses of a counted run.
-        let missing =
-            missing.filter(|_| !plan.counted && !plan.cells.iter().all(|it| it.assign.is_guest()));
-        missing.iter().for_each(tell);
-        run.notes.extend(missing);
-        let mut recorder = experiment.open(&caller.out, run, invocations, self.drives.targets())?;
-        let trace = (experiment.is_traced() && self.is_delegate).then(|| caller.trace_file());
-        let (drives, interrupt, warnings) = (self.drives, Interrupt::catch()?, BTreeSet::new());
-        let guests = Guests::new(self.assigning.asked(), invocations);
-        let launcher = Launcher { guests, drives, fio, engine, trace, interrupt, warnings };
-        // The user's command began before this guest did.
-        let spent = if self.is_delegate { sysinfo()?.uptime() } else { self.made.elapsed() };
-        Ok(
-            match Runner::new(
-                launcher,
-                sources,
-                plan,
-                invocations,
-                &mut *recorder,
-                spent,
-                caller.terminal,
-            )
-            .run()
-            {
-                Ok(true) => Ending::Finished(
-                    recorder.outcomes().into_iter().map(Option::<&_>::cloned).collect(),
-                ),
-                Ok(false) => Ending::Interrupted,
-                Err(error) => Ending::Stopped(error),
-            },
-        )
+        let uncounted = uncounted
+            .filter(|_| !plan.counted && !plan.cells.iter().all(|it| it.assign.is_guest()));
+        uncounted.iter().for_each(tell);
+        run.notes.extend(uncounted);
+        Ok(run)
     }
 }

@@ -1,27 +1,29 @@
-//! The places where cells run. Each is an [`Executor`].
+//! The places where a command runs. Each is an [`Executor`].
 
+mod agent;
 mod assigned;
 mod counting;
 mod drives;
 mod guest;
+mod hosts;
 mod inputs;
 mod labels;
 mod launcher;
 mod local;
 mod mapping;
+mod order;
 mod platform;
 mod preparation;
 mod probing;
 mod progress;
-mod request;
 mod runner;
 mod selftest;
 mod written;
 
-pub use assigned::{AssignOptions, serve_cells};
+pub use agent::serve_caller;
+pub use assigned::AssignOptions;
 pub use guest::{GuestExecutor, GuestOptions};
+pub use hosts::{HostOptions, HostsExecutor, Inputs};
 pub use local::LocalExecutor;
-pub(crate) use progress::rounded;
-pub(crate) use request::AtStake;
-pub use request::{Caller, Ending, Execution, Executor};
+pub use order::{Call, Design, Executor, Order};
 pub use selftest::{SelfTest, SelfTestResults};

@@ -1,5 +1,6 @@
 //! Running the IOTLB probe in this process, on a drive that is set up as for a cell.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
@@ -31,16 +32,27 @@ impl Launcher {
         if let Err(problem) = self.set_up(&turn.invocation)? {
             return Ok(Some(problem));
         }
-        let namespace = self.attach(&turn.invocation)?;
+        let invocation = Rc::clone(&turn.invocation);
+        let run = |namespace: &_| {
+            turn.run(namespace, self.trace.as_deref(), || !self.interrupt.happened())
+        };
+        self.with_drive(&invocation, run).map(|()| None)
+    }
+
+    /// Runs `work` with the first drive, which is set up for `invocation`, on the CPU of its first job.
+    pub(super) fn with_drive<T>(
+        &self,
+        invocation: &Invocation,
+        work: impl FnOnce(&Namespace) -> Result<T>,
+    ) -> Result<T> {
+        let namespace = self.attach(invocation)?;
         let (this, mut cpus) = (Pid::from_raw(0), CpuSet::new());
         let before = sched_getaffinity(this)?;
-        cpus.set(
-            *turn.invocation.sections.iter().flat_map(|it| &it.cpus).next().context("no CPU")?,
-        )?;
+        cpus.set(*invocation.sections.iter().flat_map(|it| &it.cpus).next().context("no CPU")?)?;
         sched_setaffinity(this, &cpus)?;
-        let ran = turn.run(&namespace, self.trace.as_deref(), || !self.interrupt.happened());
+        let done = work(&namespace);
         sched_setaffinity(this, &before)?;
-        ran.map(|()| None)
+        done
     }
 
     /// The first drive, with the engine's options of the invocation's first job.

@@ -5,6 +5,7 @@
 use std::io::{Write, stderr};
 use std::time::{Duration, Instant};
 
+use crate::dry_run::rounded;
 use crate::fio::invocation::Invocation;
 use crate::plan::grid::label;
 
@@ -12,10 +13,6 @@ use crate::plan::grid::label;
 const UNKNOWN_LENGTH: Duration = Duration::from_secs(10);
 /// Back to the line's start, and clear it.
 const ERASE: &str = "\r\x1b[K";
-
-pub(crate) fn rounded(time: Duration) -> String {
-    humantime::format_duration(Duration::from_secs(time.as_secs())).to_string()
-}
 
 pub(super) struct Progress {
     on_terminal: bool,

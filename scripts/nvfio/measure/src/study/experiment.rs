@@ -15,7 +15,7 @@ use crate::fio::invocation::Invocation;
 use crate::fio::placement::TargetDrive;
 use crate::plan::Plan;
 use crate::probe::{FEWEST_PAGES, ProbeGoal, ProbeTurn};
-use crate::sweep::{how_to_resume, open_folder};
+use crate::sweep::open_folder;
 
 /// The experiment of `nvfio study`.
 pub struct Study {
@@ -61,10 +61,6 @@ impl Experiment for Study {
         let folder = open_folder(out, run, invocations, self.resumes)?;
         let targets = targets.to_vec();
         Ok(Box::new(StudyRecorder { study: self, targets, invocations: Vec::new(), folder }))
-    }
-
-    fn how_to_go_on(&self, command: &[String], out: &Path) -> String {
-        how_to_resume(command, out)
     }
 }
 
@@ -193,11 +189,11 @@ impl Recorder for StudyRecorder<'_> {
         &mut self.folder
     }
 
-    fn outcomes(&self) -> Vec<Option<&Problem>> {
+    fn outcomes(&self) -> Vec<Option<Problem>> {
         let run = self.folder.run();
         run.needed_cells()
-            .map(Cell::problem)
-            .chain(run.probes.iter().map(|it| it.problem.as_ref()))
+            .map(|cell| cell.problem().cloned())
+            .chain(run.probes.iter().map(|it| it.problem.clone()))
             .collect()
     }
 }

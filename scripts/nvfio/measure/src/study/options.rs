@@ -14,7 +14,7 @@ use nvfio_report::{Metric, Mode, Origin, Settings};
 use super::cells::Limits;
 use super::experiment::Study;
 use super::planner::Planner;
-use crate::executor::Executor;
+use crate::experiment::KnownDrives;
 use crate::fio::invocation::Invocation;
 use crate::fio::placement::{PlacedSection, TargetDrive};
 use crate::job::{Consent, Section, retarget};
@@ -100,13 +100,13 @@ impl Times {
 }
 
 impl StudyOptions {
-    /// The study of the drives of this `origin`, which `executor` has. Without a `job`, it reads.
+    /// The study of `drives`, which are of this `origin`. Without a `job`, it reads.
     /// Its probe writes if it `may_write`.
     pub fn study(
         self,
         job: Option<Suite>,
         consent: &Consent,
-        executor: &dyn Executor,
+        drives: &dyn KnownDrives,
         origin: Origin,
         may_write: bool,
     ) -> Result<Study> {
@@ -124,12 +124,12 @@ impl StudyOptions {
         let has_own_job =
             job.is_some() || self.set.iter().any(|it| it.name().starts_with("dma_span"));
         let (job, times) = (
-            job.map_or_else(|| Suite::of_random_reads("study", executor.block_sizes()), Ok)?,
+            job.map_or_else(|| Suite::of_random_reads("study", drives.block_sizes()), Ok)?,
             Times::of(origin, has_own_job),
         );
         let own_depth = own_depth(&job, consent)?.filter(|_| has_own_job);
         let mut plan = self.plan(job, consent, origin, &times)?;
-        let targets = executor.targets(&plan)?;
+        let targets = drives.targets(&plan)?;
         let first = Invocation::new(&plan, &plan.cells[0], &targets)?;
         let limits = Limits { own_depth, ..self.limits(&first, &targets, origin, &times)? };
         // A zone is written in order, and a job that verifies may rely on what is there.
@@ -153,7 +153,7 @@ impl StudyOptions {
             search_rounds,
             precision: self.precision,
             limits,
-            asks_guests: executor.allows_guests(),
+            asks_guests: drives.allows_guests(),
         };
         let goal = ProbeGoal {
             most_pages: MOST_PAGES,

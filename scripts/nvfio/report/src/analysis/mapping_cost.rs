@@ -33,8 +33,8 @@ impl CallCost {
             .then_some(Self { per_call_ns, per_gib_ns })
     }
 
-    pub(crate) fn of(self, calls: f64, bytes: f64) -> f64 {
-        calls * self.per_call_ns + bytes / GIB * self.per_gib_ns
+    pub(crate) fn of(self, bytes: f64) -> f64 {
+        self.per_call_ns + bytes / GIB * self.per_gib_ns
     }
 }
 
@@ -47,9 +47,15 @@ impl MappingTimes {
         ])
     }
 
-    /// One thread, which maps by address.
+    /// Of mapping and unmapping the pages of an I/O of this size.
+    pub fn calls_ns(&self, bytes: u64) -> Option<f64> {
+        let whole_pages = bytes.div_ceil(self.page_size.max(1)) as f64 * self.page_size as f64;
+        Some(self.costs()?.iter().map(|cost| cost.of(whole_pages)).sum())
+    }
+
+    /// One thread, which maps by address while the drive is stopped.
     pub(crate) fn is_plain(&self) -> bool {
-        self.case.threads == 1 && !self.case.by_file
+        self.case.threads == 1 && !self.case.by_file && !self.case.during_io
     }
 }
 
@@ -83,7 +89,7 @@ pub(crate) fn pinning(
         all.extend([(usual_bytes, None)].into_iter().chain(measured).map(
             |(guest_bytes, measured_start_ns)| {
                 let (pages, page_size, estimated_ns) =
-                    (times.case.pages, times.page_size, map.of(1.0, guest_bytes));
+                    (times.case.pages, times.page_size, map.of(guest_bytes));
                 PinningEstimate { pages, page_size, guest_bytes, estimated_ns, measured_start_ns }
             },
         ));
@@ -108,7 +114,7 @@ pub(crate) struct StrictEstimate {
 pub(crate) fn strict(mappings: &[MappingTimes], rows: &[Row]) -> Vec<StrictEstimate> {
     let cpu = |row: &Row| Some(row.useful_cpu_ns_per_io.as_ref()?.median());
     let estimates = |times: &MappingTimes| {
-        let ([map, unmap], mode) = (times.costs()?, times.case.mode);
+        let mode = times.case.mode;
         let with = |policy: Option<&'static str>| {
             rows.iter().filter(move |row| {
                 let variant = &row.variant;
@@ -125,10 +131,7 @@ pub(crate) fn strict(mappings: &[MappingTimes], rows: &[Row]) -> Vec<StrictEstim
         let base = with(None).find(is_base).or(with(None).next_back())?;
         let estimate = |(row, is_strict): (&Row, bool)| {
             let Some(BlockSize::Bytes(bs)) = row.condition.bs else { return None };
-            let pages = bs.div_ceil(times.page_size.max(1));
-            let calls = pages.div_ceil(times.pages_per_call.max(1)) as f64;
-            let bytes = pages as f64 * times.page_size as f64;
-            let estimated_ns_per_io = cpu(base)? + map.of(calls, bytes) + unmap.of(calls, bytes);
+            let estimated_ns_per_io = cpu(base)? + times.calls_ns(bs)?;
             let measured = Some(row).filter(|_| is_strict);
             let (measured_ns_per_io, measured_iops) =
                 (measured.and_then(cpu), measured.and_then(Row::mean_iops));
@@ -148,10 +151,7 @@ pub(crate) fn strict(mappings: &[MappingTimes], rows: &[Row]) -> Vec<StrictEstim
         all.dedup_by_key(|it| it.bs);
         Some(all)
     };
-    let is_like_strict = |it: &&MappingTimes| {
-        it.is_plain() && it.case.faulted_in && it.case.pages == PageSupply::Ordinary
-    };
-    mappings.iter().filter(is_like_strict).filter_map(estimates).flatten().collect()
+    mappings.iter().filter(|it| it.case.during_io).filter_map(estimates).flatten().collect()
 }
 
 #[cfg(test)]

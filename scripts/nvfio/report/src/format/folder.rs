@@ -203,7 +203,7 @@ pub fn holds_run(path: &Path) -> bool {
 }
 
 /// Whether `path` is the `--out` of a run with `--host`, which holds a result folder for each.
-pub(crate) fn holds_hosts(path: &Path) -> bool {
+pub fn holds_hosts(path: &Path) -> bool {
     path.join(HOSTS_FILE).symlink_metadata().is_ok()
 }
 

@@ -13,9 +13,20 @@ pub struct MappingCase {
     pub pages: PageSupply,
     /// Otherwise the call faults the memory in.
     pub faulted_in: bool,
+    /// The calls are those of `strict`, while the drive reads. Otherwise the drive is stopped.
+    #[serde(default)]
+    pub during_io: bool,
     /// How many make calls at once, and in how many address spaces.
     pub threads: usize,
     pub address_spaces: usize,
+}
+
+impl MappingCase {
+    /// One thread under `strict`, on ordinary pages.
+    pub fn during_io(mode: Mode) -> Self {
+        let (pages, by_file, faulted_in) = (PageSupply::Ordinary, false, true);
+        Self { mode, by_file, pages, faulted_in, during_io: true, threads: 1, address_spaces: 1 }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
@@ -32,14 +43,12 @@ pub struct MappingTimes {
     pub case: MappingCase,
     /// In bytes.
     pub page_size: u64,
-    /// The most pages that the engine maps in one call behind this IOMMU.
-    pub pages_per_call: u64,
     /// By rising size.
     pub points: Vec<MappingPoint>,
     pub problem: Option<Problem>,
 }
 
-/// The typical times of one call of this size.
+/// The typical times of mapping this much, and of unmapping it.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct MappingPoint {
     pub bytes: u64,

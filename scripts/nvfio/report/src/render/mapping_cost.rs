@@ -20,7 +20,8 @@ const USUAL_GUEST: f64 = 64.0 * GIB;
 
 pub(super) const KEY: &str = "One call takes its time per call, and its time per GiB in proportion to \
     its size. Both come from a line through calls of several sizes. Untouched memory is faulted in by \
-    the map call. With several threads, the times are those of each thread.";
+    the map call. With several threads, the times are those of each thread. While the drive reads, the \
+    calls are those of strict, and the estimates for strict come from them.";
 
 fn pages_in_words(supply: PageSupply, page_size: u64) -> String {
     match supply {
@@ -36,11 +37,6 @@ fn threads_in_words(times: &MappingTimes) -> String {
         (threads, 1) => format!("{threads} in one address space"),
         (threads, _) => format!("{threads} in separate ones"),
     }
-}
-
-/// Of a map and an unmap of one page.
-fn pair_ns(times: &MappingTimes) -> Option<f64> {
-    Some(times.costs()?.iter().map(|cost| cost.of(1.0, times.page_size as f64)).sum())
 }
 
 impl Summary<'_> {
@@ -72,6 +68,7 @@ impl Summary<'_> {
                 if it.case.faulted_in { "faulted in" } else { "untouched" }.into()
             })
             .label("threads", threads_in_words)
+            .label("drive", |it| if it.case.during_io { "reading" } else { "stopped" }.into())
             .figure("map per call", part(0, |it| it.per_call_ns))
             .figure("per GiB", part(0, |it| it.per_gib_ns))
             .figure("unmap per call", part(1, |it| it.per_call_ns))
@@ -92,7 +89,7 @@ impl Summary<'_> {
             json!({
                 "mode": case.mode, "by_file": case.by_file, "pages": case.pages,
                 "page_size": text::size(times.page_size), "faulted_in": case.faulted_in,
-                "threads": case.threads, "address_spaces": case.address_spaces,
+                "during_io": case.during_io, "threads": case.threads, "address_spaces": case.address_spaces,
                 "map_ns_per_call": map.map(|it| it.per_call_ns), "map_ns_per_gib": map.map(|it| it.per_gib_ns),
                 "unmap_ns_per_call": unmap.map(|it| it.per_call_ns),
                 "unmap_ns_per_gib": unmap.map(|it| it.per_gib_ns), "problem": times.problem,
@@ -109,11 +106,11 @@ impl Summary<'_> {
         let alone = small.clone().filter(|it| it.is_plain());
         let pairs = alone
             .clone()
-            .filter_map(|it| Some(format!("{} in {}", text::time(pair_ns(it)?), it.case.mode)));
+            .filter_map(|it| Some(format!("{} in {}", text::time(it.calls_ns(1)?), it.case.mode)));
         let pairs = Some(text::listed(pairs)).filter(|list| !list.is_empty());
-        let together = small.filter(|it| !it.is_plain()).filter_map(|it| {
+        let together = small.filter(|it| it.case.threads > 1).filter_map(|it| {
             let one = alone.clone().find(|one| one.case.mode == it.case.mode)?;
-            let factor = text::digits(pair_ns(it)? / pair_ns(one)?);
+            let factor = text::digits(it.calls_ns(1)? / one.calls_ns(1)?);
             Some(format!(
                 "{factor} times as long in {} with {}",
                 it.case.mode,

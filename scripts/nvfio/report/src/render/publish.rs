@@ -11,7 +11,7 @@ use crate::format::folder::Results;
 use crate::format::outputs::{OutputFile, write_outputs};
 
 /// Writes the folder's summaries and its report, and returns its table and the report's path.
-pub fn publish(path: &Path) -> Result<Printout> {
+pub(super) fn publish(path: &Path) -> Result<Printout> {
     let results = Results::open(path)?;
     let run = &results.run;
     let rows = results.totals();

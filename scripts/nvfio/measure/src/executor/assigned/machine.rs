@@ -7,30 +7,31 @@ use std::process::{Command, ExitStatus};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
-use nvfio_driver::PageSize;
 use nvfio_driver::pci::{PciAddress, PciDevice};
+use nvfio_driver::{Nsid, PageSize};
 use nvfio_guest::{AssignedDrive, Guest, Iommu, cpu_thread};
 use nvfio_host::hugepages::Reservation;
 use nvfio_host::process::Interrupt;
 use nvfio_host::record::Description;
-use nvfio_report::{Assign, HostView, Repeat};
-use serde::de::DeserializeOwned;
+use nvfio_report::{Assign, HostView, Problem, Repeat};
 use tempfile::TempDir;
 
+use super::cells::agent_in_guest;
 use super::host_pages::{self, host_page_size};
 use super::keeper::Keeper;
 use super::marks::Marks;
-use super::messages::{self, AgentRequest, POLL_INTERVAL, Ran, SetUp};
 use super::observer::{Observer, Processes};
 use super::resources::{Resources, gigantic_pages};
 use crate::executor::drives::LocalDrives;
 use crate::fio::invocation::Invocation;
+use crate::protocol::{FrameLink, Message};
 
 /// For a boot, for setting up, and for each run beyond ten times what is expected.
 const PATIENCE: Duration = Duration::from_secs(10 * 60);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Dropping it ends the guest and the servers, and waits until they have let go of the drives.
 pub(in crate::executor) struct Machine {
@@ -47,7 +48,7 @@ pub(in crate::executor) struct Machine {
     /// The host's, in the guest's order.
     controllers: Vec<PciAddress>,
     processes: Processes,
-    requests: usize,
+    link: FrameLink,
     marks: Marks,
     keeper: Keeper,
     /// After the keeper, since the guest must have ended.
@@ -84,7 +85,9 @@ impl Machine {
                 namespaces: Description::of(device).map_or(1, |known| known.namespaces.len()),
             },
         };
+        let (link, guests_end) = FrameLink::to_guest()?;
         let guest = Guest {
+            link: guests_end,
             drives: Vec::new(),
             assigned: controllers.iter().enumerate().map(assigned).collect(),
             shares: vec![shared.clone()],
@@ -112,13 +115,12 @@ impl Machine {
             servers.push((server, socket(index)));
         }
         let marks = Marks::in_folder(&shared)?;
-        let mut agent = marks.environment();
-        agent.extend([nvfio.into(), "serve-cells".into(), shared.clone().into()]);
-        agent.extend(drives.namespaces().iter().map(|&(index, nsid)| {
+        let agent = [marks.environment(), agent_in_guest()?.into()].concat();
+        let target = |&(index, nsid): &(usize, Option<Nsid>)| {
             let nsid = nsid.map(|nsid| format!("/{}", nsid.get()));
-            (address_in_guest(index) + &nsid.unwrap_or_default()).into()
-        }));
-
+            address_in_guest(index) + &nsid.unwrap_or_default()
+        };
+        let targets = drives.namespaces().iter().map(target).collect();
         let (keeper, processes) = Keeper::start(guest, agent, servers)?;
         let began = Instant::now();
         let controllers = controllers.iter().map(PciDevice::address).collect();
@@ -133,13 +135,13 @@ impl Machine {
             first_job_cpu,
             controllers,
             processes,
-            requests: 0,
+            link,
             marks,
             keeper,
             _pages: pages,
             folder,
         };
-        machine.wait::<()>(PATIENCE, interrupt, None)?;
+        machine.ask(Message::Take(targets), PATIENCE, interrupt, None)?;
         machine.start_time = began.elapsed();
         // In the other ways, no call maps enough pages for a larger one.
         let is_one_call = assign == Assign::Pinned && page_size.is_huge();
@@ -205,16 +207,16 @@ impl Machine {
         &mut self,
         run: &Invocation,
         interrupt: &Interrupt,
-    ) -> Result<SetUp> {
+    ) -> Result<Result<Vec<String>, Problem>> {
         let mut pages = std::collections::BTreeMap::<u64, u64>::new();
         for ((_, size), count) in run.pages() {
             *pages.entry(size.bytes() as u64).or_default() += count;
         }
-        self.send(&AgentRequest::SetUp {
-            cell: run.cell.clone(),
-            pages: pages.into_iter().collect(),
-        })?;
-        self.wait(PATIENCE, interrupt, None)
+        let request = Message::SetUp { cell: run.cell.clone(), pages: pages.into_iter().collect() };
+        match self.ask(request, PATIENCE, interrupt, None)? {
+            Message::Filenames(names) => Ok(names),
+            other => bail!("{other:?} came out of turn"),
+        }
     }
 
     /// Runs fio as `process::execute` does. Also gives what the host saw, and the drives' warnings.
@@ -230,39 +232,39 @@ impl Machine {
             .expected_time()
             .map_or(Duration::MAX, |time| time.saturating_mul(10).saturating_add(PATIENCE));
         let mut observer = Observer::start(&self.processes);
-        self.send(&AgentRequest::Fio {
-            program: program.into(),
-            arguments: arguments.into(),
-            log: log.into(),
-        })?;
-        let ran: Ran = self.wait(limit, interrupt, Some(&mut observer))?;
+        let request =
+            Message::Fio { program: program.into(), arguments: arguments.into(), log: log.into() };
+        let ran = match self.ask(request, limit, interrupt, Some(&mut observer))? {
+            Message::FioExit(ran) => ran,
+            other => bail!("{other:?} came out of turn"),
+        };
         let view = observer.finish(self.start_time, self.memory, self.page_size);
         let warnings = ran.drive_warnings.iter().map(|it| self.with_hosts_name(it)).collect();
         Ok(((ExitStatus::from_raw(ran.wait_status), ran.elapsed), view, warnings))
     }
 
-    fn send(&mut self, request: &AgentRequest) -> Result<()> {
-        self.requests += 1;
-        messages::send(&messages::request(self.folder.path(), self.requests), request)
-    }
-
-    /// For the reply to the last request. Without one, the guest is ended.
-    fn wait<T: DeserializeOwned>(
+    /// Returns the agent's answer. Without one, the guest is ended.
+    fn ask(
         &mut self,
+        request: Message,
         limit: Duration,
         interrupt: &Interrupt,
         mut observer: Option<&mut Observer>,
-    ) -> Result<T> {
-        let (began, path) = (Instant::now(), messages::reply(self.folder.path(), self.requests));
+    ) -> Result<Message> {
+        self.link.send(request, Vec::new());
+        let began = Instant::now();
         while self.is_running() && !interrupt.happened() && began.elapsed() < limit {
-            if let Some(reply) = messages::receive::<Result<T, String>>(&path)? {
-                return reply.map_err(|error| anyhow!("in the guest: {error}"));
+            match self.link.receive(POLL_INTERVAL) {
+                Ok(Some((Message::Failed(reason), _))) => bail!("in the guest: {reason}"),
+                Ok(Some((answer, _))) => return Ok(answer),
+                Ok(None) => {}
+                // The guest is about to end, and its keeper will say why.
+                Err(_) => thread::sleep(POLL_INTERVAL),
             }
             if let Some(observer) = &mut observer {
                 observer.sample(&self.processes);
                 self.marks.serve(|| observer.mark(&mut self.processes));
             }
-            thread::sleep(POLL_INTERVAL);
         }
         let (had_ended, why) = (!self.is_running(), self.keeper.stop());
         ensure!(!interrupt.happened(), "interrupted");

@@ -1,19 +1,18 @@
 //! Running cells in a KVM guest that has this machine's drives.
 //!
 //! The sweep stays on the host. It keeps one `machine` up for as long as cells can share it, and
-//! has the `agent` in there set the guest up and run fio.
+//! has the agent in there run the `cells`, since those share their rounds with the host's own.
 
-mod agent;
+mod cells;
 mod guests;
 mod host_pages;
 mod keeper;
 mod machine;
 mod marks;
-mod messages;
 mod observer;
 mod resources;
 
-pub use agent::serve_cells;
+pub(super) use cells::{agent_in_guest, serve_cells};
 pub use guests::AssignOptions;
 pub(super) use guests::Guests;
 pub(super) use machine::Machine;

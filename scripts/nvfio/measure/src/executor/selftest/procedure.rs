@@ -21,8 +21,8 @@ use super::{checks, folder, protection};
 use crate::executor::assigned::{AssignOptions, Guests};
 use crate::executor::drives::LocalDrives;
 use crate::executor::launcher::{Launcher, RunEnding};
+use crate::executor::order::confirm_destruction;
 use crate::executor::platform;
-use crate::executor::request::confirm_destruction;
 use crate::fio::invocation::Invocation;
 use crate::plan::grid::label;
 

@@ -1,12 +1,14 @@
 //! Messages over a pair of pipes. No call waits for the other side longer than it is told to.
 //!
 //! After the greeting, a frame is a line of JSON with a message and its body's length, and then
-//! that body. A side with nothing to say sends empty lines, so that silence means a dead link.
+//! that body. Between machines, a side with nothing to say sends empty lines, so that silence means a
+//! dead link.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::sync::{Arc, Mutex};
-use std::thread;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -14,26 +16,35 @@ use nvfio_util::lock;
 
 use super::message::{GREETING, Message};
 
-pub(super) const LONGEST_SILENCE: Duration = Duration::from_secs(60);
-pub(super) const MOST_BODY_BYTES: u64 = 256 << 20;
+pub(crate) const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+pub(crate) const MOST_BODY_BYTES: u64 = 256 << 20;
 /// A dry run's plan is the longest.
 const MOST_LINE_BYTES: u64 = 32 << 20;
 /// A login script may print this many lines before the greeting.
 const MOST_STRAY_LINES: usize = 1000;
 
-pub(super) type Frame = (Message, Vec<u8>);
+pub(crate) type Frame = (Message, Vec<u8>);
 
 /// Dropping it closes the way out, once all has been sent.
-pub(super) struct FrameLink {
+pub(crate) struct FrameLink {
     outgoing: Sender<Frame>,
+    writer: JoinHandle<Result<()>>,
     incoming: Receiver<Result<Frame>>,
     last_heard: Arc<Mutex<Instant>>,
     longest_silence: Duration,
 }
 
 impl FrameLink {
-    /// `preamble` goes out before the greeting.
-    pub(super) fn new(
+    /// To a guest's agent, with the end that is to be the guest's [`link`](nvfio_guest::Guest::link).
+    pub(crate) fn to_guest() -> Result<(Self, Option<Arc<UnixStream>>)> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let link = Self::new(ours.try_clone()?, ours, Arc::default(), Duration::MAX);
+        Ok((link, Some(theirs.into())))
+    }
+
+    /// `preamble` goes out before the greeting. A guest may be silent for any time, since its clock
+    /// need not keep pace with its host's.
+    pub(crate) fn new(
         input: impl Read + Send + 'static,
         mut output: impl Write + Send + 'static,
         preamble: Arc<[u8]>,
@@ -41,23 +52,36 @@ impl FrameLink {
     ) -> Self {
         let (outgoing, to_write) = mpsc::channel();
         // A write that fails shows as the end of the input, or as silence.
-        thread::spawn(move || {
+        let writer = thread::spawn(move || {
             output.write_all(&preamble)?;
             write_frames(output, &to_write, longest_silence / 6)
         });
         let (received, incoming) = mpsc::sync_channel(0);
         let last_heard = Arc::new(Mutex::new(Instant::now()));
         let input = BufReader::new(Timed { input, last_heard: Arc::clone(&last_heard) });
-        thread::spawn(move || read_frames(input, &received).or_else(|it| received.send(Err(it))));
-        Self { outgoing, incoming, last_heard, longest_silence }
+        thread::spawn(move || {
+            read_frames(input, &received).map_err(|it| drop(received.send(Err(it))))
+        });
+        Self { outgoing, writer, incoming, last_heard, longest_silence }
     }
 
-    pub(super) fn send(&self, message: Message, body: Vec<u8>) {
+    pub(crate) fn send(&self, message: Message, body: Vec<u8>) {
         let _ = self.outgoing.send((message, body));
     }
 
+    /// For another thread, which must drop it before the link is closed.
+    pub(crate) fn sender(&self) -> Sender<Frame> {
+        self.outgoing.clone()
+    }
+
+    /// Returns once all has been sent, or the other side is gone.
+    pub(crate) fn close(mut self) {
+        self.outgoing = mpsc::channel().0;
+        while !self.writer.is_finished() && self.receive(Duration::from_millis(10)).is_ok() {}
+    }
+
     /// The next frame, if one comes within `time`. The error is that none ever will.
-    pub(super) fn receive(&self, time: Duration) -> Result<Option<Frame>> {
+    pub(crate) fn receive(&self, time: Duration) -> Result<Option<Frame>> {
         match self.incoming.recv_timeout(time) {
             Ok(frame) => frame.map(Some),
             Err(RecvTimeoutError::Disconnected) => bail!("the connection was closed"),
@@ -124,7 +148,7 @@ fn read_frames(mut input: impl BufRead, frames: &SyncSender<Result<Frame>>) -> R
 
 fn await_greeting(input: &mut impl BufRead) -> Result<()> {
     for _ in 0..MOST_STRAY_LINES {
-        let line = read_line(input).context("nvfio did not start")?;
+        let line = read_line(input).context("nvfio did not start, or is of an earlier release")?;
         if line.starts_with(GREETING.trim_end_matches(char::is_numeric)) {
             ensure!(line == GREETING, "its nvfio is of another release. Install the same on all");
             return Ok(());
@@ -170,7 +194,7 @@ mod tests {
         for (sent, why) in [
             ("Welcome\n".repeat(2000), "is not nvfio"),
             ("Welcome\n".into(), "nvfio did not start"),
-            ("nvfio host protocol 0\n".into(), "another release"),
+            ("nvfio agent protocol 0\n".into(), "another release"),
             (format!("Welcome\n{GREETING}\n\n[\"start\",0]\n{{\n"), "damaged message"),
             (format!("{GREETING}\n[\"start\",{}]\n", u64::MAX), "more than 256 MiB"),
             (format!("{GREETING}\n[\"start\",9]\nshort"), "was closed"),

@@ -8,14 +8,13 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use nvfio_host::process::Interrupt;
 use nvfio_report::{Mirror, printable};
 use nvfio_util::{lock, tell, wait_until};
 
 use super::inputs::Inputs;
-use super::link::{FrameLink, LONGEST_SILENCE};
-use super::message::{Message, Readiness};
+use crate::protocol::{Ending, FrameLink, LONGEST_SILENCE, Message, Readiness};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// For ssh to pass on its last words and end, once the link is closed.
@@ -31,7 +30,7 @@ pub(super) struct Connection {
     ssh: Child,
     link: FrameLink,
     relay: JoinHandle<()>,
-    /// The last message on standard error.
+    /// The last line on standard error.
     last_words: Arc<Mutex<String>>,
 }
 
@@ -57,36 +56,37 @@ impl Connection {
         })
     }
 
-    /// `check` is the message of that name.
+    /// `command` is the message of that name.
     pub(super) fn check(
         self,
         inputs: &Inputs,
-        check: Message,
+        command: Message,
         interrupt: &Interrupt,
     ) -> Result<(Self, Readiness)> {
         for (path, text) in inputs.files() {
             self.link.send(Message::Input(path.into()), text.into());
         }
-        self.link.send(check, Vec::new());
-        let answer = || loop {
-            ensure!(!interrupt.happened(), "interrupted");
-            match self.link.receive(POLL_INTERVAL)? {
-                None => {}
-                Some((Message::Ready(readiness), _)) => return Ok(readiness),
-                Some((other, _)) => return Err(unexpected(&other)),
+        self.link.send(command, Vec::new());
+        let error = loop {
+            match self.link.receive(POLL_INTERVAL) {
+                Ok(None) => ensure!(!interrupt.happened(), "interrupted"),
+                Ok(Some((Message::Ready(readiness), _))) => return Ok((self, readiness)),
+                Ok(Some((other, _))) => break unexpected(other),
+                Err(error) => match self.close() {
+                    said if said.is_empty() => return Err(harmless(error)),
+                    said => return Err(harmless(anyhow!("{error:#} ({said})"))),
+                },
             }
         };
-        match answer() {
-            Ok(readiness) => Ok((self, readiness)),
-            Err(error) => Err(explained(error, &self.close())),
-        }
+        self.close();
+        Err(harmless(error))
     }
 
     /// Runs the command from where `results` are, and keeps them up to date.
     pub(super) fn run(self, results: &Mirror, interrupt: &Interrupt) -> Result<()> {
         let ran = self.start(results).and_then(|()| self.collect(results, interrupt));
-        let last_words = self.close();
-        ran.map_err(|error| explained(error, &last_words))
+        self.close();
+        ran.map_err(harmless)
     }
 
     fn start(&self, results: &Mirror) -> Result<()> {
@@ -114,7 +114,9 @@ impl Connection {
                 });
                 ensure!(since.elapsed() < TIME_TO_STOP, "it did not stop in time");
             }
-            match self.link.receive(POLL_INTERVAL)? {
+            let cut_off =
+                |error| anyhow!("{error:#}. If nvfio was killed, run nvfio release there");
+            match self.link.receive(POLL_INTERVAL).map_err(cut_off)? {
                 None => {}
                 Some((Message::Record(name), contents)) => {
                     // Each index takes the place of the last.
@@ -122,12 +124,12 @@ impl Connection {
                     ensure!(bytes < MOST_BYTES, "it sent more than {} GiB", MOST_BYTES >> 30);
                     results.store(&name, &contents)?;
                 }
-                Some((Message::Ended(Some(0)), _)) => {
+                Some((Message::Ended(Ending::Finished(None)), _)) => {
                     ensure!(results.index()?.is_some(), "it ended without any results");
                     return Ok(());
                 }
-                Some((Message::Ended(_), _)) if stopping.is_some() => bail!("it was interrupted"),
-                Some((other, _)) => return Err(unexpected(&other)),
+
+                Some((other, _)) => return Err(unexpected(other)),
             }
         }
     }
@@ -142,18 +144,20 @@ impl Connection {
     }
 }
 
-fn unexpected(message: &Message) -> Error {
+fn unexpected(message: Message) -> Error {
     match message {
-        Message::Ended(Some(status)) => anyhow!("nvfio exited with {status}"),
-        Message::Ended(None) => anyhow!("nvfio was killed. Run nvfio release there"),
+        Message::Failed(reason)
+        | Message::Ended(Ending::Stopped(reason) | Ending::Finished(Some(reason))) => {
+            anyhow!(reason)
+        }
+        Message::Ended(Ending::Interrupted) => anyhow!("it was interrupted"),
         _ => anyhow!("it sent a message out of turn"),
     }
 }
 
-fn explained(error: Error, last_words: &str) -> Error {
-    let error: String = format!("{error:#}").chars().take(MOST_LINE_BYTES).collect();
-    let said = if last_words.is_empty() { String::new() } else { format!(" ({last_words})") };
-    anyhow!("{}{said}", printable(&error))
+/// Short, and with nothing that a terminal would obey.
+fn harmless(error: Error) -> Error {
+    anyhow!(printable(&String::from_iter(format!("{error:#}").chars().take(MOST_LINE_BYTES))))
 }
 
 fn relay(name: &str, messages: impl Read, last_words: &Mutex<String>) {
@@ -162,14 +166,8 @@ fn relay(name: &str, messages: impl Read, last_words: &Mutex<String>) {
     while messages.by_ref().take(most).read_until(b'\n', &mut bytes).is_ok_and(|count| count > 0) {
         let line = printable(String::from_utf8_lossy(&std::mem::take(&mut bytes)).trim_end());
         tell(format_args!("{name}: {line}"));
-        let mut kept = lock(last_words);
-        if let Some(message) = line.strip_prefix("nvfio: ") {
-            *kept = message.into();
-        } else if line.starts_with('[') {
-            // Progress: what came before it did not end the run.
-            kept.clear();
-        } else if kept.len() < MOST_LINE_BYTES {
-            *kept = format!("{kept} {}", line.trim()).trim().into();
+        if !line.is_empty() {
+            *lock(last_words) = line;
         }
     }
 }

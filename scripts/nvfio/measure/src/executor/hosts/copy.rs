@@ -12,14 +12,14 @@ use nvfio_host::process::Interrupt;
 use nvfio_host::programs::{self, BUNDLED_FIO};
 use nvfio_util::wait_until;
 
-use super::link::LONGEST_SILENCE;
+use crate::protocol::LONGEST_SILENCE;
 
 /// Its arguments are the words before `nvfio`, such as `sudo`. A copy that does not run there,
 /// as on another architecture, gives way to an installed nvfio.
 const START: &str = r#"if problem=$("$@" "$d/bin/nvfio" doctor sim 2>&1 </dev/null); then
-    "$@" "$d/bin/nvfio" on-host
+    "$@" "$d/bin/nvfio" agent
 elif "$@" nvfio --version >/dev/null 2>&1 </dev/null; then
-    "$@" nvfio on-host
+    "$@" nvfio agent
 else
     echo "nvfio: it has no nvfio, and this build does not run there. Install one, or call from the archive of scripts/package:" $problem >&2
     exit 2

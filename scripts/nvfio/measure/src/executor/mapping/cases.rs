@@ -1,7 +1,4 @@
-//! Timing map and unmap calls in this process, with the drives set up as for a cell and stopped.
-
-use std::sync::Barrier;
-use std::time::{Duration, Instant};
+//! The kinds of call that are timed, and what each needs of the machine.
 
 use anyhow::Result;
 use nvfio_driver::PageSize;
@@ -9,9 +6,9 @@ use nvfio_driver::dma::{self, TimedMemory};
 use nvfio_driver::lending::BareDevice;
 use nvfio_driver::pci::Claim;
 use nvfio_report::{MappingCase, MappingPoint, MappingTimes, Mode, PageSupply, Problem};
-use nvfio_util::in_parallel;
 
-use super::launcher::{Launcher, RunEnding};
+use super::timing::{DEPTH, while_reading, while_stopped};
+use crate::executor::launcher::{Launcher, RunEnding};
 use crate::experiment::MappingTurn;
 use crate::plan::grid::skipped;
 
@@ -19,12 +16,12 @@ const MOST_THREADS: usize = 4;
 /// The sizes of the calls, in ordinary pages and in hugepages.
 const SMALL_SIZES: [usize; 5] = [1, 4, 16, 64, 256];
 const HUGE_SIZES: [usize; 3] = [1, 2, 8];
-/// The sizes take turns this often, so that a slow spell falls on all of them.
-const ROUNDS: u32 = 5;
+/// Of the time, the calls during I/O get this part, since the estimates for `strict` rest on them.
+const PART_DURING_IO: u32 = 3;
 
+/// Those on a stopped drive.
 fn cases(mode: Mode, threads: usize) -> Vec<MappingCase> {
-    let (pages, faulted_in, by_file) = (PageSupply::Ordinary, true, false);
-    let plain = MappingCase { mode, by_file, pages, faulted_in, threads: 1, address_spaces: 1 };
+    let plain = MappingCase { during_io: false, ..MappingCase::during_io(mode) };
     let supplies = [PageSupply::Ordinary, PageSupply::Transparent, PageSupply::Reserved];
     let by_address = supplies.into_iter().flat_map(|pages| {
         [true, false].map(|faulted_in| MappingCase { pages, faulted_in, ..plain })
@@ -38,9 +35,52 @@ fn cases(mode: Mode, threads: usize) -> Vec<MappingCase> {
     by_address.chain(by_file).chain(together).collect()
 }
 
+/// In bytes, of which `at_once` fit `memory`. A line takes two.
+fn sizes(page_size: PageSize, at_once: usize, memory: usize) -> Result<Vec<usize>, Problem> {
+    let pages = if page_size.is_huge() { &HUGE_SIZES[..] } else { &SMALL_SIZES };
+    let sizes = pages.iter().map(|pages| pages * page_size.bytes());
+    let sizes = Some(Vec::from_iter(sizes.filter(|size| size * at_once <= memory)));
+    sizes
+        .filter(|it| it.len() > 1)
+        .ok_or(skipped("two sizes of call do not fit the memory", "Raise --max-span"))
+}
+
+fn times(
+    case: MappingCase,
+    page_size: PageSize,
+    points: Result<Vec<MappingPoint>, Problem>,
+) -> MappingTimes {
+    let (page_size, problem) = (page_size.bytes() as u64, points.as_ref().err().cloned());
+    MappingTimes { case, page_size, points: points.unwrap_or_default(), problem }
+}
+
+/// What the machine lacks skips a case. Any other error fails it.
+fn problem_of(error: dma::Error) -> Problem {
+    let (reason, remedy) = match error {
+        dma::Error::NoFileMapping => {
+            ("this kernel cannot map a file for DMA", "Use Linux 6.13 or later")
+        }
+        dma::Error::NoTransparentPages => (
+            "the kernel gives no transparent hugepages",
+            "Set /sys/kernel/mm/transparent_hugepage/enabled to madvise",
+        ),
+        dma::Error::Hugepages { .. } | dma::Error::NoSuchPages(_) => {
+            ("too few hugepages are free", "Run as root, or reserve 8")
+        }
+        dma::Error::Memlock { .. } => {
+            ("the memlock limit is too low", "Run as root, or raise it with ulimit -l")
+        }
+        error => return Problem::Failed { reason: error.to_string() },
+    };
+    skipped(reason, remedy)
+}
+
 impl Launcher {
     /// All cases in the turn's mode. What keeps one from being timed is noted in it.
-    pub(super) fn time_mappings(&mut self, turn: &MappingTurn) -> Result<Vec<MappingTimes>> {
+    pub(in crate::executor) fn time_mappings(
+        &mut self,
+        turn: &MappingTurn,
+    ) -> Result<Vec<MappingTimes>> {
         let (mode, huge) = (turn.invocation.cell.mode, PageSize::levels()[1]);
         let node = self.drives.targets()[0].node;
         let devices = match self.open_bare(turn) {
@@ -56,8 +96,9 @@ impl Launcher {
         // As many in one address space as there can be in separate ones.
         let cases =
             cases(mode, cpus.min(if drives > 1 { drives } else { cpus }).clamp(2, MOST_THREADS));
-        let time = turn.time / cases.len().try_into()?;
-        let times = |case: MappingCase| {
+        let time_during_io = turn.time / PART_DURING_IO;
+        let time = (turn.time - time_during_io) / cases.len().try_into()?;
+        let stopped = |case: MappingCase| {
             let page_size =
                 if case.pages == PageSupply::Ordinary { PageSize::base() } else { huge };
             let points = match &devices {
@@ -78,25 +119,28 @@ impl Launcher {
                         is_file: case.by_file,
                         node,
                     };
-                    let sizes = if page_size.is_huge() { &HUGE_SIZES[..] } else { &SMALL_SIZES };
-                    let sizes = sizes.iter().map(|pages| pages * page_size.bytes());
-                    let sizes =
-                        Vec::from_iter(sizes.filter(|size| size * case.threads <= turn.memory));
                     let devices = devices[..case.address_spaces].iter().cycle().take(case.threads);
-                    measure(&Vec::from_iter(devices), kind, &sizes, time)
+                    sizes(page_size, case.threads, turn.memory).and_then(|sizes| {
+                        while_stopped(&Vec::from_iter(devices), kind, &sizes, time)
+                            .map_err(problem_of)
+                    })
                 }
             };
-            let pages_per_call = devices.as_ref().map_or(1, |it| it[0].pages_per_call() as u64);
-            let (page_size, problem) = (page_size.bytes() as u64, points.as_ref().err().cloned());
-            MappingTimes {
-                case,
-                page_size,
-                pages_per_call,
-                points: points.unwrap_or_default(),
-                problem,
-            }
+            times(case, page_size, points)
         };
-        Ok(cases.into_iter().take_while(|_| !self.interrupt.happened()).map(times).collect())
+        let mut all = Vec::from_iter(
+            cases.into_iter().take_while(|_| !self.interrupt.happened()).map(stopped),
+        );
+
+        // The drives are let go first.
+        let sizes = devices.map(drop).and_then(|()| sizes(PageSize::base(), DEPTH, turn.memory));
+        let points = sizes.and_then(|sizes| {
+            let read = |drive: &_| while_reading(drive, &sizes, time_during_io);
+            self.with_drive(&turn.invocation, read)
+                .map_err(|error| Problem::Failed { reason: format!("{error:#}") })
+        });
+        all.push(times(MappingCase::during_io(mode), PageSize::base(), points));
+        Ok(all)
     }
 
     /// Each drive in an address space of its own, for as long as their IOMMU groups allow.
@@ -110,52 +154,4 @@ impl Launcher {
         let first = drives.next().transpose()?;
         Ok(Ok(first.into_iter().chain(drives.map_while(Result::ok)).collect()))
     }
-}
-
-/// With a thread on each of `devices`, all of which work on the same size at any time.
-fn measure(
-    devices: &[&BareDevice],
-    kind: TimedMemory,
-    sizes: &[usize],
-    time: Duration,
-) -> Result<Vec<MappingPoint>, Problem> {
-    let explain = |error: dma::Error| match error.to_string().split_once(".\n") {
-        Some((reason, remedy)) => skipped(reason, remedy),
-        None => Problem::Failed { reason: error.to_string() },
-    };
-    let &[_, .., largest] = sizes else {
-        return Err(skipped("two sizes of call do not fit the memory", "Raise --max-span"));
-    };
-    let timers = devices.iter().map(|device| device.timer(kind, largest));
-    let timers = timers.collect::<Result<Vec<_>, _>>().map_err(explain)?;
-    let (slice, start) =
-        (time.div_f64(f64::from(ROUNDS) * sizes.len() as f64), Barrier::new(timers.len()));
-    let threads = in_parallel(&timers, |timer| {
-        // Means, since a thread that waits for a lock does so seldom and long.
-        let mean = |&size: &usize| {
-            start.wait();
-            let (began, mut calls, mut sums) = (Instant::now(), 0.0, [0.0; 2]);
-            while calls == 0.0 || began.elapsed() < slice {
-                let times = timer.time(size)?;
-                (calls, sums) =
-                    (calls + 1.0, [0, 1].map(|call| sums[call] + times[call].as_secs_f64()));
-            }
-            Ok(sums.map(|sum| sum / calls * 1e9))
-        };
-        // All turns are taken even after an error, since the other threads wait for each.
-        let turns = Vec::from_iter((0..ROUNDS).flat_map(|_| sizes).map(mean));
-        turns.into_iter().collect::<Result<Vec<_>, dma::Error>>()
-    });
-    let threads = threads.map_err(explain)?;
-    let point = |(index, &size): (usize, &usize)| {
-        let [map_ns, unmap_ns] = [0, 1].map(|call| {
-            let turns =
-                threads.iter().flat_map(|turns| turns.iter().skip(index).step_by(sizes.len()));
-            let mut times = Vec::from_iter(turns.map(|times| times[call]));
-            times.sort_by(f64::total_cmp);
-            times[times.len() / 2]
-        });
-        MappingPoint { bytes: size as u64, map_ns, unmap_ns }
-    };
-    Ok(sizes.iter().enumerate().map(point).collect())
 }

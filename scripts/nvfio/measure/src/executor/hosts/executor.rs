@@ -1,7 +1,6 @@
 //! All hosts together: none starts before each is ready, and then none waits for another.
 
 use std::convert::Infallible;
-use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
 
@@ -15,9 +14,8 @@ use super::connection::Connection;
 use super::copy::{BuildCopy, lacks};
 use super::host::SshHost;
 use super::inputs::Inputs;
-use super::message::{Message, Readiness};
-use crate::executor::AtStake;
-use crate::sweep::how_to_resume;
+use crate::executor::order::{Design, Executor, Order};
+use crate::protocol::{AtStake, Caller, Ending, Message, Readiness};
 
 /// Each takes three of the 1024 files that a process may usually have open.
 const MOST_HOSTS: usize = 256;
@@ -39,55 +37,36 @@ pub struct HostOptions {
     host_nvfio: Option<String>,
 }
 
-/// What the hosts are to do.
-pub struct HostCommand<'a> {
-    /// As the user typed it.
-    pub command: Vec<String>,
+/// Has the agent on each host run the command. It is there that the experiment is made.
+pub struct HostsExecutor {
+    pub options: HostOptions,
     pub inputs: Inputs,
-    pub out: &'a Path,
     pub resumes: bool,
-    pub is_dry_run: bool,
     /// The command has `--device`, and `--vm`.
     pub names_devices: bool,
     pub uses_guest: bool,
-    /// Of the drives whose data may be destroyed.
-    pub serials: &'a [String],
-    /// Of this command.
-    pub version: &'a str,
 }
 
-pub enum HostsEnding {
-    /// What each host would do.
-    Planned(String),
-    /// Before any host was changed.
-    Interrupted,
-    Ran {
-        unfinished: Vec<String>,
-        was_interrupted: bool,
-        how_to_go_on: String,
-    },
-}
-
-impl HostOptions {
-    pub fn is_given(&self) -> bool {
-        !self.hosts.is_empty()
-    }
-
-    pub fn run(&self, order: &HostCommand) -> Result<HostsEnding> {
-        let hosts = SshHost::merged(&self.hosts)?;
-        check_order(&hosts, order)?;
+impl Executor for HostsExecutor {
+    fn execute(self: Box<Self>, order: Order<'_>, _: Design<'_>) -> Result<Ending> {
+        let hosts = SshHost::merged(&self.options.hosts)?;
+        self.check_hosts(&hosts)?;
+        if !order.is_dry_run {
+            HostsFolder::check(&order.caller.out, self.resumes)?;
+        }
         let interrupt = Interrupt::catch()?;
-        let ready = self.check(&hosts, order, &interrupt);
+        let ready = self.get_ready(&hosts, &order, &interrupt);
         if interrupt.happened() {
-            return Ok(HostsEnding::Interrupted);
+            return Ok(Ending::Interrupted);
         }
         let (connections, readiness): (Vec<_>, Vec<_>) = ready?.into_iter().unzip();
         if order.is_dry_run {
-            return Ok(HostsEnding::Planned(plans(&hosts, &readiness)));
+            return Ok(Ending::Planned(plans(&hosts, &readiness)));
         }
-        confirm_destruction(&hosts, &readiness, order.serials)?;
+        confirm_destruction(&hosts, &readiness, order.destroy_data.unwrap_or_default())?;
 
-        let mut folder = HostsFolder::open(order.out, order.command.clone(), order.resumes)?;
+        let mut folder =
+            HostsFolder::open(&order.caller.out, order.caller.command.clone(), self.resumes)?;
         let results =
             hosts.iter().map(|host| folder.start(host.name())).collect::<Result<Vec<_>>>()?;
         let folder = Mutex::new(folder);
@@ -97,27 +76,50 @@ impl HostOptions {
             let unfinished = problem.is_some().then(|| host.name().to_owned());
             lock(&folder).set_problem(host.name(), problem).map(|()| unfinished)
         })?;
-        Ok(HostsEnding::Ran {
-            unfinished: unfinished.into_iter().flatten().collect(),
-            was_interrupted: interrupt.happened(),
-            how_to_go_on: how_to_resume(&order.command, order.out),
+        Ok(match Vec::from_iter(unfinished.into_iter().flatten()) {
+            _ if interrupt.happened() => Ending::Interrupted,
+            names if names.is_empty() => Ending::Finished(None),
+            names => Ending::Stopped(format!("{} did not finish", names.join(", "))),
         })
+    }
+}
+
+impl HostsExecutor {
+    fn check_hosts(&self, hosts: &[SshHost]) -> Result<()> {
+        ensure!(
+            hosts.len() <= MOST_HOSTS,
+            "--host takes at most {MOST_HOSTS} machines. Split the list"
+        );
+        for host in hosts {
+            let (name, has_own) = (host.name(), !host.devices.is_empty());
+            ensure!(
+                !has_own || !self.uses_guest,
+                "--vm makes its own drives. Remove that of {name}"
+            );
+            ensure!(
+                has_own || self.names_devices || self.uses_guest,
+                "{name} has no drive. Pass --device, or write {name}=DEV"
+            );
+        }
+        Ok(())
     }
 
     /// Fails unless every host is ready.
-    fn check(
+    fn get_ready(
         &self,
         hosts: &[SshHost],
-        order: &HostCommand,
+        order: &Order,
         interrupt: &Interrupt,
     ) -> Result<Vec<(Connection, Readiness)>> {
-        let connections = hosts.iter().zip(self.connect(hosts, order.version, interrupt)?);
-        let arguments: Vec<_> =
-            order.command[1..].iter().map(|it| order.inputs.redirect(it)).collect();
+        let connections =
+            hosts.iter().zip(self.options.connect(hosts, order.version, interrupt)?);
+        let arguments =
+            order.caller.command.iter().map(|it| self.inputs.redirect(it).into()).collect();
+        let caller = Caller { arguments, terminal: false, ..order.caller.clone() };
         let Ok(checks) = in_parallel(connections, |(host, connection)| {
-            let (arguments, command) = (arguments.clone(), order.command.clone());
-            let check = Message::Check { arguments, command, devices: host.devices.clone() };
-            let checked = connection.check(&order.inputs, check, interrupt);
+            let command =
+                Message::Command { caller: caller.clone(), devices: host.devices.clone() };
+            let checked = connection.check(&self.inputs, command, interrupt);
             Ok::<_, Infallible>(
                 checked.map_err(|error| anyhow!("\n       {}: {error}", host.name())),
             )
@@ -134,8 +136,14 @@ impl HostOptions {
         );
         checks.into_iter().collect()
     }
+}
 
-    /// Starts `nvfio on-host` on each: its own if that is this `version`, and otherwise a copy.
+impl HostOptions {
+    pub fn is_given(&self) -> bool {
+        !self.hosts.is_empty()
+    }
+
+    /// Starts the agent on each: its own if that is this `version`, and otherwise a copy.
     fn connect(
         &self,
         hosts: &[SshHost],
@@ -153,7 +161,7 @@ impl HostOptions {
         let open = |(host, is_lacking): (&SshHost, bool)| {
             let (command, preamble) = match copy.as_ref().filter(|_| is_lacking).zip(before_nvfio) {
                 Some((copy, before)) => (copy.command(before), copy.bytes.clone()),
-                None => (with("on-host"), Default::default()),
+                None => (with("agent"), Default::default()),
             };
             Connection::open(host.name(), self.ssh_to(host, &command)?, preamble)
         };
@@ -173,22 +181,6 @@ impl HostOptions {
 fn words(flag: &str, command: &str) -> Result<Vec<String>> {
     let words = shlex::split(command).filter(|words| !words.is_empty());
     words.with_context(|| format!("{flag} is no command: check its quotes"))
-}
-
-fn check_order(hosts: &[SshHost], order: &HostCommand) -> Result<()> {
-    ensure!(
-        hosts.len() <= MOST_HOSTS,
-        "--host takes at most {MOST_HOSTS} machines. Split the list"
-    );
-    for host in hosts {
-        let (name, has_own) = (host.name(), !host.devices.is_empty());
-        ensure!(!has_own || !order.uses_guest, "--vm makes its own drives. Remove that of {name}");
-        ensure!(
-            has_own || order.names_devices || order.uses_guest,
-            "{name} has no drive. Pass --device, or write {name}=DEV"
-        );
-    }
-    if order.is_dry_run { Ok(()) } else { HostsFolder::check(order.out, order.resumes) }
 }
 
 /// One address leads to another drive on each machine, so only a serial says which is meant.
