@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::dma::backend::iommu::IommuDomain;
 pub use crate::dma::policy::BufferUsage;
-pub use crate::dma::policy::mapper::{MapFailure, Outcome, PageMapper};
+pub use crate::dma::policy::mapper::{MapFailure, MapResult, PageMapper};
 pub use crate::dma::policy::tracked::manager::Manager;
 pub use crate::dma::policy::tracked::page_table::{Leaf, PageTable};
 use crate::dma::{self, Access, AddressSpace, MappingTimer, TimedMemory};

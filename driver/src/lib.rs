@@ -39,9 +39,9 @@ pub mod units;
 pub use dma::{Mode, PageSize, Policy};
 pub use name::{DeviceName, Drive};
 pub use nvme::{
-    Completion, Condition, Controller, ControllerOptions, Error, Failure, Io, IoError, IoQueue,
-    Namespace, NamespaceStatistics, Operation, PollingTime, QueueOptions, QueueSize, SglOptions,
-    Statistics,
+    Completion, Controller, ControllerOptions, DriveCondition, Error, Failure, Io, IoError,
+    IoQueue, Namespace, NamespaceStatistics, Operation, PollingTime, QueueOptions, QueueSize,
+    SglOptions, Statistics,
 };
 #[doc(hidden)]
 pub use nvme::{reclaim, unreclaimed_drives};

@@ -1,7 +1,7 @@
 //! The pin channel, through which a guest asks the host of a lent drive to pin memory. Both sides
 //! take the protocol from here.
 //!
-//! The guest names a [`Mailbox`] in its own memory. It puts a [`Request`] there, and either reads
+//! The guest names a [`Mailbox`] in its own memory. It puts a [`PinRequest`] there, and either reads
 //! [`register::SERVE`], which traps, or leaves it to the host's polling thread.
 
 #![forbid(unsafe_code)]
@@ -39,7 +39,7 @@ pub const RUN_BYTES: u64 = 2 << 20;
 /// A leaf of a tracking table has a 32-bit word for each of this many pages.
 pub const PAGES_PER_LEAF: usize = 512;
 
-/// The values of [`Request::operation`].
+/// The values of [`PinRequest::operation`].
 pub mod operation {
     /// Asks for the IOVAs that may be used. The reply has them as `iova` and `len`.
     pub const OPEN: u64 = 1;
@@ -60,7 +60,7 @@ pub mod operation {
     pub const UNTRACK: u64 = 8;
 }
 
-/// The bits of [`Request::access`].
+/// The bits of [`PinRequest::access`].
 pub mod access {
     /// The drive may read the memory.
     pub const READ: u64 = 1 << 0;
@@ -87,7 +87,7 @@ pub mod status {
 /// What the guest asks. Each operation uses some of the fields.
 #[derive(Debug, Clone, Copy, Default, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
-pub struct Request {
+pub struct PinRequest {
     /// One of [`operation`].
     pub operation: u64,
     /// An address as the drive uses it.
@@ -136,7 +136,7 @@ pub struct Mailbox {
     /// A request is waiting while these two differ.
     posted: AtomicU32,
     answered: AtomicU32,
-    request: [AtomicU64; size_of::<Request>() / 8],
+    request: [AtomicU64; size_of::<PinRequest>() / 8],
     reply: [AtomicU64; size_of::<Reply>() / 8],
 }
 
@@ -150,7 +150,7 @@ fn store<const N: usize>(words: &[AtomicU64; N], values: [u64; N]) {
 
 impl Mailbox {
     /// For the guest, once the last request is answered.
-    pub fn post(&self, request: Request) {
+    pub fn post(&self, request: PinRequest) {
         store(&self.request, transmute!(request));
         self.posted.store(self.answered.load(Relaxed).wrapping_add(1), Release);
     }
@@ -166,7 +166,7 @@ impl Mailbox {
     }
 
     /// For the host: answers a waiting request. `serve` gets a copy, which the guest cannot change.
-    pub fn answer(&self, serve: impl FnOnce(Request) -> Reply) {
+    pub fn answer(&self, serve: impl FnOnce(PinRequest) -> Reply) {
         let number = self.posted.load(Acquire);
         if number != self.answered.load(Relaxed) {
             store(&self.reply, transmute!(serve(transmute!(load(&self.request)))));

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::sys::event::Event;
+use crate::sys::event::EventFd;
 use crate::sys::mmio::Register;
 
 const MEMORY_SPACE: u16 = 1 << 1;
@@ -62,5 +62,5 @@ pub(crate) trait Transport: Send + Sync {
     fn enable_vectors(&self, count: u16) -> io::Result<()>;
 
     /// Has an enabled vector signal `event`, or nothing.
-    fn route_vector(&self, vector: u16, event: Option<&Arc<Event>>) -> io::Result<()>;
+    fn route_vector(&self, vector: u16, event: Option<&Arc<EventFd>>) -> io::Result<()>;
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use nvfio_driver::sim::{Simulator, SimulatorOptions};
 use nvfio_driver::{Controller, ControllerOptions, DeviceName, Drive, Mode, Namespace, PageSize};
 
-use crate::drives::Drives;
+use crate::drives::ClaimedDrives;
 use crate::refusal::Refusal;
 
 /// One address space and its drives. Jobs that need the same find it attached, with no reset between.
@@ -46,7 +46,7 @@ impl AttachOptions {
 
     pub(crate) fn attach(
         &self,
-        drives: &RwLock<Drives>,
+        drives: &RwLock<ClaimedDrives>,
         simulator: &Simulator,
     ) -> Result<AttachedDrives, Refusal> {
         let drives = drives.read().map_err(|_| "an earlier step crashed")?;

@@ -4,7 +4,7 @@ use nvfio_driver::{Controller, DeviceName, Error, Namespace, Zoning};
 
 use crate::features;
 use crate::job::Job;
-use crate::plan::{Assignment, Plan};
+use crate::plan::{Assignment, AttachPlan};
 use crate::refusal::Refusal;
 
 /// What is kept of a namespace while its drive is detached.
@@ -106,7 +106,7 @@ impl Geometry {
 /// Those that manage zones share one more pair.
 pub(crate) fn check_queue_pairs(
     controller: &Controller,
-    plan: &Plan,
+    plan: &AttachPlan,
     jobs: &[Job],
     geometries: &[Vec<Geometry>],
 ) -> Result<(), Refusal> {

@@ -15,7 +15,7 @@ struct ClaimedDrive {
 }
 
 #[derive(Default)]
-pub(crate) struct Drives(BTreeMap<PciAddress, ClaimedDrive>);
+pub(crate) struct ClaimedDrives(BTreeMap<PciAddress, ClaimedDrive>);
 
 /// The mode that `dma_mode=auto` means for a drive as it is bound now.
 pub(crate) fn automatic_mode(device: &PciDevice) -> Result<Mode, Refusal> {
@@ -56,7 +56,7 @@ pub(crate) fn needs_rebind(
     }
 }
 
-impl Drives {
+impl ClaimedDrives {
     /// Also frees what a killed run left on the drive, so that its hugepages count as free.
     pub(crate) fn claim(&mut self, device: &PciDevice) -> Result<(), Refusal> {
         if let Entry::Vacant(entry) = self.0.entry(device.address()) {

@@ -7,7 +7,7 @@ use nvfio_driver::{Controller, DeviceName, Drive, PageSize};
 
 use crate::attach::AttachOptions;
 use crate::budget::{self, Demand};
-use crate::drives::Drives;
+use crate::drives::ClaimedDrives;
 use crate::features;
 use crate::job::{Job, succession};
 use crate::refusal::Refusal;
@@ -23,7 +23,7 @@ pub(crate) struct Assignment {
 }
 
 #[derive(Default)]
-pub(crate) struct Plan {
+pub(crate) struct AttachPlan {
     pub(crate) spaces: Vec<AttachOptions>,
     /// By job.
     pub(crate) assignments: Vec<Assignment>,
@@ -35,9 +35,9 @@ pub(crate) struct Plan {
     host_memory: Option<usize>,
 }
 
-impl Plan {
+impl AttachPlan {
     /// Claims the drives in `drives`, and changes nothing else.
-    pub(crate) fn new(jobs: &[Job], drives: &mut Drives) -> Result<Self, Refusal> {
+    pub(crate) fn new(jobs: &[Job], drives: &mut ClaimedDrives) -> Result<Self, Refusal> {
         let (mut plan, mut devices) = (Self::default(), Devices::new());
         for job in jobs {
             job.fault.as_deref().map_or(Ok(()), Err).map_err(job.blame())?;

@@ -11,10 +11,10 @@ use nvfio_util::{in_parallel, lock};
 
 use crate::attach::{AttachOptions, AttachedDrives, mode_label};
 use crate::checks::{Geometry, check_queue_pairs};
-use crate::drives::Drives;
+use crate::drives::ClaimedDrives;
 use crate::host::Host;
 use crate::job::Job;
-use crate::plan::Plan;
+use crate::plan::AttachPlan;
 use crate::queue::Queue;
 use crate::refusal::Refusal;
 use crate::statistics;
@@ -37,13 +37,13 @@ enum JobStage {
 pub struct Run {
     pub(crate) host: Arc<Host>,
     jobs: Mutex<Vec<(Job, JobStage)>>,
-    drives: RwLock<Drives>,
+    drives: RwLock<ClaimedDrives>,
     simulator: Simulator,
     prepared: OnceLock<PreparedRun>,
 }
 
 struct PreparedRun {
-    plan: Plan,
+    plan: AttachPlan,
     plan_time: Duration,
     /// By job and file.
     geometries: Vec<Vec<Geometry>>,
@@ -94,8 +94,10 @@ impl Run {
                 .transpose()
                 .map_err(job.blame())?;
         }
-        let plan =
-            Plan::new(&jobs, &mut *self.drives.write().map_err(|_| "an earlier step crashed")?)?;
+        let plan = AttachPlan::new(
+            &jobs,
+            &mut *self.drives.write().map_err(|_| "an earlier step crashed")?,
+        )?;
         plan.notices.iter().for_each(|notice| self.host.notice(notice));
         let mut prepared = PreparedRun {
             plan_time: began.elapsed(),
@@ -125,7 +127,7 @@ impl Run {
     /// Attaches each drive as its first job will need it, all at once.
     fn attach_every_drive(
         &self,
-        plan: &Plan,
+        plan: &AttachPlan,
     ) -> Result<Vec<(AttachOptions, AttachedDrives)>, Refusal> {
         let mut seen = BTreeSet::new();
         let unseen_part = |space: &AttachOptions| {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use nvfio_driver::pci::PciDevice;
 use nvfio_driver::units::Size;
 use nvfio_driver::{
-    Condition, ControllerOptions, Drive, Namespace, NamespaceStatistics, PageSize, Statistics,
+    ControllerOptions, Drive, DriveCondition, Namespace, NamespaceStatistics, PageSize, Statistics,
 };
 use nvfio_interface::{BufferLayout, EngineStatistics, Polling, Real, Traffic};
 
@@ -27,7 +27,7 @@ pub(crate) struct StartedJob {
     pub(crate) page_size: PageSize,
     pub(crate) startup_time: Duration,
     /// Of the drives that it was the last to leave.
-    pub(crate) conditions: BTreeMap<Drive, Condition>,
+    pub(crate) conditions: BTreeMap<Drive, DriveCondition>,
 }
 
 pub(crate) fn open(path: &Path) -> Result<File, Refusal> {

@@ -16,7 +16,7 @@ pub(crate) struct Tally {
     /// The arrays go by operation. The I/Os to go until the next reading of the clock.
     left: [u64; OPERATIONS],
     bytes: [u64; OPERATIONS],
-    timings: [Timing; OPERATIONS],
+    timings: [ClockReadings; OPERATIONS],
     start: Instant,
     /// The last reading for any operation.
     latest: Option<Duration>,
@@ -24,7 +24,7 @@ pub(crate) struct Tally {
 }
 
 #[derive(Clone, Copy)]
-struct Timing {
+struct ClockReadings {
     /// The I/Os that there will have been at the next reading.
     due: u64,
     /// The I/Os between the last reading and the next.
@@ -37,7 +37,7 @@ impl Tally {
         Self {
             left: [1; OPERATIONS],
             bytes: [0; OPERATIONS],
-            timings: [Timing { due: 1, stride: 1, first_and_last: None }; OPERATIONS],
+            timings: [ClockReadings { due: 1, stride: 1, first_and_last: None }; OPERATIONS],
             start: Instant::now(),
             latest: None,
             longest_gap: Duration::ZERO,

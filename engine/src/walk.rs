@@ -1,7 +1,7 @@
 //! The walk over `dma_span`: which buffer a tag uses next.
 
 use fastrand::Rng;
-use nvfio_interface::Order;
+use nvfio_interface::SpanOrder;
 
 use crate::zipf::Zipf;
 
@@ -27,7 +27,7 @@ impl Walk {
     pub(crate) fn new(
         buffers: usize,
         tags: usize,
-        order: Order,
+        order: SpanOrder,
         seed: u64,
         are_blank: bool,
     ) -> Self {
@@ -36,8 +36,8 @@ impl Walk {
             buffers: (0..buffers).map(|n| if n < tags { TAKEN } else { rest }).collect(),
             held: (0..tags).collect(),
             last: tags - 1,
-            random: (!matches!(order, Order::Sequential)).then(|| Rng::with_seed(seed)),
-            zipf: if let Order::Zipf(theta) = order {
+            random: (!matches!(order, SpanOrder::Sequential)).then(|| Rng::with_seed(seed)),
+            zipf: if let SpanOrder::Zipf(theta) = order {
                 Some(Zipf::new(buffers, theta))
             } else {
                 None
@@ -93,7 +93,7 @@ mod tests {
 
     #[test]
     fn one_busy_tag_covers_the_span_in_turn() {
-        let mut walk = Walk::new(5, 2, Order::Sequential, 0, true);
+        let mut walk = Walk::new(5, 2, SpanOrder::Sequential, 0, true);
         let steps: Vec<_> = (0..5).map(|_| walk.step(0).unwrap()).collect();
         assert_eq!(steps, [(2, true), (3, true), (4, true), (0, false), (2, false)]);
     }
@@ -101,7 +101,7 @@ mod tests {
     #[test]
     fn the_step_in_sequence_is_the_same_step() {
         let [mut quick, mut general] =
-            [(); 2].map(|()| Walk::new(7, 3, Order::Sequential, 0, false));
+            [(); 2].map(|()| Walk::new(7, 3, SpanOrder::Sequential, 0, false));
         for tag in [0, 0, 2, 1, 0, 2, 2, 2, 2, 2, 1, 0] {
             let next = quick.step_in_sequence(tag).or_else(|| Some(quick.step(tag)?.0));
             assert_eq!(next, general.step(tag).map(|(buffer, _)| buffer));
@@ -110,7 +110,7 @@ mod tests {
 
     #[test]
     fn no_two_tags_ever_hold_one_buffer() {
-        for order in [Order::Sequential, Order::Random, Order::Zipf(1.2)] {
+        for order in [SpanOrder::Sequential, SpanOrder::Random, SpanOrder::Zipf(1.2)] {
             let (mut walk, mut random) = (Walk::new(9, 8, order, 1, false), Rng::with_seed(2));
             for _ in 0..2000 {
                 walk.step(random.usize(..8));

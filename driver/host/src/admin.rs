@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use nvfio_driver::pci::PciDevice;
 use nvfio_driver::{Format, Health, Nsid};
 
-use crate::drive::{KernelController, Namespace};
+use crate::drive::{KernelController, KernelNamespace};
 
 const GET_LOG_PAGE: u8 = 0x02;
 const IDENTIFY: u8 = 0x06;
@@ -128,7 +128,7 @@ pub(crate) fn features(device: &PciDevice) -> Option<Vec<String>> {
 }
 
 /// Fills in what sysfs does not tell of a namespace with metadata.
-pub(crate) fn identify_format(device: &PciDevice, namespace: &mut Namespace) {
+pub(crate) fn identify_format(device: &PciDevice, namespace: &mut KernelNamespace) {
     let is_unusual = namespace.has_metadata || namespace.bytes == 0;
     let Some(own) = is_unusual.then(|| identify(device, namespace.nsid, NAMESPACE)).flatten()
     else {

@@ -14,10 +14,10 @@ use crate::system::is_root;
 use crate::{doctor, grant, hugepages, parameter, shared_access};
 
 /// Hears of each step once it is done.
-type Say = fn(String) -> Result<()>;
+type StepListener = fn(String) -> Result<()>;
 
 /// Binds all of the named drives or none, until [`release`]. `user` may then run jobs on them.
-pub fn bind(names: &[String], mode: Mode, user: Option<&str>, say: Say) -> Result<()> {
+pub fn bind(names: &[String], mode: Mode, user: Option<&str>, say: StepListener) -> Result<()> {
     let mut devices: Vec<_> =
         names.iter().map(|name| resolve_controller(name)).collect::<Result<_>>()?;
     devices.sort_by_key(PciDevice::address);
@@ -81,7 +81,7 @@ fn find_user(name: &str) -> Result<User> {
         .with_context(|| format!("--user {name}: no such user"))
 }
 
-fn report_binding(device: &PciDevice, say: Say) -> Result<()> {
+fn report_binding(device: &PciDevice, say: StepListener) -> Result<()> {
     let address = device.address();
     let driver = device.driver().unwrap_or_default();
     say(format!("{address} is on {driver}. In a job file: filename={}", address.dotted()))?;
@@ -97,7 +97,7 @@ fn report_binding(device: &PciDevice, say: Say) -> Result<()> {
 
 /// Gives back the named drives, or all, and the hugepages of killed commands. It does as much as it
 /// can, and returns what went wrong with the rest.
-pub fn release(names: &[String], say: Say) -> Result<Vec<Error>> {
+pub fn release(names: &[String], say: StepListener) -> Result<Vec<Error>> {
     let mut addresses: Vec<_> = names.iter().map(|name| address_of(name)).collect::<Result<_>>()?;
     ensure!(is_root(), "releasing a drive needs root. Run this with sudo");
     let is_all = addresses.is_empty();
@@ -161,7 +161,7 @@ fn address_of(name: &str) -> Result<PciAddress> {
     }
 }
 
-fn release_drive(address: PciAddress, say: Say) -> Result<()> {
+fn release_drive(address: PciAddress, say: StepListener) -> Result<()> {
     let device = match PciDevice::find(address) {
         Err(pci::Error::Absent(_)) if DriveRecord::of(address)?.is_some() => {
             // If a rescan brings it back, the kernel's driver gets it.

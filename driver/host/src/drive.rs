@@ -54,7 +54,7 @@ pub struct Identity {
 
 /// A namespace under the kernel's driver. Its nodes can be named otherwise after a rebind.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
-pub struct Namespace {
+pub struct KernelNamespace {
     pub nsid: u32,
     pub block_size: u64,
     pub bytes: u64,
@@ -85,7 +85,7 @@ pub struct Namespace {
     pub has_no_block_io: bool,
 }
 
-impl Namespace {
+impl KernelNamespace {
     /// Such as `512 B` or `4096+8 B separate, PI type 1, 16-bit guard, 2g zones`.
     pub fn format_in_words(&self) -> String {
         let blocks = self.format.clone().unwrap_or_else(|| match self.metadata_size {
@@ -184,7 +184,7 @@ impl KernelController {
     }
 
     /// Its namespaces, by NSID.
-    pub(crate) fn namespaces(&self) -> Vec<Namespace> {
+    pub(crate) fn namespaces(&self) -> Vec<KernelNamespace> {
         let disks = names_in(self.folder());
         let mut namespaces: Vec<_> = disks.iter().filter_map(|disk| self.namespace(disk)).collect();
         namespaces.sort_by_key(|namespace| namespace.nsid);
@@ -192,7 +192,7 @@ impl KernelController {
     }
 
     /// `disk` is `nvmeSnY`, or with multipath the hidden `nvmeScXnY`, for subsystem S.
-    fn namespace(&self, disk: &str) -> Option<Namespace> {
+    fn namespace(&self, disk: &str) -> Option<KernelNamespace> {
         let (owner, index) = disk.strip_prefix("nvme")?.split_once('n')?;
         let (subsystem, generic_owner) = match owner.split_once('c') {
             Some((subsystem, _)) => (subsystem, subsystem),
@@ -202,7 +202,7 @@ impl KernelController {
         let text = |name| attribute::<String>(self.folder().join(disk).join(name));
         let has_integrity = text("integrity/format").is_some_and(|format| format != "none");
         let is_zoned = text("queue/zoned").is_some_and(|model| model != "none");
-        Some(Namespace {
+        Some(KernelNamespace {
             has_metadata: read("metadata_bytes").map_or(has_integrity, |bytes| bytes > 0),
             is_zoned,
             metadata_size: read("metadata_bytes").unwrap_or(0),

@@ -8,7 +8,7 @@ use nvfio_driver::pci::{Binding, Claim, Owner, PciDevice};
 use nvfio_driver::{Mode, Nsid};
 use nvfio_util::{attribute, tell, wait_until};
 
-use crate::drive::{KernelController, KernelQueues, Namespace};
+use crate::drive::{KernelController, KernelNamespace, KernelQueues};
 use crate::grant::Grant;
 use crate::names::{self, Name};
 use crate::parameter::{ChangedParameter, POLL_QUEUES};
@@ -158,7 +158,7 @@ impl DriveLease {
 
     /// The namespace, or the first, with the nodes that it has now. Ask after every switch to the
     /// kernel's driver, which may have renumbered them.
-    pub fn namespace(&self, nsid: Option<Nsid>) -> Result<Namespace> {
+    pub fn namespace(&self, nsid: Option<Nsid>) -> Result<KernelNamespace> {
         let address = self.device.address();
         let now = Description::current(&self.device).with_context(|| {
             format!("{address}: the kernel's driver does not have it. See dmesg")
@@ -274,7 +274,7 @@ impl DriveLease {
         let exclusion = usage::exclude_others(&self.device)?;
         if let Some(description) = Description::identified(&self.device) {
             // A drive that cannot be read can still be bound; what it holds is then unknown.
-            let look = |ns: &Namespace| Some((ns.nsid, signatures(ns).ok()?));
+            let look = |ns: &KernelNamespace| Some((ns.nsid, signatures(ns).ok()?));
             if self.record.signatures.is_empty() {
                 self.record.signatures = description.namespaces.iter().filter_map(look).collect();
             }
@@ -311,7 +311,7 @@ impl DriveLease {
                 let namespaces = controller.namespaces();
                 controller.is_live()
                     && namespaces.len() >= expected.unwrap_or(0)
-                    && namespaces.iter().all(Namespace::has_nodes)
+                    && namespaces.iter().all(KernelNamespace::has_nodes)
             })
         });
         if expected.is_none() {

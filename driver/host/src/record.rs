@@ -7,7 +7,7 @@ use nvfio_driver::pci::{Binding, Claim, PciAddress, PciDevice};
 use nvfio_driver::{ControllerOptions, Mode, Nsid};
 use serde::{Deserialize, Serialize};
 
-use crate::drive::{Identity, KernelController, Namespace};
+use crate::drive::{Identity, KernelController, KernelNamespace};
 use crate::grant::Grant;
 use crate::names::Name;
 use crate::setup::Setup;
@@ -69,7 +69,7 @@ impl DriveRecord {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Description {
     pub identity: Identity,
-    pub namespaces: Vec<Namespace>,
+    pub namespaces: Vec<KernelNamespace>,
     /// It asks for a host memory buffer.
     #[serde(default)]
     pub wants_memory: bool,
@@ -97,11 +97,11 @@ impl Description {
                 nvfio_driver::Controller::attach(&[claim], mode, &options).ok()?.pop()
             })?;
         let found = controller.namespace(nsid).ok()?;
-        let mut namespace = Namespace {
+        let mut namespace = KernelNamespace {
             nsid: found.nsid().get(),
             is_zoned: found.zoning().is_some(),
             zone_size: found.zoning().map(|zoning| zoning.zone_blocks * found.block_size()),
-            ..Namespace::default()
+            ..KernelNamespace::default()
         };
         namespace.set_format(found.format(), found.blocks());
         namespace.has_no_block_io = namespace.extended_block_size.is_some();
@@ -137,8 +137,8 @@ impl Description {
     }
 
     /// The namespace with this NSID, or the first.
-    pub fn namespace(&self, nsid: Option<Nsid>) -> Result<&Namespace, String> {
-        let is_wanted = |found: &&Namespace| nsid.is_none_or(|nsid| nsid.get() == found.nsid);
+    pub fn namespace(&self, nsid: Option<Nsid>) -> Result<&KernelNamespace, String> {
+        let is_wanted = |found: &&KernelNamespace| nsid.is_none_or(|nsid| nsid.get() == found.nsid);
         self.namespaces.iter().find(is_wanted).ok_or_else(|| {
             let known: Vec<_> = self.namespaces.iter().map(|ns| ns.nsid.to_string()).collect();
             match nsid {

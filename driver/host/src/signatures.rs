@@ -5,11 +5,11 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use nvfio_util::attribute;
 
-use crate::drive::Namespace;
+use crate::drive::KernelNamespace;
 use crate::system::system_tool;
 
 /// The partition tables, filesystems and the like on a namespace, such as "ext4 in partition 1".
-pub(crate) fn signatures(namespace: &Namespace) -> Result<Vec<String>> {
+pub(crate) fn signatures(namespace: &KernelNamespace) -> Result<Vec<String>> {
     let wipefs = system_tool("wipefs").context("wipefs is missing. Install util-linux")?;
     let mut found = Vec::new();
     // The kernel gives a format that it cannot use a size of zero.

@@ -11,13 +11,13 @@ use nvfio_driver::PageSize;
 use nvfio_driver::dma::Access;
 use nvfio_driver::lending::MapFailure;
 use nvfio_driver::lending::channel::{
-    Mailbox, RUN_BYTES, Reply, Request, access, operation, register, status,
+    Mailbox, PinRequest, RUN_BYTES, Reply, access, operation, register, status,
 };
 
 use crate::device::Device;
 use crate::guest_memory::{GuestBytes, GuestMemory};
 use crate::pins::{Pins, invalid};
-use crate::window::Window;
+use crate::window::TrackedWindow;
 
 /// As many as fio has threads.
 const MOST_WINDOWS: usize = 4096;
@@ -28,10 +28,10 @@ const SPARE_IOVAS: u64 = 4 << 30;
 /// A guest must not fill the host's log.
 const MOST_COMPLAINTS: usize = 20;
 
-pub(crate) struct Host {
+pub(crate) struct PinHost {
     memory: GuestMemory,
     pins: Pins,
-    windows: Vec<Window>,
+    windows: Vec<TrackedWindow>,
     quota: u64,
     has_sidecore: bool,
     pollers: u64,
@@ -41,7 +41,7 @@ pub(crate) struct Host {
     complain: fn(&str),
 }
 
-impl Host {
+impl PinHost {
     pub(crate) fn new(
         device: Box<dyn Device>,
         quota: u64,
@@ -161,7 +161,7 @@ impl Host {
         });
     }
 
-    fn execute(&mut self, request: &Request, now: Duration) -> io::Result<Reply> {
+    fn execute(&mut self, request: &PinRequest, now: Duration) -> io::Result<Reply> {
         let done = Reply::default();
         match request.operation {
             operation::OPEN => {
@@ -210,7 +210,7 @@ impl Host {
         start..end.min(start.saturating_add(len))
     }
 
-    fn iovas(&self, request: &Request) -> io::Result<Range<u64>> {
+    fn iovas(&self, request: &PinRequest) -> io::Result<Range<u64>> {
         let (iovas, allowed) =
             (request.iova..request.iova.saturating_add(request.len), self.aperture());
         let is_sound =
@@ -218,15 +218,15 @@ impl Host {
         is_sound.then_some(iovas).ok_or_else(|| invalid("its IOVAs are not among those offered"))
     }
 
-    fn untracked(&self, request: &Request) -> io::Result<Range<u64>> {
+    fn untracked(&self, request: &PinRequest) -> io::Result<Range<u64>> {
         let iovas = self.iovas(request)?;
-        let mut windows = self.windows.iter().map(Window::iovas);
+        let mut windows = self.windows.iter().map(TrackedWindow::iovas);
         let is_clear = windows.all(|window| window.end <= iovas.start || iovas.end <= window.start);
         is_clear.then_some(iovas).ok_or_else(|| invalid("its IOVAs are in a tracked window"))
     }
 
     /// Whole pages of at most `most` bytes in all.
-    fn pages(&self, request: &Request, most: u64) -> io::Result<(Range<u64>, PageSize, Access)> {
+    fn pages(&self, request: &PinRequest, most: u64) -> io::Result<(Range<u64>, PageSize, Access)> {
         let access = match request.access {
             access::READ => Access::DeviceReads,
             access::WRITE => Access::DeviceWrites,
@@ -241,14 +241,14 @@ impl Host {
         Ok((self.untracked(request)?, size, access))
     }
 
-    fn track(&mut self, request: &Request) -> io::Result<()> {
+    fn track(&mut self, request: &PinRequest) -> io::Result<()> {
         let tracked: u64 = self.windows.iter().map(|it| it.iovas().end - it.iovas().start).sum();
         let (iovas, page_size, access) =
             self.pages(request, self.memory.len().saturating_sub(tracked))?;
         if self.windows.len() >= MOST_WINDOWS || !self.pins.is_free(&iovas) {
             return Err(invalid("it tracks too many windows, or one with a mapping in it"));
         }
-        self.windows.push(Window::new(
+        self.windows.push(TrackedWindow::new(
             iovas,
             page_size,
             access,

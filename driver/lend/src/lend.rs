@@ -19,7 +19,7 @@ use nvfio_host::setup::Setup;
 use nvfio_util::{tell, wait_until};
 
 use crate::config_space::ConfigSpace;
-use crate::host::Host;
+use crate::host::PinHost;
 use crate::server::LentFunction;
 use crate::service::{Service, run_on};
 use crate::socket::Socket;
@@ -88,7 +88,7 @@ fn serve(
     let registers = drive.registers().context("cannot find the drive's registers")?;
     let (quota, complain) =
         (options.quota.unwrap_or(u64::MAX), |text: &str| tell(format_args!("nvfio: {text}")));
-    let host = Host::new(Box::new(drive), quota, options.sidecore.is_some(), complain);
+    let host = PinHost::new(Box::new(drive), quota, options.sidecore.is_some(), complain);
     let (service, is_attached) = (Arc::new(Service::new(host)), Arc::<AtomicBool>::default());
     let backend = LentFunction {
         service: Arc::clone(&service),

@@ -13,12 +13,12 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nvfio_driver::dma::Access;
-use nvfio_driver::lending::channel::{RUN_BYTES, Reply, Request, operation, register, status};
+use nvfio_driver::lending::channel::{PinRequest, RUN_BYTES, Reply, operation, register, status};
 use nvfio_util::lock;
 
 use crate::device::Device;
 use crate::guest_memory::{GuestBytes, GuestMemory};
-use crate::host::Host;
+use crate::host::PinHost;
 
 pub(crate) const PAGE: u64 = 4096;
 /// The guest's memory is the middle of a file, whose two ends are somebody else's.
@@ -33,20 +33,20 @@ const FOREIGN: u64 = 0xf0f0_f0f0_dead_0001;
 const MOST_MAPPINGS: usize = 200;
 
 #[derive(Default)]
-pub(crate) struct Iommu {
+pub(crate) struct ModelIommu {
     /// Each mapping's length, by IOVA.
     pub(crate) mappings: BTreeMap<u64, u64>,
     /// How many mappings there were when the drive was last stopped.
     pub(crate) stopped_with: Option<usize>,
 }
 
-impl Iommu {
+impl ModelIommu {
     pub(crate) fn pinned(&self) -> u64 {
         self.mappings.values().sum()
     }
 }
 
-struct StrictDevice(Arc<Mutex<Iommu>>);
+struct StrictDevice(Arc<Mutex<ModelIommu>>);
 
 impl Device for StrictDevice {
     fn iovas(&self) -> Range<u64> {
@@ -98,16 +98,16 @@ impl Device for StrictDevice {
     }
 }
 
-pub(crate) struct Guest {
-    pub(crate) host: Host,
-    pub(crate) iommu: Arc<Mutex<Iommu>>,
+pub(crate) struct ModelGuest {
+    pub(crate) host: PinHost,
+    pub(crate) iommu: Arc<Mutex<ModelIommu>>,
     /// A byte's offset is its guest-physical address.
     pub(crate) file: File,
     mailbox: GuestBytes,
     pub(crate) now: Duration,
 }
 
-impl Guest {
+impl ModelGuest {
     /// The host is told that it has `memory`, and may pin `quota` of it.
     pub(crate) fn new(memory: Range<u64>, quota: u64) -> Self {
         let file = File::from(memfd_create("guest", MFdFlags::empty()).expect("a file"));
@@ -116,7 +116,8 @@ impl Guest {
             file.write_all_at(&FOREIGN.to_ne_bytes(), page).expect("a write");
         }
         let (iommu, mut own) = (Arc::default(), GuestMemory::default());
-        let mut host = Host::new(Box::new(StrictDevice(Arc::clone(&iommu))), quota, true, |_| {});
+        let mut host =
+            PinHost::new(Box::new(StrictDevice(Arc::clone(&iommu))), quota, true, |_| {});
         host.add_memory(memory.start, memory.end - memory.start, &file, memory.start);
         own.add(MAILBOX, PAGE, &file, MAILBOX).expect("a mapping");
         let mailbox = own.find(MAILBOX, PAGE, 8).expect("it was just added");
@@ -128,7 +129,7 @@ impl Guest {
     }
 
     /// `None` if the host has lost the guest's memory.
-    pub(crate) fn ask(&mut self, request: Request) -> Option<Reply> {
+    pub(crate) fn ask(&mut self, request: PinRequest) -> Option<Reply> {
         self.host.write_register(register::MAILBOX_LOW, MAILBOX.try_into().expect("it is low"));
         self.host.write_register(register::MAILBOX_HIGH, 0);
         self.mailbox.mailbox().post(request);
@@ -152,8 +153,8 @@ impl Guest {
 }
 
 /// Sound requests, which the bytes may then spoil.
-pub(crate) fn sound(operation: u64, page: u64, pages: u64) -> Request {
-    let request = Request {
+pub(crate) fn sound(operation: u64, page: u64, pages: u64) -> PinRequest {
+    let request = PinRequest {
         operation,
         iova: FIRST_IOVA + page * PAGE,
         len: pages * PAGE,
@@ -166,7 +167,7 @@ pub(crate) fn sound(operation: u64, page: u64, pages: u64) -> Request {
         pages_per_io: 1,
     };
     if operation == operation::TRACK {
-        return Request {
+        return PinRequest {
             iova: FIRST_IOVA + page / 1024 * 1024 * PAGE,
             len: 2 * RUN_BYTES,
             address: DIRECTORY,
@@ -199,7 +200,7 @@ impl Input<'_> {
         }
     }
 
-    fn request(&mut self) -> Request {
+    fn request(&mut self) -> PinRequest {
         let longest = if self.byte() < 32 { 1024 } else { 4 };
         let operation = Some(self.below(14)).filter(|&it| it < 10).unwrap_or(operation::PIN);
         let sound = sound(operation, self.below(2048), 1 + self.below(longest));
@@ -213,10 +214,10 @@ impl Input<'_> {
 
 /// Panics if the host does wrong. Returns how many requests of each operation it carried out.
 pub fn feed(bytes: &[u8]) -> BTreeMap<u64, usize> {
-    feed_to(Guest::new(MEMORY, QUOTA), bytes)
+    feed_to(ModelGuest::new(MEMORY, QUOTA), bytes)
 }
 
-pub(crate) fn feed_to(mut guest: Guest, bytes: &[u8]) -> BTreeMap<u64, usize> {
+pub(crate) fn feed_to(mut guest: ModelGuest, bytes: &[u8]) -> BTreeMap<u64, usize> {
     let (mut input, mut done) = (Input(bytes.iter()), BTreeMap::new());
     guest.write_directory();
     while input.0.len() > 0 {

@@ -9,27 +9,27 @@ use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
 use nvfio_util::{lock, spin_for};
 
-use crate::host::Host;
+use crate::host::PinHost;
 
 /// How long the sidecore polls before it looks whether it is still wanted.
 const POLLING_TURN: Duration = Duration::from_millis(10);
 
 pub(crate) struct Service {
     /// `None` once the loan has ended.
-    host: Mutex<Option<Host>>,
+    host: Mutex<Option<PinHost>>,
     changed: Condvar,
     start: Instant,
 }
 
-type Guard<'a> = MutexGuard<'a, Option<Host>>;
+type Guard<'a> = MutexGuard<'a, Option<PinHost>>;
 
 impl Service {
-    pub(crate) fn new(host: Host) -> Self {
+    pub(crate) fn new(host: PinHost) -> Self {
         Self { host: Mutex::new(Some(host)), changed: Condvar::new(), start: Instant::now() }
     }
 
     /// Lets `act` have the host and the time, unless the loan has ended.
-    pub(crate) fn with<T>(&self, act: impl FnOnce(&mut Host, Duration) -> T) -> Option<T> {
+    pub(crate) fn with<T>(&self, act: impl FnOnce(&mut PinHost, Duration) -> T) -> Option<T> {
         let mut host = lock(&self.host);
         let host = host.as_mut()?;
         let before = host.background_work();
@@ -42,7 +42,7 @@ impl Service {
 
     /// Stops the drive, unpins everything and closes the drive. The threads then end.
     pub(crate) fn end(&self) {
-        lock(&self.host).take().iter_mut().for_each(Host::reset);
+        lock(&self.host).take().iter_mut().for_each(PinHost::reset);
         self.changed.notify_all();
     }
 
@@ -76,7 +76,7 @@ impl Service {
             };
             drop(guard);
             if spin_for(POLLING_TURN, || bytes.mailbox().is_waiting().then_some(())).is_some() {
-                self.with(Host::serve);
+                self.with(PinHost::serve);
             }
             guard = lock(&self.host);
         }

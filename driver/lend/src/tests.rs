@@ -1,16 +1,16 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use nvfio_driver::lending::channel::{RUN_BYTES, Request, operation, status};
+use nvfio_driver::lending::channel::{PinRequest, RUN_BYTES, operation, status};
 use nvfio_util::lock;
 
-use crate::model::{Guest, LEAVES, MEMORY, PAGE, QUOTA, feed_to, sound};
+use crate::model::{LEAVES, MEMORY, ModelGuest, PAGE, QUOTA, feed_to, sound};
 
 fn noise(memory: Range<u64>, quota: u64) -> [usize; 9] {
     let (mut random, mut done) = (fastrand::Rng::with_seed(1), [0; 9]);
     for _ in 0..150 {
         let bytes: Vec<_> = (0..8000).map(|_| random.u8(..)).collect();
-        for (operation, count) in feed_to(Guest::new(memory.clone(), quota), &bytes) {
+        for (operation, count) in feed_to(ModelGuest::new(memory.clone(), quota), &bytes) {
             done[usize::try_from(operation).unwrap()] += count;
         }
     }
@@ -35,14 +35,14 @@ fn the_model_catches_a_host_that_exceeds_the_quota() {
     noise(MEMORY, 2 * QUOTA);
 }
 
-fn tracking() -> Guest {
-    let mut guest = Guest::new(MEMORY, QUOTA);
+fn tracking() -> ModelGuest {
+    let mut guest = ModelGuest::new(MEMORY, QUOTA);
     guest.write_directory();
     assert_eq!(guest.ask(sound(operation::TRACK, 0, 0)).unwrap().status, status::DONE);
     guest
 }
 
-fn status_of(guest: &mut Guest, request: Request) -> u64 {
+fn status_of(guest: &mut ModelGuest, request: PinRequest) -> u64 {
     guest.ask(request).unwrap().status
 }
 
@@ -70,7 +70,7 @@ fn at_the_quota_idle_pages_make_room_and_pages_in_use_do_not() {
 
 #[test]
 fn the_drive_is_stopped_before_memory_that_it_can_reach_leaves_the_guest() {
-    let mut guest = Guest::new(MEMORY, QUOTA);
+    let mut guest = ModelGuest::new(MEMORY, QUOTA);
     assert_eq!(status_of(&mut guest, sound(operation::MAP, 8, 1)), status::DONE);
     guest.host.remove_memory(0..PAGE);
     assert_eq!(lock(&guest.iommu).stopped_with, None);

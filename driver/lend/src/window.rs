@@ -10,9 +10,9 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nvfio_driver::PageSize;
 use nvfio_driver::dma::{Access, Protection};
-use nvfio_driver::lending::channel::{PAGES_PER_LEAF, RUN_BYTES, Reply, Request};
+use nvfio_driver::lending::channel::{PAGES_PER_LEAF, PinRequest, RUN_BYTES, Reply};
 use nvfio_driver::lending::{
-    BufferUsage, Leaf, Manager, MapFailure, Moment, Outcome, PageMapper, PageTable,
+    BufferUsage, Leaf, Manager, MapFailure, MapResult, Moment, PageMapper, PageTable,
 };
 
 use crate::guest_memory::{GuestBytes, GuestMemory};
@@ -22,7 +22,7 @@ use crate::pins::{Pins, invalid};
 /// times its own length.
 const SHORTEST_REST: Duration = Duration::from_millis(1);
 
-pub(crate) struct Window {
+pub(crate) struct TrackedWindow {
     manager: Manager,
     pages: Pages,
     /// When its scan is to go on, or the next is to begin.
@@ -40,20 +40,20 @@ struct Pages {
     counts: Reply,
 }
 
-struct Mapper<'a>(RefCell<(&'a mut Pages, &'a mut Pins)>);
+struct PinMapper<'a>(RefCell<(&'a mut Pages, &'a mut Pins)>);
 
 fn cause((MapFailure::Full(cause) | MapFailure::Broken(cause)): MapFailure) -> io::Error {
     cause
 }
 
-impl Window {
+impl TrackedWindow {
     /// Copies and checks the table's directory, which is never read again. `iovas` are whole pages,
     /// and no more than the guest has.
     pub(crate) fn new(
         iovas: Range<u64>,
         page_size: PageSize,
         access: Access,
-        request: &Request,
+        request: &PinRequest,
         memory: &GuestMemory,
         pins: &Pins,
     ) -> io::Result<Self> {
@@ -104,18 +104,21 @@ impl Window {
         now: Duration,
     ) -> io::Result<()> {
         let pages = self.pages.number(iovas.start)..self.pages.number(iovas.end - 1) + 1;
-        self.manager.pin(&Mapper::new(&mut self.pages, pins), &pages, now).map(drop).map_err(cause)
+        self.manager
+            .pin(&PinMapper::new(&mut self.pages, pins), &pages, now)
+            .map(drop)
+            .map_err(cause)
     }
 
     /// Unpins something that the guest is not using. False if there is no such thing.
     pub(crate) fn evict(&mut self, pins: &mut Pins, now: Duration) -> io::Result<bool> {
-        self.manager.evict(&Mapper::new(&mut self.pages, pins), now).map_err(cause)
+        self.manager.evict(&PinMapper::new(&mut self.pages, pins), now).map_err(cause)
     }
 
     /// Takes one step of a scan.
     pub(crate) fn scan(&mut self, pins: &mut Pins, now: Duration) -> io::Result<()> {
         let began = *self.scan_began.get_or_insert(now);
-        let rest = self.manager.scan(&Mapper::new(&mut self.pages, pins), now).map_err(cause)?;
+        let rest = self.manager.scan(&PinMapper::new(&mut self.pages, pins), now).map_err(cause)?;
         self.scan_began = self.scan_began.filter(|_| rest.is_none());
         let rest = rest.map(|rest| rest.max(SHORTEST_REST).max(4 * now.saturating_sub(began)));
         self.due = now.saturating_add(rest.unwrap_or_default());
@@ -165,20 +168,20 @@ impl Pages {
     }
 }
 
-impl<'a> Mapper<'a> {
+impl<'a> PinMapper<'a> {
     fn new(pages: &'a mut Pages, pins: &'a mut Pins) -> Self {
         Self(RefCell::new((pages, pins)))
     }
 }
 
 /// A tracked page has the same number in the buffer as in the window.
-impl PageMapper for Mapper<'_> {
-    fn map(&self, _: usize, range: Range<usize>, access: Access) -> Outcome {
+impl PageMapper for PinMapper<'_> {
+    fn map(&self, _: usize, range: Range<usize>, access: Access) -> MapResult {
         let (pages, pins) = &mut *self.0.borrow_mut();
         Ok(pages.map(pins, pages.offsets(range), access)?)
     }
 
-    fn unmap(&self, range: Range<usize>, _: usize) -> Outcome<Moment> {
+    fn unmap(&self, range: Range<usize>, _: usize) -> MapResult<Moment> {
         let (pages, pins) = &mut *self.0.borrow_mut();
         let (first, offsets) = (pages.iovas.start, pages.offsets(range));
         let iovas = first + offsets.start..first + offsets.end;

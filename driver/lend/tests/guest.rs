@@ -11,7 +11,9 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use nvfio_driver::lending::Mmap;
-use nvfio_driver::lending::channel::{BAR, Mailbox, Reply, Request, operation, register, status};
+use nvfio_driver::lending::channel::{
+    BAR, Mailbox, PinRequest, Reply, operation, register, status,
+};
 use nvfio_testkit::{eventually, in_guest, nvfio, run, shell, status_bytes};
 use vfio_user::Client;
 
@@ -87,14 +89,14 @@ impl Machine {
         // SAFETY: the first page is mapped, and holds nothing else.
         let mailbox = unsafe { self.memory.start().cast::<Mailbox>().as_ref() };
         let iova = self.first_iova + address;
-        mailbox.post(Request {
+        mailbox.post(PinRequest {
             operation,
             iova,
             len,
             address,
             page_size: PAGE,
             access: 3,
-            ..Request::default()
+            ..PinRequest::default()
         });
         self.client.region_read(BAR, register::SERVE as u64, &mut [0; 4]).unwrap();
         mailbox.reply().unwrap()

@@ -8,7 +8,7 @@ mod io;
 mod ring;
 
 pub use controller::{
-    Condition, Controller, ControllerOptions, Namespace, reclaim, unreclaimed_drives,
+    Controller, ControllerOptions, DriveCondition, Namespace, reclaim, unreclaimed_drives,
 };
 pub use error::{Error, Failure, IoError};
 pub use io::{

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::{ChannelRegisters, PciDevice};
-use crate::sys::event::Event;
+use crate::sys::event::EventFd;
 use crate::sys::mmio::{Mmio, Register};
 use crate::sys::process::base_page_size;
 use crate::sys::{open_node, vfio};
@@ -117,7 +117,7 @@ impl Transport for Function {
         self.route_vector(count - 1, None)
     }
 
-    fn route_vector(&self, vector: u16, event: Option<&Arc<Event>>) -> io::Result<()> {
+    fn route_vector(&self, vector: u16, event: Option<&Arc<EventFd>>) -> io::Result<()> {
         vfio::route_msix(&self.config, vector, event.map(|event| event.as_fd()))
     }
 }

@@ -8,8 +8,8 @@ use super::queue::SimulatedQueue;
 use super::state::State;
 use crate::spec::command::{Command, EFFECTS_LOG, MemoryRange, admin, feature, io};
 use crate::spec::identify::{
-    COMMAND_SET_DESCRIPTOR, CTRATT_EXTENDED_FORMATS, CTRATT_PLACEMENT, OACS_DOORBELL_BUFFER_CONFIG,
-    Page, ZONED_COMMAND_SET, effects_offset, offset, optional, structure,
+    COMMAND_SET_DESCRIPTOR, CTRATT_EXTENDED_FORMATS, CTRATT_PLACEMENT, IdentifyData,
+    OACS_DOORBELL_BUFFER_CONFIG, ZONED_COMMAND_SET, effects_offset, offset, optional, structure,
 };
 use crate::spec::registers::version;
 use crate::spec::{Format, PAGE, Status, health, zones};
@@ -109,7 +109,7 @@ impl State {
         Some(0)
     }
 
-    fn identify(&self, structure: u8, command_set: u8, nsid: u32) -> Result<Page, Status> {
+    fn identify(&self, structure: u8, command_set: u8, nsid: u32) -> Result<IdentifyData, Status> {
         let (mut page, format) = ([0; PAGE], self.options.format);
         let mut put = |at: usize, bytes: &[u8]| page[at..][..bytes.len()].copy_from_slice(bytes);
         let nsids = (1u32..).take(BLOCK_SHIFTS.len());

@@ -9,7 +9,7 @@ use nvfio_util::lock;
 
 use super::state::State;
 use crate::spec::registers::{self, Configuration, ControllerStatus};
-use crate::sys::event::Event;
+use crate::sys::event::EventFd;
 use crate::sys::mmio::Register;
 use crate::transport::{COMMAND_RESERVED, Transport};
 
@@ -180,7 +180,7 @@ impl Transport for SimulatedDevice {
         Ok(())
     }
 
-    fn route_vector(&self, vector: u16, event: Option<&Arc<Event>>) -> io::Result<()> {
+    fn route_vector(&self, vector: u16, event: Option<&Arc<EventFd>>) -> io::Result<()> {
         let vectors = &mut lock(&self.state).vectors;
         vectors.remove(&vector);
         vectors.extend(event.map(|event| (vector, Arc::clone(event))));

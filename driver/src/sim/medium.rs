@@ -48,14 +48,14 @@ impl Layout {
 const GROUP: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Contents {
+enum BlockState {
     Unwritten,
     Written,
     Uncorrectable,
 }
 
-struct Group {
-    contents: [Contents; GROUP],
+struct BlockGroup {
+    contents: [BlockState; GROUP],
     /// Each block's data and then its metadata.
     bytes: Box<[u8]>,
 }
@@ -63,7 +63,7 @@ struct Group {
 #[derive(Default)]
 pub(super) struct Medium {
     /// By namespace, from the first.
-    groups: [Vec<Option<Group>>; BLOCK_SHIFTS.len()],
+    groups: [Vec<Option<BlockGroup>>; BLOCK_SHIFTS.len()],
     /// By namespace and first block, how many blocks of a zone are written.
     pub(super) zones: HashMap<(u32, u64), u64>,
 }
@@ -86,8 +86,8 @@ impl Medium {
         let group = self.groups[layout.nsid as usize - 1].get(group).and_then(Option::as_ref);
         let group = group.filter(|group| group.bytes.len() == GROUP * len);
         match group.map(|group| (group.contents[index], &group.bytes[index * len..][..len])) {
-            Some((Contents::Uncorrectable, _)) => return Err(Status::UNRECOVERED_READ_ERROR),
-            Some((Contents::Written, stored)) => block.copy_from_slice(stored),
+            Some((BlockState::Uncorrectable, _)) => return Err(Status::UNRECOVERED_READ_ERROR),
+            Some((BlockState::Written, stored)) => block.copy_from_slice(stored),
             _ => {
                 block.fill(0);
                 Tuples::of(&layout.format)
@@ -103,12 +103,12 @@ impl Medium {
         let groups = &mut self.groups[nsid as usize - 1];
         groups.resize_with(groups.len().max(group + 1), || None);
         groups[group].take_if(|group| group.bytes.len() != GROUP * len);
-        let group = groups[group].get_or_insert_with(|| Group {
-            contents: [Contents::Unwritten; GROUP],
+        let group = groups[group].get_or_insert_with(|| BlockGroup {
+            contents: [BlockState::Unwritten; GROUP],
             bytes: vec![0; GROUP * len].into(),
         });
         group.contents[index] =
-            if is_readable { Contents::Written } else { Contents::Uncorrectable };
+            if is_readable { BlockState::Written } else { BlockState::Uncorrectable };
         group.bytes[index * len..][..len].copy_from_slice(block);
     }
 
@@ -117,7 +117,7 @@ impl Medium {
         let stored = blocks.start..blocks.end.min((groups.len() * GROUP) as u64);
         for (group, index) in stored.map(place) {
             if let Some(group) = &mut groups[group] {
-                group.contents[index] = Contents::Unwritten;
+                group.contents[index] = BlockState::Unwritten;
             }
         }
     }

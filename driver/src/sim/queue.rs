@@ -9,7 +9,7 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::iommu::SimulatedIommu;
 use crate::spec::command::{Command, StatusDword, completion};
-use crate::sys::event::Event;
+use crate::sys::event::EventFd;
 
 /// Its submission ring comes second, and has the same size.
 pub(super) struct SimulatedQueue {
@@ -26,7 +26,7 @@ pub(super) struct SimulatedQueue {
     /// The status and result of the completions that have no room yet.
     pub(super) backlog: VecDeque<(StatusDword, u32)>,
     /// What each completion signals.
-    pub(super) interrupt: Option<Arc<Event>>,
+    pub(super) interrupt: Option<Arc<EventFd>>,
 }
 
 impl SimulatedQueue {

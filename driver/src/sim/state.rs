@@ -15,7 +15,7 @@ use super::{Fault, SimulatorOptions};
 use crate::spec::Status;
 use crate::spec::command::{Command, MemoryRange, StatusDword};
 use crate::spec::registers::{self, Capabilities, Configuration, ControllerStatus};
-use crate::sys::event::Event;
+use crate::sys::event::EventFd;
 
 pub(super) struct State {
     pub(super) options: SimulatorOptions,
@@ -29,7 +29,7 @@ pub(super) struct State {
     pub(super) written: BTreeMap<usize, u32>,
     pub(super) status: ControllerStatus,
     pub(super) queues: BTreeMap<u16, SimulatedQueue>,
-    pub(super) vectors: BTreeMap<u16, Arc<Event>>,
+    pub(super) vectors: BTreeMap<u16, Arc<EventFd>>,
     /// The I/O commands fetched so far.
     pub(super) io_commands: u64,
     /// Those of them that have yet to run, each with its queue and its number.

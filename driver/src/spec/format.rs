@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::identify::{Nonsense, Page, field, offset};
+use super::identify::{IdentifyData, Nonsense, field, offset};
 
 const EXTENDED: u8 = 1 << 4;
 const PI_TYPE: u8 = 0b111;
@@ -46,7 +46,7 @@ impl Format {
         Self::from_pages(namespace, nvm).ok()
     }
 
-    fn from_pages(page: &Page, nvm: Option<&Page>) -> Result<Self, Nonsense> {
+    fn from_pages(page: &IdentifyData, nvm: Option<&IdentifyData>) -> Result<Self, Nonsense> {
         let index = index_in_use(page)?;
         let entry = offset::LBAF + 4 * index;
         let (metadata_size, shift) = (usize::from(field::<u16>(page, entry)), page[entry + 2]);
@@ -96,11 +96,14 @@ pub(crate) struct NamespaceData {
 }
 
 impl NamespaceData {
-    pub(crate) fn is_active(page: &Page) -> bool {
+    pub(crate) fn is_active(page: &IdentifyData) -> bool {
         field::<u64>(page, offset::NSZE) != 0
     }
 
-    pub(crate) fn decode(page: &Page, nvm: Option<&Page>) -> Result<Self, Nonsense> {
+    pub(crate) fn decode(
+        page: &IdentifyData,
+        nvm: Option<&IdentifyData>,
+    ) -> Result<Self, Nonsense> {
         let (blocks, format) = (field::<u64>(page, offset::NSZE), Format::from_pages(page, nvm)?);
         let bytes = blocks.checked_mul((format.data_size + format.metadata_size) as u64);
         bytes.filter(|&bytes| bytes < 1 << 63).ok_or("the namespace's size")?;
@@ -117,7 +120,7 @@ impl PiFormat {
 }
 
 /// Which of the namespace's formats it has. Bits 6:5 extend the index in NVMe 2.0.
-pub(super) fn index_in_use(page: &Page) -> Result<usize, Nonsense> {
+pub(super) fn index_in_use(page: &IdentifyData) -> Result<usize, Nonsense> {
     let flbas = page[offset::FLBAS];
     let index = (flbas & 0x0f) | (flbas & 0x60) >> 1;
     if index > page[offset::NLBAF] { Err("the format in use") } else { Ok(index.into()) }

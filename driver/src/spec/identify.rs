@@ -8,7 +8,7 @@ use zerocopy::FromBytes;
 use super::retry::RetryDelays;
 use super::{Nsid, PAGE};
 
-pub(crate) type Page = [u8; PAGE];
+pub(crate) type IdentifyData = [u8; PAGE];
 
 /// What Identify can return (CNS).
 pub(crate) mod structure {
@@ -87,7 +87,7 @@ pub(crate) const ZONED_COMMAND_SET: u8 = 2;
 /// Which field cannot be true.
 pub(crate) type Nonsense = &'static str;
 
-pub(super) fn field<T: FromBytes>(page: &Page, offset: usize) -> T {
+pub(super) fn field<T: FromBytes>(page: &IdentifyData, offset: usize) -> T {
     T::read_from_prefix(&page[offset..]).map_or_else(|_| T::new_zeroed(), |(value, _)| value)
 }
 
@@ -133,7 +133,7 @@ pub(crate) struct HostMemoryWish {
 }
 
 impl ControllerData {
-    pub(crate) fn decode(page: &Page) -> Result<Self, Nonsense> {
+    pub(crate) fn decode(page: &IdentifyData) -> Result<Self, Nonsense> {
         let allows = |sizes: u8, shift| (sizes & 0xf..=sizes >> 4).contains(&shift);
         if !allows(page[offset::SQES], 6) || !allows(page[offset::CQES], 4) {
             return Err("the queue entry sizes");
@@ -191,7 +191,7 @@ pub(crate) struct DeallocationLimits {
 impl CommandLimits {
     /// `page` has the NVM command set's limits, or zeros. A command with a limit is there even if
     /// `optional_commands` does not list it.
-    pub(crate) fn decode(optional_commands: u16, page: &Page) -> Self {
+    pub(crate) fn decode(optional_commands: u16, page: &IdentifyData) -> Self {
         let unlimited = |command| (optional_commands & command != 0).then_some(u64::MAX);
         let limit = |at: usize, command| size_limit(page[at]).or(unlimited(command));
         let deallocate = DeallocationLimits {
@@ -215,12 +215,12 @@ pub(crate) fn effects_offset(opcode: u8) -> usize {
 }
 
 /// From a namespace's independent data: whether it can take I/O yet.
-pub(crate) fn is_ready(page: &Page) -> bool {
+pub(crate) fn is_ready(page: &IdentifyData) -> bool {
     page[offset::NSTAT] & 1 != 0
 }
 
 /// One page of the active namespace list, which holds those above `after` in rising order.
-pub(crate) fn active_namespaces(page: &Page, after: u32) -> Result<Vec<Nsid>, Nonsense> {
+pub(crate) fn active_namespaces(page: &IdentifyData, after: u32) -> Result<Vec<Nsid>, Nonsense> {
     let ids = (0..PAGE).step_by(4).map(|offset| field(page, offset));
     let ids: Vec<Nsid> = ids.map_while(Nsid::new).collect();
     let rises =
@@ -229,7 +229,7 @@ pub(crate) fn active_namespaces(page: &Page, after: u32) -> Result<Vec<Nsid>, No
 }
 
 /// The command set named in a namespace's descriptor list. Without one, it is NVM.
-pub(crate) fn command_set(page: &Page) -> u8 {
+pub(crate) fn command_set(page: &IdentifyData) -> u8 {
     let mut rest = &page[..];
     while let [kind, len @ 1..=u8::MAX, _, _, value @ ..] = rest {
         match (*kind, value.split_at_checked(usize::from(*len))) {
@@ -246,7 +246,7 @@ mod tests {
     use super::*;
     use proptest::prelude::*;
 
-    fn page(fields: &[(usize, &[u8])]) -> Page {
+    fn page(fields: &[(usize, &[u8])]) -> IdentifyData {
         let mut page = [0; PAGE];
         for (offset, bytes) in fields {
             page[*offset..][..bytes.len()].copy_from_slice(bytes);

@@ -3,7 +3,7 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::format::index_in_use;
-use super::identify::{Nonsense, Page, field};
+use super::identify::{IdentifyData, Nonsense, field};
 
 /// Where the fields of a namespace's zoned Identify data lie.
 pub(crate) mod offset {
@@ -36,7 +36,7 @@ pub struct Zoning {
 }
 
 impl Zoning {
-    pub(crate) fn decode(namespace: &Page, zoned: &Page) -> Result<Self, Nonsense> {
+    pub(crate) fn decode(namespace: &IdentifyData, zoned: &IdentifyData) -> Result<Self, Nonsense> {
         let zone_blocks: u64 = field(zoned, offset::LBAFE + 16 * index_in_use(namespace)?);
         if !(1..=field(namespace, super::identify::offset::NSZE)).contains(&zone_blocks) {
             return Err("its zone size");

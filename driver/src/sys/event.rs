@@ -8,9 +8,9 @@ use std::time::Duration;
 use super::check;
 
 /// A count of signals that a thread can sleep on.
-pub(crate) struct Event(File);
+pub(crate) struct EventFd(File);
 
-impl Event {
+impl EventFd {
     pub(crate) fn new() -> io::Result<Self> {
         // SAFETY: the call takes no pointer, and returns a descriptor that nobody else has.
         unsafe {
@@ -36,7 +36,7 @@ impl Event {
     }
 }
 
-impl AsFd for Event {
+impl AsFd for EventFd {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

@@ -6,7 +6,7 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::ptr::{self, NonNull};
 
 use super::check;
-use super::shm::Segment;
+use super::shm::SharedSegment;
 
 const MPOL_BIND: libc::c_long = 2;
 
@@ -57,7 +57,7 @@ impl Mmap {
     }
 
     /// All of a segment, which was created with `len` bytes.
-    pub(crate) fn segment(segment: Segment, len: usize) -> io::Result<Self> {
+    pub(crate) fn segment(segment: SharedSegment, len: usize) -> io::Result<Self> {
         // SAFETY: given no address, the kernel picks an unused one. munmap detaches it again.
         Self::own(unsafe { libc::shmat(segment.0, ptr::null(), 0) }, len)
     }

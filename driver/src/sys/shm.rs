@@ -10,17 +10,17 @@ const HOST_NAMESPACE: u64 = 0xefff_ffff;
 
 /// A segment, by its ID. It exists until it is removed, or its IPC namespace ends.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Segment(pub(super) i32);
+pub(crate) struct SharedSegment(pub(super) i32);
 
 /// A segment as the kernel lists it.
 pub(crate) struct Listing {
-    pub(crate) segment: Segment,
+    pub(crate) segment: SharedSegment,
     pub(crate) key: i32,
     pub(crate) len: usize,
     pub(crate) is_attached: bool,
 }
 
-impl Segment {
+impl SharedSegment {
     /// A new one for its creator alone, in hugepages of `1 << huge_shift` bytes if that is given.
     pub(crate) fn create(key: i32, len: usize, huge_shift: Option<u32>) -> io::Result<Self> {
         let huge = |shift: u32| libc::SHM_HUGETLB | shift.cast_signed() << libc::MAP_HUGE_SHIFT;
@@ -40,7 +40,7 @@ impl Segment {
 pub(crate) fn segments_of_root() -> Vec<Listing> {
     let parse = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [key, id, _mode, len, _pid, _last_pid, attachments, _uid, _gid, "0", ..] => Some(Listing {
-            segment: Segment(id.parse().ok()?),
+            segment: SharedSegment(id.parse().ok()?),
             key: key.parse().ok()?,
             len: len.parse().ok()?,
             is_attached: attachments != "0",

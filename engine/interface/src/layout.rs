@@ -3,7 +3,7 @@
 use nvfio_driver::units::Size;
 use nvfio_driver::{PageSize, Policy};
 
-use crate::options::{EngineOptions, Order};
+use crate::options::{EngineOptions, SpanOrder};
 
 /// A job's buffers, at equal distances. Sizes are in bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,13 +47,13 @@ impl BufferLayout {
         let span = options.span.unwrap_or(needed);
         let in_span = at_least_needed("dma_span=", span)?;
         let buffers = match options.order {
-            Order::Hot(hot) if hot > span => {
+            SpanOrder::Hot(hot) if hot > span => {
                 let (hot, span) = (show(hot), show(span));
                 return Err(format!(
                     "the hot set of {hot} is larger than the span of {span}.\nRaise dma_span"
                 ));
             }
-            Order::Hot(hot) => at_least_needed("dma_span_order=hot:", hot)?,
+            SpanOrder::Hot(hot) => at_least_needed("dma_span_order=hot:", hot)?,
             _ => in_span,
         };
         Ok(Self { shift, stride, buffers, span })

@@ -13,7 +13,7 @@ mod succession;
 
 pub use commands::CommandOptions;
 pub use layout::BufferLayout;
-pub use options::{EngineOption, EngineOptions, OPTIONS, Order, Scope};
+pub use options::{EngineOption, EngineOptions, OPTIONS, Scope, SpanOrder};
 pub use pages::PageDemand;
 pub use settings::SETTING_NAMES;
 pub use statistics::{EngineStatistics, Polling, Real, Traffic, Transfers};

@@ -22,7 +22,7 @@ pub struct EngineOptions {
     pub mode: Option<Mode>,
     pub page_size: Option<PageSize>,
     pub span: Option<usize>,
-    pub order: Order,
+    pub order: SpanOrder,
     pub stride: Option<usize>,
     pub protection: Protection,
     pub may_rebind: bool,
@@ -37,7 +37,7 @@ pub struct EngineOptions {
 
 /// The order in which a job takes the buffers of its span.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub enum Order {
+pub enum SpanOrder {
     /// One after another.
     #[default]
     Sequential,
@@ -214,14 +214,14 @@ fn size_or_auto(text: &str) -> Result<Option<usize>, BadValue> {
     Ok(Some(usize::try_from(parse_size(text)?)?).filter(|&size| size > 0))
 }
 
-fn order(text: &str) -> Result<Order, BadValue> {
+fn order(text: &str) -> Result<SpanOrder, BadValue> {
     const STEEPEST: f64 = 5.0;
     match text.split_once(':').unwrap_or((text, "")) {
-        ("sequential", "") => Ok(Order::Sequential),
-        ("random", "") => Ok(Order::Random),
-        ("hot", bytes) => size(bytes).map(Order::Hot),
+        ("sequential", "") => Ok(SpanOrder::Sequential),
+        ("random", "") => Ok(SpanOrder::Random),
+        ("hot", bytes) => size(bytes).map(SpanOrder::Hot),
         ("zipf", theta) => match theta.parse() {
-            Ok(theta) if theta > 0.0 && theta <= STEEPEST => Ok(Order::Zipf(theta)),
+            Ok(theta) if theta > 0.0 && theta <= STEEPEST => Ok(SpanOrder::Zipf(theta)),
             _ => Err(format!("\"{theta}\" is not a theta above 0 and up to {STEEPEST}").into()),
         },
         _ => Err(format!("\"{text}\" is not sequential, random, zipf:THETA or hot:SIZE").into()),

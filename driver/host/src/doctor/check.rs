@@ -8,14 +8,14 @@ use crate::system::is_root;
 /// From best to worst.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Status {
+pub enum Usability {
     Ready,
     /// Takes a step that `nvfio sweep` does by itself, as root.
     Setup,
     Blocked,
 }
 
-impl Status {
+impl Usability {
     pub fn name(self) -> &'static str {
         match self {
             Self::Ready => "ready",
@@ -28,7 +28,7 @@ impl Status {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Check {
     pub name: &'static str,
-    pub status: Status,
+    pub status: Usability,
     pub found: String,
     pub remedy: Option<String>,
 }
@@ -38,11 +38,11 @@ pub(super) struct Named(pub(super) &'static str);
 
 impl Named {
     pub(super) fn ready(self, found: impl Into<String>) -> Check {
-        Check { name: self.0, status: Status::Ready, found: found.into(), remedy: None }
+        Check { name: self.0, status: Usability::Ready, found: found.into(), remedy: None }
     }
 
     pub(super) fn setup(self, found: impl Into<String>, remedy: impl Into<String>) -> Check {
-        Check { status: Status::Setup, remedy: Some(remedy.into()), ..self.ready(found) }
+        Check { status: Usability::Setup, remedy: Some(remedy.into()), ..self.ready(found) }
     }
 
     /// In the driver's own words, which the engine would refuse with: a cause, and a line of remedy.
@@ -53,14 +53,15 @@ impl Named {
     }
 
     pub(super) fn blocked(self, found: impl Into<String>, remedy: impl Into<String>) -> Check {
-        Check { status: Status::Blocked, ..self.setup(found, remedy) }
+        Check { status: Usability::Blocked, ..self.setup(found, remedy) }
     }
 }
 
 impl Check {
     /// What stands in the way of a sweep by this user.
     pub(super) fn obstacle(self) -> Option<Obstacle> {
-        let stands = self.status == Status::Blocked || self.status == Status::Setup && !is_root();
+        let stands =
+            self.status == Usability::Blocked || self.status == Usability::Setup && !is_root();
         Some(Obstacle::new(self.found, self.remedy.filter(|_| stands)?))
     }
 }

@@ -10,7 +10,7 @@ use nvfio_util::{attribute, names_in};
 
 use super::check::{Check, Named};
 use super::machine::{ENABLE_IOMMU, IOMMUFD_KERNEL};
-use crate::drive::Namespace;
+use crate::drive::KernelNamespace;
 use crate::parameter::POLL_QUEUES;
 use crate::record::Description;
 use crate::setup::{Domain, KERNEL_DRIVER, Setup};
@@ -179,7 +179,7 @@ pub(super) fn poll_queues(device: &PciDevice) -> Check {
     // The parameter counts when the driver takes the drive, so it need not say what the drive has.
     let is_set = attribute::<u32>(POLL_QUEUES).is_some_and(|count| count > 0);
     let namespaces = Description::current(device).map(|now| now.namespaces);
-    if namespaces.map_or(is_set, |namespaces| namespaces.iter().any(Namespace::can_poll)) {
+    if namespaces.map_or(is_set, |namespaces| namespaces.iter().any(KernelNamespace::can_poll)) {
         return check.ready("the kernel's driver has poll queues");
     }
     // The kernel takes no more than there are CPUs.

@@ -6,9 +6,9 @@ mod machine;
 mod report;
 mod requirements;
 
-pub use check::{Check, Status};
+pub use check::{Check, Usability};
 pub use machine::iommu_kind;
-pub use report::{DriveReport, ModeStatus, Report};
+pub use report::{Diagnosis, DriveReport, ModeStatus};
 pub use requirements::{
     format_obstacle, io_uring_obstacle, lasting_polling_obstacle, obstacle, page_size_obstacle,
     passthrough_obstacle, polling_obstacle,

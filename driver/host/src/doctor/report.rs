@@ -8,7 +8,7 @@ use nvfio_driver::pci::PciDevice;
 use nvfio_driver::{Mode, Nsid, PageSize};
 use serde::Serialize;
 
-use super::check::{Check, Named, Status};
+use super::check::{Check, Named, Usability};
 use super::requirements::{drive_checks, machine_checks};
 use super::{drive, machine};
 use crate::drive::{resolve, resolve_controller};
@@ -17,7 +17,7 @@ use crate::record::Description;
 use crate::setup::{Domain, Setup};
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct Diagnosis {
     pub machine: Vec<Check>,
     pub drives: Vec<DriveReport>,
     /// Whether the engine can run at all: on a drive or, given `sim`, on the simulator.
@@ -37,22 +37,22 @@ pub struct DriveReport {
 pub struct ModeStatus {
     pub mode: String,
     pub page_size: Option<String>,
-    pub status: Status,
+    pub status: Usability,
     /// The checks that are not ready.
     pub obstacles: Vec<Check>,
 }
 
 impl ModeStatus {
     fn new(mode: impl Display, page_size: Option<PageSize>, mut checks: Vec<Check>) -> Self {
-        let status = checks.iter().map(|check| check.status).max().unwrap_or(Status::Ready);
+        let status = checks.iter().map(|check| check.status).max().unwrap_or(Usability::Ready);
         // Set-up is beside the point while something blocks.
-        checks.retain(|check| check.status == status && status != Status::Ready);
+        checks.retain(|check| check.status == status && status != Usability::Ready);
         let page_size = page_size.map(|size| size.to_string());
         Self { mode: mode.to_string(), page_size, status, obstacles: checks }
     }
 }
 
-impl Report {
+impl Diagnosis {
     /// Examines the machine, and the named drive or all. `engine` is a plugin that is not the usual one.
     pub fn new(device: Option<&str>, engine: Option<&Path>) -> Result<Self> {
         let is_sim = device == Some("sim");
@@ -89,8 +89,8 @@ impl Report {
         }
         let drives: Vec<_> = devices.iter().map(|device| tools.examine(device, nsid)).collect();
         let mut cells = drives.iter().flat_map(|drive| &drive.cells);
-        let can_run = is_sim && tools.plugin.status == Status::Ready
-            || cells.any(|cell| cell.page_size.is_some() && cell.status != Status::Blocked);
+        let can_run = is_sim && tools.plugin.status == Usability::Ready
+            || cells.any(|cell| cell.page_size.is_some() && cell.status != Usability::Blocked);
         Ok(Self { machine, drives, can_run })
     }
 }

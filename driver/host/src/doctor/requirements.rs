@@ -3,7 +3,7 @@
 use nvfio_driver::pci::PciDevice;
 use nvfio_driver::{Mode, Nsid, PageSize};
 
-use super::check::{Check, Status};
+use super::check::{Check, Usability};
 use super::{drive, machine};
 use crate::obstacle::Obstacle;
 use crate::programs::Fio;
@@ -45,7 +45,7 @@ pub fn polling_obstacle(devices: &[PciDevice]) -> Option<Obstacle> {
 /// The same once the sweep has done what it can.
 pub fn lasting_polling_obstacle(devices: &[PciDevice]) -> Option<Obstacle> {
     let lacks =
-        |device| Some(drive::poll_queues(device)).filter(|check| check.status != Status::Ready);
+        |device| Some(drive::poll_queues(device)).filter(|check| check.status != Usability::Ready);
     let check = devices.iter().find_map(lacks)?;
     Some(Obstacle::new(check.found, "Use a drive that has more queues, or the mode io_uring"))
 }

@@ -20,7 +20,7 @@ use nvfio_driver::pci::{PciAddress, PciDevice};
 use nvfio_util::{attribute, names_in, wait_until};
 
 use self::mounts::Mount;
-use crate::drive::{KernelController, Namespace, Volume};
+use crate::drive::{KernelController, KernelNamespace, Volume};
 use crate::node;
 use crate::system::settle_udev;
 
@@ -79,7 +79,7 @@ fn uses_of_volume(volume: &Volume, mounts: &[Mount]) -> Vec<String> {
 
 /// The drive's namespaces under every name they have: without multipath, a dual-ported drive shows
 /// each one twice.
-fn reachable_namespaces(device: &PciDevice) -> Vec<Namespace> {
+fn reachable_namespaces(device: &PciDevice) -> Vec<KernelNamespace> {
     let Some(controller) = KernelController::of(device) else { return Vec::new() };
     let own = controller.namespaces();
     let mut all: Vec<_> =
@@ -115,11 +115,11 @@ pub(crate) fn visible_uses(device: &PciDevice) -> Vec<String> {
     uses
 }
 
-fn open_exclusively(namespace: &Namespace) -> io::Result<File> {
+fn open_exclusively(namespace: &KernelNamespace) -> io::Result<File> {
     File::options().read(true).custom_flags(OFlag::O_EXCL.bits()).open(&namespace.block)
 }
 
-fn hidden_use(namespace: &Namespace) -> Option<String> {
+fn hidden_use(namespace: &KernelNamespace) -> Option<String> {
     let how = || match open_exclusively(namespace) {
         Err(error) if error.kind() == ErrorKind::ResourceBusy => {
             "is open exclusively, as by a filesystem, cache or pool that spans several devices, \
@@ -160,7 +160,7 @@ pub(crate) fn exclude_others(device: &PciDevice) -> Result<Exclusion> {
     if !found.is_empty() {
         return Err(InUse::new(device, found).into());
     }
-    let open = |namespace: &Namespace| {
+    let open = |namespace: &KernelNamespace| {
         let (address, node) = (device.address(), namespace.block.display());
         let unknown =
             || format!("{address}: cannot tell whether {node} is in use. Run as root on the host");

@@ -8,13 +8,13 @@ use crate::dma::Error;
 use crate::pci::PciAddress;
 
 /// What the kernel shows of the processor and of itself.
-struct Machine {
+struct KernelFacts {
     flags: String,
     release: String,
     command_line: String,
 }
 
-impl Machine {
+impl KernelFacts {
     fn this() -> Self {
         let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
         Self {
@@ -44,7 +44,7 @@ impl Machine {
 
 /// Whether the kernel gives no device an identity domain.
 pub fn refuses_identity_domains() -> bool {
-    let machine = Machine::this();
+    let machine = KernelFacts::this();
     machine.has("sev_snp") && !machine.has("hypervisor")
 }
 
@@ -53,7 +53,7 @@ pub(super) fn check_physical_addresses(address: PciAddress) -> Result<(), Error>
     if refuses_identity_domains() {
         return Err(Error::NoIdentityDomain(address));
     }
-    Machine::this().encryption().map_or(Ok(()), |kind| Err(Error::Encrypted { address, kind }))
+    KernelFacts::this().encryption().map_or(Ok(()), |kind| Err(Error::Encrypted { address, kind }))
 }
 
 #[cfg(test)]
@@ -71,7 +71,7 @@ mod tests {
             ("hypervisor tdx_guest", "6.8.0", "", Some("TDX")),
         ] {
             let [flags, release, command_line] = [flags, release, command_line].map(String::from);
-            assert_eq!(Machine { flags, release, command_line }.encryption(), kind);
+            assert_eq!(KernelFacts { flags, release, command_line }.encryption(), kind);
         }
     }
 }

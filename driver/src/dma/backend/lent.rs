@@ -13,7 +13,7 @@ use super::iommu::{IommuDomain, IommuOps};
 use crate::dma::memory::pages::{Memory, PageKind, PageSource};
 use crate::dma::{Error, PageSize};
 use crate::pci::{ChannelRegisters, PciAddress, PciDevice, no_answer};
-use crate::pin_channel::{Mailbox, Reply, Request, access, operation, status};
+use crate::pin_channel::{Mailbox, PinRequest, Reply, access, operation, status};
 use crate::sys::{DmaMapping, barrier};
 
 const REPLY_LIMIT: Duration = Duration::from_secs(30);
@@ -53,7 +53,7 @@ pub(in crate::dma) fn open(
     let hosts = Arc::new(LendingHosts { channels, are_polling: false });
     let (mut first, mut end) = (0, u64::MAX);
     for channel in &hosts.channels {
-        let request = Request { operation: operation::OPEN, ..Request::default() };
+        let request = PinRequest { operation: operation::OPEN, ..PinRequest::default() };
         let offered = hosts.ask(channel, request).map_err(Error::doing("open the pin channel"))?;
         (first, end) = (first.max(offered.iova), end.min(offered.iova.saturating_add(offered.len)));
     }
@@ -95,7 +95,8 @@ impl LendingHosts {
     pub(in crate::dma) fn polling(&self) -> Result<Arc<Self>, Error> {
         let mut polling = Self { channels: Vec::new(), are_polling: true };
         for channel in &self.channels {
-            let request = Request { operation: operation::START_POLLING, ..Request::default() };
+            let request =
+                PinRequest { operation: operation::START_POLLING, ..PinRequest::default() };
             self.ask(channel, request).map_err(|cause| match cause.kind() {
                 io::ErrorKind::Unsupported => Error::NoHostSidecore(channel.drive),
                 _ => Error::doing("start the host's sidecore")(cause),
@@ -106,7 +107,7 @@ impl LendingHosts {
     }
 
     /// Waits for the reply of one of the hosts.
-    pub(in crate::dma) fn ask(&self, channel: &Channel, request: Request) -> io::Result<Reply> {
+    pub(in crate::dma) fn ask(&self, channel: &Channel, request: PinRequest) -> io::Result<Reply> {
         let memory = lock(&channel.mailbox);
         // SAFETY: it starts a page that holds nothing else, and any bits are a valid mailbox.
         let mailbox = unsafe { memory.start().cast::<Mailbox>().as_ref() };
@@ -131,7 +132,8 @@ impl LendingHosts {
     }
 
     fn unmap_at(&self, channels: &[Arc<Channel>], iova: u64, len: u64) -> io::Result<u64> {
-        let request = Request { operation: operation::UNMAP, iova, len, ..Request::default() };
+        let request =
+            PinRequest { operation: operation::UNMAP, iova, len, ..PinRequest::default() };
         let unmap = |channel: &Arc<Channel>| Ok(self.ask(channel, request)?.len);
         // Each is asked, even if another has failed.
         channels
@@ -144,7 +146,7 @@ impl LendingHosts {
 
 impl Drop for LendingHosts {
     fn drop(&mut self) {
-        let request = Request { operation: operation::STOP_POLLING, ..Request::default() };
+        let request = PinRequest { operation: operation::STOP_POLLING, ..PinRequest::default() };
         for channel in self.channels.iter().filter(|_| self.are_polling) {
             // A host that does not answer is not polling.
             let _ = self.ask(channel, request);
@@ -155,14 +157,14 @@ impl Drop for LendingHosts {
 impl IommuOps for LendingHosts {
     unsafe fn map(&self, mapping: DmaMapping, page_size: PageSize) -> io::Result<()> {
         let DmaMapping { host: address, iova, len, .. } = mapping;
-        let request = Request {
+        let request = PinRequest {
             operation: operation::MAP,
             iova,
             len,
             address,
             page_size: page_size.bytes() as u64,
             access: mapping.flags(access::READ, access::WRITE),
-            ..Request::default()
+            ..PinRequest::default()
         };
         for (done, channel) in self.channels.iter().enumerate() {
             if let Err(error) = self.ask(channel, request) {

@@ -17,7 +17,7 @@ use nvfio_util::{attribute, lock};
 use crate::dma::{Error, PageSize};
 use crate::pci::PciAddress;
 use crate::sys::memory::Mmap;
-use crate::sys::shm::{Listing, Segment, is_in_host_namespace, segments_of_root};
+use crate::sys::shm::{Listing, SharedSegment, is_in_host_namespace, segments_of_root};
 
 /// A list's key is this with random bits. Its pages have the next key.
 const KEY_PREFIX: i32 = 0x6e70_0000;
@@ -45,14 +45,14 @@ pub(in crate::dma) fn check_retention() -> Result<(), Error> {
 /// The drives that may still write to one segment of pages.
 #[derive(Debug)]
 struct DriveList {
-    segment: Segment,
+    segment: SharedSegment,
     mapping: Mmap,
     /// Absent if the process was killed before it made them.
-    pages: Option<Segment>,
+    pages: Option<SharedSegment>,
 }
 
 impl DriveList {
-    fn attach(segment: Segment, pages: Option<Segment>) -> io::Result<Self> {
+    fn attach(segment: SharedSegment, pages: Option<SharedSegment>) -> io::Result<Self> {
         Ok(Self { segment, mapping: Mmap::segment(segment, LIST_BYTES)?, pages })
     }
 
@@ -99,7 +99,7 @@ impl DriveList {
         stopped.for_each(|(word, _)| word.store(0, SeqCst));
         if self.entries().next().is_none() {
             // In this order, a kill leaves no pages without their list.
-            self.pages.into_iter().chain([self.segment]).for_each(Segment::remove);
+            self.pages.into_iter().chain([self.segment]).for_each(SharedSegment::remove);
         }
     }
 }
@@ -120,12 +120,12 @@ impl RetainedPages {
     ) -> io::Result<(Self, Mmap)> {
         let attempt = |_| {
             let key = KEY_PREFIX | fastrand::i32(..) & KEY_RANDOM_BITS;
-            let segment = Segment::create(key, LIST_BYTES, None)?;
+            let segment = SharedSegment::create(key, LIST_BYTES, None)?;
             let list = DriveList::attach(segment, None).inspect_err(|_| segment.remove())?;
             let mut retained = Self { list, unstopped: Mutex::default() };
             retained.list.add(drive)?;
             retained.list.words()[0].store(MAGIC, SeqCst);
-            let pages = Segment::create(key + 1, len, Some(page_size.shift()))?;
+            let pages = SharedSegment::create(key + 1, len, Some(page_size.shift()))?;
             retained.list.pages = Some(pages);
             Ok((retained, Mmap::segment(pages, len)?))
         };

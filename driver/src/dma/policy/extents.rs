@@ -6,7 +6,7 @@ use std::ops::Range;
 use slab::Slab;
 
 use super::BufferUsage;
-use super::mapper::{Outcome, PageMapper};
+use super::mapper::{MapResult, PageMapper};
 use crate::dma::Access;
 use crate::sys::clock::Moment;
 
@@ -72,7 +72,7 @@ impl<T: Default> Extents<T> {
         &mut self,
         mapper: &impl PageMapper,
         pages: &Range<usize>,
-    ) -> Outcome<Vec<Range<usize>>> {
+    ) -> MapResult<Vec<Range<usize>>> {
         let gaps = self.gaps(pages);
         for (done, gap) in gaps.iter().enumerate() {
             if let Err(failure) = mapper.map(gap.start, gap.clone(), self.access) {
@@ -100,7 +100,11 @@ impl<T: Default> Extents<T> {
     }
 
     /// Unmaps, in one call, a run of whole extents without gaps.
-    pub(super) fn unmap(&mut self, mapper: &impl PageMapper, run: Range<usize>) -> Outcome<Moment> {
+    pub(super) fn unmap(
+        &mut self,
+        mapper: &impl PageMapper,
+        run: Range<usize>,
+    ) -> MapResult<Moment> {
         let closed = mapper.unmap(run.clone(), run.len())?;
         for page in run {
             if let Some(key) = self.key_of(page) {

@@ -32,16 +32,16 @@ impl From<io::Error> for MapFailure {
 }
 
 /// What comes of a call.
-pub type Outcome<T = ()> = Result<T, MapFailure>;
+pub type MapResult<T = ()> = Result<T, MapFailure>;
 
 /// Maps a buffer's pages into a window of IOVAs, which is counted in the same pages.
 pub trait PageMapper {
     /// Maps buffer `pages`, the first of them at page `at` of the window, all or none.
-    fn map(&self, at: usize, pages: Range<usize>, access: Access) -> Outcome;
+    fn map(&self, at: usize, pages: Range<usize>, access: Access) -> MapResult;
 
     /// Unmaps all of `range` in the window, in which `pages` pages are mapped. Returns when that
     /// was done.
-    fn unmap(&self, range: Range<usize>, pages: usize) -> Outcome<Moment>;
+    fn unmap(&self, range: Range<usize>, pages: usize) -> MapResult<Moment>;
 }
 
 /// The fields' order is the rule: unmap, then free.
@@ -78,7 +78,7 @@ impl Mapper {
 }
 
 impl PageMapper for Mapper {
-    fn map(&self, at: usize, pages: Range<usize>, access: Access) -> Outcome {
+    fn map(&self, at: usize, pages: Range<usize>, access: Access) -> MapResult {
         let bytes = self.window.bytes(pages.len());
         (self.allowance)
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(bytes))
@@ -97,7 +97,7 @@ impl PageMapper for Mapper {
         }
     }
 
-    fn unmap(&self, range: Range<usize>, pages: usize) -> Outcome<Moment> {
+    fn unmap(&self, range: Range<usize>, pages: usize) -> MapResult<Moment> {
         let began = Moment::now();
         self.window.unmap(range, pages).map_err(MapFailure::Broken)?;
         let (bytes, ended) = (self.window.bytes(pages), Moment::now());

@@ -25,11 +25,11 @@ struct Sidecore {
 }
 
 struct Post {
-    call: Call,
+    call: IommuCall,
     mailbox: Arc<SidecoreMailbox>,
 }
 
-enum Call {
+enum IommuCall {
     Map(DmaMapping, PageSize),
     Unmap { iova: u64, len: u64 },
 }
@@ -94,15 +94,17 @@ impl Post {
         let SidecoreMailbox { ops, answer, is_answered } = &*self.mailbox;
         *lock(answer) = match self.call {
             // SAFETY: `Proxy::map`'s caller made the promise, and is waiting for this call.
-            Call::Map(mapping, page_size) => unsafe { ops.map(mapping, page_size) }.map(|()| 0),
-            Call::Unmap { iova, len } => ops.unmap(iova, len),
+            IommuCall::Map(mapping, page_size) => {
+                unsafe { ops.map(mapping, page_size) }.map(|()| 0)
+            }
+            IommuCall::Unmap { iova, len } => ops.unmap(iova, len),
         };
         is_answered.store(true, Ordering::Release);
     }
 }
 
 impl Proxy {
-    fn post(&self, call: Call) -> io::Result<u64> {
+    fn post(&self, call: IommuCall) -> io::Result<u64> {
         let mailbox = lock(&self.mailbox);
         let post = Post { call, mailbox: Arc::clone(&mailbox) };
         self.sidecore.posts.send(post).map_err(|_| io::Error::other("the sidecore has ended"))?;
@@ -118,10 +120,10 @@ impl Proxy {
 
 impl IommuOps for Proxy {
     unsafe fn map(&self, mapping: DmaMapping, page_size: PageSize) -> io::Result<()> {
-        self.post(Call::Map(mapping, page_size)).map(drop)
+        self.post(IommuCall::Map(mapping, page_size)).map(drop)
     }
 
     fn unmap(&self, iova: u64, len: u64) -> io::Result<u64> {
-        self.post(Call::Unmap { iova, len })
+        self.post(IommuCall::Unmap { iova, len })
     }
 }

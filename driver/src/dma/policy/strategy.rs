@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use std::time::Duration;
 
 use super::MappingStatistics;
-use super::mapper::{Mapper, Outcome};
+use super::mapper::{MapResult, Mapper};
 use crate::dma::views::{Dwords, IdleBytes};
 use crate::dma::{Access, Error, Iova};
 use crate::sys::clock::Moment;
@@ -42,7 +42,7 @@ pub(crate) trait StreamingBuffers: Send {
 
 /// One I/O's need.
 #[derive(Debug, Clone)]
-pub(super) struct Request {
+pub(super) struct PageRequest {
     /// Below the depth, and unique among the I/Os in flight.
     pub(super) tag: usize,
     pub(super) pages: Range<usize>,
@@ -73,18 +73,18 @@ pub(super) trait Strategy: Send + Sync + 'static {
     fn window(&self) -> usize;
 
     /// Makes the pages reachable until `release`, or changes nothing.
-    fn acquire(&self, mapper: &Mapper, request: &Request) -> Outcome<Placement>;
+    fn acquire(&self, mapper: &Mapper, request: &PageRequest) -> MapResult<Placement>;
 
     /// Hears that the device has finished with the pages.
-    fn release(&self, mapper: &Mapper, request: &Request, at: usize) -> Outcome;
+    fn release(&self, mapper: &Mapper, request: &PageRequest, at: usize) -> MapResult;
 
     /// Unmaps something that no I/O uses. False if there is no such thing.
-    fn evict(&self, _mapper: &Mapper) -> Outcome<bool> {
+    fn evict(&self, _mapper: &Mapper) -> MapResult<bool> {
         Ok(false)
     }
 
     /// Does what is due in the background, and says how long that can rest. `None` is for ever.
-    fn tend(&self, _mapper: &Mapper) -> Outcome<Option<Duration>> {
+    fn tend(&self, _mapper: &Mapper) -> MapResult<Option<Duration>> {
         Ok(None)
     }
 
@@ -94,7 +94,7 @@ pub(super) trait Strategy: Send + Sync + 'static {
     }
 
     /// At the end: adds what was done without the mapper.
-    fn amend(&self, _statistics: &mut MappingStatistics) -> Outcome {
+    fn amend(&self, _statistics: &mut MappingStatistics) -> MapResult {
         Ok(())
     }
 

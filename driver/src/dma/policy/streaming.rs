@@ -10,14 +10,14 @@ use std::{io, thread};
 use nvfio_util::{lock, wait_for};
 
 use super::copy::{CopyingBuffers, PoolLayout};
-use super::mapper::{MapFailure, Mapper, Outcome};
+use super::mapper::{MapFailure, MapResult, Mapper};
 use super::meter::Uses;
 use super::strategies::asynchronous::Asynchronous;
 use super::strategies::deferred::Deferred;
 use super::strategies::optimistic::Optimistic;
 use super::strategies::shared::Shared;
 use super::strategies::strict::Strict;
-use super::strategy::{Placement, Request, Strategy, StreamingBuffers};
+use super::strategy::{PageRequest, Placement, Strategy, StreamingBuffers};
 use super::tracked::{Cooperative, Tracked};
 use super::worker::Worker;
 use super::{BufferUsage, MappingStatistics, Protection, sidecore};
@@ -57,7 +57,7 @@ struct Streaming<S: Strategy> {
 /// A tag's last I/O, and where it is mapped while it is in flight.
 #[derive(Clone)]
 struct TagMapping {
-    request: Request,
+    request: PageRequest,
     at: Option<usize>,
 }
 
@@ -115,7 +115,7 @@ pub(crate) fn streaming_buffers(
 
 impl<S: Strategy> ActivePolicy<S> {
     #[inline]
-    fn note<T: Default>(&self, outcome: Outcome<T>) -> T {
+    fn note<T: Default>(&self, outcome: MapResult<T>) -> T {
         outcome.unwrap_or_else(|failure| self.keep_error(failure))
     }
 
@@ -163,7 +163,7 @@ impl<S: Strategy> Streaming<S> {
             .map_err(Error::doing("start the policy's thread"))?;
         lock(&iommu.shrinkers).push(Arc::downgrade(&policy) as Weak<dyn Shrinker>);
         let unused = |tag| TagMapping {
-            request: Request { tag, pages: 0..0, access: usage.access },
+            request: PageRequest { tag, pages: 0..0, access: usage.access },
             at: None,
         };
         Ok(Some(Box::new(Self {
@@ -179,7 +179,11 @@ impl<S: Strategy> Streaming<S> {
 
     /// At a limit, evicts idle mappings until there is room.
     #[cold]
-    fn try_again(&self, request: &Request, failure: MapFailure) -> Result<Placement, Box<Error>> {
+    fn try_again(
+        &self,
+        request: &PageRequest,
+        failure: MapFailure,
+    ) -> Result<Placement, Box<Error>> {
         let attempt = || self.policy.strategy.acquire(&self.policy.mapper, request);
         let make_room = |mut outcome| loop {
             match outcome {

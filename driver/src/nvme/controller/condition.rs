@@ -10,7 +10,7 @@ use crate::spec::command::{Command, feature};
 /// A drive's state after some I/O. What it would not tell is `None`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Condition {
+pub struct DriveCondition {
     /// Its temperature.
     pub celsius: Option<i32>,
     /// What casts doubt on the I/O since the last look: see [`Health::warnings_since`](crate::Health::warnings_since).
@@ -26,7 +26,7 @@ pub struct Condition {
 impl Controller {
     /// Its condition, against that at the last call or at the attachment. `None` while it has a
     /// queue open, since some drives hold up I/O while they answer.
-    pub fn condition(&self) -> Result<Option<Condition>, Error> {
+    pub fn condition(&self) -> Result<Option<DriveCondition>, Error> {
         let state = &self.state;
         let mut before = lock(&state.health);
         if self.has_io_queues() {
@@ -44,7 +44,7 @@ impl Controller {
                 state.command_on(&mut [0; PAGE], |page| Command::get_feature(feature, page))?;
             Ok(value.ok().map(|value| value.to_le_bytes()[0]))
         };
-        Ok(Some(Condition {
+        Ok(Some(DriveCondition {
             celsius: now.and_then(|health| health.celsius()),
             warnings: warnings.map(|(now, before)| now.warnings_since(&before)).unwrap_or_default(),
             write_cache: read(feature::VOLATILE_WRITE_CACHE, data.has_write_cache)?

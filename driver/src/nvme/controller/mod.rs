@@ -14,7 +14,7 @@ mod serial;
 mod state;
 mod zones;
 
-pub use condition::Condition;
+pub use condition::DriveCondition;
 pub use handle::Controller;
 pub use namespace::Namespace;
 pub use options::ControllerOptions;

@@ -6,7 +6,7 @@ use super::Controller;
 use crate::nvme::Error;
 use crate::spec::command::{Command, io};
 use crate::spec::format::NamespaceData;
-use crate::spec::identify::{self, Page, structure};
+use crate::spec::identify::{self, IdentifyData, structure};
 use crate::spec::registers::version;
 use crate::spec::{Format, Nsid, PAGE, Zoning};
 
@@ -103,7 +103,7 @@ impl Controller {
         Ok(Namespace { controller: self.clone(), nsid, data, zoning, largest_append })
     }
 
-    fn namespace_data(&self, nsid: Nsid, page: &Page) -> Result<NamespaceData, Error> {
+    fn namespace_data(&self, nsid: Nsid, page: &IdentifyData) -> Result<NamespaceData, Error> {
         let (drive, state) = (self.drive(), &self.state);
         let mut data = NamespaceData::decode(page, None).map_err(state.nonsense())?;
         if data.format.pi.is_some() && self.info.data.has_extended_formats {
@@ -129,7 +129,7 @@ impl Controller {
         Ok(data)
     }
 
-    fn zoning(&self, nsid: Nsid, page: &Page) -> Result<Zoning, Error> {
+    fn zoning(&self, nsid: Nsid, page: &IdentifyData) -> Result<Zoning, Error> {
         let (state, set) = (&self.state, identify::ZONED_COMMAND_SET);
         let zoned = state.identify_in(set, structure::COMMAND_SET_NAMESPACE, nsid.get())?;
         let zoned = zoned.map_err(state.refusal("describe its zones"))?;
@@ -171,7 +171,7 @@ impl Controller {
     }
 
     /// `None` for a namespace that is not active.
-    fn namespace_page(&self, nsid: Nsid) -> Result<Option<Page>, Error> {
+    fn namespace_page(&self, nsid: Nsid) -> Result<Option<IdentifyData>, Error> {
         let page = self.state.identify(structure::NAMESPACE, nsid.get())?;
         let page = page.map_err(self.state.refusal("identify the namespace"))?;
         Ok(Some(page).filter(NamespaceData::is_active))

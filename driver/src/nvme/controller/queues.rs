@@ -11,7 +11,7 @@ use crate::dma::Iova;
 use crate::nvme::{Error, Failure};
 use crate::spec::Status;
 use crate::spec::command::Command;
-use crate::sys::event::Event;
+use crate::sys::event::EventFd;
 
 /// Longer than a zone's reset takes, which a job may be timing.
 const SERVICE_SPIN_TIME: Duration = Duration::from_millis(100);
@@ -43,7 +43,7 @@ impl Controller {
         self.state.registers.transport().vectors().saturating_sub(1).min(self.info.queue_pairs)
     }
 
-    pub(in crate::nvme) fn take_vector(&self, event: &Arc<Event>) -> Result<Vector, Error> {
+    pub(in crate::nvme) fn take_vector(&self, event: &Arc<EventFd>) -> Result<Vector, Error> {
         let (drive, last) = (self.drive(), self.last_vector());
         let transport = self.state.registers.transport();
         let explain = |cause| Error::Interrupts { drive, cause };

@@ -11,17 +11,17 @@ const INTEL: u16 = 0x8086;
 const SAMSUNG: u16 = 0x144d;
 
 /// Vendors, each with some of its devices.
-type Drives = &'static [(u16, &'static [u16])];
+type DeviceIds = &'static [(u16, &'static [u16])];
 
-const INTEL_DATA_CENTRE: Drives = &[(INTEL, &[0x0953, 0x0a53, 0x0a54, 0x0a55, 0x0b60])];
-const SAMSUNG_PM1725: Drives = &[(SAMSUNG, &[0xa821, 0xa822])];
-const SLOW_TO_RESET: Drives = &[
+const INTEL_DATA_CENTRE: DeviceIds = &[(INTEL, &[0x0953, 0x0a53, 0x0a54, 0x0a55, 0x0b60])];
+const SAMSUNG_PM1725: DeviceIds = &[(SAMSUNG, &[0xa821, 0xa822])];
+const SLOW_TO_RESET: DeviceIds = &[
     (SAMSUNG, &[0xa821, 0xa822, 0xa826]),
     (0x1bb1, &[0x0100]),
     (0x1c58, &[0x0003, 0x0023]),
     (0x1c5f, &[0x0540]),
 ];
-const BROKEN_WRITE_ZEROES: Drives = &[
+const BROKEN_WRITE_ZEROES: DeviceIds = &[
     (INTEL, &[0x5845, 0xf1a5]),
     (SAMSUNG, &[0xa809, 0xa80b, 0xa822]),
     (0x15b7, &[0x2001]),
@@ -51,7 +51,7 @@ pub(in crate::nvme) struct Quirks {
 
 impl Quirks {
     pub(super) fn of(PciId { vendor, device }: PciId) -> Self {
-        let is_among = |drives: Drives| {
+        let is_among = |drives: DeviceIds| {
             drives.iter().any(|(maker, devices)| *maker == vendor && devices.contains(&device))
         };
         Self {

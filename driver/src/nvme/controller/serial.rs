@@ -10,7 +10,7 @@ use crate::dma::{self, AddressSpace, Iova, Region};
 use crate::nvme::Failure;
 use crate::nvme::ring::{CompletionRing, Doorbell, SubmissionRing};
 use crate::spec::command::{Command, StatusDword};
-use crate::spec::identify::Page;
+use crate::spec::identify::IdentifyData;
 use crate::spec::registers::Side;
 use crate::spec::retry::RetryDelays;
 use crate::spec::{PAGE, Status};
@@ -100,7 +100,7 @@ impl SerialQueue {
     pub(super) fn execute_on(
         &mut self,
         registers: &Registers,
-        page: &mut Page,
+        page: &mut IdentifyData,
         command: impl FnOnce(u64) -> Command,
         limit: Duration,
     ) -> SerialReply<u32> {

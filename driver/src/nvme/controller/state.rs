@@ -16,7 +16,7 @@ use crate::nvme::ring::Doorbell;
 use crate::nvme::{Error, Failure};
 use crate::pci::{Claim, ControllerLock, PciId};
 use crate::spec::command::{Command, feature};
-use crate::spec::identify::{self, CommandLimits, ControllerData, Page, structure};
+use crate::spec::identify::{self, CommandLimits, ControllerData, IdentifyData, structure};
 use crate::spec::registers::{Capabilities, DOORBELLS, Side, version};
 use crate::spec::{Health, PAGE, Status};
 use crate::transport::Transport;
@@ -216,7 +216,11 @@ impl ControllerState {
         Ok(self.with_admin(execute)?.map_err(self.refusal(action))?[0])
     }
 
-    pub(super) fn identify(&self, structure: u8, nsid: u32) -> Result<Result<Page, Status>, Error> {
+    pub(super) fn identify(
+        &self,
+        structure: u8,
+        nsid: u32,
+    ) -> Result<Result<IdentifyData, Status>, Error> {
         self.identify_in(identify::NVM_COMMAND_SET, structure, nsid)
     }
 
@@ -225,14 +229,14 @@ impl ControllerState {
         command_set: u8,
         structure: u8,
         nsid: u32,
-    ) -> Result<Result<Page, Status>, Error> {
+    ) -> Result<Result<IdentifyData, Status>, Error> {
         self.read_page(|page| Command::identify(structure, command_set, nsid, page))
     }
 
     pub(super) fn read_page(
         &self,
         command: impl FnOnce(u64) -> Command,
-    ) -> Result<Result<Page, Status>, Error> {
+    ) -> Result<Result<IdentifyData, Status>, Error> {
         let mut page = [0; PAGE];
         Ok(self.command_on(&mut page, command)?.map(|_| page))
     }
@@ -240,7 +244,7 @@ impl ControllerState {
     /// For a command with a page of data, which the controller may refuse.
     pub(super) fn command_on(
         &self,
-        page: &mut Page,
+        page: &mut IdentifyData,
         command: impl FnOnce(u64) -> Command,
     ) -> Result<Result<u32, Status>, Error> {
         self.with_admin(|admin| admin.execute_on(&self.registers, page, command, self.timeout))

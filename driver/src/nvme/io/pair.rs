@@ -8,7 +8,7 @@ use crate::nvme::controller::Vector;
 use crate::nvme::ring::{CompletionRing, SubmissionRing};
 use crate::nvme::{Controller, Error, Failure};
 use crate::spec::registers::Side;
-use crate::sys::event::Event;
+use crate::sys::event::EventFd;
 
 pub(super) struct QueuePair {
     pub(super) submissions: SubmissionRing,
@@ -31,7 +31,7 @@ impl QueuePair {
         controller: &Controller,
         index: u16,
         size: PairSize,
-        event: Option<&Arc<Event>>,
+        event: Option<&Arc<EventFd>>,
     ) -> Result<Self, Error> {
         let number = controller.take_queue_number()?;
         let mut pair = Self::allocate(controller, [index, number], size)

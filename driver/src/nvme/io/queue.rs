@@ -17,7 +17,7 @@ use crate::Drive;
 use crate::dma::Aliases;
 use crate::nvme::{Controller, Error, IoError, Namespace};
 use crate::slices::Cycle;
-use crate::sys::event::Event;
+use crate::sys::event::EventFd;
 
 /// One thread's I/O: a buffer, and a queue pair on each drive of its namespaces.
 ///
@@ -45,7 +45,7 @@ pub struct IoQueue {
     pub(super) polling: Option<PollingClock>,
     pub(super) is_simulated: bool,
     /// What the pairs' interrupts signal, and how many have come.
-    pub(super) interrupts: Option<(Arc<Event>, u64)>,
+    pub(super) interrupts: Option<(Arc<EventFd>, u64)>,
     pub(super) namespaces: Box<[Namespace]>,
     pub(super) options: QueueOptions,
 }
@@ -62,7 +62,7 @@ impl IoQueue {
         options.check(space.limiting_mode())?;
         namespaces.iter().try_for_each(|namespace| options.check_on(namespace))?;
         let buffers = Buffers::new(space, options, MetadataArea::new(namespaces, options)?)?;
-        let event = options.interrupts.then(|| Event::new().map(Arc::new)).transpose();
+        let event = options.interrupts.then(|| EventFd::new().map(Arc::new)).transpose();
         let event = event.map_err(|cause| Error::Interrupts { drive: first.drive(), cause })?;
         let (pairs, routes) = connect(namespaces, options, event.as_ref())?;
 
@@ -143,7 +143,7 @@ impl IoQueue {
 fn connect(
     namespaces: &[Namespace],
     options: &QueueOptions,
-    event: Option<&Arc<Event>>,
+    event: Option<&Arc<EventFd>>,
 ) -> Result<(Vec<QueuePair>, Vec<Route>), Error> {
     let boundary = |it: &Namespace| usize::try_from(it.boundary()? * it.block_size()).ok();
     let boundary = namespaces.iter().filter_map(boundary).min();

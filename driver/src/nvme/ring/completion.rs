@@ -9,11 +9,11 @@ use crate::dma::{self, AddressSpace, Iova};
 use crate::spec::command::{StatusDword, completion};
 use crate::sys::barrier;
 
-type Entry = [AtomicU32; completion::DWORDS];
+type CompletionEntry = [AtomicU32; completion::DWORDS];
 
 /// The ring's cursor is its head, and its stop the entry after which the doorbell is rung.
 pub(in crate::nvme) struct CompletionRing {
-    entries: Ring<Entry>,
+    entries: Ring<CompletionEntry>,
     /// The phase bit of a new entry. It flips with each lap.
     phase: u32,
     /// How many entries may be taken before the controller must be told.
@@ -22,7 +22,7 @@ pub(in crate::nvme) struct CompletionRing {
 }
 
 #[inline(always)]
-fn status_of(entry: &Entry) -> StatusDword {
+fn status_of(entry: &CompletionEntry) -> StatusDword {
     StatusDword(entry[completion::STATUS].load(Acquire))
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use nvfio_host::doctor::{Check, DriveReport, ModeStatus, Report, Status};
+use nvfio_host::doctor::{Check, Diagnosis, DriveReport, ModeStatus, Usability};
 
 use crate::output::print;
 
@@ -26,7 +26,7 @@ pub(crate) struct Doctor {
 
 impl Doctor {
     pub(crate) fn run(self) -> Result<ExitCode> {
-        let report = Report::new(self.device.as_deref(), self.engine.as_deref())?;
+        let report = Diagnosis::new(self.device.as_deref(), self.engine.as_deref())?;
         if self.json {
             print(serde_json::to_string_pretty(&report)?)?;
         } else {
@@ -38,7 +38,7 @@ impl Doctor {
     }
 }
 
-fn write_report(f: &mut String, report: &Report) -> fmt::Result {
+fn write_report(f: &mut String, report: &Diagnosis) -> fmt::Result {
     write!(f, "This machine")?;
     for Check { name, status, found, remedy } in &report.machine {
         write!(f, "\n  {:9}{name:14}{found}", status.name())?;
@@ -47,7 +47,7 @@ fn write_report(f: &mut String, report: &Report) -> fmt::Result {
         }
     }
     report.drives.iter().try_for_each(|drive| write_drive(f, drive))?;
-    if report.drives.iter().flat_map(|drive| &drive.cells).any(|c| c.status == Status::Setup) {
+    if report.drives.iter().flat_map(|drive| &drive.cells).any(|c| c.status == Usability::Setup) {
         write!(f, "\n\nA sweep run as root does the steps marked \"setup\" by itself.")?;
     }
     Ok(())

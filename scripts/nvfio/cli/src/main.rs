@@ -33,7 +33,7 @@ use crate::session::how_to_resume;
 /// Measure what DMA protection costs an NVMe drive
 #[derive(Parser)]
 #[command(name = "nvfio", version = version::VERSION)]
-enum Command {
+enum CommandLine {
     /// Find out what DMA protection costs on this machine, and say so in a few sentences
     ///
     /// It chooses the depths, spans, modes and page sizes itself, and only reads unless it gets
@@ -111,7 +111,7 @@ enum Command {
 /// The status of every error, as of a usage error. 1 and 3 are kept for verdicts.
 const ERROR: u8 = 2;
 
-impl Command {
+impl CommandLine {
     fn run(self) -> Result<ExitCode> {
         match self {
             Self::Study(study) => return study.measure(None)?.report(how_to_resume),
@@ -153,7 +153,7 @@ impl Command {
 
 fn main() -> ExitCode {
     nvfio_driver::setting::set_names(nvfio_interface::SETTING_NAMES);
-    Command::parse().run().unwrap_or_else(|error| {
+    CommandLine::parse().run().unwrap_or_else(|error| {
         nvfio_util::tell(format_args!("nvfio: {error:#}"));
         ExitCode::from(ERROR)
     })

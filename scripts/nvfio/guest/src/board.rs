@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::kernel::Kernel;
 use crate::qemu::{self, Qemu};
-use crate::{Accelerator, Drive, Guest, Iommu, IommuModel, cache, clock};
+use crate::{Accelerator, EmulatedDrive, Guest, Iommu, IommuModel, cache, clock};
 
 /// Leaves out what protects or tests a real machine, and only costs an emulated one time.
 const QUICK_BOOT: &str = "mitigations=off cryptomgr.notests nokaslr init_on_alloc=0 audit=0 \
@@ -38,7 +38,7 @@ impl Guest {
         // On two CPUs of QEMU 7.2, a kernel that runs KVM guests often crashes.
         let needs_newer = self.nested
             || !self.assigned.is_empty()
-            || self.drives.iter().any(Drive::has_placement);
+            || self.drives.iter().any(EmulatedDrive::has_placement);
         let program: PathBuf = match self.iommu_model {
             _ if kernel.is_arm => cache::fetch("qemu-arm")?.join("qemu"),
             IommuModel::Intel if !needs_newer => qemu::PROGRAM.into(),

@@ -26,7 +26,7 @@ enum Backing {
 
 /// One drive of the guest. Parse it from a `--drive` specification.
 #[derive(Clone, Debug)]
-pub struct Drive {
+pub struct EmulatedDrive {
     backing: Backing,
     size: Option<u64>,
     block_size: u64,
@@ -41,7 +41,7 @@ pub struct Drive {
     faults: Vec<(&'static str, u64)>,
 }
 
-impl FromStr for Drive {
+impl FromStr for EmulatedDrive {
     type Err = Error;
 
     fn from_str(specification: &str) -> Result<Self> {
@@ -66,7 +66,7 @@ impl FromStr for Drive {
     }
 }
 
-impl Drive {
+impl EmulatedDrive {
     fn set(&mut self, setting: &str) -> Result<()> {
         match setting.split_once('=').map_or((setting, None), |(key, value)| (key, Some(value))) {
             ("null" | "file", _) if self.backing != Backing::Scratch => {

@@ -22,7 +22,7 @@ mod session;
 
 pub use accelerator::{Accelerator, inside};
 pub use counters::Counters;
-pub use drive::Drive;
+pub use drive::EmulatedDrive;
 pub use kvm::assignment_obstacle;
 pub use options::{AssignedDrive, Guest, Iommu, IommuModel};
 pub use qemu::cpu_thread;

@@ -12,7 +12,7 @@ use nvfio_driver::PageSize;
 use nvfio_driver::pci::PciAddress;
 use nvfio_driver::units::{parse_duration, parse_size};
 
-use crate::Drive;
+use crate::EmulatedDrive;
 
 /// How the guest's kernel uses the IOMMU for its own drivers.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -60,7 +60,7 @@ pub struct Guest {
     /// fdp=N, multipath, iops=N, fail-read=SECTOR, fail-write=SECTOR
     #[arg(long = "drive", value_name = "SPEC")]
     #[arg(default_values = ["block-size=512", "block-size=4k"])]
-    pub drives: Vec<Drive>,
+    pub drives: Vec<EmulatedDrive>,
 
     /// A folder in which the guest's writes reach the host. Repeatable
     #[arg(long = "share", value_name = "DIR")]

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
-use nvfio_report::{Folder, Problem, Repeat, Run};
+use nvfio_report::{Folder, Problem, Repeat, RunRecord};
 
 use crate::fio::invocation::Invocation;
 use crate::fio::placement::TargetDrive;
@@ -17,6 +17,8 @@ use crate::trace::TraceCounts;
 pub trait KnownDrives {
     /// One for each drive, where it is known already.
     fn block_sizes(&self) -> Vec<Option<u64>>;
+    /// Whether any of them is.
+    fn are_emulated(&self) -> bool;
     /// Whether a study may run cells in a KVM guest, without having been asked to.
     fn allows_guests(&self) -> bool {
         false
@@ -40,7 +42,7 @@ pub trait Experiment {
     fn open(
         &self,
         out: &Path,
-        run: Run,
+        run: RunRecord,
         invocations: &[Invocation],
         targets: &[TargetDrive],
     ) -> Result<Box<dyn Recorder + '_>>;

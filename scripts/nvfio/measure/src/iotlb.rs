@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum, value_parser};
 use nvfio_driver::units::Size;
-use nvfio_report::{Folder, Mode, Origin, Probe, Problem, Run, Settings};
+use nvfio_report::{Folder, Mode, Origin, Probe, Problem, RunRecord, Settings};
 
 use crate::experiment::{Experiment, KnownDrives, Recorder, shared};
 use crate::fio::invocation::Invocation;
@@ -149,7 +149,7 @@ impl Experiment for IotlbProbe {
     fn open(
         &self,
         out: &Path,
-        run: Run,
+        run: RunRecord,
         invocations: &[Invocation],
         _: &[TargetDrive],
     ) -> Result<Box<dyn Recorder + '_>> {

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::Result;
-use nvfio_report::{Counts, Folder, Problem, Repeat, Run, Stopping, next_look};
+use nvfio_report::{Counts, Folder, Problem, Repeat, RunRecord, Stopping, next_look};
 use nvfio_util::tell;
 
 use crate::experiment::{Experiment, Recorder, Turn, shared, turns};
@@ -34,7 +34,7 @@ impl Experiment for Sweep {
     fn open(
         &self,
         out: &Path,
-        mut run: Run,
+        mut run: RunRecord,
         invocations: &[Invocation],
         _: &[TargetDrive],
     ) -> Result<Box<dyn Recorder + '_>> {
@@ -49,7 +49,7 @@ impl Experiment for Sweep {
 /// Starts a folder with a cell for each of `invocations`, or goes on with one.
 pub(crate) fn open_folder(
     out: &Path,
-    mut run: Run,
+    mut run: RunRecord,
     invocations: &[Invocation],
     resumes: bool,
 ) -> Result<Folder> {

@@ -20,7 +20,7 @@ pub use analysis::steady::{MOST_ROUNDS, is_steady};
 
 pub use analysis::verdict::Verdict;
 pub use format::assign::{Assign, HostView};
-pub use format::cell::{Cell, EventCounts, Job, Mode, Problem, Settings};
+pub use format::cell::{Cell, EventCounts, JobRecord, Mode, Problem, Settings};
 pub use format::files::{create_folder, write_whole};
 pub use format::folder::{Folder, check_out, holds_hosts, holds_run};
 pub use format::hosts::{HostsFolder, Mirror};
@@ -29,8 +29,10 @@ pub use format::metric::Metric;
 pub use format::probe::Probe;
 pub use format::question::Question;
 pub use format::repeat::{Counts, ENGINE_OUTPUT, FIO_OUTPUT, Logging, Repeat, reporting_options};
-pub use format::run::{Drive, Link, Origin, Platform, Prepared, Run, Stopping, Workload};
-pub use format::study::{CellPair, Contrast, Peak, Saturation, Study};
+pub use format::run::{
+    DriveRecord, JobFileRecord, Link, Origin, Platform, Prepared, RunRecord, Stopping,
+};
+pub use format::study::{CellPair, Contrast, Peak, Saturation, StudyRecord};
 pub use paired::{
     Criteria, DEFAULT_PRECISION, Effect, FIRST_LOOK, Measurements, Outcome, next_look,
 };

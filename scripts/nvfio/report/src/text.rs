@@ -5,7 +5,7 @@ use nvfio_driver::units::Size;
 use crate::statistics::Estimate;
 
 /// A way to write a number.
-pub(crate) type Format = fn(f64) -> String;
+pub(crate) type NumberFormat = fn(f64) -> String;
 
 /// Three significant digits, or all before the point.
 pub(crate) fn digits(value: f64) -> String {
@@ -85,7 +85,7 @@ pub(crate) fn factor(ratio: f64) -> String {
 }
 
 /// With few repeats an interval can be vast, and its digits would say nothing.
-pub(crate) fn interval(estimate: Estimate, format: Format) -> Option<String> {
+pub(crate) fn interval(estimate: Estimate, format: NumberFormat) -> Option<String> {
     let (low, high) = estimate.interval?;
     let is_vast = high > 100.0 * estimate.value;
     Some(format!("{} to {}", format(low), if is_vast { "any gain".into() } else { format(high) }))

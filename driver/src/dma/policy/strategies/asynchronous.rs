@@ -6,8 +6,8 @@ use std::time::Duration;
 use nvfio_util::lock;
 
 use super::iova_pool::IovaPool;
-use crate::dma::policy::mapper::{Mapper, Outcome};
-use crate::dma::policy::strategy::{Placement, Request, Strategy};
+use crate::dma::policy::mapper::{MapResult, Mapper};
+use crate::dma::policy::strategy::{PageRequest, Placement, Strategy};
 use crate::dma::policy::{BufferUsage, Protection};
 
 /// When the other thread falls behind by the count or the age, the I/O thread helps out.
@@ -31,7 +31,7 @@ impl Asynchronous {
             || held.front().is_some_and(|range| range.since.elapsed() > self.age)
     }
 
-    fn unmap_oldest(&self, mapper: &Mapper) -> Outcome<bool> {
+    fn unmap_oldest(&self, mapper: &Mapper) -> MapResult<bool> {
         let Some(range) = lock(&self.pool).finished.pop_front() else { return Ok(false) };
         // Without the lock, so that the I/O thread does not wait for the call.
         range.unmap(mapper)?;
@@ -45,22 +45,22 @@ impl Strategy for Asynchronous {
         lock(&self.pool).window()
     }
 
-    fn acquire(&self, mapper: &Mapper, request: &Request) -> Outcome<Placement> {
+    fn acquire(&self, mapper: &Mapper, request: &PageRequest) -> MapResult<Placement> {
         lock(&self.pool).map(mapper, request)
     }
 
-    fn release(&self, mapper: &Mapper, request: &Request, at: usize) -> Outcome {
+    fn release(&self, mapper: &Mapper, request: &PageRequest, at: usize) -> MapResult {
         lock(&self.pool).finish(request, at);
         while self.is_behind() && self.unmap_oldest(mapper)? {}
         Ok(())
     }
 
-    fn evict(&self, mapper: &Mapper) -> Outcome<bool> {
+    fn evict(&self, mapper: &Mapper) -> MapResult<bool> {
         let _turn = lock(&self.unmapping);
         self.unmap_oldest(mapper)
     }
 
-    fn tend(&self, mapper: &Mapper) -> Outcome<Option<Duration>> {
+    fn tend(&self, mapper: &Mapper) -> MapResult<Option<Duration>> {
         while self.evict(mapper)? {}
         Ok(None)
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use nvfio_util::lock;
 
 use super::iova_pool::IovaPool;
-use crate::dma::policy::mapper::{Mapper, Outcome};
-use crate::dma::policy::strategy::{Placement, Request, Strategy};
+use crate::dma::policy::mapper::{MapResult, Mapper};
+use crate::dma::policy::strategy::{PageRequest, Placement, Strategy};
 use crate::dma::policy::{BufferUsage, Protection};
 
 pub(in crate::dma::policy) struct Deferred {
@@ -29,11 +29,11 @@ impl Strategy for Deferred {
         lock(&self.pool).window()
     }
 
-    fn acquire(&self, mapper: &Mapper, request: &Request) -> Outcome<Placement> {
+    fn acquire(&self, mapper: &Mapper, request: &PageRequest) -> MapResult<Placement> {
         lock(&self.pool).map(mapper, request)
     }
 
-    fn release(&self, mapper: &Mapper, request: &Request, at: usize) -> Outcome {
+    fn release(&self, mapper: &Mapper, request: &PageRequest, at: usize) -> MapResult {
         let mut pool = lock(&self.pool);
         pool.finish(request, at);
         let held = &pool.finished;
@@ -41,13 +41,13 @@ impl Strategy for Deferred {
         if held.len() >= self.count || is_old { pool.unmap_finished(mapper) } else { Ok(()) }
     }
 
-    fn evict(&self, mapper: &Mapper) -> Outcome<bool> {
+    fn evict(&self, mapper: &Mapper) -> MapResult<bool> {
         let mut pool = lock(&self.pool);
         let any = !pool.finished.is_empty();
         pool.unmap_finished(mapper).map(|()| any)
     }
 
-    fn tend(&self, mapper: &Mapper) -> Outcome<Option<Duration>> {
+    fn tend(&self, mapper: &Mapper) -> MapResult<Option<Duration>> {
         let mut pool = lock(&self.pool);
         let oldest = pool.finished.front().map_or(Duration::ZERO, |range| range.since.elapsed());
         if oldest < self.age {

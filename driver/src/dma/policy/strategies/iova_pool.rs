@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::io;
 
 use crate::dma::policy::BufferUsage;
-use crate::dma::policy::mapper::{MapFailure, Mapper, Outcome, PageMapper};
-use crate::dma::policy::strategy::{Placement, Request, runs};
+use crate::dma::policy::mapper::{MapFailure, MapResult, Mapper, PageMapper};
+use crate::dma::policy::strategy::{PageRequest, Placement, runs};
 use crate::sys::clock::Moment;
 
 /// A window cut into ranges that each hold one I/O, handed out in turn so that I/Os which finish
@@ -37,7 +37,7 @@ impl IovaPool {
         self.taken.len() * self.pages_each
     }
 
-    pub(super) fn map(&mut self, mapper: &Mapper, request: &Request) -> Outcome<Placement> {
+    pub(super) fn map(&mut self, mapper: &Mapper, request: &PageRequest) -> MapResult<Placement> {
         let range =
             (self.next..self.taken.len()).chain(0..self.next).find(|&range| !self.taken[range]);
         let range = range.ok_or_else(|| MapFailure::Full(io::ErrorKind::WouldBlock.into()))?;
@@ -48,7 +48,7 @@ impl IovaPool {
         Ok(Placement::fresh(at))
     }
 
-    pub(super) fn finish(&mut self, request: &Request, at: usize) {
+    pub(super) fn finish(&mut self, request: &PageRequest, at: usize) {
         self.finished.push_back(FinishedRange {
             at,
             pages: request.pages.len(),
@@ -57,7 +57,7 @@ impl IovaPool {
     }
 
     /// Unmaps every finished range, with one call for each run that no I/O in flight interrupts.
-    pub(super) fn unmap_finished(&mut self, mapper: &Mapper) -> Outcome {
+    pub(super) fn unmap_finished(&mut self, mapper: &Mapper) -> MapResult {
         let mut batch: Vec<FinishedRange> = self.finished.drain(..).collect();
         batch.sort_unstable_by_key(|range| range.at);
         let mut rest = &batch[..];
@@ -80,7 +80,7 @@ impl IovaPool {
 }
 
 impl FinishedRange {
-    pub(super) fn unmap(&self, mapper: &Mapper) -> Outcome {
+    pub(super) fn unmap(&self, mapper: &Mapper) -> MapResult {
         let closed = mapper.unmap(self.at..self.at + self.pages, self.pages)?;
         mapper.exposed(self.since, closed);
         Ok(())

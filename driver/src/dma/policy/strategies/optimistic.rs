@@ -6,8 +6,8 @@ use std::time::Duration;
 use nvfio_util::lock;
 
 use crate::dma::policy::extents::Extents;
-use crate::dma::policy::mapper::{Mapper, Outcome};
-use crate::dma::policy::strategy::{Placement, Request, Strategy};
+use crate::dma::policy::mapper::{MapResult, Mapper};
+use crate::dma::policy::strategy::{PageRequest, Placement, Strategy};
 use crate::dma::policy::{BufferUsage, Protection};
 use crate::sys::clock::Moment;
 
@@ -58,7 +58,7 @@ impl Optimistic {
 
     /// Unmaps what is beyond the count or the age, and returns the nanoseconds that the rest has waited.
     #[inline(always)]
-    fn expire(&self, state: &mut MappingState, mapper: &Mapper, now: Moment) -> Outcome<u64> {
+    fn expire(&self, state: &mut MappingState, mapper: &Mapper, now: Moment) -> MapResult<u64> {
         while let Some(oldest) = state.oldest {
             let since = state.extents.get(oldest).state.idle_since;
             let waited = since.map_or(0, |since| now.nanos_since(since));
@@ -99,7 +99,7 @@ impl MappingState {
     /// Unmaps the newest, unless that came back far sooner than the oldest has. On a cyclic walk over
     /// too many buffers, the oldest is the next to be needed.
     #[cold]
-    fn evict(&mut self, mapper: &Mapper) -> Outcome<bool> {
+    fn evict(&mut self, mapper: &Mapper) -> MapResult<bool> {
         let Some((oldest, newest)) = self.oldest.zip(self.newest) else { return Ok(false) };
         let [first, last] =
             [oldest, newest].map(|key| self.released[self.extents.get(key).pages.start]);
@@ -109,7 +109,7 @@ impl MappingState {
     }
 
     #[cold]
-    fn unmap(&mut self, mapper: &Mapper, key: usize) -> Outcome {
+    fn unmap(&mut self, mapper: &Mapper, key: usize) -> MapResult {
         let (since, pages) = (self.dequeue(key), self.extents.get(key).pages.clone());
         let closed = self.extents.unmap(mapper, pages)?;
         mapper.exposed(since.unwrap_or(closed), closed);
@@ -123,7 +123,7 @@ impl Strategy for Optimistic {
     }
 
     #[inline(always)]
-    fn acquire(&self, mapper: &Mapper, request: &Request) -> Outcome<Placement> {
+    fn acquire(&self, mapper: &Mapper, request: &PageRequest) -> MapResult<Placement> {
         let (state, pages) = (&mut *lock(&self.state), &request.pages);
         let reused = state.extents.covers(pages);
         if !reused {
@@ -143,7 +143,7 @@ impl Strategy for Optimistic {
     }
 
     #[inline(always)]
-    fn release(&self, mapper: &Mapper, request: &Request, _: usize) -> Outcome {
+    fn release(&self, mapper: &Mapper, request: &PageRequest, _: usize) -> MapResult {
         let (state, mut page) = (&mut *lock(&self.state), request.pages.start);
         let now = Moment::now();
         while page < request.pages.end
@@ -158,7 +158,7 @@ impl Strategy for Optimistic {
         self.expire(state, mapper, now).map(drop)
     }
 
-    fn evict(&self, mapper: &Mapper) -> Outcome<bool> {
+    fn evict(&self, mapper: &Mapper) -> MapResult<bool> {
         lock(&self.state).evict(mapper)
     }
 
@@ -166,7 +166,7 @@ impl Strategy for Optimistic {
         lock(&self.state).evictions
     }
 
-    fn tend(&self, mapper: &Mapper) -> Outcome<Option<Duration>> {
+    fn tend(&self, mapper: &Mapper) -> MapResult<Option<Duration>> {
         let waited = self.expire(&mut lock(&self.state), mapper, Moment::now())?;
         Ok(Some(Duration::from_nanos(self.age_ns - waited)))
     }

@@ -6,8 +6,8 @@ use nvfio_util::lock;
 
 use crate::dma::policy::BufferUsage;
 use crate::dma::policy::extents::Extents;
-use crate::dma::policy::mapper::{Mapper, Outcome};
-use crate::dma::policy::strategy::{Placement, Request, Strategy, runs};
+use crate::dma::policy::mapper::{MapResult, Mapper};
+use crate::dma::policy::strategy::{PageRequest, Placement, Strategy, runs};
 
 pub(in crate::dma::policy) struct Shared {
     /// Each with the number of I/Os that use it.
@@ -26,14 +26,14 @@ impl Strategy for Shared {
         self.pages
     }
 
-    fn acquire(&self, mapper: &Mapper, request: &Request) -> Outcome<Placement> {
+    fn acquire(&self, mapper: &Mapper, request: &PageRequest) -> MapResult<Placement> {
         let mut extents = lock(&self.extents);
         let reused = extents.cover(mapper, &request.pages)?.is_empty();
         extents.visit(&request.pages, |extent| extent.state += 1);
         Ok(Placement { at: request.pages.start, reused, open_since: None })
     }
 
-    fn release(&self, mapper: &Mapper, request: &Request, _: usize) -> Outcome {
+    fn release(&self, mapper: &Mapper, request: &PageRequest, _: usize) -> MapResult {
         let (mut extents, mut unused) = (lock(&self.extents), Vec::new());
         extents.visit(&request.pages, |extent| {
             extent.state -= 1;

@@ -14,8 +14,8 @@ use zerocopy::IntoBytes;
 use super::page_table::{Leaf, PageTable};
 use crate::dma::backend::lent::{Channel, LendingHosts};
 use crate::dma::memory::pages::Memory;
-use crate::dma::policy::mapper::{MapFailure, Mapper, Outcome};
-use crate::dma::policy::strategy::{Placement, Request, Strategy};
+use crate::dma::policy::mapper::{MapFailure, MapResult, Mapper};
+use crate::dma::policy::strategy::{PageRequest, Placement, Strategy};
 use crate::dma::policy::{BufferUsage, MappingStatistics, Protection};
 use crate::dma::{Access, AddressMap, AddressSpace, Error, PageSize};
 use crate::pin_channel::{self, PAGES_PER_LEAF, Reply, access, operation};
@@ -57,7 +57,7 @@ impl Cooperative {
         };
         for channel in &hosts.channels {
             let shared = SharedTable::new(space, channel, mapper.memory(), usage)?;
-            let request = pin_channel::Request {
+            let request = pin_channel::PinRequest {
                 address: shared.memory.address_for_iommu(0),
                 access: match usage.access {
                     Access::DeviceReads => access::READ,
@@ -76,11 +76,11 @@ impl Cooperative {
         Ok(policy)
     }
 
-    fn request(&self, operation: u64, pages: &Range<usize>) -> pin_channel::Request {
+    fn request(&self, operation: u64, pages: &Range<usize>) -> pin_channel::PinRequest {
         let page_size = self.usage.page_size.bytes() as u64;
         let (iova, len) =
             (self.iova + pages.start as u64 * page_size, pages.len() as u64 * page_size);
-        pin_channel::Request { operation, iova, len, page_size, ..Default::default() }
+        pin_channel::PinRequest { operation, iova, len, page_size, ..Default::default() }
     }
 
     #[inline(never)]
@@ -154,7 +154,7 @@ impl Strategy for Cooperative {
         self.usage.pages
     }
 
-    fn acquire(&self, _: &Mapper, request: &Request) -> Outcome<Placement> {
+    fn acquire(&self, _: &Mapper, request: &PageRequest) -> MapResult<Placement> {
         let (pages, mut reused) = (&request.pages, true);
         for (index, shared) in self.tables.iter().enumerate() {
             if !shared.table.enter(pages) {
@@ -168,12 +168,12 @@ impl Strategy for Cooperative {
         Ok(Placement { at: pages.start, reused, open_since: None })
     }
 
-    fn release(&self, _: &Mapper, request: &Request, _: usize) -> Outcome {
+    fn release(&self, _: &Mapper, request: &PageRequest, _: usize) -> MapResult {
         self.tables.iter().for_each(|shared| shared.table.leave(&request.pages));
         Ok(())
     }
 
-    fn amend(&self, statistics: &mut MappingStatistics) -> Outcome {
+    fn amend(&self, statistics: &mut MappingStatistics) -> MapResult {
         for counts in self.untrack()? {
             statistics.maps += counts.maps;
             statistics.unmaps += counts.unmaps;

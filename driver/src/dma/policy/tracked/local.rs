@@ -13,8 +13,8 @@ use nvfio_util::lock;
 use super::manager::Manager;
 use super::page_table::{PageTable, zeroed};
 use crate::dma::Access;
-use crate::dma::policy::mapper::{Mapper, Outcome, PageMapper};
-use crate::dma::policy::strategy::{Placement, Request, Strategy};
+use crate::dma::policy::mapper::{MapResult, Mapper, PageMapper};
+use crate::dma::policy::strategy::{PageRequest, Placement, Strategy};
 use crate::dma::policy::{BufferUsage, Protection};
 use crate::sys::clock::Moment;
 
@@ -44,18 +44,18 @@ impl Tracked {
 
     #[cold]
     #[inline(never)]
-    fn pin(&self, mapper: &Mapper, pages: &Range<usize>) -> Outcome<bool> {
+    fn pin(&self, mapper: &Mapper, pages: &Range<usize>) -> MapResult<bool> {
         let pinned = lock(&self.manager).pin(&Closing(self, mapper), pages, self.start.elapsed());
         pinned.inspect_err(|_| self.table.leave(pages))
     }
 }
 
 impl PageMapper for Closing<'_> {
-    fn map(&self, at: usize, pages: Range<usize>, access: Access) -> Outcome {
+    fn map(&self, at: usize, pages: Range<usize>, access: Access) -> MapResult {
         self.1.map(at, pages, access)
     }
 
-    fn unmap(&self, range: Range<usize>, pages: usize) -> Outcome<Moment> {
+    fn unmap(&self, range: Range<usize>, pages: usize) -> MapResult<Moment> {
         let closed = self.1.unmap(range.clone(), pages)?;
         let exposures = range.filter_map(|page| self.0.end_exposure(page));
         exposures.for_each(|since| self.1.exposed(since, closed));
@@ -69,24 +69,24 @@ impl Strategy for Tracked {
     }
 
     #[inline(always)]
-    fn acquire(&self, mapper: &Mapper, request: &Request) -> Outcome<Placement> {
+    fn acquire(&self, mapper: &Mapper, request: &PageRequest) -> MapResult<Placement> {
         let pages = &request.pages;
         let reused = self.table.enter(pages) || self.pin(mapper, pages)?;
         Ok(Placement { at: pages.start, reused, open_since: self.end_exposure(pages.start) })
     }
 
     #[inline(always)]
-    fn release(&self, _: &Mapper, request: &Request, _: usize) -> Outcome {
+    fn release(&self, _: &Mapper, request: &PageRequest, _: usize) -> MapResult {
         self.finished[request.pages.start].store(Moment::now().0.get(), Relaxed);
         self.table.leave(&request.pages);
         Ok(())
     }
 
-    fn evict(&self, mapper: &Mapper) -> Outcome<bool> {
+    fn evict(&self, mapper: &Mapper) -> MapResult<bool> {
         lock(&self.manager).evict(&Closing(self, mapper), self.start.elapsed())
     }
 
-    fn tend(&self, mapper: &Mapper) -> Outcome<Option<Duration>> {
+    fn tend(&self, mapper: &Mapper) -> MapResult<Option<Duration>> {
         loop {
             let step = lock(&self.manager).scan(&Closing(self, mapper), self.start.elapsed())?;
             if step.is_some() {

@@ -12,7 +12,7 @@ use super::idle_limit::IdleLimit;
 use super::page_state::{PageState, try_unpin};
 use super::page_table::PageTable;
 use crate::dma::policy::extents::Extents;
-use crate::dma::policy::mapper::{MapFailure, Outcome, PageMapper};
+use crate::dma::policy::mapper::{MapFailure, MapResult, PageMapper};
 use crate::dma::policy::strategy::runs;
 use crate::dma::policy::{BufferUsage, Protection};
 
@@ -31,7 +31,7 @@ pub struct Manager {
     pinned: BTreeMap<Rank, Range<usize>>,
     serial: u64,
     /// Those that were ever used, by number.
-    blocks: HashMap<usize, Block>,
+    blocks: HashMap<usize, PinBlock>,
     pages_per_block: usize,
     pages: usize,
     idle_limit: IdleLimit,
@@ -49,7 +49,7 @@ struct Rank {
     serial: u64,
 }
 
-struct Block {
+struct PinBlock {
     last_used: Duration,
     /// The first page of the first I/O that touched it.
     first_buffer: usize,
@@ -90,7 +90,7 @@ impl Manager {
         mapper: &impl PageMapper,
         pages: &Range<usize>,
         now: Duration,
-    ) -> Outcome<bool> {
+    ) -> MapResult<bool> {
         if self.extents.covers(pages) {
             return Ok(true);
         }
@@ -100,7 +100,7 @@ impl Manager {
         for number in pages.start / size..pages.end.div_ceil(size) {
             let before = number.checked_sub(1).and_then(|before| self.blocks.get(&before));
             let is_dense = before.is_some_and(|block| block.is_dense);
-            let new = Block { last_used: now, first_buffer: pages.start, is_dense };
+            let new = PinBlock { last_used: now, first_buffer: pages.start, is_dense };
             let block = self.blocks.entry(number).or_insert(new);
             block.note_use(&mut self.idle_limit, now);
             block.is_dense |= block.first_buffer != pages.start;
@@ -115,7 +115,12 @@ impl Manager {
         self.cover(mapper, pages, false).map(|()| false)
     }
 
-    fn cover(&mut self, mapper: &impl PageMapper, pages: &Range<usize>, is_ahead: bool) -> Outcome {
+    fn cover(
+        &mut self,
+        mapper: &impl PageMapper,
+        pages: &Range<usize>,
+        is_ahead: bool,
+    ) -> MapResult {
         for pages in self.extents.cover(mapper, pages)? {
             self.table.states(&pages).for_each(PageState::set_pinned);
             self.serial += 1;
@@ -125,7 +130,7 @@ impl Manager {
     }
 
     /// Unpins something that no I/O uses. False if there is no such thing.
-    pub fn evict(&mut self, mapper: &impl PageMapper, now: Duration) -> Outcome<bool> {
+    pub fn evict(&mut self, mapper: &impl PageMapper, now: Duration) -> MapResult<bool> {
         let mut candidates = self.pinned.iter().rev();
         let Some((&rank, _)) = candidates.find(|(_, pages)| try_unpin(self.table.states(pages)))
         else {
@@ -138,7 +143,7 @@ impl Manager {
 
     /// Takes one step of a scan, which unpins what is idle. After the last it gives the time until
     /// the next scan.
-    pub fn scan(&mut self, mapper: &impl PageMapper, now: Duration) -> Outcome<Option<Duration>> {
+    pub fn scan(&mut self, mapper: &impl PageMapper, now: Duration) -> MapResult<Option<Duration>> {
         let (mut idle, mut last) = (Vec::new(), None);
         let rest = self.pinned.range((self.scanned, Bound::Unbounded));
         for (&rank, pages) in rest.take(EXTENTS_PER_STEP) {
@@ -162,7 +167,7 @@ impl Manager {
     }
 
     /// Unmaps extents whose *pinned* bits are cleared already.
-    fn unmap(&mut self, mapper: &impl PageMapper, ranks: &[Rank]) -> Outcome {
+    fn unmap(&mut self, mapper: &impl PageMapper, ranks: &[Rank]) -> MapResult {
         let mut extents: Vec<_> =
             ranks.iter().filter_map(|rank| self.pinned.remove(rank)).collect();
         extents.sort_unstable_by_key(|pages| pages.start);
@@ -170,7 +175,7 @@ impl Manager {
     }
 }
 
-impl Block {
+impl PinBlock {
     fn note_use(&mut self, limit: &mut IdleLimit, now: Duration) {
         limit.note_gap(now.saturating_sub(self.last_used), now);
         self.last_used = now;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::manager::Manager;
 use super::page_table::PageTable;
-use crate::dma::policy::mapper::{MapFailure, Outcome, PageMapper};
+use crate::dma::policy::mapper::{MapFailure, MapResult, PageMapper};
 use crate::dma::policy::{BufferUsage, Protection};
 use crate::dma::{Access, PageSize};
 use crate::sys::clock::Moment;
@@ -24,7 +24,7 @@ struct Counter {
 }
 
 impl PageMapper for Counter {
-    fn map(&self, _: usize, pages: Range<usize>, _: Access) -> Outcome {
+    fn map(&self, _: usize, pages: Range<usize>, _: Access) -> MapResult {
         if self.pinned.get() + pages.len() > self.quota {
             return Err(MapFailure::Full(io::ErrorKind::QuotaExceeded.into()));
         }
@@ -33,7 +33,7 @@ impl PageMapper for Counter {
         Ok(())
     }
 
-    fn unmap(&self, _: Range<usize>, pages: usize) -> Outcome<Moment> {
+    fn unmap(&self, _: Range<usize>, pages: usize) -> MapResult<Moment> {
         self.pinned.update(|pinned| pinned - pages);
         Ok(Moment::now())
     }

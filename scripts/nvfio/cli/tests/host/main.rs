@@ -5,6 +5,7 @@ mod doctor;
 mod imports;
 mod install;
 mod manual;
+mod names;
 mod scripts;
 mod support;
 mod usage;

@@ -40,7 +40,7 @@ fn where_there_is_no_step_it_says_how_small_a_one_it_would_have_seen() {
 #[test]
 fn in_both_kernel_apis_qemu_counts_misses_only_in_the_arm_that_walks() {
     let here = Workspace::with_job("");
-    let flags = "--modes vfio,iommufd --page-sizes 4k,1g --max-pages 2048 --repeat 3 --time 3s";
+    let flags = "--modes vfio,iommufd --page-sizes 4k,1g --max-pages 2048 --repeat 3 --time 6s";
     let probe = here.nvfio(&format!("iotlb --vm --cpus 1 {flags} --out out"));
     probe.succeeded().said(&["Emulated drive", "raise --max-span"]);
     let rows = here.rows("out/iotlb.csv");

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, ensure};
 use nix::unistd::geteuid;
 use nvfio_driver::pci::{PciAddress, PciDevice};
 use nvfio_driver::{ControllerOptions, DeviceName, Drive, Health, Nsid, PageSize};
-use nvfio_host::drive::{KernelQueues, Namespace, resolve};
+use nvfio_host::drive::{KernelNamespace, KernelQueues, resolve};
 use nvfio_host::hugepages::Reservation;
 use nvfio_host::lease::DriveLease;
 use nvfio_host::names::has_moved;
@@ -40,7 +40,7 @@ pub(super) type PageCounts = BTreeMap<(Option<u32>, PageSize), u64>;
 pub(super) struct LocalDrives {
     targets: Vec<TargetDrive>,
     /// One for each target.
-    drives: Vec<nvfio_report::Drive>,
+    drives: Vec<nvfio_report::DriveRecord>,
     /// For each target, an index into `controllers` and the namespace there.
     namespaces: Vec<(usize, Option<Nsid>)>,
     controllers: Vec<PciDevice>,
@@ -89,7 +89,7 @@ impl LocalDrives {
         &mut self,
         device: PciDevice,
         nsid: Option<Nsid>,
-    ) -> Result<(nvfio_report::Drive, TargetFormat)> {
+    ) -> Result<(nvfio_report::DriveRecord, TargetFormat)> {
         let description =
             Description::of(&device).or_else(|| Description::through_vfio(&device, nsid));
         let namespace = description.as_ref().map(|known| known.namespace(nsid)).transpose();
@@ -112,7 +112,7 @@ impl LocalDrives {
         &self.targets
     }
 
-    pub(super) fn drives(&self) -> &[nvfio_report::Drive] {
+    pub(super) fn drives(&self) -> &[nvfio_report::DriveRecord] {
         &self.drives
     }
 
@@ -164,7 +164,7 @@ impl LocalDrives {
     }
 
     fn at_stake(&self) -> Result<Vec<AtStake>> {
-        let describe = |(&(lease, nsid), drive): (&(usize, _), &nvfio_report::Drive)| {
+        let describe = |(&(lease, nsid), drive): (&(usize, _), &nvfio_report::DriveRecord)| {
             let contents = match self.leases[lease].signatures(nsid)? {
                 None => {
                     "whose contents are unknown, as the kernel's driver does not have it".into()
@@ -172,7 +172,7 @@ impl LocalDrives {
                 Some(found) if found.is_empty() => "with no partition table or filesystem".into(),
                 Some(found) => format!("which holds {}", found.join(", ")),
             };
-            let nvfio_report::Drive { device, model, serial, .. } = drive;
+            let nvfio_report::DriveRecord { device, model, serial, .. } = drive;
             Ok(AtStake {
                 serial: Some(serial.clone()).filter(|serial| serial != platform::UNKNOWN),
                 description: format!("{device} ({model}, serial {serial}), {contents}"),
@@ -289,7 +289,7 @@ impl LocalDrives {
     }
 
     /// In the domain that each has. Returns each target's drive and namespace.
-    pub(super) fn give_to_kernel(&mut self) -> Result<Vec<(PciDevice, Namespace)>> {
+    pub(super) fn give_to_kernel(&mut self) -> Result<Vec<(PciDevice, KernelNamespace)>> {
         self.switch_to_kernel(|lease| {
             lease.switch(Setup::Kernel(Domain::of(lease.device()).unwrap_or(Domain::Identity)))
         })?;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, value_parser};
 use nvfio_driver::PageSize;
-use nvfio_guest::{Drive, Guest, Iommu};
+use nvfio_guest::{EmulatedDrive, Guest, Iommu};
 use nvfio_report::{create_folder, holds_run};
 
 use super::assigned::{AssignOptions, agent_in_guest, guest_memory};
@@ -77,6 +77,10 @@ impl KnownDrives for GuestExecutor {
         vec![None; self.options.devices().len()]
     }
 
+    fn are_emulated(&self) -> bool {
+        true
+    }
+
     fn targets(&self, plan: &Plan) -> Result<Vec<TargetDrive>> {
         let cpus = self.options.cpus;
         ensure!(!plan.counted || cpus.is_none(), "--count runs on one CPU. Remove --cpus");
@@ -89,7 +93,7 @@ impl KnownDrives for GuestExecutor {
         let cpus = self.pin.clone().unwrap_or_else(|| CpuList((1..count).chain([0]).collect()));
         // Enough to size the guest's memory. Inside, the drives are asked.
         let format_of = |spec: &String| {
-            spec.parse().ok().map(|drive: Drive| TargetFormat::from(drive.format()))
+            spec.parse().ok().map(|drive: EmulatedDrive| TargetFormat::from(drive.format()))
         };
         let target = |(index, device)| TargetDrive {
             device,
@@ -173,7 +177,7 @@ impl GuestOptions {
 
     /// The user's own files behind the drives, if the plan writes.
     fn files_at_stake(&self, plan: &Plan) -> Result<Vec<AtStake>> {
-        let at_stake = |(number, drive): (usize, Drive)| {
+        let at_stake = |(number, drive): (usize, EmulatedDrive)| {
             let serial = drive.serial(number);
             let description = format!("the file {} (serial {serial})", drive.file()?.display());
             plan.writes().then_some(AtStake { serial: Some(serial), description })
@@ -231,7 +235,7 @@ impl GuestOptions {
     }
 }
 
-fn parse_drives(specs: &[String]) -> Result<Vec<Drive>> {
+fn parse_drives(specs: &[String]) -> Result<Vec<EmulatedDrive>> {
     specs.iter().map(|spec| spec.parse().with_context(|| format!("--drive {spec}"))).collect()
 }
 

@@ -1,11 +1,15 @@
 //! Compares a cell's labels with what the engine says that it did.
 
 use anyhow::{Result, ensure};
-use nvfio_report::{Assign, Drive, Origin, Repeat};
+use nvfio_report::{Assign, DriveRecord, Origin, Repeat};
 
 use crate::fio::invocation::Invocation;
 
-pub(super) fn check(invocation: &Invocation, drives: &[Drive], repeat: &Repeat) -> Result<()> {
+pub(super) fn check(
+    invocation: &Invocation,
+    drives: &[DriveRecord],
+    repeat: &Repeat,
+) -> Result<()> {
     let cell = &invocation.cell;
     if cell.mode.is_kernel() {
         return Ok(());

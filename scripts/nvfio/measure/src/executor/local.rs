@@ -6,8 +6,9 @@ use std::time::Instant;
 
 use anyhow::Result;
 use nix::sys::sysinfo::sysinfo;
+use nvfio_driver::pci::PciDevice;
 use nvfio_host::process::Interrupt;
-use nvfio_report::Run;
+use nvfio_report::RunRecord;
 use nvfio_util::tell;
 
 use super::assigned::{AssignOptions, Guests};
@@ -40,6 +41,10 @@ struct OwnDrives<'a>(&'a LocalDrives, Option<&'a AssignOptions>);
 impl KnownDrives for OwnDrives<'_> {
     fn block_sizes(&self) -> Vec<Option<u64>> {
         self.0.drives().iter().map(|drive| drive.block_size).collect()
+    }
+
+    fn are_emulated(&self) -> bool {
+        self.0.controllers().iter().any(PciDevice::is_emulated)
     }
 
     fn allows_guests(&self) -> bool {
@@ -105,11 +110,11 @@ impl LocalExecutor {
         execution: &Execution,
         drives: &LocalDrives,
         uncounted: Option<String>,
-    ) -> Result<Run> {
+    ) -> Result<RunRecord> {
         let Execution { experiment, invocations, fio, .. } = execution;
         let plan = experiment.plan();
         let platform = platform::describe(fio, order.version, drives.drives(), invocations)?;
-        let mut run = Run::new(order.caller.command.clone(), platform, plan.repeats);
+        let mut run = RunRecord::new(order.caller.command.clone(), platform, plan.repeats);
         run.inputs = inputs::of(execution, &self.assigning, &self.guest_drives)?;
         (run.counted, run.stopping, run.label) = (plan.counted, plan.stopping, order.label.clone());
         run.choose(&plan.metrics)?;

@@ -7,9 +7,9 @@ use nvfio_driver::Nsid;
 use nvfio_driver::pci::PciDevice;
 use nvfio_guest::Accelerator;
 use nvfio_host::doctor::iommu_kind;
-use nvfio_host::drive::{self, Identity, Namespace};
+use nvfio_host::drive::{self, Identity, KernelNamespace};
 use nvfio_host::programs::Fio;
-use nvfio_report::{Drive, Link, Origin, Platform};
+use nvfio_report::{DriveRecord, Link, Origin, Platform};
 use nvfio_util::attribute;
 use procfs::{CpuInfo, Current};
 
@@ -21,13 +21,13 @@ pub(super) const UNKNOWN: &str = "unknown";
 pub(super) fn describe(
     fio: &Fio,
     version: &str,
-    drives: &[Drive],
+    drives: &[DriveRecord],
     invocations: &[Invocation],
 ) -> Result<Platform> {
     let sections = || invocations.iter().flat_map(|invocation| &invocation.sections);
-    let with_cpus = |(index, drive): (usize, &Drive)| {
+    let with_cpus = |(index, drive): (usize, &DriveRecord)| {
         let sections = sections().filter(|placed| placed.targets.contains(&index));
-        Drive {
+        DriveRecord {
             job_cpus: Some(cpus::join(sections.flat_map(|placed| &placed.cpus))),
             ..drive.clone()
         }
@@ -73,11 +73,11 @@ pub(super) fn drive(
     device: &PciDevice,
     nsid: Option<Nsid>,
     identity: Option<&Identity>,
-    namespace: Option<&Namespace>,
-) -> Drive {
+    namespace: Option<&KernelNamespace>,
+) -> DriveRecord {
     let told = |field: fn(&Identity) -> &str| identity.map_or(UNKNOWN, field).to_owned();
     let name = nvfio_driver::DeviceName { drive: nvfio_driver::Drive::Pci(device.address()), nsid };
-    Drive {
+    DriveRecord {
         device: name.to_string(),
         origin: if device.is_emulated() { Origin::Emulated } else { Origin::Hardware },
         model: told(|identity| &identity.model),
@@ -94,8 +94,8 @@ pub(super) fn drive(
     }
 }
 
-pub(super) fn simulator() -> Drive {
-    Drive {
+pub(super) fn simulator() -> DriveRecord {
+    DriveRecord {
         device: "sim".into(),
         origin: Origin::Simulated,
         model: "nvfio simulator".into(),

@@ -7,7 +7,7 @@ use super::launcher::{Launcher, RunEnding};
 use super::progress::Progress;
 use super::written::WrittenRanges;
 use crate::fio::invocation::Invocation;
-use crate::job::Job;
+use crate::job::ResolvedJob;
 use crate::plan::Contents;
 use crate::plan::preparation::PrepareStage;
 
@@ -101,7 +101,7 @@ impl Preparer<'_> {
         self.launcher.drives.targets().iter().any(|target| target.format.zone_size.is_some())
     }
 
-    fn lay_out(&self, job: &Job) -> Result<Invocation> {
+    fn lay_out(&self, job: &ResolvedJob) -> Result<Invocation> {
         Invocation::preparing(job, self.cell, self.launcher.drives.targets())
     }
 
@@ -117,7 +117,7 @@ impl Preparer<'_> {
                 return Ok(outcome);
             }
         }
-        self.attempt(&self.lay_out(&Job::of_one(name, options))?.fit_to_formats()?)
+        self.attempt(&self.lay_out(&ResolvedJob::of_one(name, options))?.fit_to_formats()?)
     }
 
     fn run_own(&mut self, name: &str, options: &str) -> Result<Repeat> {

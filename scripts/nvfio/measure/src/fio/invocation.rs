@@ -13,7 +13,7 @@ use super::cpus::CpuLoad;
 use super::groups;
 use super::limit::limit_writes;
 use super::placement::{PlacedSection, TargetDrive};
-use crate::job::{CellScope, Job, Section, Setting, succession};
+use crate::job::{CellScope, JobOption, ResolvedJob, Section, succession};
 use crate::plan::adjust::keep_options_of;
 use crate::plan::axes::{DriveLayout, PAGE_2M, STATIC, page_size};
 use crate::plan::fitness::{self, demands};
@@ -94,7 +94,11 @@ impl Invocation {
     }
 
     /// A job that prepares each drive, without another binding than `cell` needs.
-    pub(crate) fn preparing(job: &Job, cell: &Settings, targets: &[TargetDrive]) -> Result<Self> {
+    pub(crate) fn preparing(
+        job: &ResolvedJob,
+        cell: &Settings,
+        targets: &[TargetDrive],
+    ) -> Result<Self> {
         let needs_passthrough = targets.iter().any(|target| target.format.has_no_block_io)
             || job.any(|section| !demands(section, CellScope::Passthrough).is_empty());
         let kernel = match cell.mode {
@@ -129,7 +133,7 @@ impl Invocation {
     }
 
     fn lay_out(
-        job: &Job,
+        job: &ResolvedJob,
         cell: &Settings,
         layout: DriveLayout,
         targets: &[TargetDrive],
@@ -240,7 +244,7 @@ impl Invocation {
         self.sections.iter().any(|placed| test(&placed.section))
     }
 
-    pub fn jobs(&self) -> Vec<nvfio_report::Job> {
+    pub fn jobs(&self) -> Vec<nvfio_report::JobRecord> {
         self.sections.iter().map(|placed| placed.job.clone()).collect()
     }
 
@@ -293,7 +297,7 @@ impl Invocation {
 
     /// The job file. `filenames` has one for each target.
     pub fn text(&self, filenames: &[String], engine: &Path, scratch: &Path) -> Result<String> {
-        let mut job = Job::default();
+        let mut job = ResolvedJob::default();
         for (index, placed) in self.sections.iter().enumerate() {
             let mut options = placed.common_options(filenames);
             options.extend(match self.cell.mode {
@@ -312,7 +316,7 @@ impl Invocation {
             options.extend(reporting.filter(|(name, _)| placed.section.get(name).is_none()));
             let mut section = placed.section.clone();
             for (name, value) in options {
-                section.push(Setting::new(name, Some(&value))?);
+                section.push(JobOption::new(name, Some(&value))?);
             }
             job.sections.push(section);
         }
@@ -330,7 +334,7 @@ fn is_copy(_: &PlacedSection, next: &PlacedSection) -> bool {
 
 /// Each section on its drives, once or as a copy on each.
 fn distribute(
-    job: &Job,
+    job: &ResolvedJob,
     layout: DriveLayout,
     targets: &[TargetDrive],
 ) -> Result<Vec<PlacedSection>> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use nvfio_driver::{Format, PageSize, QueueOptions};
-use nvfio_host::drive::Namespace;
+use nvfio_host::drive::KernelNamespace;
 use nvfio_interface::{BufferLayout, EngineOptions, PageDemand};
 use nvfio_report::{ENGINE_OUTPUT, Mode, Settings};
 
@@ -50,8 +50,8 @@ impl From<Format> for TargetFormat {
 }
 
 impl TargetFormat {
-    pub fn of(namespace: &Namespace) -> Self {
-        let &Namespace {
+    pub fn of(namespace: &KernelNamespace) -> Self {
+        let &KernelNamespace {
             block_size,
             is_extended,
             extended_block_size,
@@ -111,7 +111,7 @@ impl TargetDrive {
 pub struct PlacedSection {
     pub section: Section,
     pub workload: SectionIo,
-    pub job: nvfio_report::Job,
+    pub job: nvfio_report::JobRecord,
     /// Indices into the targets. A load has none.
     pub targets: Vec<usize>,
     /// It is its section's only copy, or the one on the first drive.
@@ -143,7 +143,7 @@ impl PlacedSection {
         );
         let bs = workload.all_sizes().label;
         let by_direction = workload.sizes.clone().map(|size| size.label);
-        let job = nvfio_report::Job {
+        let job = nvfio_report::JobRecord {
             name: section.name.clone(),
             devices: chosen.iter().map(|&index| targets[index].device.clone()).collect(),
             iodepth: workload.iodepth,

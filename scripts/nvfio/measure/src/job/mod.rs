@@ -1,6 +1,6 @@
 //! fio job files: reading them, aiming them away from their own targets, and writing them again.
 //!
-//! fio never sees the user's file, only what [`Job`] prints. So an option reaches fio only if
+//! fio never sees the user's file, only what [`ResolvedJob`] prints. So an option reaches fio only if
 //! [`options`] knows it to be harmless or the user has allowed it by name.
 
 mod engines;
@@ -31,12 +31,12 @@ const MAX_LINE: usize = 4096;
 
 /// One `name=value` line, which fio cannot read as anything else.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Setting {
+pub struct JobOption {
     pub name: String,
     pub value: Option<String>,
 }
 
-impl Setting {
+impl JobOption {
     pub fn new(name: &str, value: Option<&str>) -> Result<Self> {
         let in_name = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
         ensure!(
@@ -59,7 +59,7 @@ fn has_control(text: &str) -> bool {
     text.chars().any(|c| c.is_control() && c != '\t')
 }
 
-impl fmt::Display for Setting {
+impl fmt::Display for JobOption {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.value {
             Some(value) => write!(f, "{}={value}", self.name),
@@ -72,7 +72,7 @@ impl fmt::Display for Setting {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Section {
     pub name: String,
-    settings: Vec<Setting>,
+    settings: Vec<JobOption>,
     /// The engine of a section that does no I/O to storage, such as `cpuio`.
     pub load: Option<&'static str>,
     pub original: Original,
@@ -143,7 +143,7 @@ impl Section {
             .with_context(|| format!("{name}={text}: a sweep needs a plain time here, such as 30s"))
     }
 
-    pub fn push(&mut self, setting: Setting) {
+    pub fn push(&mut self, setting: JobOption) {
         // `bs=,8k` changes the writes alone, so what came before it still counts.
         if !setting.value.as_ref().is_some_and(|value| value.contains(',')) {
             self.remove(&setting.name);
@@ -154,7 +154,7 @@ impl Section {
     /// Replaces an option with a value of our own making.
     pub fn set(&mut self, name: &str, value: impl fmt::Display) {
         self.remove(name);
-        self.settings.push(Setting { name: name.to_owned(), value: Some(value.to_string()) });
+        self.settings.push(JobOption { name: name.to_owned(), value: Some(value.to_string()) });
     }
 
     pub fn remove(&mut self, name: &str) {
@@ -256,11 +256,11 @@ pub(crate) fn succession<'a>(sections: impl IntoIterator<Item = &'a Section>) ->
 
 /// A job file without `[global]`, `include` or variables.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Job {
+pub struct ResolvedJob {
     pub sections: Vec<Section>,
 }
 
-impl Job {
+impl ResolvedJob {
     /// One section with options of our own making, written as `rw=write bs=1m`.
     pub(crate) fn of_one(name: &str, options: &str) -> Self {
         let mut section = Section::named(name);
@@ -274,7 +274,7 @@ impl Job {
     }
 }
 
-impl fmt::Display for Job {
+impl fmt::Display for ResolvedJob {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for section in &self.sections {
             // fio takes every header that begins with "global" for the global section.

@@ -10,7 +10,7 @@ use super::options::{
     CellScope, Class, FIXED, OF_ANOTHER_ENGINE, OF_THE_REPORT, canonical, classify, is_neutral,
 };
 use super::read::{JobFile, Line, check_name, is_global, require_set};
-use super::{Job, Section, Setting};
+use super::{JobOption, ResolvedJob, Section};
 
 const SYNCHRONOUS: &str = "the file's own engine does one I/O at a time, so the depth is 1";
 
@@ -29,9 +29,9 @@ impl Consent {
 }
 
 /// Returns a job that names no target, and a sentence on each kind of option that it lacks.
-pub(crate) fn retarget(source: &JobFile, consent: &Consent) -> Result<(Job, Vec<String>)> {
+pub(crate) fn retarget(source: &JobFile, consent: &Consent) -> Result<(ResolvedJob, Vec<String>)> {
     let mut filter = Filter { consent, replaced: BTreeMap::new() };
-    let (mut globals, mut job) = (Vec::new(), Job::default());
+    let (mut globals, mut job) = (Vec::new(), ResolvedJob::default());
     for (header, lines) in &source.sections {
         if is_global(header) {
             globals.push(&lines[..]);
@@ -58,7 +58,7 @@ pub(crate) fn retarget(source: &JobFile, consent: &Consent) -> Result<(Job, Vec<
 }
 
 /// Results are told apart by name, and fio lets sections share one.
-fn unused_name(job: &Job, name: &str) -> String {
+fn unused_name(job: &ResolvedJob, name: &str) -> String {
     let mut candidate = name.to_owned();
     for number in 2.. {
         if !job.any(|section| section.name == candidate) {
@@ -139,7 +139,7 @@ impl Filter<'_> {
         };
         let Some(reason) = reason else {
             require_set(line.unset.as_deref())?;
-            let setting = Setting::new(name, line.value.as_deref())?;
+            let setting = JobOption::new(name, line.value.as_deref())?;
             if !is_loads_own {
                 check_override(name, self.consent)?;
             }
@@ -168,7 +168,7 @@ impl Filter<'_> {
 
 fn job_name(line: &Line) -> Result<String> {
     require_set(line.unset.as_deref())?;
-    let name = Setting::new("name", line.value.as_deref())?.value.unwrap_or_default();
+    let name = JobOption::new("name", line.value.as_deref())?.value.unwrap_or_default();
     check_name(&name).map(|()| name)
 }
 

@@ -17,7 +17,7 @@ fn variable(name: &str) -> Option<String> {
     Some(value.to_owned())
 }
 
-fn load(text: &str, allowed: &[&str]) -> Result<(Job, Vec<String>)> {
+fn load(text: &str, allowed: &[&str]) -> Result<(ResolvedJob, Vec<String>)> {
     let allowed = allowed.iter().map(ToString::to_string).collect();
     let consent = Consent { allowed, keeps_logs: false };
     retarget(&JobFile::parse(Path::new("a.fio"), text, &variable)?, &consent)

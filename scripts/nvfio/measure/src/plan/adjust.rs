@@ -7,20 +7,20 @@ use nvfio_report::Settings;
 
 use super::axes::{Axes, Override};
 use super::grid::applies;
-use crate::job::{BLOCK_SIZE_OPTIONS, CellScope, Job, Section, Setting};
+use crate::job::{BLOCK_SIZE_OPTIONS, CellScope, JobOption, ResolvedJob, Section};
 use crate::workload::{Reliance, SectionIo};
 
 /// Writes in each `--set` that has one value.
-pub(super) fn set_everywhere<'a>(job: &mut Job, axes: &'a Axes) {
+pub(super) fn set_everywhere<'a>(job: &mut ResolvedJob, axes: &'a Axes) {
     let single = |option: &'a Override| match &option.values[..] {
-        [Setting { value: Some(value), .. }] => Some((option.key(), value)),
+        [JobOption { value: Some(value), .. }] => Some((option.key(), value)),
         _ => None,
     };
     replace_all(job, axes.set.iter().filter_map(single).collect());
 }
 
 /// The job with the cell's place on the axes written in.
-pub(super) fn at_place_of(cell: &Settings, job: &Job) -> Job {
+pub(super) fn at_place_of(cell: &Settings, job: &ResolvedJob) -> ResolvedJob {
     let numbers = [
         ("iodepth", cell.iodepth.map(u64::from)),
         ("numjobs", cell.numjobs.map(u64::from)),
@@ -35,7 +35,11 @@ pub(super) fn at_place_of(cell: &Settings, job: &Job) -> Job {
 }
 
 /// Gives the sections whose data others verify the runtime that they have in the `original`.
-pub(super) fn keep_verified_writes_whole(job: &mut Job, original: &Job, reliances: &[Reliance]) {
+pub(super) fn keep_verified_writes_whole(
+    job: &mut ResolvedJob,
+    original: &ResolvedJob,
+    reliances: &[Reliance],
+) {
     let sections = job.sections.iter_mut().zip(&original.sections).zip(reliances);
     for ((section, original), _) in sections.filter(|it| *it.1 == Reliance::IsVerified) {
         section.remove("runtime");
@@ -44,7 +48,7 @@ pub(super) fn keep_verified_writes_whole(job: &mut Job, original: &Job, reliance
 }
 
 /// Two writes to one block may end in either order, and the wrong one would then be verified.
-pub(super) fn keep_overlapping_writes_apart(job: &mut Job) {
+pub(super) fn keep_overlapping_writes_apart(job: &mut ResolvedJob) {
     for section in job.sections.iter_mut().filter(|it| it.verifies() && it.may_write()) {
         let is_deep = section.get("iodepth").is_some_and(|depth| depth != "1");
         if is_deep && section.revisits_blocks() && section.get("serialize_overlap").is_none() {
@@ -54,7 +58,7 @@ pub(super) fn keep_overlapping_writes_apart(job: &mut Job) {
 }
 
 /// By section, the most that later ones rely on it in any of the cells.
-pub(super) fn reliances(job: &Job, cells: &[Settings]) -> Result<Vec<Reliance>> {
+pub(super) fn reliances(job: &ResolvedJob, cells: &[Settings]) -> Result<Vec<Reliance>> {
     let distinct: BTreeMap<_, _> =
         cells.iter().map(|cell| ((cell.numjobs, &cell.options), cell)).collect();
     let mut most = vec![Reliance::None; job.sections.len()];
@@ -100,7 +104,7 @@ fn run_for_a_time(section: &mut Section) {
 }
 
 /// Leaves the job only the options that the cell's mode has.
-pub(crate) fn keep_options_of(cell: &Settings, job: &mut Job) {
+pub(crate) fn keep_options_of(cell: &Settings, job: &mut ResolvedJob) {
     for section in &mut job.sections {
         let asked = section.clone();
         section.retain(|name| match CellScope::of(name) {
@@ -115,14 +119,14 @@ pub(crate) fn keep_options_of(cell: &Settings, job: &mut Job) {
 }
 
 /// Those for one section win over those for all.
-fn replace_all(job: &mut Job, mut options: Vec<(String, &String)>) {
+fn replace_all(job: &mut ResolvedJob, mut options: Vec<(String, &String)>) {
     options.sort_by_key(|(key, _)| key.contains(':'));
     options.iter().for_each(|(key, value)| replace(job, key, value));
 }
 
 /// In every section that uses the drive, or in the one that the `key` starts with. Also removes the
 /// options that would win over the new one.
-fn replace(job: &mut Job, key: &str, value: &str) {
+fn replace(job: &mut ResolvedJob, key: &str, value: &str) {
     let (only, name) = key.rsplit_once(':').map_or((None, key), |(only, name)| (Some(only), name));
     let is_meant =
         |section: &&mut Section| section.uses_drive() && only.is_none_or(|it| it == section.name);

@@ -10,7 +10,7 @@ use nvfio_driver::units::{parse_duration, parse_size};
 use nvfio_driver::{PageSize, Policy};
 use nvfio_report::{Assign, Metric, Mode};
 
-use crate::job::Setting;
+use crate::job::JobOption;
 
 pub(crate) const STATIC: &str = "static";
 
@@ -204,7 +204,7 @@ impl FromStr for DepthAndJobs {
 pub struct Override {
     pub section: Option<String>,
     /// At least one.
-    pub values: Vec<Setting>,
+    pub values: Vec<JobOption>,
 }
 
 impl Override {
@@ -228,7 +228,7 @@ impl FromStr for Override {
         let (section, name) = name
             .rsplit_once(':')
             .map_or((None, name), |(section, name)| (Some(section.into()), name));
-        let setting = |value: &str| Setting::new(name.trim(), Some(value.trim()));
+        let setting = |value: &str| JobOption::new(name.trim(), Some(value.trim()));
         Ok(Self { section, values: values.split(',').map(setting).collect::<Result<_>>()? })
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use nvfio_report::{Mode, Problem, Settings};
 
 use super::grid::{applies, skipped};
-use crate::job::{CellScope, Job, Section};
+use crate::job::{CellScope, ResolvedJob, Section};
 use crate::workload::Reliance;
 
 /// The section's options that change its I/O, and that only the modes of `scope` obey.
@@ -28,7 +28,7 @@ fn has_another_way(option: &str, cell: &Settings) -> bool {
 }
 
 /// Why the cell's mode would do other I/O than `job` asks for.
-pub(crate) fn problem(job: &Job, cell: &Settings) -> Option<Problem> {
+pub(crate) fn problem(job: &ResolvedJob, cell: &Settings) -> Option<Problem> {
     let mut reasons = Vec::new();
     for section in job.sections.iter().filter(|section| section.uses_drive()) {
         for (scope, modes) in [
@@ -56,7 +56,10 @@ pub(crate) fn problem(job: &Job, cell: &Settings) -> Option<Problem> {
 }
 
 /// Why another block size would leave a section verifying what none has written.
-pub(super) fn problem_with_other_sizes(job: &Job, reliances: &[Reliance]) -> Option<Problem> {
+pub(super) fn problem_with_other_sizes(
+    job: &ResolvedJob,
+    reliances: &[Reliance],
+) -> Option<Problem> {
     let sections = job.sections.iter().zip(reliances);
     let involved = sections.filter(|it| *it.1 == Reliance::IsVerified || it.0.verifies_others());
     let counts: BTreeSet<_> = involved.map(|(section, _)| section.get("number_ios")).collect();

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::job::{Consent, Job, JobFile, retarget};
+use crate::job::{Consent, JobFile, ResolvedJob, retarget};
 
 pub(super) const OWN_STAGES: [&str; 3] = ["purge", "fill", "steady"];
 
@@ -13,7 +13,7 @@ pub enum PrepareStage {
     Purge,
     Fill,
     Steady,
-    JobFile { name: String, job: Job },
+    JobFile { name: String, job: ResolvedJob },
 }
 
 impl PrepareStage {
@@ -42,7 +42,7 @@ impl PrepareStage {
         }
     }
 
-    pub(crate) fn job(&self) -> Option<&Job> {
+    pub(crate) fn job(&self) -> Option<&ResolvedJob> {
         if let Self::JobFile { job, .. } = self { Some(job) } else { None }
     }
 }

@@ -18,7 +18,7 @@ use super::preparation::PrepareStage;
 use super::suite::Suite;
 use super::timing::{RunLength, check_overlaps, shorten};
 use super::{fitness, grid, order};
-use crate::job::{BLOCK_SIZE_OPTIONS, Consent, Job, Section, check_override, retarget};
+use crate::job::{BLOCK_SIZE_OPTIONS, Consent, ResolvedJob, Section, check_override, retarget};
 use crate::workload::{Reliance, SectionIo};
 
 const DEFAULT_REPEATS: u16 = 5;
@@ -42,7 +42,7 @@ pub enum Detail {
 }
 
 pub struct Plan {
-    pub workload: nvfio_report::Workload,
+    pub workload: nvfio_report::JobFileRecord,
     pub cells: Vec<Settings>,
     /// With `stopping`, the least.
     pub repeats: usize,
@@ -62,9 +62,9 @@ pub struct Plan {
     pub starts_with_self_test: bool,
     /// In place of the ramp of a run that follows a reset of its drive.
     pub first_ramp: Option<Duration>,
-    job: Job,
+    job: ResolvedJob,
     /// Before the flags changed it.
-    original: Job,
+    original: ResolvedJob,
     /// By section, the most in any cell.
     pub(crate) reliances: Vec<Reliance>,
     /// The names of the options that `--set` gives.
@@ -161,7 +161,11 @@ impl Plan {
         set_everywhere(&mut job, &axes);
         let plan = Self {
             cells,
-            workload: nvfio_report::Workload { name: suite.name, text: job.to_string(), changes },
+            workload: nvfio_report::JobFileRecord {
+                name: suite.name,
+                text: job.to_string(),
+                changes,
+            },
             repeats,
             stopping,
             largest_cells: Vec::new(),
@@ -204,7 +208,7 @@ impl Plan {
     }
 
     /// The job file with a cell's place on the axes written in, and the options that its mode has.
-    pub fn job_in(&self, cell: &Settings) -> Job {
+    pub fn job_in(&self, cell: &Settings) -> ResolvedJob {
         let mut job = at_place_of(cell, &self.job);
         if let Some(stride) = cell.page_size.filter(|_| self.one_buffer_a_page) {
             // Larger buffers reach every page anyway.

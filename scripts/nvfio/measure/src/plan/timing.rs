@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use crate::job::{Job, succession};
+use crate::job::{ResolvedJob, succession};
 
 /// How long the jobs run.
 #[derive(Clone, Copy, Default)]
@@ -34,7 +34,7 @@ struct Period {
 /// Gives each section its own of `runtimes`, if it has one. Delays change in proportion, and a brief
 /// run has no ramp, nor any delay that it can do without.
 pub(super) fn shorten(
-    job: &mut Job,
+    job: &mut ResolvedJob,
     runtimes: &[Option<Duration>],
     length: RunLength,
 ) -> Result<()> {
@@ -63,7 +63,7 @@ pub(super) fn shorten(
 }
 
 /// Fails unless the same sections run together in the `new` job as in the `old` one.
-pub(super) fn check_overlaps(old: &Job, new: &Job) -> Result<()> {
+pub(super) fn check_overlaps(old: &ResolvedJob, new: &ResolvedJob) -> Result<()> {
     let Some(pair) = changed_pair(old, new)? else { return Ok(()) };
     let [first, second] = pair.map(|index| &old.sections[index].name);
     bail!(
@@ -77,7 +77,7 @@ fn milliseconds(time: Duration) -> String {
     format!("{}ms", time.as_millis())
 }
 
-fn with_delays_scaled(job: &Job, factor: f64) -> Result<Job> {
+fn with_delays_scaled(job: &ResolvedJob, factor: f64) -> Result<ResolvedJob> {
     let mut job = job.clone();
     for section in job.sections.iter_mut().filter(|it| it.is_on("startdelay") && factor != 1.0) {
         let scaled = |time: Duration| {
@@ -92,7 +92,7 @@ fn with_delays_scaled(job: &Job, factor: f64) -> Result<Job> {
 }
 
 /// The first two sections that meet otherwise in the `new` job, the earlier one first.
-fn changed_pair(old: &Job, new: &Job) -> Result<Option<[usize; 2]>> {
+fn changed_pair(old: &ResolvedJob, new: &ResolvedJob) -> Result<Option<[usize; 2]>> {
     let (order, before, after) = (succession(&old.sections), periods(old)?, periods(new)?);
     let is_changed = |&[first, second]: &[usize; 2]| {
         let (was, is) = (before[first].meets(&before[second]), after[first].meets(&after[second]));
@@ -110,7 +110,7 @@ fn changed_pair(old: &Job, new: &Job) -> Result<Option<[usize; 2]>> {
 }
 
 /// fio counts a delay from its own start, and not from the end of what a section waits for.
-fn periods(job: &Job) -> Result<Vec<Period>> {
+fn periods(job: &ResolvedJob) -> Result<Vec<Period>> {
     let (order, mut periods) = (succession(&job.sections), Vec::<Period>::new());
     for (index, section) in job.sections.iter().enumerate() {
         let awaited = (0..index).filter(|&earlier| order.precedes(earlier, index));

@@ -10,7 +10,7 @@ use nvfio_driver::{Io, IoQueue, Namespace, Operation, PageSize, QueueOptions};
 pub(super) const PAIRS: usize = 512;
 
 /// What a block of pairs has come to, in nanoseconds.
-pub(super) struct Block {
+pub(super) struct PairBlock {
     /// Of the I/Os that went from page to page.
     pub(super) latency: f64,
     /// How much longer they took than the others.
@@ -83,7 +83,7 @@ impl PairTimer {
     }
 
     /// With the base's page, the pairs use `pages` of them.
-    pub(super) fn block(&mut self, operation: Operation, pages: usize) -> Result<Block> {
+    pub(super) fn block(&mut self, operation: Operation, pages: usize) -> Result<PairBlock> {
         let mut orders: [bool; PAIRS] = std::array::from_fn(|pair| pair % 2 == 0);
         self.random.shuffle(&mut orders);
         let mut times = [[0.0; 2]; PAIRS];
@@ -100,7 +100,7 @@ impl PairTimer {
             let pairs = times.iter().zip(orders).filter(|(_, own)| *own == order);
             middle(&mut Vec::from_iter(pairs.map(|([base, walk], _)| walk - base)))
         });
-        Ok(Block {
+        Ok(PairBlock {
             latency: middle(&mut times.map(|[_, walk]| walk)),
             extra: first.midpoint(second),
         })

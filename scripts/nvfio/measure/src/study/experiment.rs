@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
-use nvfio_report::{Cell, Folder, Metric, Mode, Probe, Problem, Run, Settings};
+use nvfio_report::{Cell, Folder, Metric, Mode, Probe, Problem, RunRecord, Settings};
 
 use super::cells::{Cells, Observed, Rounds};
 use super::contrasts::Available;
@@ -49,7 +49,7 @@ impl Experiment for Study {
     fn open(
         &self,
         out: &Path,
-        mut run: Run,
+        mut run: RunRecord,
         invocations: &[Invocation],
         targets: &[TargetDrive],
     ) -> Result<Box<dyn Recorder + '_>> {
@@ -57,7 +57,8 @@ impl Experiment for Study {
         run.inputs.remove("--write-limit");
         let (has_own_job, times_mappings) =
             (self.has_own_job, self.plan.cells[0].mode != Mode::Sim);
-        run.study = Some(nvfio_report::Study { has_own_job, times_mappings, ..Default::default() });
+        run.study =
+            Some(nvfio_report::StudyRecord { has_own_job, times_mappings, ..Default::default() });
         let folder = open_folder(out, run, invocations, self.resumes)?;
         let targets = targets.to_vec();
         Ok(Box::new(StudyRecorder { study: self, targets, invocations: Vec::new(), folder }))

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::ControlFlow::Continue;
 
-use nvfio_report::{Peak, Saturation, Settings, Study};
+use nvfio_report::{Peak, Saturation, Settings, StudyRecord};
 
 use super::cells::{Cells, Choice, Limits};
 
@@ -79,7 +79,7 @@ impl LoadSearch {
     }
 
     /// A job that limits its own rate keeps its own load, which is `full`.
-    pub(super) fn loads(&self, study: &Study, full: &Settings, cells: &Cells) -> Loads {
+    pub(super) fn loads(&self, study: &StudyRecord, full: &Settings, cells: &Cells) -> Loads {
         let Some(Saturation { depth, cell, deepest }) = study.saturation else {
             return Loads { ends: vec![full.clone()], between: Vec::new(), peak: None };
         };

@@ -125,7 +125,7 @@ impl StudyOptions {
             job.is_some() || self.set.iter().any(|it| it.name().starts_with("dma_span"));
         let (job, times) = (
             job.map_or_else(|| Suite::of_random_reads("study", drives.block_sizes()), Ok)?,
-            Times::of(origin, has_own_job),
+            Times::of(if drives.are_emulated() { Origin::Emulated } else { origin }, has_own_job),
         );
         let own_depth = own_depth(&job, consent)?.filter(|_| has_own_job);
         let mut plan = self.plan(job, consent, origin, &times)?;

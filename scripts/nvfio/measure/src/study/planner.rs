@@ -5,7 +5,7 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use nvfio_report::{
     Contrast, DEFAULT_PRECISION, Effect, FIRST_LOOK, Metric, Mode, Outcome, Question, Settings,
-    Study, USUAL_SPAN, next_look,
+    StudyRecord, USUAL_SPAN, next_look,
 };
 
 use super::cells::{Cells, Choice, Limits, Rounds};
@@ -42,14 +42,14 @@ impl Planner {
     /// `None` once every question is answered as well as it can be.
     pub(super) fn next(
         &self,
-        study: &mut Study,
+        study: &mut StudyRecord,
         cells: &mut Cells,
         known: Known,
     ) -> Option<Rounds> {
         self.choose(study, cells, known).break_value()
     }
 
-    fn choose(&self, study: &mut Study, cells: &mut Cells, known: Known) -> Choice {
+    fn choose(&self, study: &mut StudyRecord, cells: &mut Cells, known: Known) -> Choice {
         let trials: Vec<_> = (0..self.trials).collect();
         let _ = cells.medians(&trials, 1)?;
         let ran = trials.into_iter().filter(|&cell| cells.is_usable(cell));
@@ -136,7 +136,7 @@ impl Planner {
     }
 
     /// Takes the open contrasts that have had the least attention to their next look.
-    fn refine(&self, study: &Study, cells: &Cells, metric: Metric) -> Choice {
+    fn refine(&self, study: &StudyRecord, cells: &Cells, metric: Metric) -> Choice {
         let usable = study.contrasts.iter().filter(|contrast| cells.are_usable(contrast.pair));
         let open = usable.filter_map(|&Contrast { question, pair }| {
             let effect = cells.effect(pair, study.criteria(question, metric, self.precision));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use nvfio_report::{Metric, Mode, Outcome, Question, Settings, Study};
+use nvfio_report::{Metric, Mode, Outcome, Question, Settings, StudyRecord};
 
 use super::cells::{Cells, Limits};
 use super::planner::{Known, Planner};
@@ -44,8 +44,8 @@ impl Machine {
         unhindered * protection * (1.0 - 0.1 * missing * SMALL as f64 / page_size as f64)
     }
 
-    fn study(&self, seed: u64) -> (Study, Cells, f64) {
-        let (mut study, mut cells) = (Study::default(), Cells(Vec::new()));
+    fn study(&self, seed: u64) -> (StudyRecord, Cells, f64) {
+        let (mut study, mut cells) = (StudyRecord::default(), Cells(Vec::new()));
         let engine =
             [Mode::Vfio, Mode::Iommufd].map(|mode| [SMALL, HUGE, 1 << 30].map(|it| (mode, it)));
         for (mode, page_size) in engine.into_iter().flatten().chain([(Mode::Phys, HUGE)]) {
@@ -97,7 +97,7 @@ impl Machine {
 
     /// For each of 40 studies, whether the smallest pages lose and no larger ones do, if it can tell.
     fn answers(&self) -> Vec<Option<bool>> {
-        let answer = |(study, cells, _): (Study, Cells, f64)| {
+        let answer = |(study, cells, _): (StudyRecord, Cells, f64)| {
             let criteria = study.criteria(Question::PageSize, Metric::Iops, None);
             let steps = study.contrasts.iter().filter(|it| it.question == Question::PageSize);
             let steps = steps.map(|it| {

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::files::Files;
 use super::io::SectionIo;
-use crate::job::{Job, succession};
+use crate::job::{ResolvedJob, succession};
 
 /// What later sections need of one.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -18,7 +18,7 @@ pub(crate) enum Reliance {
 
 impl Reliance {
     /// For each of the job's sections.
-    pub(crate) fn within(job: &Job, workloads: &[SectionIo]) -> Result<Vec<Self>> {
+    pub(crate) fn within(job: &ResolvedJob, workloads: &[SectionIo]) -> Result<Vec<Self>> {
         let jobs: Vec<_> = job.sections.iter().zip(workloads).collect();
         let (files, order) = (Files::of(&jobs)?, succession(&job.sections));
         let on = |(index, workload): (usize, &SectionIo)| {

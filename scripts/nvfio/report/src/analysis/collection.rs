@@ -10,7 +10,7 @@ use super::metrics::{Reading, Subject};
 use crate::format::cell::Problem;
 use crate::format::folder::Results;
 use crate::format::metric::Metric;
-use crate::format::run::{Drive, Origin, Run};
+use crate::format::run::{DriveRecord, Origin, RunRecord};
 use crate::text;
 
 /// The one fact in which any two machines differ.
@@ -30,7 +30,7 @@ pub(crate) struct Member {
 }
 
 /// One figure in one folder.
-pub(crate) struct Point {
+pub(crate) struct FolderValue {
     /// An index into the members.
     pub(crate) member: usize,
     pub(crate) reading: Reading,
@@ -39,12 +39,12 @@ pub(crate) struct Point {
 }
 
 /// One figure in every folder that has it, in the order of the members.
-pub(crate) struct Series {
+pub(crate) struct FigureSeries {
     pub(crate) variant: Variant,
-    pub(crate) points: Vec<Point>,
+    pub(crate) points: Vec<FolderValue>,
 }
 
-impl Series {
+impl FigureSeries {
     /// Whether noise, or anything else, has moved it.
     pub(crate) fn varies(&self) -> bool {
         self.points.iter().any(|point| point.value != self.points[0].value)
@@ -56,7 +56,7 @@ pub(crate) type Key = (Metric, Subject);
 #[derive(Default)]
 pub(crate) struct Collection {
     pub(crate) members: Vec<Member>,
-    pub(crate) series: BTreeMap<Key, Series>,
+    pub(crate) series: BTreeMap<Key, FigureSeries>,
     pub(crate) is_counted: bool,
 }
 
@@ -81,8 +81,8 @@ impl Collection {
                         let (variant, points) = (readings.variant.clone(), Vec::new());
                         let series = self.series.entry((metric, subject.clone()));
                         let (member, repeats) = (self.members.len(), readings.repeats);
-                        let point = Point { member, reading, value, repeats };
-                        series.or_insert(Series { variant, points }).points.push(point);
+                        let point = FolderValue { member, reading, value, repeats };
+                        series.or_insert(FigureSeries { variant, points }).points.push(point);
                     }
                     Some(_) => {}
                 }
@@ -110,7 +110,7 @@ impl Collection {
             places[was] = place;
             self.members.push(member);
         }
-        for Series { points, .. } in self.series.values_mut() {
+        for FigureSeries { points, .. } in self.series.values_mut() {
             points.iter_mut().for_each(|point| point.member = places[point.member]);
             points.sort_by_key(|point| point.member);
         }
@@ -139,8 +139,8 @@ impl Member {
     }
 }
 
-fn facts(run: &Run) -> BTreeMap<String, String> {
-    let of_drives = |name: &str, fact: fn(&Drive) -> Option<String>| {
+fn facts(run: &RunRecord) -> BTreeMap<String, String> {
+    let of_drives = |name: &str, fact: fn(&DriveRecord) -> Option<String>| {
         let values: BTreeSet<_> = run.platform.drives.iter().filter_map(fact).collect();
         (!values.is_empty()).then(|| (name.into(), Vec::from_iter(values).join(" and ")))
     };
@@ -162,7 +162,7 @@ fn facts(run: &Run) -> BTreeMap<String, String> {
     run.platform.machine_facts().chain(drives.into_iter().flatten()).chain(job_files).collect()
 }
 
-fn troubles(run: &Run, errors: f64, withheld: usize) -> Vec<String> {
+fn troubles(run: &RunRecord, errors: f64, withheld: usize) -> Vec<String> {
     let (mut failed, mut skipped, mut unfinished) = (0, 0, 0);
     for cell in &run.cells {
         match cell.problem {

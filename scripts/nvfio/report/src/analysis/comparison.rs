@@ -8,7 +8,7 @@ use super::rows::Row;
 use crate::format::cell::Mode;
 use crate::format::metric::Metric;
 use crate::format::question::Question;
-use crate::format::run::Run;
+use crate::format::run::RunRecord;
 use crate::paired::{Criteria, Effect, Ratios};
 use crate::text;
 
@@ -116,7 +116,7 @@ pub(crate) struct Comparison<'a> {
 
 impl<'a> Comparison<'a> {
     /// Those that the sorted `rows` answer in their main metrics, or else in their others.
-    pub(crate) fn all(rows: &'a [Row], run: &Run, are_main: bool) -> Vec<Self> {
+    pub(crate) fn all(rows: &'a [Row], run: &RunRecord, are_main: bool) -> Vec<Self> {
         let judged = rows.iter().flat_map(|row| row.judged.iter().enumerate());
         let metrics = judged.filter(|(rank, _)| (*rank == 0) == are_main).map(|(_, it)| it.0);
         let in_metric = |metric| Self::in_metric(rows, run, metric, are_main);
@@ -124,7 +124,7 @@ impl<'a> Comparison<'a> {
     }
 
     /// The overall figures share one risk, and those of single cells another.
-    fn in_metric(rows: &'a [Row], run: &Run, metric: Metric, is_main: bool) -> Vec<Self> {
+    fn in_metric(rows: &'a [Row], run: &RunRecord, metric: Metric, is_main: bool) -> Vec<Self> {
         let matches = ASKED.map(|asked| (asked.0, matches(rows, asked, metric, is_main)));
         let lists = || matches.iter().flat_map(|(_, by_variant)| by_variant.values());
         let precision = run.stopping.and_then(|stopping| stopping.precision);

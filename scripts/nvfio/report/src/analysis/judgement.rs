@@ -10,7 +10,7 @@ use super::verdict::{Change, Rules, Verdict};
 use crate::format::cell::{Cell, Problem, Settings};
 use crate::format::folder::Results;
 use crate::format::metric::Metric;
-use crate::format::run::Run;
+use crate::format::run::RunRecord;
 use crate::statistics::Estimate;
 use crate::text;
 
@@ -90,7 +90,7 @@ impl Judgement {
         if !common {
             refuse(&left_out)?;
         }
-        let Run { counted, metrics: chosen, .. } = &new.run;
+        let RunRecord { counted, metrics: chosen, .. } = &new.run;
         let figures =
             judge(&readings, |metric| thresholds.of(metric, *counted, !chosen.is_empty()));
         let judgement = Self { threshold, figures, failures, left_out };
@@ -183,12 +183,12 @@ fn is_trivial(metric: Metric, sides: [Option<&Reading>; 2]) -> bool {
     }
 }
 
-fn cells_of(run: &Run) -> BTreeMap<&Settings, &Cell> {
+fn cells_of(run: &RunRecord) -> BTreeMap<&Settings, &Cell> {
     run.cells.iter().map(|cell| (&cell.settings, cell)).collect()
 }
 
 /// A timeout, a reset and a failed verification each end fio with an error, and so fail a cell.
-fn failures(base: &Run, new: &Run) -> Vec<(Settings, String)> {
+fn failures(base: &RunRecord, new: &RunRecord) -> Vec<(Settings, String)> {
     let before = cells_of(base);
     let ran = |cell: &&Cell| cell.problem.is_none() && cell.finished > 0;
     let failure = |cell: &Cell| match &cell.problem {
@@ -202,7 +202,7 @@ fn failures(base: &Run, new: &Run) -> Vec<(Settings, String)> {
 
 /// The cells and jobs that either side lacks, other than `failures`.
 fn gaps(
-    runs: [&Run; 2],
+    runs: [&RunRecord; 2],
     readings: &[BTreeMap<Subject, Readings>; 2],
     failures: &[(Settings, String)],
     takes_unfinished: bool,

@@ -5,12 +5,12 @@ use crate::format::cell::{Cell, Mode};
 use crate::format::fio::{Direction, JobFigures};
 use crate::format::latency::{BUCKET_WIDTH, Latency};
 use crate::format::metric::{Metric, Percentile};
-use crate::format::run::Run;
+use crate::format::run::RunRecord;
 use crate::paired::Measurements;
 
 /// Some jobs of one cell.
 pub(super) struct CellJobs<'a> {
-    pub(super) run: &'a Run,
+    pub(super) run: &'a RunRecord,
     pub(super) cell: &'a Cell,
     /// For each repeat, the runs of those jobs.
     pub(super) repeats: Vec<Vec<JobRun<'a>>>,

@@ -10,7 +10,7 @@ use crate::format::folder::Results;
 use crate::format::latency::BUCKET_WIDTH;
 use crate::format::metric::{Metric, Percentile};
 use crate::statistics::Sample;
-use crate::text::{self, Format};
+use crate::text::{self, NumberFormat};
 
 impl Metric {
     pub(crate) fn name(self) -> String {
@@ -20,11 +20,11 @@ impl Metric {
         }
     }
 
-    pub(crate) fn format(self) -> Format {
+    pub(crate) fn format(self) -> NumberFormat {
         self.description().1
     }
 
-    fn description(self) -> (&'static str, Format) {
+    fn description(self) -> (&'static str, NumberFormat) {
         match self {
             Self::Iops => ("IOPS", text::count),
             Self::Bandwidth => ("bandwidth", text::bandwidth),

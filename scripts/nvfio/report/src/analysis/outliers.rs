@@ -1,6 +1,6 @@
 //! Which of several folders stands out in a figure.
 
-use super::collection::{Point, Series};
+use super::collection::{FigureSeries, FolderValue};
 use super::verdict::{Rules, Verdict};
 use crate::format::metric::Metric;
 
@@ -18,9 +18,9 @@ pub(crate) enum Deviation {
     Undecided,
 }
 
-impl Series {
+impl FigureSeries {
     /// The median, or of two folders the first.
-    pub(crate) fn reference(&self) -> &Point {
+    pub(crate) fn reference(&self) -> &FolderValue {
         let mut points: Vec<_> = self.points.iter().collect();
         if points.len() > 2 {
             points.sort_by(|a, b| a.value.total_cmp(&b.value));
@@ -31,16 +31,16 @@ impl Series {
     /// One for each point.
     pub(crate) fn deviations(&self, metric: Metric, rules: &Rules) -> Vec<Deviation> {
         let reference = self.reference();
-        let distance = |point: &Point| (point.value - reference.value).abs();
+        let distance = |point: &FolderValue| (point.value - reference.value).abs();
         let mut distances: Vec<_> = self.points.iter().map(distance).collect();
         distances.sort_by(f64::total_cmp);
         let ordinary = (OUTLIER_FACTOR * distances[(distances.len() - 1) / 2])
             .max(rules.threshold * reference.value)
             .max(metric.least_change());
-        let is_worse = |base: &Point, new: &Point| {
+        let is_worse = |base: &FolderValue, new: &FolderValue| {
             rules.judge(metric, Some(&base.reading), Some(&new.reading)).verdict == Verdict::Worse
         };
-        let deviation = |point: &Point| match distance(point) {
+        let deviation = |point: &FolderValue| match distance(point) {
             distance if distance <= ordinary => Deviation::Ordinary,
             _ if is_worse(reference, point) => Deviation::Worse,
             _ if is_worse(point, reference) => Deviation::Better,

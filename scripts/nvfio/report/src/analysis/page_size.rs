@@ -8,7 +8,7 @@ use super::study::HARMLESS_LOSS;
 use crate::format::cell::Problem;
 use crate::format::probe::Probe;
 use crate::format::question::Question;
-use crate::format::run::Run;
+use crate::format::run::RunRecord;
 use crate::paired::Outcome;
 
 /// Without a job of the user's, the advice is for this much buffer memory.
@@ -33,7 +33,7 @@ impl PageSizeAnswer {
 }
 
 /// The probes of the first mode that has an IOTLB, by rising page size.
-pub(crate) fn iotlbs(run: &Run) -> Vec<(&Probe, IotlbEstimate)> {
+pub(crate) fn iotlbs(run: &RunRecord) -> Vec<(&Probe, IotlbEstimate)> {
     let probes = run.probes.iter().filter(|probe| !probe.is_control());
     let mut all: Vec<_> = probes.filter_map(|it| Some((it, it.iotlb(&run.probes)?))).collect();
     let mode = all.first().map(|(probe, _)| probe.mode);
@@ -43,7 +43,7 @@ pub(crate) fn iotlbs(run: &Run) -> Vec<(&Probe, IotlbEstimate)> {
 }
 
 /// `None` where the run could not tell.
-pub(crate) fn page_size(run: &Run, findings: &[Finding]) -> Option<PageSizeAnswer> {
+pub(crate) fn page_size(run: &RunRecord, findings: &[Finding]) -> Option<PageSizeAnswer> {
     let has_own_job = run.study.as_ref().is_some_and(|study| study.has_own_job);
     let (iotlbs, measured) = (iotlbs(run), by_findings(run, findings, has_own_job));
     let answer = if has_own_job || iotlbs.is_empty() {
@@ -95,7 +95,7 @@ fn by_iotlbs(iotlbs: &[(&Probe, IotlbEstimate)]) -> Option<PageSizeAnswer> {
 }
 
 /// Goes down from the largest size, until the next one loses.
-fn by_findings(run: &Run, findings: &[Finding], has_own_job: bool) -> Option<PageSizeAnswer> {
+fn by_findings(run: &RunRecord, findings: &[Finding], has_own_job: bool) -> Option<PageSizeAnswer> {
     let mut steps = BTreeMap::<_, Vec<_>>::new();
     for finding in findings.iter().filter(|it| it.question == Question::PageSize) {
         let sizes = finding.base.1.page_size.zip(finding.subject.1.page_size);

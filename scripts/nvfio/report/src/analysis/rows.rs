@@ -8,7 +8,7 @@ use super::mapping::{MappingFigures, threads};
 use super::measurements::CellJobs;
 use super::remarks::{Remarks, succession};
 use super::witness::{Doubt, JobRun, Rate};
-use crate::format::cell::{Cell, EventCounts, Job, Settings};
+use crate::format::cell::{Cell, EventCounts, JobRecord, Settings};
 use crate::format::fio::{Direction, JobFigures};
 use crate::format::folder::Results;
 use crate::format::latency::Latency;
@@ -149,7 +149,7 @@ impl<'a> CellJobs<'a> {
         directions.into_iter().map(|direction| self.row(first.job, direction)).collect()
     }
 
-    fn row(&self, job: &Job, direction: Direction) -> Row {
+    fn row(&self, job: &JobRecord, direction: Direction) -> Row {
         let remarks = Remarks::on(self.cell, &self.repeats, direction);
         let has_rates = remarks.doubt.is_none() && !remarks.is_idle;
         let total = |runs: &[JobRun], figure: fn(Rate) -> f64| -> Option<f64> {
@@ -258,7 +258,7 @@ impl<'a> CellJobs<'a> {
     }
 
     /// The job's label, unless the bytes that were moved belie it.
-    fn block_size(&self, job: &Job, direction: Direction) -> BlockSize {
+    fn block_size(&self, job: &JobRecord, direction: Direction) -> BlockSize {
         let labels = job.bs_by_direction.as_ref();
         let label = BlockSize::of(labels.map_or(&job.bs, |labels| &labels[direction as usize]));
         let BlockSize::Bytes(size) = label else { return label };

@@ -11,7 +11,7 @@ use crate::format::fio::Direction;
 use crate::format::folder::{Folder, Results};
 use crate::format::metric::Metric;
 use crate::format::question::Question;
-use crate::format::study::{CellPair, Study};
+use crate::format::study::{CellPair, StudyRecord};
 use crate::paired::{Criteria, Measurements};
 use crate::text;
 
@@ -65,7 +65,7 @@ impl Results {
     }
 
     /// By question, and the main metric first.
-    pub(crate) fn study_findings(&self, study: &Study) -> Vec<Finding<'_>> {
+    pub(crate) fn study_findings(&self, study: &StudyRecord) -> Vec<Finding<'_>> {
         let (run, mut all) = (&self.run, Vec::new());
         let precision = run.stopping.and_then(|stopping| stopping.precision);
         for (rank, metric) in self.judged().into_iter().enumerate() {
@@ -109,7 +109,7 @@ fn case_of(question: Question, cell: &Settings) -> String {
         + &span.map_or(String::new(), |span| format!(", span {}", text::size(span)))
 }
 
-impl Study {
+impl StudyRecord {
     /// Its contrasts share one risk in each metric.
     pub fn criteria(&self, question: Question, metric: Metric, precision: Option<f64>) -> Criteria {
         let criteria = Criteria::new(self.contrasts.len(), precision, true).for_metric(metric);

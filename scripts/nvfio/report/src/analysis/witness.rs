@@ -2,7 +2,7 @@
 
 use nvfio_interface::{Traffic, Transfers};
 
-use crate::format::cell::Job;
+use crate::format::cell::JobRecord;
 use crate::format::fio::{Direction, JobFigures};
 use crate::format::repeat::Repeat;
 use crate::format::timeline::ios_in;
@@ -38,7 +38,7 @@ pub(crate) struct Rate {
 /// One job in one run.
 #[derive(Clone, Copy)]
 pub(crate) struct JobRun<'a> {
-    pub(crate) job: &'a Job,
+    pub(crate) job: &'a JobRecord,
     /// Its place among the cell's jobs.
     pub(crate) index: usize,
     pub(crate) repeat: &'a Repeat,

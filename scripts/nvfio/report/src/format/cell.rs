@@ -13,7 +13,7 @@ use crate::text;
 pub struct Cell {
     pub settings: Settings,
     /// In the order of `jobs` in fio's JSON.
-    pub jobs: Vec<Job>,
+    pub jobs: Vec<JobRecord>,
     /// How many repeats lie in the folder.
     pub(crate) finished: usize,
     pub(crate) problem: Option<Problem>,
@@ -33,7 +33,7 @@ pub struct EventCounts {
 }
 
 impl Cell {
-    pub fn new(settings: Settings, jobs: Vec<Job>) -> Self {
+    pub fn new(settings: Settings, jobs: Vec<JobRecord>) -> Self {
         Self { settings, jobs, finished: 0, problem: None, events: None }
     }
 
@@ -51,7 +51,7 @@ impl Cell {
 /// not swept or does not apply to the mode. Sizes are in bytes.
 #[derive(Clone, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub struct Settings {
-    /// The name of a [`Workload`](crate::Workload).
+    /// The name of a [`JobFileRecord`](crate::JobFileRecord).
     pub workload: String,
     #[serde(default, skip_serializing_if = "Assign::is_none")]
     pub assign: Assign,
@@ -120,7 +120,7 @@ impl fmt::Display for Mode {
 /// A section of the job file as it ran. The copies of one section on several drives share a name,
 /// and the report adds them up.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub struct Job {
+pub struct JobRecord {
     pub name: String,
     pub devices: Vec<String>,
     pub iodepth: u32,

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::cell::Job;
+use super::cell::JobRecord;
 use super::latency::Latency;
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
@@ -31,17 +31,17 @@ impl fmt::Display for Direction {
 
 /// fio's output for one run.
 #[derive(Debug, Default, Deserialize)]
-pub struct Report {
+pub struct FioOutput {
     pub(crate) jobs: Vec<JobFigures>,
     #[serde(skip)]
     pub(crate) text: String,
 }
 
-impl Report {
+impl FioOutput {
     /// Takes the JSON from among fio's messages. It must cover each of `jobs`.
-    pub(crate) fn parse(output: &str, jobs: &[Job]) -> Result<Self> {
+    pub(crate) fn parse(output: &str, jobs: &[JobRecord]) -> Result<Self> {
         let (report, json) = find_json::<Self>(output)?;
-        let entries = |job: &Job| if job.by_thread { job.numjobs.max(1) as usize } else { 1 };
+        let entries = |job: &JobRecord| if job.by_thread { job.numjobs.max(1) as usize } else { 1 };
         let (found, due) = (report.jobs.len(), jobs.iter().map(entries).sum::<usize>());
         ensure!(found == due, "fio reported {found} jobs where {due} ran");
         let mut threads = report.jobs.into_iter();

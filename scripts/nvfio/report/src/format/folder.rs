@@ -11,14 +11,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
-use super::cell::{Cell, EventCounts, Job, Problem};
+use super::cell::{Cell, EventCounts, JobRecord, Problem};
 use super::files::{create_folder, create_inner_folder, read_text, write_record, write_whole};
 use super::fio;
 use super::outputs::{OutputFile, check_absent};
 use super::probe::Probe;
 use super::repeat::Repeat;
-use super::run::{Prepared, Run, Stopping, VERSION};
-use super::study::Study;
+use super::run::{Prepared, RunRecord, Stopping, VERSION};
+use super::study::StudyRecord;
 
 pub(super) const RUN_FILE: &str = "run.json";
 pub(super) const REPEATS_FOLDER: &str = "runs";
@@ -40,7 +40,7 @@ pub struct Folder {
 
 impl Folder {
     /// Starts a folder. One that already holds a run is left alone.
-    pub fn create(path: &Path, run: Run) -> Result<Self> {
+    pub fn create(path: &Path, run: RunRecord) -> Result<Self> {
         check(&run)?;
         create_folder(path)?;
         let results = Results { repeats: run.cells.iter().map(|_| Vec::new()).collect(), run };
@@ -53,7 +53,7 @@ impl Folder {
 
     /// Goes on with the folder's run, which must be the `planned` one on the same platform, or
     /// starts it. Skipped and failed cells get another chance, and `repeats` may have grown.
-    pub fn resume(path: &Path, planned: Run) -> Result<Self> {
+    pub fn resume(path: &Path, planned: RunRecord) -> Result<Self> {
         if !holds_run(path) {
             return Self::create(path, planned);
         }
@@ -84,7 +84,7 @@ impl Folder {
         Ok(Self { path: path.into(), results, _lock: lock })
     }
 
-    pub fn run(&self) -> &Run {
+    pub fn run(&self) -> &RunRecord {
         &self.results.run
     }
 
@@ -141,7 +141,7 @@ impl Folder {
     }
 
     /// Keeps a study's choices, and the further cells that they need.
-    pub fn set_study(&mut self, study: Study, cells: Vec<Cell>) -> Result<()> {
+    pub fn set_study(&mut self, study: StudyRecord, cells: Vec<Cell>) -> Result<()> {
         let Results { run, repeats } = &mut self.results;
         run.study = Some(study);
         run.cells.extend(cells);
@@ -217,9 +217,10 @@ pub(super) fn lock(path: &Path) -> Result<File> {
 }
 
 /// Why the repeats of two runs must not be mixed.
-fn difference(old: &Run, new: &Run) -> Option<String> {
+fn difference(old: &RunRecord, new: &RunRecord) -> Option<String> {
     let same_cell = |(a, b): (&Cell, &Cell)| a.settings == b.settings && a.jobs == b.jobs;
-    let texts = |run: &Run| run.workloads.iter().map(|file| file.text.clone()).collect::<Vec<_>>();
+    let texts =
+        |run: &RunRecord| run.workloads.iter().map(|file| file.text.clone()).collect::<Vec<_>>();
     if let Some(change) = old.platform.differences(&new.platform).first() {
         Some(format!("the platform has changed ({change})"))
     } else if texts(old) != texts(new) {
@@ -260,7 +261,7 @@ fn keep_logs(scratch: &Path, stem: &Path) -> Result<()> {
 }
 
 /// What the writer and the reader both hold a run to.
-fn check(run: &Run) -> Result<()> {
+fn check(run: &RunRecord) -> Result<()> {
     let points = || run.probes.iter().flat_map(|probe| &probe.points);
     let most_points = run.probes.iter().map(|probe| probe.points.len()).max().unwrap_or(0);
     let most_repeats = points()
@@ -279,7 +280,7 @@ fn check(run: &Run) -> Result<()> {
         ensure!(seen.insert(&cell.settings), "cell {number} has the settings of an earlier cell");
         ensure!(cell.finished <= run.repeats, "cell {number} has more repeats than the run");
     }
-    let mut studied = run.study.iter().flat_map(Study::cells);
+    let mut studied = run.study.iter().flat_map(StudyRecord::cells);
     ensure!(studied.all(|cell| cell < run.cells.len()), "the study names a cell that is not there");
     for probe in &run.probes {
         let pages = std::iter::once(0).chain(probe.points.iter().map(|point| point.pages));
@@ -290,7 +291,7 @@ fn check(run: &Run) -> Result<()> {
 
 /// A result folder, read whole.
 pub(crate) struct Results {
-    pub(crate) run: Run,
+    pub(crate) run: RunRecord,
     /// By cell.
     pub(crate) repeats: Vec<Vec<Repeat>>,
 }
@@ -322,7 +323,7 @@ fn damaged(file: &Path) -> String {
     format!("{} is damaged or missing (copy the folder again, or rerun its sweep)", file.display())
 }
 
-pub(super) fn parse_run(file: &Path, text: &str) -> Result<Run> {
+pub(super) fn parse_run(file: &Path, text: &str) -> Result<RunRecord> {
     #[derive(Deserialize)]
     struct Header {
         version: u32,
@@ -339,16 +340,17 @@ pub(super) fn parse_run(file: &Path, text: &str) -> Result<Run> {
     Ok(run.upgraded())
 }
 
-fn read_repeat([own, fio]: &[PathBuf; 2], cell: &Cell, run: &Run) -> Result<Repeat> {
+fn read_repeat([own, fio]: &[PathBuf; 2], cell: &Cell, run: &RunRecord) -> Result<Repeat> {
     let repeat: Repeat = serde_json::from_str(&read_text(own)?).with_context(|| damaged(own))?;
-    let report = fio::Report::parse(&read_text(fio)?, &cell.jobs).with_context(|| damaged(fio))?;
+    let report =
+        fio::FioOutput::parse(&read_text(fio)?, &cell.jobs).with_context(|| damaged(fio))?;
     Ok(for_analysis(Repeat { fio: report, ..repeat }, cell, run))
 }
 
 /// With the options that fio's JSON leaves out, and without that JSON's text.
-fn for_analysis(repeat: Repeat, cell: &Cell, run: &Run) -> Repeat {
+fn for_analysis(repeat: Repeat, cell: &Cell, run: &RunRecord) -> Repeat {
     let workload = run.workloads.iter().find(|file| file.name == cell.settings.workload);
-    let complete = |(figures, job): (fio::JobFigures, &Job)| {
+    let complete = |(figures, job): (fio::JobFigures, &JobRecord)| {
         figures.with_flags(workload.into_iter().flat_map(|file| file.flags_of(&job.name)))
     };
     let jobs: Vec<_> = repeat.fio.jobs.into_iter().zip(&cell.jobs).map(complete).collect();
@@ -358,7 +360,7 @@ fn for_analysis(repeat: Repeat, cell: &Cell, run: &Run) -> Repeat {
         .unwritten_readers
         .or_else(|| Some((0..jobs.len()).filter(may_be_unwritten).collect()));
     Repeat {
-        fio: fio::Report { jobs, text: String::new() },
+        fio: fio::FioOutput { jobs, text: String::new() },
         logs: None,
         unwritten_readers,
         ..repeat
@@ -369,9 +371,9 @@ fn for_analysis(repeat: Repeat, cell: &Cell, run: &Run) -> Repeat {
 mod tests {
     use super::*;
 
-    fn fresh() -> Run {
+    fn fresh() -> RunRecord {
         let finished = include_str!("../../../cli/tests/results/version-1/sweep/run.json");
-        let mut run: Run = serde_json::from_str(finished).unwrap();
+        let mut run: RunRecord = serde_json::from_str(finished).unwrap();
         run.cells = run.cells.into_iter().map(|cell| Cell::new(cell.settings, cell.jobs)).collect();
         run
     }
@@ -398,7 +400,7 @@ mod tests {
         // As a kill between a repeat's files and run.json would leave it.
         std::fs::write(&repeat_files(path.path(), 0, 0)[1], "{").unwrap();
 
-        let resume = |change: fn(&mut Run)| {
+        let resume = |change: fn(&mut RunRecord)| {
             let mut run = fresh();
             change(&mut run);
             Folder::resume(path.path(), run)

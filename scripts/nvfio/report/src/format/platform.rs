@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::run::{Drive, Link, Origin, Platform};
+use super::run::{DriveRecord, Link, Origin, Platform};
 use crate::text;
 
 impl Origin {
@@ -44,7 +44,7 @@ impl Platform {
 
     /// The same with the drives.
     pub(crate) fn facts(&self) -> Vec<(String, String)> {
-        let drive = |drive: &Drive| (format!("Drive {}", drive.device), drive.describe());
+        let drive = |drive: &DriveRecord| (format!("Drive {}", drive.device), drive.describe());
         let settings = self.drives.iter().filter(|drive| !drive.settings.is_empty());
         let settings = settings
             .map(|drive| (format!("Settings of {}", drive.device), drive.settings.join(", ")));
@@ -82,7 +82,7 @@ impl fmt::Display for Link {
     }
 }
 
-impl Drive {
+impl DriveRecord {
     fn describe(&self) -> String {
         let parts = [
             Some(self.model.clone()),

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use super::assign::HostView;
-use super::cell::Job;
+use super::cell::JobRecord;
 use super::files::read_text;
 use super::fio;
 use super::metric::Percentile;
@@ -94,13 +94,13 @@ pub struct Repeat {
     pub logs: Option<TempDir>,
     /// fio's own JSON, which has a file to itself.
     #[serde(skip)]
-    pub fio: fio::Report,
+    pub fio: fio::FioOutput,
 }
 
 impl Repeat {
     /// Reads what fio left in `scratch`. A job that failed or is missing is an error.
-    pub fn collect(scratch: &Path, jobs: &[Job], elapsed: Duration) -> Result<Self> {
-        let fio = fio::Report::parse(&read_text(&scratch.join(FIO_OUTPUT))?, jobs)?;
+    pub fn collect(scratch: &Path, jobs: &[JobRecord], elapsed: Duration) -> Result<Self> {
+        let fio = fio::FioOutput::parse(&read_text(&scratch.join(FIO_OUTPUT))?, jobs)?;
         for (job, figures) in jobs.iter().zip(&fio.jobs) {
             if figures.error != 0 && figures.total_err == 0 {
                 let error = std::io::Error::from_raw_os_error(figures.error);

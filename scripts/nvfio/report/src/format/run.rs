@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::cell::{Cell, Mode};
 use super::metric::Metric;
 use super::probe::Probe;
-use super::study::Study;
+use super::study::StudyRecord;
 
 /// The format that this release writes. It reads all earlier ones too.
 ///
@@ -24,7 +24,7 @@ pub(crate) const VERSION: u32 = 3;
 
 /// One sweep, study or IOTLB probe: what was asked for, where it ran, and how far it got.
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Run {
+pub struct RunRecord {
     pub(crate) version: u32,
     /// RFC 3339, in UTC.
     pub(crate) started: String,
@@ -51,7 +51,7 @@ pub struct Run {
     pub metrics: Vec<Metric>,
     /// What else a reader should know. These are only ever shown.
     pub notes: Vec<String>,
-    pub workloads: Vec<Workload>,
+    pub workloads: Vec<JobFileRecord>,
     pub cells: Vec<Cell>,
     pub probes: Vec<Probe>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -60,7 +60,7 @@ pub struct Run {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub prepared: Vec<Prepared>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub study: Option<Study>,
+    pub study: Option<StudyRecord>,
 }
 
 /// What ends a run that has no set number of repeats.
@@ -92,7 +92,7 @@ pub struct Prepared {
     pub rounds: Vec<Vec<f64>>,
 }
 
-impl Run {
+impl RunRecord {
     /// A run that starts now, with nothing planned yet.
     pub fn new(command: Vec<String>, platform: Platform, repeats: usize) -> Self {
         Self {
@@ -195,7 +195,7 @@ pub struct Platform {
     pub guest: Option<String>,
     pub fio: String,
     pub nvfio: String,
-    pub drives: Vec<Drive>,
+    pub drives: Vec<DriveRecord>,
 }
 
 impl Platform {
@@ -207,8 +207,8 @@ impl Platform {
 
 /// A namespace under test.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub struct Drive {
-    /// As in [`Job::devices`](crate::Job::devices): `0000:01:00.0/1` or `sim`.
+pub struct DriveRecord {
+    /// As in [`JobRecord::devices`](crate::JobRecord::devices): `0000:01:00.0/1` or `sim`.
     pub device: String,
     pub origin: Origin,
     pub model: String,
@@ -246,13 +246,13 @@ pub struct Link {
 
 /// A job file, and what the sweep changed in it.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub struct Workload {
+pub struct JobFileRecord {
     pub name: String,
     pub text: String,
     pub changes: Vec<String>,
 }
 
-impl Workload {
+impl JobFileRecord {
     fn lines_of(&self, section: &str) -> impl Iterator<Item = &str> {
         let starts = [format!("[{section}]"), format!("name={section}")];
         let lines = self.text.lines().skip_while(move |line| !starts.iter().any(|s| s == line));

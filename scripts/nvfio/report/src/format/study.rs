@@ -7,7 +7,7 @@ use super::mapping::MappingTimes;
 use super::question::Question;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
-pub struct Study {
+pub struct StudyRecord {
     /// The work is a job or a span of the user's, and the advice is for that.
     #[serde(default)]
     pub has_own_job: bool,
@@ -73,7 +73,7 @@ pub struct Reach {
     pub trying: Option<CellPair>,
 }
 
-impl Study {
+impl StudyRecord {
     /// Every cell that it refers to.
     pub(super) fn cells(&self) -> impl Iterator<Item = usize> {
         let tried = self.reaches.iter().flat_map(|it| [it.fits, it.outgrows, it.trying]).flatten();

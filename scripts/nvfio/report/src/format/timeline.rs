@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::cell::Job;
+use super::cell::JobRecord;
 use super::files::read_text;
 use super::fio::{Direction, JobFigures};
 
@@ -42,7 +42,7 @@ pub(super) fn log_stem(job: usize) -> String {
 pub(super) fn read(
     scratch: &Path,
     job: usize,
-    section: &Job,
+    section: &JobRecord,
     figures: &JobFigures,
     longest_gap_ns: Option<u64>,
 ) -> Result<(Vec<Timeline>, Option<Stall>)> {

@@ -12,11 +12,11 @@ use crate::analysis::page_size::iotlbs;
 use crate::format::metric::Metric;
 use crate::format::question::Question;
 use crate::format::run::Origin;
-use crate::format::study::Study;
+use crate::format::study::StudyRecord;
 use crate::paired::Outcome;
 use crate::text;
 
-pub(super) fn json(summary: &Summary, study: &Study) -> Result<String> {
+pub(super) fn json(summary: &Summary, study: &StudyRecord) -> Result<String> {
     let run = summary.run;
     let page_sizes = BTreeSet::from_iter(run.cells.iter().filter_map(|it| it.settings.page_size));
     let sentence = |Paragraph { heading, text }| Value::from(format!("{heading}: {text}"));
@@ -41,7 +41,7 @@ pub(super) fn json(summary: &Summary, study: &Study) -> Result<String> {
     Ok(serde_json::to_string_pretty(&answer)? + "\n")
 }
 
-fn iotlb(summary: &Summary, study: &Study, page_size: u64) -> Value {
+fn iotlb(summary: &Summary, study: &StudyRecord, page_size: u64) -> Value {
     let probed = iotlbs(summary.run).into_iter().find(|(probe, _)| probe.page_size == page_size);
     let probed = probed.map(|(_, iotlb)| iotlb);
     let (step, bytes) =

@@ -14,7 +14,7 @@ use crate::analysis::verdict::{Note, Verdict};
 use crate::format::folder::Results;
 use crate::format::metric::Metric;
 use crate::format::repeat::Repeat;
-use crate::format::run::{Origin, Run};
+use crate::format::run::{Origin, RunRecord};
 use crate::text;
 
 /// One result folder, judged against another.
@@ -259,7 +259,7 @@ fn new_troubles(base: &Results, new: &Results) -> Vec<String> {
     warnings.chain((has_retries && !had_retries).then(|| retries.into())).collect()
 }
 
-fn differences(base: &Run, new: &Run) -> Vec<String> {
+fn differences(base: &RunRecord, new: &RunRecord) -> Vec<String> {
     let platform = base.platform.differences(&new.platform).into_iter();
     let platform = platform.map(|difference| format!("The platforms differ. {difference}"));
     let edited = new.workloads.iter().filter(|file| {

@@ -2,7 +2,7 @@
 
 use super::table::Entry;
 use crate::paired::{Effect, Outcome};
-use crate::text::{self, Format};
+use crate::text::{self, NumberFormat};
 
 /// A question, and what the run says to it.
 #[derive(serde::Serialize)]
@@ -28,7 +28,7 @@ pub(super) fn is_factor(effect: &Effect) -> bool {
     effect.ratio.value >= 1.5
 }
 
-fn format(effect: &Effect) -> Format {
+fn format(effect: &Effect) -> NumberFormat {
     if is_factor(effect) { text::factor } else { text::change }
 }
 

@@ -1,11 +1,11 @@
 //! What was done to the drives before the grid, in words.
 
 use crate::analysis::steady::{SteadyWindow, WINDOW, is_steady};
-use crate::format::run::{Drive, Run};
+use crate::format::run::{DriveRecord, RunRecord};
 use crate::text;
 
 /// A sentence for each stage, and one for each drive's steady state.
-pub(super) fn in_words(run: &Run) -> Vec<String> {
+pub(super) fn in_words(run: &RunRecord) -> Vec<String> {
     let mut sentences = Vec::new();
     for stage in &run.prepared {
         sentences.push(format!("Prepared by {}: {}.", stage.stage, stage.method));
@@ -15,7 +15,7 @@ pub(super) fn in_words(run: &Run) -> Vec<String> {
     sentences
 }
 
-fn convergence(rounds: &[f64], drive: &Drive) -> Option<String> {
+fn convergence(rounds: &[f64], drive: &DriveRecord) -> Option<String> {
     let SteadyWindow { mean, range, slope } = SteadyWindow::of(rounds)?;
     let outcome = if is_steady(rounds) { "a steady state" } else { "no steady state" };
     Some(format!(

@@ -5,21 +5,21 @@ use crate::text;
 
 /// Blocks, with an empty line between them.
 #[derive(Default)]
-pub struct Printout(Vec<Block>);
+pub struct Printout(Vec<PrintedBlock>);
 
-enum Block {
+enum PrintedBlock {
     Lines(Vec<String>),
     Table(Table),
 }
 
 impl Printout {
     pub(super) fn lines(mut self, lines: impl IntoIterator<Item = String>) -> Self {
-        self.0.push(Block::Lines(lines.into_iter().collect()));
+        self.0.push(PrintedBlock::Lines(lines.into_iter().collect()));
         self
     }
 
     pub(super) fn table(mut self, table: Table) -> Self {
-        self.0.extend((!table.is_empty()).then_some(Block::Table(table)));
+        self.0.extend((!table.is_empty()).then_some(PrintedBlock::Table(table)));
         self
     }
 
@@ -38,10 +38,10 @@ impl Printout {
         draw: fn(&Table) -> String,
     ) -> String {
         let blocks = self.0.iter().map(|block| match block {
-            Block::Lines(lines) => {
+            PrintedBlock::Lines(lines) => {
                 Vec::from_iter(lines.iter().map(|line| escape(line))).join(separator)
             }
-            Block::Table(table) => draw(table),
+            PrintedBlock::Table(table) => draw(table),
         });
         Vec::from_iter(blocks.filter(|block| !block.is_empty())).join("\n\n")
     }

@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use crate::analysis::remarks::Steady;
 use crate::analysis::rows::Row;
 use crate::analysis::witness::{Doubt, SHORTEST_MS};
-use crate::format::run::Run;
+use crate::format::run::RunRecord;
 use crate::text;
 
 /// A job that keeps less than this share of its depth in flight is not measuring that depth.
 const SHALLOW: f64 = 1.0 / 3.0;
 
 /// Empty for a plain row.
-pub(super) fn in_words(row: &Row, run: &Run) -> String {
+pub(super) fn in_words(row: &Row, run: &RunRecord) -> String {
     let (remarks, due) = (&row.remarks, run.repeats_due());
     let when = |holds: bool, words: &str| holds.then(|| words.to_owned());
     let counted = |count: u64, noun: &str| {
@@ -77,7 +77,7 @@ fn steady_state(Steady { reached, iops }: Steady, repeats: usize) -> String {
 }
 
 /// A sentence for each kind of remark that needs explaining, and for sections without a row.
-pub(super) fn explanations(rows: &[Row], run: &Run) -> Vec<String> {
+pub(super) fn explanations(rows: &[Row], run: &RunRecord) -> Vec<String> {
     let explain = |holds: fn(&Row) -> bool, words: &str| {
         let count = rows.iter().filter(|row| holds(row)).count();
         (count > 0).then(|| format!("In {}, {words}", text::plural(count, "row")))

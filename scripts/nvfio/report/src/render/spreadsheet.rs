@@ -8,14 +8,14 @@ use crate::analysis::mapping::MappingFigures;
 use crate::analysis::rows::{Latencies, Row};
 use crate::format::metric::Percentile;
 use crate::format::probe::{Probe, ProbePoint};
-use crate::format::run::{Origin, Run};
+use crate::format::run::{Origin, RunRecord};
 use crate::statistics::Estimate;
 use crate::text::spreadsheet;
 
 /// A heading, and its value where there is one.
-type CsvColumn<T> = (&'static str, fn(&Run, &T) -> Option<String>);
+type CsvColumn<T> = (&'static str, fn(&RunRecord, &T) -> Option<String>);
 
-fn write<T>(run: &Run, columns: &[CsvColumn<T>], items: &[T]) -> Result<String> {
+fn write<T>(run: &RunRecord, columns: &[CsvColumn<T>], items: &[T]) -> Result<String> {
     let mut csv = csv::Writer::from_writer(Vec::new());
     csv.write_record(columns.iter().map(|(heading, _)| heading))?;
     for item in items {
@@ -32,7 +32,7 @@ fn rounded(value: f64, decimals: usize) -> Option<String> {
     Some(format!("{value:.decimals$}"))
 }
 
-fn emulated(run: &Run) -> Option<String> {
+fn emulated(run: &RunRecord) -> Option<String> {
     plain(run.platform.origin() != Origin::Hardware)
 }
 
@@ -44,7 +44,7 @@ fn mapping(row: &Row) -> Option<&MappingFigures> {
     row.mapping.as_ref()
 }
 
-pub(super) fn summary(run: &Run, rows: &[Row]) -> Result<String> {
+pub(super) fn summary(run: &RunRecord, rows: &[Row]) -> Result<String> {
     write(run, summary_columns(), rows)
 }
 
@@ -54,7 +54,7 @@ pub(super) fn headings<'a>() -> impl Iterator<Item = &'a str> {
 }
 
 /// One under each of the [`headings`].
-pub(super) fn fields(run: &Run, row: &Row) -> impl Iterator<Item = String> {
+pub(super) fn fields(run: &RunRecord, row: &Row) -> impl Iterator<Item = String> {
     summary_columns().iter().map(|(_, value)| value(run, row).unwrap_or_default())
 }
 
@@ -146,11 +146,11 @@ fn summary_columns() -> &'static [CsvColumn<Row>] {
     ]
 }
 
-fn miss_cost(run: &Run, probe: &Probe) -> Option<Estimate> {
+fn miss_cost(run: &RunRecord, probe: &Probe) -> Option<Estimate> {
     probe.iotlb(&run.probes).filter(|iotlb| iotlb.step.is_some()).map(|iotlb| iotlb.extra_ns)
 }
 
-pub(super) fn probes(run: &Run) -> Result<String> {
+pub(super) fn probes(run: &RunRecord) -> Result<String> {
     let columns: &[CsvColumn<(&Probe, &ProbePoint)>] = &[
         ("emulated", |run, _| emulated(run)),
         ("mode", |_, (probe, _)| plain(probe.mode)),

@@ -15,7 +15,7 @@ use crate::analysis::rows::Row;
 use crate::format::folder::Results;
 use crate::format::metric::{Metric, Percentile};
 use crate::format::question::Question;
-use crate::format::run::Run;
+use crate::format::run::RunRecord;
 use crate::paired::Outcome;
 use crate::text;
 
@@ -29,7 +29,7 @@ pub(super) const FINDINGS_KEY: &str = "Each value and its base are from the same
 
 pub(super) struct Summary<'a> {
     pub(super) results: &'a Results,
-    pub(super) run: &'a Run,
+    pub(super) run: &'a RunRecord,
     pub(super) rows: &'a [Row],
     pub(super) namer: Namer,
     /// A sweep's, in its main metrics.

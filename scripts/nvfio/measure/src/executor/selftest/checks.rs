@@ -7,7 +7,7 @@ use nvfio_driver::{
     Controller, Health, Io, IoQueue, Namespace, Operation, PageSize, QueueOptions, RawCommand,
 };
 
-use super::reference::{LARGEST_COMMAND, PAGE, Reference, Sample};
+use super::reference::{DataRange, LARGEST_COMMAND, PAGE, Reference};
 use super::results::{CheckName, SelfCheck};
 
 /// The fields of Identify that do not depend on the driver or on what was written: the controller's
@@ -87,7 +87,7 @@ impl OpenNamespace<'_> {
         format!("{}/{}", self.namespace.controller().drive(), self.namespace.nsid())
     }
 
-    fn read(&mut self, samples: &[Sample]) -> Result<String> {
+    fn read(&mut self, samples: &[DataRange]) -> Result<String> {
         let (name, queue) = (self.blame(), &mut self.queue);
         for sample in samples {
             // So that a read which moves nothing differs in every byte.
@@ -105,7 +105,7 @@ impl OpenNamespace<'_> {
         Ok(format!("{} ranges agree with the kernel's", samples.len()))
     }
 
-    pub(super) fn write(&mut self, samples: &[Sample]) -> Result<()> {
+    pub(super) fn write(&mut self, samples: &[DataRange]) -> Result<()> {
         for (sample, shift) in samples.iter().zip(SHIFTS.into_iter().cycle()) {
             self.queue.place_buffer(0, shift)?;
             self.queue.copy_to_buffer(0, &sample.data);

@@ -14,7 +14,7 @@ use nvfio_host::programs::Fio;
 use nvfio_report::{Mode, Origin, Problem};
 use nvfio_util::tell;
 
-use super::reference::{PAGE, Reference, Sample, check_through_kernel};
+use super::reference::{DataRange, PAGE, Reference, check_through_kernel};
 use super::results::{CheckName, CheckStatus, SelfCheck, SelfTestResults, TestedSetup};
 use super::setups::{attach, pages_of, references, runs, set_up};
 use super::{checks, folder, protection};
@@ -131,7 +131,7 @@ struct Tester {
     /// By controller: the entries that its error log had gained at the last look.
     error_log_entries: Vec<u128>,
     /// What nvfio wrote, each with its set-up and target.
-    written: Vec<(usize, usize, Vec<Sample>)>,
+    written: Vec<(usize, usize, Vec<DataRange>)>,
 }
 
 impl Tester {

@@ -9,7 +9,7 @@ use nix::fcntl::OFlag;
 use nvfio_driver::Nsid;
 use nvfio_driver::pci::PciDevice;
 use nvfio_host::admin;
-use nvfio_host::drive::Namespace;
+use nvfio_host::drive::KernelNamespace;
 
 pub(super) const PAGE: usize = 4096;
 /// A page of PRP entries reaches this far, and no command of the driver's further.
@@ -19,12 +19,12 @@ const MDTS: usize = 77;
 
 /// Bytes of a namespace, and what they hold or are to hold.
 #[derive(Clone)]
-pub(super) struct Sample {
+pub(super) struct DataRange {
     pub(super) offset: u64,
     pub(super) data: Vec<u8>,
 }
 
-impl Sample {
+impl DataRange {
     /// Fails unless `found`, which came `through` a driver, is its data.
     pub(super) fn check(&self, found: &[u8], through: &str) -> Result<()> {
         let (len, offset) = (self.data.len(), self.offset);
@@ -52,7 +52,7 @@ pub(super) struct SampleLayout {
 impl SampleLayout {
     /// New random samples for a region, with sizes on both sides of each length at which a command
     /// changes its form: one page, two pages, the drive's largest transfer, and a full PRP list.
-    pub(super) fn samples(&self, region: u64) -> Vec<Sample> {
+    pub(super) fn samples(&self, region: u64) -> Vec<DataRange> {
         let (block, is_last) = (self.block, region + 1 == self.regions);
         let boundaries = [PAGE, 2 * PAGE, self.largest_transfer, LARGEST_COMMAND];
         let boundaries =
@@ -71,7 +71,7 @@ impl SampleLayout {
             } else {
                 region * room + used - len as u64
             };
-            (used <= room).then_some(Sample { offset, data })
+            (used <= room).then_some(DataRange { offset, data })
         };
         sizes.into_iter().filter(|&len| len > 0).map_while(place).collect()
     }
@@ -82,7 +82,7 @@ pub(super) struct Reference {
     /// Of the controller and of the namespace.
     pub(super) identify: [[u8; PAGE]; 2],
     /// None if the kernel cannot read the namespace's format, or finds no lasting data.
-    pub(super) samples: Vec<Sample>,
+    pub(super) samples: Vec<DataRange>,
     /// `None` unless it may be written, in any order.
     pub(super) writable: Option<SampleLayout>,
 }
@@ -91,7 +91,7 @@ impl Reference {
     /// With `writers`, it first writes the samples, and leaves a region for each of so many.
     pub(super) fn take(
         device: &PciDevice,
-        namespace: &Namespace,
+        namespace: &KernelNamespace,
         writers: Option<usize>,
     ) -> Result<Self> {
         let identify = admin::identify_data(device, namespace.nsid);
@@ -130,14 +130,17 @@ impl Reference {
 }
 
 /// Fails unless the kernel's driver finds each of `samples` on the namespace.
-pub(super) fn check_through_kernel(namespace: &Namespace, samples: &[Sample]) -> Result<()> {
+pub(super) fn check_through_kernel(
+    namespace: &KernelNamespace,
+    samples: &[DataRange],
+) -> Result<()> {
     samples.iter().try_for_each(|it| it.check(&read(namespace, it)?, "the kernel's driver"))
 }
 
 /// Calls `transfer` with the namespace, past the page cache, and a buffer that suits that.
 fn direct<T>(
-    namespace: &Namespace,
-    sample: &Sample,
+    namespace: &KernelNamespace,
+    sample: &DataRange,
     writes: bool,
     transfer: impl FnOnce(File, &mut [u8]) -> std::io::Result<T>,
 ) -> Result<T> {
@@ -151,7 +154,7 @@ fn direct<T>(
     })
 }
 
-fn read(namespace: &Namespace, sample: &Sample) -> Result<Vec<u8>> {
+fn read(namespace: &KernelNamespace, sample: &DataRange) -> Result<Vec<u8>> {
     direct(namespace, sample, false, |file, buffer| {
         // So that a read which moves nothing differs from the sample.
         buffer.iter_mut().zip(&sample.data).take(PAGE).for_each(|(byte, theirs)| *byte = !theirs);
@@ -159,7 +162,7 @@ fn read(namespace: &Namespace, sample: &Sample) -> Result<Vec<u8>> {
     })
 }
 
-fn write(namespace: &Namespace, sample: &Sample) -> Result<()> {
+fn write(namespace: &KernelNamespace, sample: &DataRange) -> Result<()> {
     direct(namespace, sample, true, |file, buffer| {
         buffer.copy_from_slice(&sample.data);
         file.write_all_at(buffer, sample.offset).and_then(|()| file.sync_data())

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use crate::analysis::collection::{Collection, Key, Member, Series};
+use crate::analysis::collection::{Collection, FigureSeries, Key, Member};
 use crate::analysis::labels::Namer;
 use crate::format::files::create_folder;
 use crate::format::folder::{holds_hosts, holds_run};
@@ -39,7 +39,7 @@ pub(super) fn create_output(out: &Path) -> Result<()> {
 }
 
 /// The cell and job that a series is of.
-pub(super) fn caption(namer: &Namer, (_, subject): &Key, series: &Series) -> String {
+pub(super) fn caption(namer: &Namer, (_, subject): &Key, series: &FigureSeries) -> String {
     let condition = namer.name(&subject.condition);
     let separator = if condition.is_empty() { "" } else { ", " };
     format!("{}{separator}{condition}", series.variant)
@@ -54,7 +54,7 @@ pub(super) fn first_few(items: impl IntoIterator<Item = String>) -> String {
 }
 
 /// `-3.1% (100k to 96.9k)`.
-pub(super) fn change_in_words(format: text::Format, from: f64, to: f64) -> String {
+pub(super) fn change_in_words(format: text::NumberFormat, from: f64, to: f64) -> String {
     let values = format!("{} to {}", format(from), format(to));
     if from > 0.0 { format!("{} ({values})", text::change(to / from)) } else { values }
 }

@@ -13,7 +13,7 @@ use crate::format::folder::{Results, holds_hosts, holds_run};
 use crate::format::hosts::{Hosts, folder_of_host};
 use crate::format::outputs::{OutputFile, write_outputs};
 use crate::render::effect::Paragraph;
-use crate::render::page::Section;
+use crate::render::page::PageSection;
 use crate::render::printout::Printout;
 use crate::render::publish::publish;
 use crate::render::spreadsheet;
@@ -122,7 +122,7 @@ impl JointReport {
             .label(noun, |(name, _)| name.clone())
             .label("question", |(_, paragraph)| paragraph.heading.into())
             .label("answer", |(_, paragraph)| paragraph.text.clone());
-        page.sections.insert(0, Section::table("What each study found", "", answers.build()));
+        page.sections.insert(0, PageSection::table("What each study found", "", answers.build()));
         let html = page.html()?;
         let printout = Printout::default()
             .lines(page.warnings)

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::folders::{self, caption, change_in_words, first_few};
-use crate::analysis::collection::{Collection, Key, Point, SERIAL, Series};
+use crate::analysis::collection::{Collection, FigureSeries, FolderValue, Key, SERIAL};
 use crate::analysis::judgement::default_threshold;
 use crate::analysis::labels::Namer;
 use crate::analysis::outliers::Deviation;
 use crate::analysis::verdict::Rules;
-use crate::render::page::Section;
+use crate::render::page::PageSection;
 use crate::render::page::download::Drawing;
 use crate::render::page::many::Page;
 use crate::render::page::runs::RunChart;
@@ -26,24 +26,24 @@ pub(super) const SPREADSHEET: &str = "summary.csv";
 
 struct FigureByFolder<'a> {
     key: &'a Key,
-    series: &'a Series,
-    reference: &'a Point,
+    series: &'a FigureSeries,
+    reference: &'a FolderValue,
     /// One for each point.
     deviations: Vec<Deviation>,
 }
 
 impl FigureByFolder<'_> {
-    fn points(&self) -> impl Iterator<Item = (&Point, Deviation)> {
+    fn points(&self) -> impl Iterator<Item = (&FolderValue, Deviation)> {
         self.series.points.iter().zip(self.deviations.iter().copied())
     }
 
-    fn outliers(&self) -> impl Iterator<Item = (&Point, Deviation)> {
+    fn outliers(&self) -> impl Iterator<Item = (&FolderValue, Deviation)> {
         self.points()
             .filter(|(_, deviation)| matches!(deviation, Deviation::Worse | Deviation::Better))
     }
 }
 
-type Outlier<'a> = (&'a FigureByFolder<'a>, &'a Point, Deviation);
+type Outlier<'a> = (&'a FigureByFolder<'a>, &'a FolderValue, Deviation);
 
 fn distance((figure, point, _): &Outlier) -> f64 {
     (point.value / figure.reference.value).ln().abs()
@@ -68,7 +68,7 @@ impl<'a> SideBySide<'a> {
         let threshold = default_threshold(collection.is_counted);
         let figures = collection.series.values().filter(|series| series.varies()).count();
         let rules = Rules { threshold, figures };
-        let figure = |(key, series): (&'a Key, &'a Series)| FigureByFolder {
+        let figure = |(key, series): (&'a Key, &'a FigureSeries)| FigureByFolder {
             key,
             series,
             reference: series.reference(),
@@ -210,11 +210,11 @@ impl<'a> SideBySide<'a> {
 
     pub(super) fn page(&self, caveats: Vec<String>) -> Result<Page> {
         let mut sections =
-            vec![Section::table("All figures", &self.key().unwrap_or_default(), self.table())];
+            vec![PageSection::table("All figures", &self.key().unwrap_or_default(), self.table())];
         for figures in self.figures.chunk_by(|a, b| a.key.0 == b.key.0) {
             let mut figures: Vec<_> = figures.iter().collect();
             figures.sort_by_key(|figure| figure.outliers().next().is_none());
-            sections.push(Section::charts(
+            sections.push(PageSection::charts(
                 &figures[0].key.0.name(),
                 "",
                 &figures,
@@ -224,7 +224,7 @@ impl<'a> SideBySide<'a> {
         }
         let unusual = |member| self.unusual_facts(member);
         let members = folders::table(self.collection, self.noun, ("unlike most", &unusual));
-        sections.push(Section::table(&format!("The {}s", self.noun), "", members));
+        sections.push(PageSection::table(&format!("The {}s", self.noun), "", members));
         Ok(Page {
             title: format!(
                 "{} side by side",
@@ -244,7 +244,8 @@ impl<'a> SideBySide<'a> {
 
     fn draw(&self, figure: &FigureByFolder) -> Result<Drawing> {
         let runs = self.collection.members.len();
-        let named = |(point, _): (&Point, _)| (point.member, self.name(point.member).to_owned());
+        let named =
+            |(point, _): (&FolderValue, _)| (point.member, self.name(point.member).to_owned());
         let chart = RunChart {
             metric: figure.key.0,
             noun: "Number in the table below",

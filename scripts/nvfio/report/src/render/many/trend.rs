@@ -9,14 +9,14 @@ use serde_json::json;
 
 use super::folders::{self, caption, change_in_words, first_few};
 use crate::analysis::changes::{Course, LEAST_RUNS, Movement, MovementKind, RunValue};
-use crate::analysis::collection::{Collection, Key, Series};
+use crate::analysis::collection::{Collection, FigureSeries, Key};
 use crate::analysis::labels::{BlockSize, Namer, describe_cell};
 use crate::analysis::verdict::{Rules, Verdict};
 use crate::format::folder::Results;
 use crate::format::metric::Metric;
 use crate::format::outputs::{OutputFile, write_outputs};
 use crate::format::run::Origin;
-use crate::render::page::Section;
+use crate::render::page::PageSection;
 use crate::render::page::download::Drawing;
 use crate::render::page::many::Page;
 use crate::render::page::runs::RunChart;
@@ -73,7 +73,7 @@ pub fn trend(
 
 struct FigureHistory<'a> {
     key: &'a Key,
-    series: &'a Series,
+    series: &'a FigureSeries,
     /// `None` where there are too few runs.
     course: Option<Course>,
 }
@@ -95,7 +95,7 @@ struct Trend<'a> {
     figures: Vec<FigureHistory<'a>>,
 }
 
-fn places(series: &Series) -> Vec<RunValue> {
+fn places(series: &FigureSeries) -> Vec<RunValue> {
     series.points.iter().map(|point| (point.member, point.value)).collect()
 }
 
@@ -278,7 +278,7 @@ impl<'a> Trend<'a> {
         let marks = (0..members.len()).map(|run| (run, since_last(run)));
         let marks: Vec<_> = marks.filter(|(_, changes)| !changes.is_empty()).collect();
 
-        let mut sections = vec![Section::table("Changes", "", self.table())];
+        let mut sections = vec![PageSection::table("Changes", "", self.table())];
         let key = "Each dot is a run, and the line is what fits them. An orange bar marks a step, and a \
             dashed one a change of the platform: point at it to see which. Figures that changed come first.";
         for figures in self.figures.chunk_by(|a, b| a.key.0 == b.key.0) {
@@ -286,7 +286,7 @@ impl<'a> Trend<'a> {
             figures.sort_by_key(|figure| figure.findings().is_empty());
             let draw = |figure: &&FigureHistory| self.draw(figure, &marks);
             let introduction = if sections.len() == 1 { key } else { "" };
-            sections.push(Section::charts(
+            sections.push(PageSection::charts(
                 &figures[0].key.0.name(),
                 introduction,
                 &figures,
@@ -295,7 +295,7 @@ impl<'a> Trend<'a> {
             )?);
         }
         let runs = folders::table(self.collection, "folder", ("what changed", &since_last));
-        sections.push(Section::table("Runs", "In the order in which they began.", runs));
+        sections.push(PageSection::table("Runs", "In the order in which they began.", runs));
         let [first, last] = [0, members.len() - 1].map(|run| &members[run]);
         Ok(Page {
             title: format!("History of {}", text::plural(members.len(), "run")),

@@ -6,7 +6,7 @@ use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, Value
 use plotters::coord::types::RangedCoordf64;
 
 use super::label;
-use crate::text::{self, Format};
+use crate::text::{self, NumberFormat};
 
 /// The room for all labels along an axis.
 const LETTERS_ACROSS: usize = 64;
@@ -48,7 +48,7 @@ impl Axis {
     }
 
     /// Even steps, over `values` and `origin`.
-    pub(super) fn linear(title: &str, origin: f64, values: &[f64], format: Format) -> Self {
+    pub(super) fn linear(title: &str, origin: f64, values: &[f64], format: NumberFormat) -> Self {
         let (low, high) = extent(values.iter().copied().chain([origin]));
         let room = if high > low { (high - low) * 0.06 } else { 1.0 };
         let ends = if low == 0.0 { low } else { low - room }..high + room;
@@ -58,7 +58,7 @@ impl Axis {
     }
 
     /// Ticks at 1, 2 and 5 in each decade where there is room.
-    pub(super) fn logarithmic(title: &str, values: &[f64], format: Format) -> Self {
+    pub(super) fn logarithmic(title: &str, values: &[f64], format: NumberFormat) -> Self {
         let (low, high) = positive_extent(values);
         let ends = low / 1.5..high * 1.5;
         let within = |steps: &[f64]| {
@@ -72,7 +72,7 @@ impl Axis {
     }
 
     /// Logarithmic, with ticks at the powers of two that cover `values`.
-    pub(super) fn doubling(title: &str, values: &[f64], format: Format) -> Self {
+    pub(super) fn doubling(title: &str, values: &[f64], format: NumberFormat) -> Self {
         let (low, high) = positive_extent(values);
         let powers = || (0..64).map(|power| 2f64.powi(power));
         let first = powers().take_while(|power| *power <= low).last().unwrap_or(low);

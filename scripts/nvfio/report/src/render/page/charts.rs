@@ -9,11 +9,11 @@ use crate::analysis::labels::{BlockSize, Condition, Variant};
 use crate::analysis::rows::{Latencies, Row};
 use crate::format::metric::{Metric, Percentile};
 use crate::format::probe::Probe;
-use crate::format::run::Drive;
+use crate::format::run::DriveRecord;
 use crate::render::effect::EffectGroup;
 use crate::render::summary::{Summary, is_near_ceiling};
 use crate::statistics::Estimate;
-use crate::text::{self, Format};
+use crate::text::{self, NumberFormat};
 
 /// A chart with more lines than this is split by mode, and then by page size.
 const MOST_SERIES: usize = 11;
@@ -33,7 +33,7 @@ pub(super) struct Charts<'a> {
 struct Dimension {
     title: &'static str,
     take: fn(&mut Condition) -> Option<f64>,
-    format: Format,
+    format: NumberFormat,
 }
 
 fn whole(value: f64) -> String {
@@ -199,7 +199,7 @@ impl<'a> Charts<'a> {
     fn bars(
         &self,
         title: &str,
-        format: Format,
+        format: NumberFormat,
         value: impl Fn(&Row) -> Option<Estimate>,
     ) -> Vec<Chart> {
         let chart = |(caption, rows): (String, Vec<&Row>)| {
@@ -212,7 +212,7 @@ impl<'a> Charts<'a> {
     fn bar_plot(
         &self,
         title: &str,
-        format: Format,
+        format: NumberFormat,
         mut values: Vec<(&Variant, Estimate)>,
     ) -> Option<Plot> {
         values.first()?;
@@ -274,7 +274,7 @@ impl<'a> Charts<'a> {
     /// The IOPS of each round that looked for a steady state.
     pub(super) fn convergence(&self) -> Vec<Chart> {
         let run = self.summary.run;
-        let chart = |(rounds, drive): (&Vec<f64>, &Drive)| {
+        let chart = |(rounds, drive): (&Vec<f64>, &DriveRecord)| {
             let points = (1..).zip(rounds).map(|(round, &iops)| exact(f64::from(round), iops));
             let (name, points) = ("4 KiB random writes".into(), points.collect());
             let series = vec![Series { name, style: Style::PLAIN, points }];
@@ -407,7 +407,7 @@ impl<'a> Charts<'a> {
                     .filter_map(|p| Some(exact(p.pages as f64, p.misses_per_io?)));
                 self.series(&probe.variant(), points.collect())
             });
-            let figures: [(_, Format, Vec<_>); 2] = [
+            let figures: [(_, NumberFormat, Vec<_>); 2] = [
                 ("Time added to an I/O", text::time, latency.collect()),
                 ("IOTLB misses per I/O", text::digits, misses.collect()),
             ];

@@ -15,7 +15,7 @@ const MOST_TICKS: usize = 5;
 
 #[derive(Serialize)]
 pub(super) struct Forest {
-    groups: Vec<Group>,
+    groups: Vec<ForestGroup>,
     ticks: Vec<(f64, String)>,
     /// Places are percentages of the axis.
     zero: f64,
@@ -25,7 +25,7 @@ pub(super) struct Forest {
 }
 
 #[derive(Serialize)]
-struct Group {
+struct ForestGroup {
     title: String,
     rows: Vec<ForestRow>,
 }
@@ -64,7 +64,7 @@ impl Forest {
             place: place(effect.ratio.value),
             interval: effect.ratio.interval.map(|(low, high)| (place(low), place(high))),
         };
-        let group = |EffectGroup { title, effects }: &EffectGroup| Group {
+        let group = |EffectGroup { title, effects }: &EffectGroup| ForestGroup {
             title: title.clone(),
             rows: effects.iter().map(row).collect(),
         };

@@ -6,7 +6,7 @@ use anyhow::Result;
 use minijinja::{AutoEscape, context};
 
 use super::download::Drawing;
-use super::{Section, render};
+use super::{PageSection, render};
 use crate::analysis::collection::Collection;
 use crate::format::run::Origin;
 use crate::render::table::Table;
@@ -24,14 +24,14 @@ pub(crate) struct Page {
     pub(crate) answer: Vec<String>,
     pub(crate) caveats: Vec<String>,
     /// Empty ones are left out.
-    pub(crate) sections: Vec<Section>,
+    pub(crate) sections: Vec<PageSection>,
     pub(crate) facts_title: &'static str,
     pub(crate) facts: BTreeMap<String, String>,
     /// The name of the CSV file beside it.
     pub(crate) spreadsheet: &'static str,
 }
 
-impl Section {
+impl PageSection {
     pub(crate) fn table(title: &str, introduction: &str, table: Table) -> Self {
         Self { table, ..Self::titled(title, introduction) }
     }

@@ -25,7 +25,7 @@ use crate::analysis::labels::BlockSize;
 use crate::analysis::rows::Row;
 use crate::format::fio::Direction;
 use crate::format::metric::Metric;
-use crate::format::run::{Drive, Origin};
+use crate::format::run::{DriveRecord, Origin};
 use crate::text;
 
 /// A section draws no more charts than this, to keep the file small. The tables have everything.
@@ -35,7 +35,7 @@ const POLICY_KEY: &str = "Exposure is how long the drive could still reach a buf
     had finished. Calls are the map and unmap system calls.";
 
 #[derive(Default, Serialize)]
-pub(crate) struct Section {
+pub(crate) struct PageSection {
     id: String,
     title: String,
     introduction: String,
@@ -44,7 +44,7 @@ pub(crate) struct Section {
     table: Table,
 }
 
-impl Section {
+impl PageSection {
     fn titled(title: &str, introduction: &str) -> Self {
         let id = title.to_lowercase().replace([' ', '/'], "-");
         Self { id, title: title.into(), introduction: introduction.into(), ..Self::default() }
@@ -57,7 +57,7 @@ impl Section {
 }
 
 struct Sections {
-    all: Vec<Section>,
+    all: Vec<PageSection>,
     origin: Origin,
 }
 
@@ -70,7 +70,7 @@ impl Sections {
         table: Table,
     ) -> Result<()> {
         charts.retain(|chart| chart.plot.shows_anything());
-        let section = Section {
+        let section = PageSection {
             charts_left_out: charts.len().saturating_sub(MOST_CHARTS),
             figures: charts
                 .into_iter()
@@ -80,7 +80,7 @@ impl Sections {
                 })
                 .collect::<Result<_>>()?,
             table,
-            ..Section::titled(title, introduction)
+            ..PageSection::titled(title, introduction)
         };
         if !section.is_empty() {
             self.all.push(section);
@@ -93,7 +93,7 @@ impl Sections {
     }
 }
 
-fn sections(summary: &Summary) -> Result<Vec<Section>> {
+fn sections(summary: &Summary) -> Result<Vec<PageSection>> {
     let charts = Charts::new(summary);
     let mut sections = Sections { all: Vec::new(), origin: summary.run.platform.origin() };
     sections.add("Comparisons", FINDINGS_KEY, Vec::new(), summary.findings_table())?;
@@ -192,7 +192,7 @@ fn ceilings(summary: &Summary) -> Vec<(String, String)> {
         _ => None,
     });
     let sizes: std::collections::BTreeSet<(u64, Direction)> = sizes.collect();
-    let ceiling = |drive: &Drive| {
+    let ceiling = |drive: &DriveRecord| {
         let link = drive.link?;
         let rates = sizes.iter().filter_map(|&(bytes, direction)| {
             let iops = text::count(link.ceiling(direction, bytes as f64)?);
