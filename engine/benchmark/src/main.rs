@@ -14,7 +14,7 @@ mod timed;
 mod workload;
 
 use std::ffi::OsStr;
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, Stdio};
 use std::{env, fs};
 
 use nvfio_testkit::{nvfio, repository, run};
@@ -29,7 +29,9 @@ const REPORT: &str = "results/bench.md";
 fn in_guest(options: &[impl AsRef<OsStr>], arguments: &[&str]) -> Figures {
     eprintln!("nvfio: measuring in the guest: {}", arguments[0]);
     let program = env::current_exe().expect("a path");
-    let guest = run(nvfio().arg("vm").args(options).arg("--").arg(program).args(arguments));
+    let mut guest = nvfio();
+    guest.arg("vm").args(options).arg("--").arg(program).args(arguments).stderr(Stdio::inherit());
+    let guest = run(&mut guest);
     serde_json::from_str(&guest.succeeded().stdout).expect("figures")
 }
 

@@ -54,6 +54,7 @@ pub(crate) fn walks() -> Vec<WalkCase> {
 pub(crate) fn measure() -> Figures {
     let mut samples = Samples::default();
     for walk in walks() {
+        eprintln!("nvfio: reuse with {}", walk.name);
         let section = |index: usize| {
             let (policy, _, limits) = REUSERS[index];
             Some((

@@ -40,7 +40,8 @@ fn add_shapes(samples: &mut Samples, engine: &str, iops: Vec<f64>) {
 pub(crate) fn measure() -> Figures {
     bind(1, "vfio");
     let mut samples = Samples::default();
-    for _ in 0..ROUNDS {
+    for round in 1..=ROUNDS {
+        eprintln!("nvfio: engines and policies, round {round} of {ROUNDS}");
         compare_engines(&mut samples);
         MODES.into_iter().for_each(|mode| compare_policies(&mut samples, mode));
     }

@@ -1,6 +1,5 @@
 //! Taking completions, waiting for them, and sending failed commands again.
 
-use std::hint;
 use std::time::{Duration, Instant};
 
 use super::integrity::check_tuples;
@@ -233,14 +232,11 @@ impl IoQueue {
             return self.sleep();
         }
         let mut polls = self.polls_until_watch;
-        // As little as can be between the drive's write and our seeing it.
+        // As little as can be between the drive's write and our seeing it. So there is no pause
+        // instruction, which also takes a lock that an emulated drive needs.
         match &*self.pairs {
-            // At depth 1 a pause would only add to every I/O's latency.
-            [pair] if self.options.depth == 1 => {
-                spin(&mut polls, || {}, || pair.completions.peek().is_some());
-            }
-            [pair] => spin(&mut polls, hint::spin_loop, || pair.completions.peek().is_some()),
-            pairs => spin(&mut polls, hint::spin_loop, || pairs.iter().any(QueuePair::has_news)),
+            [pair] => spin(&mut polls, || pair.completions.peek().is_some()),
+            pairs => spin(&mut polls, || pairs.iter().any(QueuePair::has_news)),
         }
         self.polls_until_watch = polls;
         self.count_polls(1);
@@ -300,9 +296,8 @@ impl IoQueue {
 
 /// Spins until `is_over`, or until `polls` have run out.
 #[inline(always)]
-fn spin(polls: &mut u32, rest: fn(), is_over: impl Fn() -> bool) {
+fn spin(polls: &mut u32, is_over: impl Fn() -> bool) {
     while *polls > 0 && !is_over() {
-        rest();
         *polls -= 1;
     }
 }

@@ -95,7 +95,7 @@ impl Executor for LocalExecutor {
         let runner =
             Runner::new(launcher, sources, plan, &invocations, &mut *recorder, spent, terminal);
         Ok(match runner.run() {
-            Ok(true) => order.finished(&recorder.outcomes()),
+            Ok(true) => order.finished(&invocations, &recorder.outcomes()),
             Ok(false) => Ending::Interrupted,
             Err(error) => Ending::Stopped(format!("{error:#}")),
         })

@@ -12,6 +12,7 @@ use nvfio_util::tell;
 use crate::dry_run::dry_run;
 use crate::experiment::{Experiment, KnownDrives};
 use crate::fio::invocation::Invocation;
+use crate::job::Section;
 use crate::protocol::{AtStake, Caller, Ending, Frame, Message, Readiness};
 
 /// Makes the experiment for the drives that it is to run on.
@@ -124,9 +125,12 @@ impl Order<'_> {
     }
 
     /// `outcomes` has, for each thing measured, what kept it from being so.
-    pub(super) fn finished(&self, outcomes: &[Option<Problem>]) -> Ending {
+    pub(super) fn finished(&self, runs: &[Invocation], outcomes: &[Option<Problem>]) -> Ending {
         let verdict = self.judge(outcomes).and_then(|()| {
-            let (unverified, all) = (unverified_cells(&self.caller.out)?, outcomes.len());
+            // Reading a large folder takes an emulated guest many seconds.
+            let verifies = runs.iter().any(|run| run.any(Section::verifies));
+            let unverified = if verifies { unverified_cells(&self.caller.out)? } else { 0 };
+            let all = outcomes.len();
             ensure!(unverified == 0, "{unverified} of {all} cells were not fully verified");
             Ok(())
         });

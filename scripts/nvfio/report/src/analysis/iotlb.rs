@@ -131,11 +131,14 @@ impl Probe {
         let (&(largest, top), below) = extras.split_last()?;
         let cost = top.value;
         interval(top, FALSE_ALARMS).filter(|(low, _)| *low > 0.0 && cost >= LEAST_MISS_NS)?;
-        // Each side is called once a quarter of the cost on the other side is ruled out.
+        // Each side is called once a quarter of the cost on the other side is ruled out. A point in
+        // the middle third is on neither, so that a gradual climb does not pass for a size.
         let is_on_side = |misses: bool, extra: Uncertain| {
             let (low, high) = extra.interval(FALSE_ALARMS).unwrap_or((f64::MIN, f64::MAX));
-            let is_clear = if misses { low > cost / 4.0 } else { high < cost * 3.0 / 4.0 };
-            is_clear && (extra.value > cost / 2.0) == misses
+            match misses {
+                true => low > cost / 4.0 && extra.value > cost * 2.0 / 3.0,
+                false => high < cost * 3.0 / 4.0 && extra.value < cost / 3.0,
+            }
         };
         let last_fit = below.iter().rev().find(|(_, extra)| is_on_side(false, *extra));
         let fits = last_fit.map_or(1, |(pages, _)| *pages);
@@ -211,6 +214,12 @@ mod tests {
         assert!(steps(true, |pages| if pages > 64 { -1000.0 } else { 0.0 }).is_empty(), "a fall");
         assert!(steps(false, |pages| 60.0 * (pages as f64).log2()).len() <= 2, "a climb");
         assert!(steps(false, |pages| if pages == 2048 { 7e3 } else { 0.0 }).is_empty(), "a stray");
+    }
+
+    /// As in QEMU, whose own caches slow it long before its IOTLB is full.
+    #[test]
+    fn a_steady_climb_gives_no_number_of_entries() {
+        assert!(steps(true, |pages| 60.0 * (pages as f64).log2()).len() <= 2);
     }
 
     #[test]
