@@ -93,8 +93,8 @@ impl Post {
     fn answer(self) {
         let SidecoreMailbox { ops, answer, is_answered } = &*self.mailbox;
         *lock(answer) = match self.call {
-            // SAFETY: `Proxy::map`'s caller made the promise, and is waiting for this call.
             IommuCall::Map(mapping, page_size) => {
+                // SAFETY: `Proxy::map`'s caller made the promise, and is waiting for this call.
                 unsafe { ops.map(mapping, page_size) }.map(|()| 0)
             }
             IommuCall::Unmap { iova, len } => ops.unmap(iova, len),

@@ -183,6 +183,17 @@ fn ctrl_c_stops_every_host_and_keeps_what_they_had() {
 }
 
 #[test]
+fn a_host_whose_nvfio_is_killed_is_named_with_the_remedy() {
+    let here = with_stand_in("[a] rw=read size=64k");
+    fio_of(&here, "b", "kill -KILL $PPID");
+    let folder = here.path("").display().to_string();
+    here.write("b.sh", &format!("export TMPDIR={folder} FIO={folder}/fio-b\n"));
+    sweep(&here, "--host a,b --set exitall=1")
+        .failed_with(&["run nvfio release there", "b did not finish"]);
+    assert_eq!(here.summary("out", "host repeats")[0], "a 5");
+}
+
+#[test]
 fn a_study_gives_each_host_its_own_answer() {
     let here = with_stand_in("");
     run(&mut through_script(

@@ -69,7 +69,8 @@ impl Connection {
         self.link.send(command, Vec::new());
         let error = loop {
             match self.link.receive(POLL_INTERVAL) {
-                Ok(None) => ensure!(!interrupt.happened(), "interrupted"),
+                Ok(None) if interrupt.happened() => break anyhow!("interrupted"),
+                Ok(None) => {}
                 Ok(Some((Message::Ready(readiness), _))) => return Ok((self, readiness)),
                 Ok(Some((other, _))) => break unexpected(other),
                 Err(error) => match self.close() {
