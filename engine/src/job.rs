@@ -124,6 +124,8 @@ impl Job {
         options.timeout = self.options.timeout();
         options.interrupts = self.options.interrupts;
         options.times_polling = self.options.statistics.is_some();
+        // Where instructions are counted, waiting must take few.
+        options.pauses = attribute::<String>("/run/nvfio-guest").is_some_and(|it| it == "icount");
         let commands = &self.options.commands;
         (options.pi, options.metadata_size) = (commands.pi, commands.metadata_size);
         (options.durable_reads, options.durable_writes) =

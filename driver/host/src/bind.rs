@@ -8,7 +8,7 @@ use nvfio_driver::{Drive, Mode, Nsid};
 use crate::drive::{resolve, resolve_controller};
 use crate::lease::DriveLease;
 use crate::names::has_moved;
-use crate::record::{Description, DriveRecord};
+use crate::record::{Description, SavedDrive};
 use crate::setup::Setup;
 use crate::system::is_root;
 use crate::{doctor, grant, hugepages, parameter, shared_access};
@@ -85,7 +85,7 @@ fn report_binding(device: &PciDevice, say: StepListener) -> Result<()> {
     let address = device.address();
     let driver = device.driver().unwrap_or_default();
     say(format!("{address} is on {driver}. In a job file: filename={}", address.dotted()))?;
-    let signatures = DriveRecord::of(address)?.map(|record| record.signatures).unwrap_or_default();
+    let signatures = SavedDrive::of(address)?.map(|record| record.signatures).unwrap_or_default();
     for (nsid, found) in signatures.iter().filter(|(_, found)| !found.is_empty()) {
         say(format!(
             "  Namespace {nsid} holds data that a write job destroys: {}",
@@ -102,7 +102,7 @@ pub fn release(names: &[String], say: StepListener) -> Result<Vec<Error>> {
     ensure!(is_root(), "releasing a drive needs root. Run this with sudo");
     let is_all = addresses.is_empty();
     if is_all {
-        addresses = DriveRecord::addresses();
+        addresses = SavedDrive::addresses();
         let is_foreign = |device: &PciDevice| {
             device.owner() != Owner::Kernel && !addresses.contains(&device.address())
         };
@@ -114,7 +114,7 @@ pub fn release(names: &[String], say: StepListener) -> Result<Vec<Error>> {
 
     // First, so that the drives come back under the machine's own settings.
     let parameters = parameter::restore_abandoned();
-    let order = |address: &PciAddress| Some(DriveRecord::of(*address).ok()??.order());
+    let order = |address: &PciAddress| Some(SavedDrive::of(*address).ok()??.order());
     addresses.sort_by_cached_key(|address| order(address).unwrap_or(u32::MAX));
     let mut failures: Vec<_> =
         addresses.iter().filter_map(|&a| release_drive(a, say).err()).collect();
@@ -163,10 +163,10 @@ fn address_of(name: &str) -> Result<PciAddress> {
 
 fn release_drive(address: PciAddress, say: StepListener) -> Result<()> {
     let device = match PciDevice::find(address) {
-        Err(pci::Error::Absent(_)) if DriveRecord::of(address)?.is_some() => {
+        Err(pci::Error::Absent(_)) if SavedDrive::of(address)?.is_some() => {
             // If a rescan brings it back, the kernel's driver gets it.
             say(format!("{address} is gone from the machine"))?;
-            return DriveRecord::state_file(address).clear();
+            return SavedDrive::state_file(address).clear();
         }
         found => found?,
     };

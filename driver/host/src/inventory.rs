@@ -7,7 +7,7 @@ use nvfio_driver::pci::{Owner, PciDevice};
 use serde::Serialize;
 
 use crate::drive::Link;
-use crate::record::{Description, DriveRecord};
+use crate::record::{Description, SavedDrive};
 use crate::setup::Domain;
 use crate::usage;
 
@@ -64,7 +64,7 @@ impl DriveEntry {
             firmware: identity.map(|identity| identity.firmware),
             emulated: device.is_emulated(),
             driver: device.driver(),
-            user: DriveRecord::of(device.address())?.and_then(|record| Some(record.grant?.user)),
+            user: SavedDrive::of(device.address())?.and_then(|record| Some(record.grant?.user)),
             iommu_group: group.map(|group| group.number()),
             iommu_domain: group.and(Domain::of(device)).map(|domain| domain.to_string()),
             numa_node: device.numa_node(),

@@ -12,7 +12,7 @@ use crate::drive::{KernelController, KernelNamespace, KernelQueues};
 use crate::grant::Grant;
 use crate::names::{self, Name};
 use crate::parameter::{ChangedParameter, POLL_QUEUES};
-use crate::record::{Description, DriveRecord};
+use crate::record::{Description, SavedDrive};
 use crate::setup::{Domain, KERNEL_DRIVER, Setup, kernel_binding};
 use crate::signatures::signatures;
 use crate::system::{is_root, online_cpus, settle_udev};
@@ -30,7 +30,7 @@ pub struct DriveLease {
     device: PciDevice,
     /// Keeps other nvfio commands away. fio takes the driver's `Claim`, so that cannot.
     _lock: Option<File>,
-    record: DriveRecord,
+    record: SavedDrive,
     /// What to go back to, if not the original: the binding that `nvfio bind` made.
     bound_as: Option<Binding>,
     must_restore: bool,
@@ -54,13 +54,13 @@ impl DriveLease {
 
     fn open(device: PciDevice) -> Result<Self> {
         let address = device.address();
-        let lock = is_root().then(|| DriveRecord::state_file(address).lock_file()).transpose()?;
+        let lock = is_root().then(|| SavedDrive::state_file(address).lock_file()).transpose()?;
         if let Some(Err(TryLockError::WouldBlock)) = lock.as_ref().map(File::try_lock) {
             bail!("{address}: another nvfio command is using it. Wait for that to end, or stop it");
         }
-        let saved = DriveRecord::of(address)?;
+        let saved = SavedDrive::of(address)?;
         let must_restore = is_root() && saved.as_ref().is_some_and(|record| !record.bound);
-        let mut record = saved.unwrap_or_else(|| DriveRecord {
+        let mut record = saved.unwrap_or_else(|| SavedDrive {
             original: device.binding(),
             bound: false,
             grant: None,
@@ -206,7 +206,7 @@ impl DriveLease {
     /// Undoes all that nvfio did to the drive. One that it has no record of goes to the kernel's
     /// driver, in the default domain.
     pub(crate) fn release(device: PciDevice) -> Result<()> {
-        let is_recorded = DriveRecord::of(device.address())?.is_some();
+        let is_recorded = SavedDrive::of(device.address())?.is_some();
         if !is_recorded && device.owner() == Owner::Kernel {
             return Ok(());
         }
@@ -236,7 +236,7 @@ impl DriveLease {
         self.revoke()?;
         names::remember(&Name::all_of(&self.device))?;
         names::changes(&self.record.names).iter().for_each(|it| tell(format_args!("nvfio: {it}")));
-        DriveRecord::state_file(self.device.address()).clear()?;
+        SavedDrive::state_file(self.device.address()).clear()?;
         shared_access::update()
     }
 
@@ -254,7 +254,7 @@ impl DriveLease {
     }
 
     fn save(&self) -> Result<()> {
-        DriveRecord::state_file(self.device.address()).store(&self.record)
+        SavedDrive::state_file(self.device.address()).store(&self.record)
     }
 
     /// `poll_queues` is for the kernel's driver, in place of the machine's own setting.

@@ -25,7 +25,7 @@ struct SavedBinding {
 }
 
 #[derive(Clone, Deserialize, Serialize)]
-pub(crate) struct DriveRecord {
+pub(crate) struct SavedDrive {
     /// What `nvfio release` goes back to.
     #[serde(with = "SavedBinding")]
     pub(crate) original: Binding,
@@ -45,7 +45,7 @@ pub(crate) struct DriveRecord {
     pub(crate) poll_queues: Option<u64>,
 }
 
-impl DriveRecord {
+impl SavedDrive {
     pub(crate) fn state_file(address: PciAddress) -> StateFile {
         StateFile::new(KIND, address)
     }
@@ -82,7 +82,7 @@ impl Description {
     /// As it is now, or else as it was when nvfio took it; its nodes are then of no use. `None` if
     /// another tool took the drive from the kernel.
     pub fn of(device: &PciDevice) -> Option<Self> {
-        Self::identified(device).or_else(|| DriveRecord::of(device.address()).ok()??.description)
+        Self::identified(device).or_else(|| SavedDrive::of(device.address()).ok()??.description)
     }
 
     /// Of a drive that another tool has bound to vfio-pci, with this one namespace. It takes a

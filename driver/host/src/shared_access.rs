@@ -10,7 +10,7 @@ use nix::unistd::User;
 use procfs::process::{Process, Status};
 
 use crate::grant::Ownership;
-use crate::record::DriveRecord;
+use crate::record::SavedDrive;
 use crate::state::{StateFile, remove_if_present};
 
 /// Every VFIO user needs these, and they give access to no device.
@@ -22,8 +22,8 @@ pub(crate) fn update() -> Result<()> {
     let state_file = StateFile::new("shared", "nodes");
     let _lock = state_file.lock()?;
     let mut users = BTreeMap::new();
-    for address in DriveRecord::addresses() {
-        let grant = DriveRecord::of(address)?.and_then(|record| record.grant);
+    for address in SavedDrive::addresses() {
+        let grant = SavedDrive::of(address)?.and_then(|record| record.grant);
         users.extend(grant.map(|grant| (grant.uid, grant.user)));
     }
 

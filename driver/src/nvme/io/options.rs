@@ -82,6 +82,9 @@ pub struct QueueOptions {
     pub interrupts: bool,
     /// Each wait that finds no completion reads the clock twice, for [`Statistics::polling`](super::Statistics::polling).
     pub times_polling: bool,
+    /// Waiting runs the CPU's pause instruction between polls. That spares a sibling thread, and delays
+    /// the sight of a completion. Under QEMU it also takes a lock that an emulated drive needs.
+    pub pauses: bool,
 }
 
 /// The size of one queue pair.
@@ -117,6 +120,7 @@ impl QueueOptions {
             orders_appends: false,
             interrupts: false,
             times_polling: false,
+            pauses: false,
         }
     }
 

@@ -1,5 +1,6 @@
 //! Taking completions, waiting for them, and sending failed commands again.
 
+use std::hint;
 use std::time::{Duration, Instant};
 
 use super::integrity::check_tuples;
@@ -232,11 +233,17 @@ impl IoQueue {
             return self.sleep();
         }
         let mut polls = self.polls_until_watch;
-        // As little as can be between the drive's write and our seeing it. So there is no pause
-        // instruction, which also takes a lock that an emulated drive needs.
+        // As little as can be between the drive's write and our seeing it.
         match &*self.pairs {
-            [pair] => spin(&mut polls, || pair.completions.peek().is_some()),
-            pairs => spin(&mut polls, || pairs.iter().any(QueuePair::has_news)),
+            [pair] if !self.options.pauses => {
+                spin(&mut polls, || pair.completions.peek().is_some())
+            }
+            pairs => spin(&mut polls, || {
+                if self.options.pauses {
+                    hint::spin_loop();
+                }
+                pairs.iter().any(QueuePair::has_news)
+            }),
         }
         self.polls_until_watch = polls;
         self.count_polls(1);

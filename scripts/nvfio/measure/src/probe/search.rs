@@ -102,7 +102,10 @@ impl ProbeTurn {
         let (mut warm, written_before) = (0, self.probe.written_bytes);
         while let Some(pages) = self.goal.next(&self.probe) {
             let may_write = |limit| timer.written_bytes + timer.bytes_of_block(pages) <= limit;
-            let has_time = began.elapsed() < self.goal.time || self.probe.points.is_empty();
+            // However slow the machine, it takes the few blocks that give a bound.
+            let has_bound =
+                self.probe.points.last().is_some_and(|it| it.extra_ns.len() >= FIRST_BLOCKS / 4);
+            let has_time = began.elapsed() < self.goal.time || !has_bound;
             if !has_time || !goes_on() || !self.goal.write_limit.is_none_or(may_write) {
                 break;
             }
