@@ -84,7 +84,6 @@ fn with_the_sidecore_a_lent_drive_makes_no_traps() {
 }
 
 #[test]
-#[ignore = "scripts/test-assign runs it"]
 fn a_pinned_guest_verifies_with_all_its_memory_pinned() {
     in_host(&["--drive=size=16m"], || {
         let rows = verify("pinned", "--modes phys");
@@ -94,7 +93,6 @@ fn a_pinned_guest_verifies_with_all_its_memory_pinned() {
 }
 
 #[test]
-#[ignore = "scripts/test-assign runs it"]
 fn a_guest_behind_an_emulated_iommu_verifies_and_its_host_pins_for_each_io() {
     in_host(&["--drive=size=16m"], || {
         let rows = verify("viommu", "--modes iommufd --page-sizes 4k --policies strict");
