@@ -40,8 +40,8 @@ pub(crate) fn run(
         qemu.sink(name)
     };
     let (stdout, stderr, mut status) = (port("stdout")?, port("stderr")?, port("status")?);
-    let outlasts_readers = qemu.input.is_some();
-    if qemu.input.is_some() {
+    let is_linked = qemu.input.is_some();
+    if is_linked {
         qemu.option("-chardev", "socket,id=link,fd=0");
         qemu.device("virtserialport,chardev=link");
     }
@@ -60,7 +60,7 @@ pub(crate) fn run(
         let timed_out = loop {
             let stopped = machine.has_exited()
                 || must_stop()
-                || !outlasts_readers && relays.iter().any(|relay| relay.is_finished());
+                || !is_linked && relays.iter().any(|relay| relay.is_finished());
             if status.read_to_string(&mut report).is_err() || report.ends_with('\n') || stopped {
                 break false;
             }
@@ -73,8 +73,7 @@ pub(crate) fn run(
         drop(machine);
         ended.store(true, Ordering::Release);
         let relayed = relays.into_iter().try_for_each(|relay| relay.join().expect("no panic"));
-        let is_excused =
-            |error: &io::Error| outlasts_readers && error.kind() == ErrorKind::BrokenPipe;
+        let is_excused = |error: &io::Error| is_linked && error.kind() == ErrorKind::BrokenPipe;
         let relayed = relayed.or_else(|error| if is_excused(&error) { Ok(()) } else { Err(error) });
         relayed.context("cannot pass on the guest's output").map(|()| timed_out)
     })?;

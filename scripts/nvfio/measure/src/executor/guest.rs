@@ -137,14 +137,13 @@ impl Executor for GuestExecutor {
         // Neither may be there, and a folder with results stays.
         let _ = fs::remove_file(order.caller.trace_file());
         let _ = fs::remove_dir(&order.caller.out);
-        let error = match status.map(|status| status.map(|it| (it, link.receive(LONGEST_SILENCE))))
-        {
+        let error = match status {
             Ok(None) => return Ok(Ending::Interrupted),
-            Ok(Some((_, Ok(Some((Message::Ended(ending), _)))))) => return Ok(ending),
-            Ok(Some((_, Ok(Some((Message::Failed(reason), _)))))) => bail!(reason),
-            Ok(Some((status, _))) => {
-                format!("nvfio in the guest ended early, with status {status}")
-            }
+            Ok(Some(status)) => match link.receive(LONGEST_SILENCE).ok().flatten() {
+                Some((Message::Ended(ending), _)) => return Ok(ending),
+                Some((Message::Failed(reason), _)) => bail!(reason),
+                _ => format!("nvfio in the guest ended early, with status {status}"),
+            },
             Err(error) => format!("{error:#}"),
         };
         ensure!(holds_run(&order.caller.out), error);
