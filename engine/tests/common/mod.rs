@@ -40,7 +40,9 @@ pub(crate) fn check_standard_features(filename: &str) {
          [trim] rw=randtrim offset=8m bs=64k
          [rate] stonewall rw=randread rate_iops=200 number_ios=40 write_lat_log=rate
          [batched] stonewall rw=randread iodepth=32 iodepth_batch_submit=16
-                 iodepth_batch_complete_min=16 iodepth_batch_complete_max=32"
+                 iodepth_batch_complete_min=16 iodepth_batch_complete_max=32
+         [even] stonewall rw=randread iodepth=32 iodepth_batch_submit=16
+                 iodepth_batch_complete_min=16 iodepth_batch_complete_max=16"
     ))
     .passes();
     let job = |name: &str| run.jobs().iter().find(|job| job["jobname"] == name).unwrap();
@@ -63,10 +65,14 @@ pub(crate) fn check_standard_features(filename: &str) {
     }
 
     // As under io_uring: every I/O has both parts of its latency, and they add up.
-    let (batched, read) = (job("batched"), &job("batched")["read"]);
+    let read = &job("batched")["read"];
     assert!(read["slat_ns"]["N"] == 512 && read["clat_ns"]["N"] == 512);
     let mean = |part: &str| number(&read[part]["mean"]);
     assert!((mean("slat_ns") + mean("clat_ns") - mean("lat_ns")).abs() < 0.01 * mean("lat_ns"));
-    assert!(number(&batched["iodepth_submit"]["16"]) > 40.0, "{}", batched["iodepth_submit"]);
-    assert!(number(&batched["iodepth_level"]["32"]) > 40.0, "{}", batched["iodepth_level"]);
+
+    // Only with a fixed number to reap are the depths independent of the drive's timing: of 32
+    // batches, all but the first fill the queue.
+    let even = job("even");
+    assert_eq!(even["iodepth_submit"]["16"], 100.0, "{}", even["iodepth_submit"]);
+    assert_eq!(even["iodepth_level"]["32"], 100.0 * 31.0 / 32.0, "{}", even["iodepth_level"]);
 }
