@@ -94,6 +94,28 @@ fn a_search_that_never_began_is_not_passed_over() {
 }
 
 #[test]
+fn a_question_that_is_still_to_come_is_not_blamed_on_a_cell_that_it_does_not_need() {
+    let skipped = json!({"kind": "skipped", "reason": "no such page", "remedy": "reserve one"});
+    let excuse = |strict_is_skipped: bool| {
+        let due = |page_size| Cell::new("vfio", Some(page_size), 8, &[]);
+        let mut strict = due(SMALL).with_setting("policy", json!("strict"));
+        if strict_is_skipped {
+            strict = strict.with_problem(skipped.clone());
+        }
+        let gigantic = due(1 << 30).with_problem(skipped.clone());
+        let cells = [gigantic, Cell::steady("vfio", Some(SMALL), 8, 1e5), strict];
+        let contrasts = json!([{"question": "policy", "cell": 2, "base": 1}]);
+        let folder =
+            Folder::new(cells).edited(|run| run["study"] = json!({"contrasts": contrasts}));
+        folder.report().succeeded();
+        folder.read("summary.md")
+    };
+    let lead = "protection costs:** The study could not tell, since";
+    assert_contains(&excuse(false), &[&format!("{lead} it has not got that far")]);
+    assert_contains(&excuse(true), &[&format!("{lead} vfio 4k strict cannot run here")]);
+}
+
+#[test]
 fn thirty_set_ups_stay_readable_on_a_narrow_screen() {
     let policies = ["static", "strict", "shared", "deferred", "async", "optimistic", "tracked"];
     let engines = ["vfio", "iommufd"].into_iter().flat_map(|it| [(it, SMALL), (it, HUGE)]);

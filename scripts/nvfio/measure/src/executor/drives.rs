@@ -327,7 +327,8 @@ impl LocalDrives {
             // Trying would starve the machine of memory, to no end.
             if count.saturating_mul(size.bytes() as u64) > nix::sys::sysinfo::sysinfo()?.ram_total()
             {
-                let reason = format!("{count} pages of {size} are more than all memory");
+                let reason =
+                    format!("its {size} pages, {count} in all, would take more than all memory");
                 return Ok(Some(skipped(reason, "lower --spans or --numjobs")));
             }
             match Reservation::ensure_free(size, node, count)? {

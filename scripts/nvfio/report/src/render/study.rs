@@ -10,7 +10,7 @@ use crate::format::cell::{Cell, Problem};
 use crate::format::metric::Metric;
 use crate::format::question::Question;
 use crate::format::run::Origin;
-use crate::format::study::{CellPair, Reach};
+use crate::format::study::{CellPair, Reach, StudyRecord};
 use crate::paired::{FIRST_LOOK, Outcome};
 use crate::text;
 
@@ -79,32 +79,34 @@ impl Summary<'_> {
             Question::Mapping => study.times_mappings,
             _ => self.run.platform.origin() != Origin::Simulated,
         };
+        let reason = match self.missing_iommu() {
+            Some(_) if question != Question::Kernel => "the machine has no IOMMU in use".into(),
+            _ => self.obstacle(study, question).map_or("it has not got that far".into(), |cell| {
+                let name = Variant::of(&cell.settings);
+                match cell.problem {
+                    Some(Problem::Failed { .. }) => format!("{name} failed: see below"),
+                    _ => format!("{name} cannot run here: see its remedy below"),
+                }
+            }),
+        };
+        is_asked.then(|| format!("The study could not tell, since {reason}."))
+    }
+
+    /// The cell that keeps a question from being answered. One pair that can run would answer it.
+    fn obstacle(&self, study: &StudyRecord, question: Question) -> Option<&Cell> {
+        let is_given_up = |cell: &&Cell| cell.problem.is_some();
+        let of_pair = |CellPair { cell, base }| {
+            [cell, base].map(|index| &self.run.cells[index]).into_iter().find(is_given_up)
+        };
+        let own = study.contrasts.iter().filter(|it| it.question == question);
+        let of_pairs: Vec<_> = own.map(|it| of_pair(it.pair)).collect::<Option<_>>()?;
         // The domains are never tried where the kernel's engines cannot run at all.
         let is_needed = |cell: &&Cell| {
             question.needs(&cell.settings)
                 || question == Question::Domain && Question::Kernel.needs(&cell.settings)
         };
-        let obstacle = |cell: &Cell| {
-            let name = Variant::of(&cell.settings);
-            Some(match cell.problem.as_ref()? {
-                Problem::Skipped { .. } => format!("{name} cannot run here: see its remedy below"),
-                Problem::Failed { .. } => format!("{name} failed: see below"),
-            })
-        };
-        let obstacle = match self.missing_iommu() {
-            Some(_) if question != Question::Kernel => {
-                Some("the machine has no IOMMU in use".into())
-            }
-            _ => self
-                .run
-                .cells
-                .iter()
-                .filter(is_needed)
-                .find_map(obstacle)
-                .filter(|_| !study.contrasts.is_empty()),
-        };
-        let reason = obstacle.unwrap_or("it has not got that far".into());
-        is_asked.then(|| format!("The study could not tell, since {reason}."))
+        let others = self.run.cells.iter().filter(is_needed).filter(is_given_up);
+        of_pairs.into_iter().chain(others).next().filter(|_| !study.contrasts.is_empty())
     }
 
     /// How long the open questions would keep it busy at the pace so far, in seconds.
