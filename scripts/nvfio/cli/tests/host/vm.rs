@@ -16,8 +16,14 @@ use crate::support::{NOBODY, folder_with_mode, options};
 
 #[test]
 fn a_command_runs_as_it_would_outside_but_only_shared_writes_stay() {
-    let private = folder_with_mode(0o700);
-    let folder = private.path();
+    // The guest has a /dev/shm and a /run of its own, and removable disks are mounted under /run.
+    for parent in [std::env::temp_dir(), "/dev/shm".into()] {
+        run_in_a_private_folder(TempDir::new_in(parent).unwrap().path());
+    }
+}
+
+fn run_in_a_private_folder(folder: &Path) {
+    fs::set_permissions(folder, fs::Permissions::from_mode(0o700)).unwrap();
     fs::create_dir(folder.join("kept, 'here'")).unwrap();
     fs::write(folder.join("input"), "from the host\n").unwrap();
     let script = r#"
