@@ -8,7 +8,7 @@ mod trace;
 pub use fio::{Fio, FioRun, fio_program, number};
 pub use guest::{bind, in_guest, on_host, release, run_in_guest};
 pub use process::{
-    Finished, engine, eventually, guest_kernel, guest_part, nvfio, repository, run, shell,
-    status_bytes,
+    Finished, engine, eventually, guest_kernel, guest_part, nvfio, read_json, repository, run,
+    shell, status_bytes,
 };
 pub use trace::{Trace, in_traced_guest};

@@ -128,6 +128,11 @@ pub fn eventually<T>(mut probe: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+/// `None` unless the file is there and whole. This crate is optimized, so the guest parses it quickly.
+pub fn read_json(path: &Path) -> Option<serde_json::Value> {
+    serde_json::from_slice(&std::fs::read(path).ok()?).ok()
+}
+
 /// A figure in kB from a process's status, as bytes.
 #[track_caller]
 pub fn status_bytes(process: u32, name: &str) -> u64 {

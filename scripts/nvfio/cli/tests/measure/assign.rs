@@ -1,5 +1,6 @@
 //! `sweep --assign`, with the guest as the host of a guest of its own. Each of those takes half a
-//! minute to boot, so most of this is for `scripts/test-assign`.
+//! minute to boot, so most of this is for `scripts/test-assign`. `scripts/test` runs those named
+//! `each_way`, one at a time.
 
 use std::process::{Child, Stdio};
 use std::thread::sleep;
@@ -63,7 +64,7 @@ fn traps_and_pins(row: &Row) -> [f64; 2] {
 }
 
 #[test]
-fn a_lent_drive_verifies_and_traps_for_each_map_and_unmap() {
+fn each_way_a_lent_drive_verifies_and_traps_for_each_map_and_unmap() {
     in_host(&["--drive=size=16m"], || {
         let rows = verify("lent", "--page-sizes 4k --policies strict,tracked,copy");
         assert_eq!(traps_and_pins(cell(&rows, "strict", false)), [2.0, 1.0]);
@@ -84,7 +85,7 @@ fn with_the_sidecore_a_lent_drive_makes_no_traps() {
 }
 
 #[test]
-fn a_pinned_guest_verifies_with_all_its_memory_pinned() {
+fn each_way_a_pinned_guest_verifies_with_all_its_memory_pinned() {
     in_host(&["--drive=size=16m"], || {
         let rows = verify("pinned", "--modes phys");
         assert!(number(&rows[0], "host_pinned_bytes") >= f64::from(510 << 20));
@@ -93,7 +94,7 @@ fn a_pinned_guest_verifies_with_all_its_memory_pinned() {
 }
 
 #[test]
-fn a_guest_behind_an_emulated_iommu_verifies_and_its_host_pins_for_each_io() {
+fn each_way_a_guest_behind_an_emulated_iommu_verifies_and_its_host_pins_for_each_io() {
     in_host(&["--drive=size=16m"], || {
         let rows = verify("viommu", "--modes iommufd --page-sizes 4k --policies strict");
         let [traps, pins] = traps_and_pins(&rows[0]);

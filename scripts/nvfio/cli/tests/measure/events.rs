@@ -1,7 +1,6 @@
 //! What the kernel's tracepoints count of each cell, and what mapping costs.
 
 use nvfio_testkit::{eventually, fio_program, in_guest, run, shell};
-use serde_json::Value;
 
 use crate::workspace::{Workspace, number};
 
@@ -72,8 +71,7 @@ fn a_study_times_the_calls_of_both_apis_on_each_kind_of_memory() {
             .spawn()
             .unwrap();
         eventually(|| {
-            let run: Value =
-                serde_json::from_slice(&std::fs::read(here.path("out/run.json")).ok()?).ok()?;
+            let run = here.json_so_far("out/run.json")?;
             std::thread::sleep(std::time::Duration::from_secs(1));
             (run["study"]["mappings"].as_array()?.len() == 22).then_some(())
         });

@@ -131,7 +131,7 @@ fn a_study_measures_no_mode_that_misreads() {
     let mut study = here.command("study --device 01:00.0 --max-span 4m --out out").spawn().unwrap();
     let has_run = |cell: &Value| cell["finished"] != 0;
     let cells = eventually(|| {
-        let run: Value = serde_json::from_slice(&fs::read(here.path("out/run.json")).ok()?).ok()?;
+        let run = here.json_so_far("out/run.json")?;
         run["cells"].as_array().filter(|cells| cells.iter().any(has_run)).cloned()
     });
     shell(&format!("kill -INT {}", study.id()));

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
-use nvfio_testkit::{Finished, in_guest, on_host, run, shell};
+use nvfio_testkit::{Finished, in_guest, on_host, read_json, run, shell};
 use serde_json::Value;
 
 use crate::workspace::Workspace;
@@ -35,10 +35,8 @@ impl Study<'_> {
     fn run_until(&self, flags: &str, is_far_enough: impl Fn(&Value) -> bool) -> Option<i32> {
         let mut study = self.command(flags);
         let mut study = study.process_group(0).stdout(Stdio::null()).spawn().unwrap();
-        let record =
-            || serde_json::from_slice(&fs::read(self.here.path("out/run.json")).ok()?).ok();
         while study.try_wait().unwrap().is_none() {
-            if record().is_some_and(|record| is_far_enough(&record)) {
+            if self.here.json_so_far("out/run.json").is_some_and(|record| is_far_enough(&record)) {
                 killpg(Pid::from_raw(study.id().cast_signed()), Signal::SIGINT).unwrap();
                 break;
             }
@@ -146,8 +144,8 @@ fn a_study_of_writes_ends_at_its_limit_and_goes_on_under_a_higher_one() {
     let written = || -> u64 {
         let files = fs::read_dir(here.path("out/runs")).unwrap().map(|file| file.unwrap().path());
         let fios = files.filter(|path| path.to_str().unwrap().ends_with(".fio.json"));
-        let bytes = |path| {
-            let fio: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+        let bytes = |path: std::path::PathBuf| {
+            let fio = read_json(&path).unwrap();
             fio["jobs"][0]["write"]["io_bytes"].as_u64().unwrap()
         };
         let probes = here.json("out/run.json")["probes"].as_array().unwrap().clone();

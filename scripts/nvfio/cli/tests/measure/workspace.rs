@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use nvfio_testkit::{Finished, nvfio, repository, run};
+use nvfio_testkit::{Finished, nvfio, read_json, repository, run};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -66,7 +66,12 @@ impl Workspace {
 
     #[track_caller]
     pub(crate) fn json(&self, name: &str) -> Value {
-        serde_json::from_str(&self.read(name)).unwrap()
+        self.json_so_far(name).unwrap_or_else(|| panic!("{name} is no JSON: {}", self.read(name)))
+    }
+
+    /// Of a file that a running command has perhaps not written yet.
+    pub(crate) fn json_so_far(&self, name: &str) -> Option<Value> {
+        read_json(&self.path(name))
     }
 
     #[track_caller]
