@@ -187,10 +187,11 @@ fn a_host_whose_nvfio_is_killed_is_named_with_the_remedy() {
     let here = with_stand_in("[a] rw=read size=64k");
     fio_of(&here, "b", "kill -KILL $PPID");
     let folder = here.path("").display().to_string();
-    here.write("b.sh", &format!("export TMPDIR={folder} FIO={folder}/fio-b\n"));
+    here.write("b.sh", &format!("mkdir -p tmp; export TMPDIR={folder}/tmp FIO={folder}/fio-b\n"));
     sweep(&here, "--host a,b --set exitall=1")
         .failed_with(&["run nvfio release there", "b did not finish"]);
     assert_eq!(here.summary("out", "host repeats")[0], "a 5");
+    eventually(|| here.bash("ls -A tmp").is_empty().then_some(()));
 }
 
 #[test]

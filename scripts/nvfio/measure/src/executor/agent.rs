@@ -23,6 +23,7 @@ use nvfio_util::tell;
 
 use super::assigned::serve_cells;
 use super::order::Call;
+use super::scratch::ScratchFolder;
 use crate::protocol::{Ending, FrameLink, LONGEST_SILENCE, MOST_BODY_BYTES, Message};
 
 /// Seldom enough not to disturb what is measured.
@@ -56,7 +57,7 @@ fn serve(
     run: impl FnOnce(Call) -> Result<Ending>,
 ) -> Result<Ending> {
     let interrupt = Interrupt::catch()?;
-    let scratch = (!is_in_guest).then(|| tempfile::Builder::new().prefix("nvfio-").tempdir());
+    let scratch = (!is_in_guest).then(ScratchFolder::for_process);
     let scratch = scratch.transpose().context("cannot make a scratch folder")?;
     if let Some(folder) = scratch.as_ref().map(|it| it.path().join("in/".repeat(DEPTH))) {
         fs::create_dir_all(&folder).and_then(|()| std::env::set_current_dir(&folder))?;

@@ -17,6 +17,7 @@ mod preparation;
 mod probing;
 mod progress;
 mod runner;
+mod scratch;
 mod selftest;
 mod written;
 
