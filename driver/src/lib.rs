@@ -22,6 +22,8 @@
 
 pub mod dma;
 #[doc(hidden)]
+pub mod inquiry;
+#[doc(hidden)]
 pub mod lending;
 mod name;
 mod nvme;

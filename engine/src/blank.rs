@@ -10,7 +10,7 @@ use nvfio_interface::BufferLayout;
 const SAMPLE: usize = 512;
 /// What a buffer holds until a read has reached it.
 const MARK: [u8; SAMPLE] = [0xa5; SAMPLE];
-/// What a deallocated block may read as .
+/// What a deallocated block may read as.
 const BLANKS: [[u8; SAMPLE]; 2] = [[0; SAMPLE], [0xff; SAMPLE]];
 
 /// The first buffer of each tag, in a job that only reads.

@@ -123,7 +123,7 @@ impl DriveLease {
 
     /// What its figures depend on beyond its link's speed, in words, as far as that can be seen.
     pub fn settings(&self) -> Vec<String> {
-        admin::settings(&self.device).into_iter().chain(drive::aspm(&self.device)).collect()
+        admin::ask(&self.device).settings().into_iter().chain(drive::aspm(&self.device)).collect()
     }
 
     fn blame_udev(&self, mut error: Error) -> Error {

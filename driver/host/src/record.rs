@@ -120,7 +120,7 @@ impl Description {
     pub(crate) fn identified(device: &PciDevice) -> Option<Self> {
         let mut description = Self::current(device)?;
         if KernelController::of(device)?.is_live() && usage::visible_uses(device).is_empty() {
-            description.features = admin::features(device);
+            description.features = admin::ask(device).features();
             description.namespaces.iter_mut().for_each(|it| admin::identify_format(device, it));
         }
         Some(description)

@@ -33,6 +33,7 @@ pub(crate) mod offset {
     pub(crate) const CTRATT: usize = 96;
     pub(crate) const CRDT: usize = 128;
     pub(crate) const OACS: usize = 256;
+    pub(crate) const LPA: usize = 261;
     pub(crate) const APSTA: usize = 265;
     pub(crate) const HMPRE: usize = 272;
     pub(crate) const HMMIN: usize = 276;
@@ -42,6 +43,7 @@ pub(crate) mod offset {
     pub(crate) const CQES: usize = 513;
     pub(crate) const NN: usize = 516;
     pub(crate) const ONCS: usize = 520;
+    pub(crate) const FNA: usize = 524;
     pub(crate) const VWC: usize = 525;
     pub(crate) const SGLS: usize = 536;
 

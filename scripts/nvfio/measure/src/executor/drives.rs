@@ -142,7 +142,7 @@ impl LocalDrives {
 
     /// That of each drive which the kernel's driver has. The engine asks the others itself.
     pub(super) fn health(&self) -> BTreeMap<PciAddress, Health> {
-        let read = |device: &PciDevice| Some((device.address(), admin::health(device)?));
+        let read = |device: &PciDevice| Some((device.address(), admin::ask(device).health()?));
         self.controllers.iter().filter_map(read).collect()
     }
 
@@ -283,7 +283,8 @@ impl LocalDrives {
         }
         let mut are_erased = true;
         for (device, namespace) in self.give_to_kernel()? {
-            are_erased &= Nsid::new(namespace.nsid).is_some_and(|nsid| admin::erase(&device, nsid));
+            are_erased &=
+                Nsid::new(namespace.nsid).is_some_and(|nsid| admin::ask(&device).erase(nsid));
         }
         Ok(are_erased)
     }

@@ -94,7 +94,7 @@ impl Reference {
         namespace: &KernelNamespace,
         writers: Option<usize>,
     ) -> Result<Self> {
-        let identify = admin::identify_data(device, namespace.nsid);
+        let identify = admin::ask(device).identify_data(namespace.nsid);
         let identify =
             identify.with_context(|| format!("{} does not identify itself", device.address()))?;
         let exponent = Some(identify[0][MDTS]).filter(|exponent| (1..9).contains(exponent));
