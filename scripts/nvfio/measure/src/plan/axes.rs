@@ -39,7 +39,7 @@ pub struct Axes {
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = policies())]
     pub policies: Vec<String>,
 
-    /// Whether a thread on a spare CPU makes the map calls of each policy but static [default: off]
+    /// Whether a thread on a spare CPU makes the map calls of each policy but static and copy [default: off]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     #[arg(value_parser = PossibleValuesParser::new(["off", "on"]).map(|word| word == "on"))]
     pub sidecore: Vec<bool>,

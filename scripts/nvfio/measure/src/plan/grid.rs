@@ -135,7 +135,7 @@ pub(crate) fn applies(scope: CellScope, cell: &Settings) -> bool {
     match scope {
         CellScope::Every => true,
         CellScope::Engine | CellScope::OwnCommand => !cell.mode.is_kernel(),
-        CellScope::Policy => cell.policy.as_ref().is_some_and(|policy| policy != STATIC),
+        CellScope::Policy => cell.policy.as_ref().is_some_and(|it| it != STATIC && it != "copy"),
         CellScope::Simulator => cell.mode == Mode::Sim,
         CellScope::Kernel => cell.mode.is_kernel(),
         CellScope::IoUring => cell.mode.is_kernel() && cell.mode != Mode::Libaio,
@@ -188,7 +188,7 @@ fn impossible_pages(cell: &Settings) -> Option<Problem> {
     } else if is_physical(cell) && !size.is_huge() {
         let reason = format!("the kernel may move {} KiB pages under phys", size.bytes() >> 10);
         Some(skipped(reason, "add 2m to --page-sizes"))
-    } else if applies(CellScope::Policy, cell) && size.is_gigantic() {
+    } else if cell.policy.as_ref().is_some_and(|policy| policy != STATIC) && size.is_gigantic() {
         let reason = format!(
             "a policy cannot protect {} GiB pages",
             size.bytes() as f64 / f64::from(1 << 30)
@@ -254,6 +254,13 @@ mod tests {
             "io_uring identity fixedbufs=1",
         ];
         assert_eq!(labels(flags).unwrap(), expected);
+    }
+
+    #[test]
+    fn copy_gets_no_sidecore_and_no_quota_since_the_engine_would_refuse_them() {
+        let flags = "--modes vfio --page-sizes 4k,1g --policies copy --sidecore off,on \
+                     --set dma_quota=1g,2g";
+        assert_eq!(labels(flags).unwrap(), ["vfio 4k copy"]);
     }
 
     #[test]
